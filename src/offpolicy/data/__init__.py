@@ -1,0 +1,1 @@
+"""Logs, demos and contexts: from files to clean typed arrays."""

@@ -1,0 +1,169 @@
+"""Ids are text at the edge and dense integers inside."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from offpolicy.data.arrays import Bools, Column, Index, Ints, distinct
+
+
+class Vocabulary:
+    """Distinct ids in a fixed order; an id's code is its position."""
+
+    def __init__(self, names: Column | Sequence[str]) -> None:
+        self.names: Column = names if isinstance(names, pa.Array) else pa.array(names, pa.string())
+        self._translated: tuple[Column, Ints] | None = None
+
+    @classmethod
+    def union(cls, parts: Iterable["Vocabulary"]) -> Self:
+        """Sorted, so that codes do not depend on the order of rows or files."""
+        return cls(pc.unique(pa.chunked_array([part.names for part in parts], pa.string())).sort())
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, code: int) -> str:
+        return str(self.names[int(code)].as_py())
+
+    def __reduce__(self) -> tuple[type["Vocabulary"], tuple[Column]]:
+        return Vocabulary, (self.names,)
+
+    def extended(self, other: "Vocabulary") -> "Vocabulary":
+        """Our ids with their codes, then the other's new ones."""
+        return Vocabulary(pa.concat_arrays([self.names, other.names.filter(self.find(other.names) < 0)]))
+
+    def tolist(self) -> list[str]:
+        return list(self.names.to_pylist())
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.tolist())}
+
+    def code(self, name: str) -> int:
+        """-1 for an unknown id."""
+        return self._codes.get(name, -1)
+
+    def find(self, names: Column) -> Ints:
+        """Each name's code, or -1. Arrow builds its hash table anew on each call, so few names use a dict."""
+        if len(names) <= 64:
+            return np.array([self.code(name) for name in names.to_pylist()], np.int32)
+        return np.asarray(pc.index_in(names, value_set=self.names).fill_null(-1))
+
+    def translate(self, other: "Vocabulary", codes: Ints) -> Ints:
+        """Turn the other vocabulary's codes into ours; unknown ids and -1 give -1."""
+        if other is self:
+            return codes
+        known = self._translated
+        if known is None or known[0] is not other.names:
+            known = self._translated = (other.names, np.append(self.find(other.names), np.int32(-1)))
+        return known[1].take(codes)
+
+
+@dataclass(frozen=True)
+class Ids:
+    """One id for each row; the code -1 stands for an empty cell."""
+
+    codes: Ints
+    vocabulary: Vocabulary
+
+    def __getitem__(self, rows: Index) -> "Ids":
+        return Ids(self.codes[rows], self.vocabulary)
+
+    def into(self, vocabulary: Vocabulary) -> "Ids":
+        return Ids(vocabulary.translate(self.vocabulary, self.codes), vocabulary)
+
+    def texts(self) -> Column:
+        return self.vocabulary.names.take(pa.array(self.codes, mask=self.codes < 0))
+
+    def used(self) -> Vocabulary:
+        return _used(self.codes, self.vocabulary)
+
+    @staticmethod
+    def join(parts: Sequence["Ids"]) -> "Ids":
+        """The parts share one vocabulary."""
+        return Ids(np.concatenate([part.codes for part in parts]), parts[0].vocabulary)
+
+
+@dataclass(frozen=True)
+class Sets:
+    """A set of ids for each row: `codes[offsets[i]:offsets[i + 1]]`."""
+
+    offsets: Ints
+    codes: Ints
+    vocabulary: Vocabulary
+
+    @staticmethod
+    def from_pairs(size: int, rows: Ints, codes: Ints, vocabulary: Vocabulary) -> "Sets":
+        """Repeats and negative codes are dropped."""
+        width = max(len(vocabulary), 1)
+        rows, codes = np.divmod(distinct((rows.astype(np.int64) * width + codes)[codes >= 0]), width)
+        return Sets(np.searchsorted(rows, np.arange(size + 1)), codes.astype(np.int32), vocabulary)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def owners(self) -> Ints:
+        """The row of each code."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def __getitem__(self, rows: Index) -> "Sets":
+        sizes = self.sizes[rows]
+        offsets = np.concatenate([[0], np.cumsum(sizes)])
+        places = np.repeat(self.offsets[:-1][rows] - offsets[:-1], sizes) + np.arange(offsets[-1])
+        return Sets(offsets, self.codes[places], self.vocabulary)
+
+    def into(self, vocabulary: Vocabulary) -> "Sets":
+        return Sets(self.offsets, vocabulary.translate(self.vocabulary, self.codes), vocabulary)
+
+    def used(self) -> Vocabulary:
+        return _used(self.codes, self.vocabulary)
+
+    def or_everything(self) -> "Sets":
+        """An empty set becomes the whole vocabulary."""
+        if self.sizes.all():
+            return self
+        count, rows = len(self.vocabulary), len(self.sizes)
+        everything = Sets(np.array([0, count]), np.arange(count, dtype=np.int32), self.vocabulary)
+        return Sets.join([self, everything])[np.where(self.sizes > 0, np.arange(rows), rows)]
+
+    def padded(self) -> Ints:
+        """Rows of equal length, filled up with -1."""
+        table = np.full((len(self.sizes), self.sizes.max(initial=1)), -1, np.int32)
+        table[np.arange(table.shape[1]) < self.sizes[:, None]] = self.codes
+        return table
+
+    def indicators(self) -> Bools:
+        """A column for each id of the vocabulary; unknown ids are left out."""
+        on = np.zeros((len(self.sizes), len(self.vocabulary) + 1), bool)
+        on[self.owners(), self.codes] = True
+        return on[:, :-1]
+
+    def holds(self, ids: Ids) -> Bools:
+        owners = self.owners()
+        hits = self.codes == ids.into(self.vocabulary).codes[owners]
+        return np.bincount(owners[hits], minlength=len(self.sizes)) > 0
+
+    def texts(self) -> Column:
+        """Each set as `a|b|c`."""
+        lists = pa.ListArray.from_arrays(
+            self.offsets.astype(np.int32), self.vocabulary.names.take(self.codes)
+        )
+        return pc.binary_join(lists, "|")
+
+    @staticmethod
+    def join(parts: Sequence["Sets"]) -> "Sets":
+        """The parts share one vocabulary."""
+        offsets = np.cumsum(np.concatenate([[0], *(part.sizes for part in parts)]))
+        return Sets(offsets, np.concatenate([part.codes for part in parts]), parts[0].vocabulary)
+
+
+def _used(codes: Ints, vocabulary: Vocabulary) -> Vocabulary:
+    seen = np.zeros(len(vocabulary) + 1, bool)
+    seen[codes] = True
+    return Vocabulary(vocabulary.names.filter(seen[:-1]))

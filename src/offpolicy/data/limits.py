@@ -1,0 +1,12 @@
+"""The limits on input that the manual states, each far above real use."""
+
+LINE_BYTES = 16 << 20
+COLUMNS = 20_000
+JSON_DEPTH = 64
+LOGGERS = 1_000
+LABELS = 2_000
+POLICY_BYTES = 8 << 30
+POLICY_SETTINGS_BYTES = 1 << 30
+REQUEST_BYTES = 1 << 20
+LARGEST_NUMBER = 1e30
+"""Beyond this, and below its inverse for a propensity, squares and products overflow."""

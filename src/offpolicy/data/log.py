@@ -1,0 +1,241 @@
+"""A log that has been checked once, and can be read again in batches, anywhere."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from offpolicy.data.arrays import Bools, Floats, Ints, Table
+from offpolicy.data.hashing import uniform
+from offpolicy.data.ids import Sets, Vocabulary
+from offpolicy.data.inspector import Inspector
+from offpolicy.data.notices import Notice
+from offpolicy.data.parsing import Parser
+from offpolicy.data.pool import Pool, add_up
+from offpolicy.data.roles import Roles
+from offpolicy.data.rows import Contexts, Kinds, Rows
+from offpolicy.data.sources.base import Batch, Source
+from offpolicy.data.survey import Tally, present
+
+T = TypeVar("T")
+DECISION = ("action", "item", "eligible")
+
+
+@dataclass(frozen=True)
+class Need:
+    """The columns that a pass must read, beyond reward, propensity, logger, weight, group and time."""
+
+    features: Kinds = field(default_factory=dict)
+    decision: bool = True
+    """The action, the item and the eligible actions."""
+    lenient: Kinds = field(default_factory=dict)
+    """Features whose unreadable cells count as empty."""
+
+    def __or__(self, other: "Need") -> "Need":
+        return Need(
+            {**other.features, **self.features},
+            self.decision or other.decision,
+            {**other.lenient, **self.lenient},
+        )
+
+
+@dataclass(frozen=True)
+class Step:
+    """Something done to each batch as it is read: a filter, or estimated propensities."""
+
+    apply: Callable[[Rows], Rows]
+    need: Need = Need(decision=False)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of the log that one worker reads."""
+
+    source: Source
+    file_logger: str
+    start: int
+    """How many rows of the log come before it."""
+    dropped: Ints
+
+
+@dataclass(frozen=True)
+class Reader:
+    """All that a worker needs to turn a piece into rows."""
+
+    roles: Roles
+    actions: Vocabulary
+    items: Vocabulary
+    loggers: Vocabulary
+    shares: Floats | None
+    """Each logger's share of the log, where each has a `propensity_<logger>` column."""
+    steps: tuple[Step, ...] = ()
+
+    def read(self, piece: Piece, need: Need) -> Iterator[Rows]:
+        for step in self.steps:
+            need |= step.need
+        wanted = [role for role in self.roles.columns if need.decision or role not in DECISION]
+        names = [*(self.roles.columns[role] for role in wanted), *need.features, *need.lenient]
+        start = piece.start
+        for batch in piece.source.batches(present(piece.source, names)):
+            dropped = _dropped(batch, piece.dropped)
+            inspector = Inspector(piece.source, batch, dropped)
+            number = (
+                np.arange(start, start + len(batch)) if dropped is None else start + np.cumsum(~dropped) - 1
+            )
+            rows = self._rows(Parser(inspector, self.roles, wanted, piece.file_logger), need, number)
+            inspector.insist()
+            rows = rows if dropped is None else rows[~dropped]
+            start += len(rows)
+            for step in self.steps:
+                rows = step.apply(rows) if len(rows) else rows
+            if len(rows):
+                yield rows
+
+    def _rows(self, parser: Parser, need: Need, number: Ints) -> Rows:
+        inspector, columns = parser.inspector, self.roles.columns
+        forgiving = Inspector(inspector.source, inspector.batch)
+        features = {name: forgiving.feature(name, kind) for name, kind in need.lenient.items()}
+        features |= {name: inspector.feature(name, kind) for name, kind in need.features.items()}
+        action, item = parser.action(), parser.item()
+        eligible = parser.eligible(action)
+        logger, propensity = parser.logger().into(self.loggers).codes, parser.propensity()
+        target = columns.get("target_probability")
+        return Rows(
+            Contexts(number, features, item and item.into(self.items), eligible and self._offers(eligible)),
+            action.into(self.actions) if need.decision else action,
+            parser.reward()[0],
+            propensity,
+            logger,
+            parser.weight(),
+            parser.group(),
+            parser.time(),
+            self._mixture(inspector, logger, propensity),
+            inspector.probabilities(target, may_be_zero=True) if target else None,
+            parser.action("target_action").into(self.actions) if "target_action" in columns else None,
+        )
+
+    def _offers(self, eligible: Sets) -> Sets:
+        return eligible.into(self.actions).or_everything()
+
+    def _mixture(self, inspector: Inspector, logger: Ints, propensity: Floats) -> Floats | None:
+        if self.shares is None:
+            return None
+        mixture = np.zeros(len(logger))
+        for code, (name, share) in enumerate(zip(self.loggers.tolist(), self.shares, strict=True)):
+            column = self.roles.columns[f"propensity_{name}"]
+            chance, own = inspector.probabilities(column, may_be_zero=True), logger == code
+            inspector.reject(
+                own & (np.abs(chance - propensity) > 0.02 * propensity + 1e-3),
+                column,
+                "{} is not the propensity of this row, which that logger wrote.\n"
+                "The column must hold the logger's probability of the logged action; if not, --ignore it.",
+            )
+            mixture += share * np.where(own, propensity, chance)
+        return mixture
+
+
+def _dropped(batch: Batch, places: Ints) -> Bools | None:
+    if not len(places):
+        return None
+    return np.asarray(places[np.searchsorted(places, batch.places).clip(max=len(places) - 1)] == batch.places)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogData:
+    pieces: Sequence[Piece]
+    reader: Reader
+    tallies: Mapping[str, Tally]
+    """By logger, in the order of `loggers`. These describe the whole log, whatever filters follow."""
+    kinds: Kinds
+    pool: Pool
+    skipped: int = 0
+    waiting: int = 0
+    notices: tuple[Notice, ...] = ()
+    action_features: Table | None = None
+    """The first column is the action's id; the others have been read as features."""
+    skimmed: bool = False
+    """Whether `kinds` rests on the first rows only, because no policy will use the features."""
+
+    @property
+    def roles(self) -> Roles:
+        return self.reader.roles
+
+    @property
+    def actions(self) -> Vocabulary:
+        """Every action that was taken or on offer; for label sets, every label."""
+        return self.reader.actions
+
+    @property
+    def loggers(self) -> Vocabulary:
+        return self.reader.loggers
+
+    @property
+    def has_items(self) -> bool:
+        return "item" in self.roles.columns
+
+    @cached_property
+    def whole(self) -> Tally:
+        return add_up([Tally(), *self.tallies.values()])
+
+    @property
+    def everything(self) -> Need:
+        return Need(lenient=self.kinds) if self.skimmed else Need(self.kinds)
+
+    def then(self, step: Step) -> "LogData":
+        return replace(self, reader=replace(self.reader, steps=(*self.reader.steps, step)))
+
+    def total(self, function: Callable[[Rows], T], need: Need) -> T | None:
+        """`function` of every batch, added up; None if there is no row."""
+        return _merge(self.pool.map(partial(_piece_total, self.reader, need, function), self.pieces))
+
+    def sample(self, most: int, need: Need, seed: int) -> Rows:
+        """Every row, or about `most` of them in whole groups. There must be a row to draw."""
+        return Rows.join(self._draw(most, need, seed))
+
+    def _draw(self, most: int, need: Need, seed: int) -> list[Rows]:
+        share = most / self.whole.rows
+        if share >= 1:
+            return self.total(_listed, need) or []
+        batches = self.then(Step(partial(_thin, share, seed, True))).total(_listed, need) or []
+        if most / 20 < sum(map(len, batches)) < most * 2:
+            return batches
+        # A few huge groups cannot be sampled whole.
+        return self.then(Step(partial(_thin, share, seed, False))).total(_listed, need) or []
+
+    def glance(self, most: int, need: Need, seed: int) -> Rows | None:
+        """Like `sample`, but of a long log in many pieces only the first batches of a few are read."""
+        batches = []
+        if len(self.pieces) > 1 and self.whole.rows > 1 << 20:
+            spread = [self.pieces[k] for k in np.unique(np.linspace(0, len(self.pieces) - 1, 8).astype(int))]
+            firsts = self.pool.map(partial(_first_rows, self.reader, need, most // len(spread)), spread)
+            batches = [rows for found in firsts for rows in found]
+        batches = batches or self._draw(most, need, seed)
+        return Rows.join(batches) if batches else None
+
+
+def _listed(rows: Rows) -> list[Rows]:
+    return [rows]
+
+
+def _thin(share: float, seed: int, by_group: bool, rows: Rows) -> Rows:
+    return rows[uniform(rows.unit if by_group else rows.contexts.number, seed + 101) < share]
+
+
+def _first_rows(reader: Reader, need: Need, count: int, piece: Piece) -> list[Rows]:
+    for rows in reader.read(piece, need):
+        return [rows[np.arange(0, len(rows), max(len(rows) // count, 1))]]
+    return []
+
+
+def _piece_total(reader: Reader, need: Need, function: Callable[[Rows], T], piece: Piece) -> T | None:
+    return _merge(map(function, reader.read(piece, need)))
+
+
+def _merge(parts: Any) -> Any:
+    total = None
+    for part in parts:
+        if part is not None:
+            total = part if total is None else total + part
+    return total

@@ -1,0 +1,16 @@
+"""Warnings that travel with a result."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that may mislead. The code is stable; the message says what to do."""
+
+    code: str
+    message: str
+
+
+def listed(names: list[str], most: int = 5) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f'"{name}"' for name in names[:most]) + rest

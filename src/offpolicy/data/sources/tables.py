@@ -1,0 +1,137 @@
+"""Parquet files, and tables that are already in memory."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from offpolicy.data.arrays import Column, Table
+from offpolicy.data.sources.base import Batch, Source, arrays_of, batch_rows, check_names, flattened
+from offpolicy.data.sources.files import File
+from offpolicy.errors import InputError
+
+PIECE_ROWS = 1 << 20
+
+
+class Parquet(Source):
+    def __init__(self, file: File) -> None:
+        self.file, self.name = file, file.name
+        with self._open() as opened:
+            schema, metadata = opened.schema_arrow, opened.metadata
+        self.columns = flattened(schema.empty_table()).column_names
+        # Text is read as a dictionary, which is how Parquet stores ids.
+        self.text = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+        self.starts = np.cumsum(
+            [0, *(metadata.row_group(k).num_rows for k in range(metadata.num_row_groups))]
+        )
+        self.groups = list(range(metadata.num_row_groups))
+        check_names(self.name, self.columns)
+
+    @contextmanager
+    def _open(self, **options: Any) -> Iterator[Any]:
+        with self.file.plain_copy(text=False) if self.file.zipped else nullcontext(self.file.path) as path:
+            try:
+                with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20, **options) as opened:
+                    yield opened
+            except (pa.ArrowException, OSError) as error:
+                raise InputError(
+                    f"{self.name} is not a whole Parquet file: {error}\nExport it again."
+                ) from None
+
+    def where(self, place: int) -> str:
+        return f"{self.name}, row {place + 1}"
+
+    def pieces(self) -> list[Source]:
+        if self.file.zipped or not self.groups:
+            return [self]
+        runs: dict[int, list[int]] = {}
+        for group in self.groups:
+            runs.setdefault(self.starts[group] // PIECE_ROWS, []).append(group)
+        pieces = [copy.copy(self) for _ in runs]
+        for piece, groups in zip(pieces, runs.values(), strict=True):
+            piece.groups = groups
+        return [*pieces]
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        if not self.groups:
+            return
+        start = int(self.starts[self.groups[0]])
+        with self._open(read_dictionary=[name for name in self.text if name in columns]) as opened:
+            read = list(columns) or self.columns[:1]
+            for batch in opened.iter_batches(batch_rows(len(read)), self.groups, read, use_threads=False):
+                table = flattened(pa.Table.from_batches([batch]))
+                yield Batch(arrays_of(table, columns), np.arange(start, start + batch.num_rows))
+                start += batch.num_rows
+
+
+class Memory(Source):
+    """A pandas, Polars or Arrow table, a dict of columns, or a list of dicts."""
+
+    def __init__(self, data: Any, name: str = "the table") -> None:
+        self.name = name
+        try:
+            self.table = flattened(_to_arrow(data))
+        except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"cannot read a {type(data).__name__} as a table: {error}\n"
+                "Pass a path, or a pandas, Polars or Arrow table."
+            ) from None
+        self.columns = self.table.column_names
+        check_names(name, self.columns)
+
+    def where(self, place: int) -> str:
+        return f"{self.name}, row {place + 1}"
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        step = batch_rows(len(columns))
+        for start in range(0, self.table.num_rows, step):
+            part = self.table.slice(start, step)
+            yield Batch(arrays_of(part, columns), np.arange(start, start + part.num_rows))
+
+
+def _to_arrow(data: Any) -> Table:
+    if isinstance(data, list):
+        data = {
+            name: [row.get(name) for row in data] for name in dict.fromkeys(n for row in data for n in row)
+        }
+    if isinstance(data, Mapping) or hasattr(data, "iloc"):
+        pairs = list(data.items())
+        return pa.table([column_of(values) for _, values in pairs], names=[str(name) for name, _ in pairs])
+    return pa.table(data)
+
+
+def column_of(values: Any) -> Column:
+    """Python columns can mix numbers with words; as text, the odd cell is then found like any other."""
+    try:
+        column = pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        column = pa.array([_as_text(value) for value in values])
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def _as_text(value: Any) -> str | None:
+    if isinstance(value, list | tuple | set):
+        return "|".join(map(str, value))
+    return None if value is None or (isinstance(value, float) and np.isnan(value)) else str(value)
+
+
+class Held(Source):
+    """A small text file, parsed once for all the passes over it."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.name, self.columns = source, source.name, source.columns
+        self.decimal_comma, self.defaults = source.decimal_comma, source.defaults
+        self.describes_actions, self.bookkeeping = source.describes_actions, source.bookkeeping
+        self.held: list[Batch] | None = None
+
+    def where(self, place: int) -> str:
+        return self.source.where(place)
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        if self.held is None:
+            self.held = list(self.source.batches(self.columns))
+        return iter(self.held)

@@ -1,0 +1,130 @@
+"""Vowpal Wabbit's text formats: `cb`, one line for each event, and `cb_adf`, one for each action."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import groupby, islice
+
+from offpolicy.data.sources.events import (
+    Event,
+    EventSource,
+    Features,
+    MalformedError,
+    action_id,
+    number,
+    told_apart,
+)
+from offpolicy.data.sources.files import File
+
+Lines = list[tuple[int, str]]
+
+
+def parse_features(text: str) -> Features:
+    """What follows the first bar. A word that touches its bar names the namespace, and may scale it."""
+    features: Features = []
+    for part in text.split("|"):
+        words, prefix, scale = part.split(), "", 1.0
+        if words and not part[0].isspace():
+            space, _, factor = words.pop(0).partition(":")
+            prefix, scale = f"{space}^" if space else "", number(factor or 1, f"the scale of {space}")
+        unnamed = 0
+        for word in words:
+            name, _, value = word.partition(":")
+            if not name:
+                name, unnamed = f"[{unnamed}]", unnamed + 1
+            try:
+                features.append((prefix + name, scale * float(value or 1)))
+            except ValueError:  # `city:Paris` is a category
+                features.append((f"{prefix}{name}={value}", scale))
+    return features
+
+
+def parse_label(text: str) -> tuple[str, float, float] | None:
+    """The played action, its cost and its probability. Entries with no probability were not played."""
+    entries = [word.split(":") for word in text.split() if not word.startswith("'")]
+    if any(len(entry) > 3 for entry in entries):
+        raise MalformedError(f'"{text.strip()[:40]}" is not a label. Write it as action:cost:probability.')
+    played = [entry for entry in entries if len(entry) == 3]
+    if len(played) > 1:
+        played = [entry for entry in played if number(entry[2], "the probability") > 0] or played[:1]
+    if len(played) > 1:
+        raise MalformedError("more than one action has a probability. Only the played one may.")
+    if not played:
+        if any(len(entry) == 2 for entry in entries):
+            raise MalformedError("the label has a cost but no probability. Write action:cost:probability.")
+        return None
+    action, cost, probability = played[0]
+    return action, number(cost, "the cost"), number(probability, "the probability")
+
+
+def _split(line: str) -> tuple[str, str]:
+    label, bar, features = line.partition("|")
+    if not bar:
+        raise MalformedError('the line has no "|". If this is not a Vowpal Wabbit file, pass --format.')
+    return label, features
+
+
+@lru_cache(maxsize=1 << 16)
+def _action(features: str) -> str:
+    return action_id(parse_features(features))
+
+
+def _is_shared(label: str) -> bool:
+    return label.split()[:1] == ["shared"]
+
+
+def _runs(lines: Iterator[str]) -> Iterator[Lines]:
+    """The runs of lines between empty ones."""
+    for empty, run in groupby(enumerate(lines, 1), key=lambda pair: pair[1].isspace()):
+        if not empty:
+            yield list(run)
+
+
+def _lists_actions(file: File) -> bool:
+    """`cb_adf` has shared lines, or runs of several lines of which at most one has a label."""
+    runs = [[line.partition("|")[0] for _, line in run] for run in _runs(islice(file.lines(), 5000))]
+    if any(_is_shared(label) for run in runs for label in run):
+        return True
+    several = [sum(":" in label for label in run) for run in runs if len(run) > 1]
+    return 2 * sum(labels <= 1 for labels in several) > len(several) and (len(runs) > 1 or several[0] == 1)
+
+
+class VowpalWabbit(EventSource):
+    def __init__(self, file: File) -> None:
+        super().__init__(file, _lists_actions(file))
+
+    def events(self) -> Iterator[Event]:
+        single = ([pair] for pair in enumerate(self.file.lines(), 1) if not pair[1].isspace())
+        for run in _runs(self.file.lines()) if self.describes_actions else single:
+            event = Event(run[0][0])
+            try:
+                (_read_actions if self.describes_actions else _read_line)(event, run)
+            except MalformedError as error:
+                event = Event(event.line, fault=str(error))
+            yield event
+
+
+def _read_line(event: Event, run: Lines) -> None:
+    label, features = _split(run[0][1])
+    event.features = parse_features(features)
+    if played := parse_label(label):
+        event.action, event.cost, event.propensity = played
+
+
+def _read_actions(event: Event, run: Lines) -> None:
+    """`event.line` follows the reading, and ends on the label: that is where a bad value is."""
+    actions: list[str] = []
+    chosen, labelled_at = None, event.line
+    for event.line, line in run:
+        label, features = _split(line)
+        if label and _is_shared(label):
+            if actions:
+                raise MalformedError("a shared line follows an action. Put an empty line between events.")
+            event.features += parse_features(features)
+            continue
+        if label and (played := parse_label(label)):
+            if chosen is not None:
+                raise MalformedError("the event has a second label. Put an empty line between events.")
+            chosen, labelled_at, (_, event.cost, event.propensity) = len(actions), event.line, played
+        actions.append(_action(features))
+    event.line, event.eligible = labelled_at, told_apart(actions)
+    event.action = None if chosen is None else event.eligible[chosen]
