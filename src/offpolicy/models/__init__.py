@@ -1,0 +1,1 @@
+"""Scoring functions, and the reward and propensity models fitted with them."""

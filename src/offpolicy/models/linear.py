@@ -1,0 +1,127 @@
+"""The linear score x·own[a] + x·crossed·traits[a], and its gradient."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+
+from offpolicy.data.arrays import Floats, Ints, Matrix, dense
+from offpolicy.models.basis import Basis, restore_basis
+from offpolicy.models.scorer import sigmoid, softmax
+
+Link = Literal["identity", "logistic", "softmax"]
+MOST_WEIGHTS = 1_000_000
+"""In each of the two tables. Past it, only the leading columns of a context get weights there."""
+
+
+def _leading(x: Matrix, count: int) -> Matrix:
+    return x if count == x.shape[1] else x[:, :count]
+
+
+def products(left: Matrix, right: Matrix, actions: Ints | None) -> Floats:
+    """left[i] · right[actions[i, j]], or left[i] · right[j] for every j."""
+    if actions is None:
+        # Column-major, so that sums over a few actions run along whole columns.
+        return dense(right @ left.T).T
+    if right.shape[0] <= 12 * actions.shape[1]:
+        return np.take_along_axis(products(left, right, None), actions, axis=1)
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        return np.asarray(np.einsum("nd,nmd->nm", left, right.take(actions, axis=0)))
+    owners, flat = np.repeat(np.arange(len(actions)), actions.shape[1]), actions.ravel()
+    thin, table, rows = (left[owners], right, flat) if sparse.issparse(left) else (right[flat], left, owners)
+    entry = np.repeat(np.arange(len(flat)), np.diff(thin.indptr))
+    terms = thin.data * table[rows[entry], thin.indices]
+    return np.bincount(entry, terms, len(flat)).reshape(actions.shape).astype(terms.dtype)
+
+
+@dataclass(frozen=True)
+class Linear:
+    own: Floats
+    """Actions × leading context columns."""
+    crossed: Floats = field(default_factory=lambda: np.zeros((0, 1), np.float32))
+    """Leading context columns × action features."""
+    basis: Basis | None = None
+    link: Link = "identity"
+    offset: float = 0.0
+    span: float = 1.0
+
+    def margins(self, x: Matrix, traits: Matrix, actions: Ints | None) -> Floats:
+        """Before the link, and with the basis already applied."""
+        own = self.own
+        if traits.shape[0] > len(own):
+            own = np.pad(own, [(0, traits.shape[0] - len(own)), (0, 0)])
+        z = products(_leading(x, own.shape[1]), own, actions)
+        if len(self.crossed):
+            taste = _leading(x, len(self.crossed)) @ self.crossed
+            z += taste if traits.shape[1] == 1 else products(taste, traits, actions)
+        return z
+
+    def scores(self, x: Matrix, traits: Matrix, actions: Ints | None) -> Floats:
+        x = x if self.basis is None else self.basis.expand(x)
+        if self.link == "softmax":
+            z = softmax(self.margins(x, traits, None))
+            z = z if actions is None else np.take_along_axis(z, actions, axis=1)
+        else:
+            z = self.margins(x, traits, actions)
+            z = sigmoid(z) if self.link == "logistic" else z
+        return z if (self.offset, self.span) == (0, 1) else self.offset + self.span * z
+
+    def record(self) -> dict[str, Any]:
+        return {"type": "linear", **vars(self), "basis": self.basis and self.basis.record()}
+
+    @staticmethod
+    def restore(record: Mapping[str, Any]) -> "Linear":
+        basis = record["basis"] and restore_basis(record["basis"])
+        return Linear(
+            record["own"], record["crossed"], basis, record["link"], record["offset"], record["span"]
+        )
+
+
+@dataclass(frozen=True)
+class Form:
+    """The shape of a `Linear`, whose weights an optimiser sees as one vector."""
+
+    traits: Matrix
+    own: tuple[int, int]
+    crossed: tuple[int, int]
+
+    @staticmethod
+    def of(columns: int, traits: Matrix, shared: bool = False) -> "Form":
+        """With `shared`, the context also has an effect common to all actions, as a reward does."""
+        actions, features = traits.shape
+        crossed = min(columns, max(MOST_WEIGHTS // features, 1)) if shared or features > 1 else 0
+        fits = MOST_WEIGHTS // actions >= columns
+        own = columns if fits else 1 if features > 1 else max(MOST_WEIGHTS // actions, 1)
+        return Form(traits, (actions, own), (crossed, features))
+
+    @property
+    def size(self) -> int:
+        return self.own[0] * self.own[1] + self.crossed[0] * self.crossed[1]
+
+    def unpack(self, weights: Floats) -> Linear:
+        own, crossed = np.split(weights.astype(self.traits.dtype), [self.own[0] * self.own[1]])
+        return Linear(own.reshape(self.own), crossed.reshape(self.crossed))
+
+    def pack(self, own: Floats, crossed: Floats) -> Floats:
+        tables = np.broadcast_to(own, self.own), np.broadcast_to(crossed, self.crossed)
+        return np.concatenate([table.ravel() for table in tables], dtype=float)
+
+    def gradient(self, x: Matrix, actions: Ints | None, slopes: Floats) -> Floats:
+        """Of Σ slopes · margins. Padding has a slope of 0."""
+        pull: Matrix = slopes
+        if actions is not None:
+            starts = np.arange(0, actions.size + 1, actions.shape[1])
+            pull = sparse.csr_array(
+                (slopes.ravel(), actions.clip(min=0).ravel(), starts), (len(actions), self.own[0])
+            )
+        own = dense(pull.T @ _leading(x, self.own[1]))
+        crossed = np.zeros(self.crossed)
+        if self.crossed[0]:
+            crossed = dense(_leading(x, self.crossed[0]).T @ (pull @ self.traits))
+        return self.pack(own, crossed)
+
+    def curvature(self, x: Matrix, actions: Ints | None, weights: Floats) -> Floats:
+        """The diagonal of the Hessian of Σ weights · margins² / 2."""
+        return Form(self.traits * self.traits, self.own, self.crossed).gradient(x * x, actions, weights)

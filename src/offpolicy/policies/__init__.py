@@ -1,0 +1,1 @@
+"""Policies give probabilities and nothing else, so serving one loads no training code."""

@@ -1,0 +1,148 @@
+"""The policy file: a zip of `policy.json`, plain arrays and text. Loading runs no code."""
+
+import json
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from offpolicy.data import limits
+from offpolicy.data.contexts import Schema, read_contexts
+from offpolicy.data.fingerprint import Fingerprint
+from offpolicy.data.sources.tables import Memory
+from offpolicy.errors import InputError, require
+from offpolicy.policies.embedding import Embedding
+from offpolicy.policies.label_sets import LabelSets
+from offpolicy.policies.rule import Rule
+from offpolicy.policies.scored import Scored
+
+FORMAT_VERSION = 1
+KINDS: dict[str, Callable[[Schema, Mapping[str, Any]], Rule]] = {
+    "scored": Scored.restore,
+    "label-sets": LabelSets.restore,
+    "embedding": Embedding.restore,
+}
+DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, pa.ArrowException),
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError),
+)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A policy with what is known of its making."""
+
+    rule: Rule
+    method: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    fingerprint: Fingerprint | None = None
+
+
+def write(saved: Saved, target: Path | IO[bytes]) -> None:
+    """The same policy gives the same bytes."""
+    record = {
+        "format_version": FORMAT_VERSION,
+        "method": saved.method,
+        "settings": saved.settings,
+        "columns": asdict(saved.rule.schema),
+        "learned_from": saved.fingerprint and vars(saved.fingerprint),
+        **saved.rule.record(),
+    }
+    members: dict[int, tuple[str, Any]] = {}
+
+    def refer(value: Any) -> dict[str, str]:
+        name = f"{len(members)}.txt" if isinstance(value, bytes) else f"{len(members)}.npy"
+        return {"$file": members.setdefault(id(value), (name, value))[0]}
+
+    text = json.dumps(record, default=refer, ensure_ascii=False, allow_nan=False)
+    with zipfile.ZipFile(target, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("policy.json"), text, zipfile.ZIP_DEFLATED, 1)
+        for name, value in members.values():
+            if isinstance(value, bytes):
+                archive.writestr(zipfile.ZipInfo(name), value, zipfile.ZIP_DEFLATED)
+                continue
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, value, version=(1, 0), allow_pickle=False)
+
+
+def read(source: Path | IO[bytes], name: str) -> Saved:
+    require(not isinstance(source, Path) or source.is_file(), f"{name} does not exist, or is not a file.")
+    try:
+        with zipfile.ZipFile(source) as archive:
+            return _read(archive, name)
+    except InputError:
+        raise
+    except DAMAGE as error:
+        raise InputError(
+            f"{name} is not a policy file, or is damaged ({type(error).__name__}: {str(error)[:80]}).\n"
+            "Copy it again, or make a new one with `offpolicy learn`."
+        ) from None
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> Saved:
+    require(
+        sum(member.file_size for member in archive.infolist()) <= limits.POLICY_BYTES
+        and archive.getinfo("policy.json").file_size <= limits.POLICY_SETTINGS_BYTES,
+        f"{name} unpacks to more than the limit: {limits.POLICY_BYTES >> 30} GB, "
+        f"with {limits.POLICY_SETTINGS_BYTES >> 20} MB of JSON.",
+    )
+    record = json.loads(archive.read("policy.json"))
+    require(
+        record["format_version"] <= FORMAT_VERSION,
+        f"{name} has format version {record['format_version']}, which is newer than this offpolicy "
+        f"can read ({FORMAT_VERSION}). Upgrade offpolicy.",
+    )
+    record = _resolve(record, archive, {})
+    rule = KINDS[record["kind"]](Schema(**record["columns"]), record)
+    _try_out(rule)
+    learned_from = record["learned_from"] and Fingerprint.restore(record["learned_from"])
+    return Saved(rule, str(record["method"]), dict(record["settings"]), learned_from)
+
+
+def _resolve(node: Any, archive: zipfile.ZipFile, loaded: dict[str, Any]) -> Any:
+    if isinstance(node, list):
+        return (
+            node if node and isinstance(node[0], str) else [_resolve(part, archive, loaded) for part in node]
+        )
+    if not isinstance(node, dict):
+        return node
+    if not str(name := node.get("$file")).endswith((".npy", ".txt")):
+        return {key: _resolve(part, archive, loaded) for key, part in node.items()}
+    if name not in loaded:
+        loaded[str(name)] = _member(archive, str(name))
+    return loaded[str(name)]
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> Any:
+    if name.endswith(".txt"):
+        return archive.read(name)
+    with archive.open(name) as member:
+        np.lib.format.read_magic(member)
+        shape, _, kind = np.lib.format.read_array_header_1_0(member)
+        if (
+            kind.kind not in "fiu"
+            or math.prod(shape) * kind.itemsize != archive.getinfo(name).file_size - member.tell()
+        ):
+            raise ValueError(f"{name} is not a plain array of its stated size")
+        member.seek(0)
+        array = np.lib.format.read_array(member, allow_pickle=False)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds numbers that are not finite")
+    return array
+
+
+def _try_out(rule: Rule) -> None:
+    """Parts that do not fit together must fail now, not in the middle of serving."""
+    names = rule.actions.names
+    blank = Memory({"": [None]} | {name: [None] for name in rule.schema.required()})
+    ((contexts, _),) = read_contexts([blank], rule.schema)
+    with np.errstate(invalid="raise", divide="raise", over="raise"):
+        (best,) = rule.top(contexts, 1)
+    if names.null_count or len(names.unique()) != len(names) or not 0 <= best.probability[0] <= 1:
+        raise ValueError("its actions or scores make no sense")
