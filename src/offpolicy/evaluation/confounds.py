@@ -1,0 +1,148 @@
+"""Things in a log that can pass for lift: loggers that saw different worlds, and outcomes used as features."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from offpolicy.data import times
+from offpolicy.data.arrays import Bools, Floats, dense
+from offpolicy.data.features import Encoder
+from offpolicy.data.hashing import mix
+from offpolicy.data.ids import Ids, Vocabulary
+from offpolicy.data.notices import Notice, listed
+from offpolicy.data.rows import Kinds, Rows
+
+SURE = 5.0
+"""Standard errors. High, because every column is tried."""
+MOST_CELLS = 10_000_000
+
+
+def _columns(rows: Rows, kinds: Kinds) -> tuple[Rows, Floats, list[str]]:
+    """The encoded features of as many rows as fit, without the constant and the rarest categories."""
+    features = dict(rows.contexts.features)
+    if rows.contexts.item is not None:
+        features, kinds = features | {"item": rows.contexts.item.texts()}, {**kinds, "item": "category"}
+    encoder = Encoder.fit(features, kinds, len(rows), least=max(len(rows) // 200, 20))
+    thin = slice(None, None, max(len(rows) * encoder.width // MOST_CELLS, 1))
+    return rows[thin], dense(encoder.encode(features, len(rows))[thin])[:, 1:], encoder.sources[1:]
+
+
+def _named(flagged: Bools, sources: list[str]) -> list[str]:
+    return list(dict.fromkeys(source for source, flag in zip(sources, flagged, strict=True) if flag))
+
+
+def looks_like_time(column: Floats | pa.Array) -> bool:
+    present = column.drop_null() if isinstance(column, pa.Array) and column.type == pa.string() else []
+    return len(present) > 0 and bool(
+        re.match(r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}", present[0].as_py())
+    )
+
+
+def drift(rows: Rows, kinds: Kinds, loggers: Vocabulary) -> list[Notice]:
+    if len(loggers) < 2 or not (kinds or rows.time is not None or rows.contexts.item):
+        return []
+    rows = rows[np.unique(mix(rows.unit) ^ mix(rows.logger, 1), return_index=True)[1]]
+    sides = [rows.logger == code for code in np.argsort(-np.bincount(rows.logger))[:20]]
+    sides = [side for side in sides if 20 <= side.sum() <= len(side) - 20]
+    notices, time = [], rows.time
+    dated = [name for name, column in rows.contexts.features.items() if looks_like_time(column)]
+    if time is None and dated:
+        time = times.seconds(rows.contexts.features[dated[0]], False, False)
+    if time is not None and np.isfinite(time).all():
+        order = np.unique(time, return_inverse=True)[1][:, None].astype(float)
+        if apart := [loggers[rows.logger[side][0]] for side in sides if _differs(order, side, 0.5).any()]:
+            message = (
+                f"The loggers ran in different periods ({listed(apart)}), so a good season can read as lift. "
+                "Compare with a logger that ran at the same time, or judge on the latest period alone."
+            )
+            notices.append(Notice("periods-differ", message))
+    kept, x, sources = _columns(rows, {name: kind for name, kind in kinds.items() if name not in dated})
+    flagged = np.zeros(len(sources), bool)
+    for side in sides:
+        flagged |= _differs(x, kept.logger == rows.logger[side][0], 0.2)
+    if flagged.any():
+        message = (
+            f"The loggers saw different contexts ({listed(_named(flagged, sources))}), so an easier audience can "
+            "read as lift. Compare with a logger that was assigned at random to the same traffic."
+        )
+        notices.append(Notice("contexts-differ", message))
+    return notices
+
+
+def _differs(x: Floats, side: Bools, size: float) -> Bools:
+    """Columns whose mean differs between the sides surely, and by at least `size` standard deviations."""
+    if side.all() or not side.any():
+        return np.zeros(x.shape[1], bool)
+    gap = np.abs(x[side].mean(axis=0, dtype=float) - x[~side].mean(axis=0, dtype=float))
+    least = max(size, SURE * np.sqrt(1 / side.sum() + 1 / (~side).sum()))
+    return np.asarray(gap > least * x.std(axis=0, dtype=float) + 1e-6)
+
+
+def leaks(rows: Rows, kinds: Kinds) -> list[Notice]:
+    """Features that were measured after the action: they give the reward away, or move with the action."""
+    if not kinds or len(rows) < 50 or rows.reward.min() == rows.reward.max():
+        return []
+    rows, x, sources = _columns(rows, kinds)
+    centred, reward = x - x.mean(axis=0), rows.reward - rows.reward.mean()
+    correlation = reward @ centred / (np.linalg.norm(centred, axis=0) * np.linalg.norm(reward) + 1e-30)
+    flagged = (np.abs(correlation) > 0.95) | _settles_reward(x, rows)
+    related = np.abs(correlation) * np.sqrt(len(rows)) > SURE
+    flagged[related] |= _moves_with_action(centred[:, related], rows)
+    return [
+        Notice(
+            "outcome-as-feature",
+            f'"{name}" looks like an outcome of the action, not something known before it. '
+            f"If so, the lift is not real: pass --ignore {name}.",
+        )
+        for name in _named(flagged, sources)
+        if name in kinds
+    ]
+
+
+def _settles_reward(x: Floats, rows: Rows) -> Bools:
+    """Off its usual value the column all but guarantees an otherwise uncommon reward, whatever the action."""
+    ordered = np.sort(rows.reward)
+    usual = ordered[len(ordered) // 2]
+    unusual = rows.reward != usual
+    if unusual.mean() > 0.5:
+        return np.zeros(x.shape[1], bool)
+    off = x != np.median(x, axis=0)
+    count, hits = off.sum(axis=0), off[unusual].sum(axis=0)
+    sure = (count >= 15) & (hits >= 0.99 * count)
+    for column in np.flatnonzero(sure):
+        # A logger that knows the right action in some contexts also always wins there.
+        chosen = rows[off[:, column]]
+        sure[column] = np.median(chosen.propensity) < 0.7 and len(np.unique(chosen.unit)) >= 15
+    return np.asarray(sure)
+
+
+def _moves_with_action(centred: Floats, rows: Rows) -> Bools:
+    """With true propensities, what is known beforehand is uncorrelated with any weighted function of the action.
+
+    The function tried is the action's mean reward, taken from the other half of the rows.
+    """
+    none = np.zeros(centred.shape[1], bool)
+    if not isinstance(rows.action, Ids) or not centred.size:
+        return none
+    action, offers, count = rows.action.codes, rows.contexts.eligible, len(rows.action.vocabulary)
+    weight = rows.weight / (rows.propensity * (count if offers is None else offers.sizes))
+    if abs(weight.sum() / rows.weight.sum() - 1) > 0.05 or weight.sum() ** 2 < 0.3 * len(rows) * (
+        weight @ weight
+    ):
+        return none  # too little exploration for the identity to show
+    half, pull = mix(rows.unit) % 2 == 0, np.zeros(len(rows))
+    reward = rows.reward - rows.reward.mean()
+    for side in (half, ~half):
+        worth = np.bincount(action[~side], reward[~side], count) / (
+            np.bincount(action[~side], minlength=count) + 20
+        )
+        usual = (
+            worth.mean()
+            if offers is None
+            else np.bincount(offers.owners(), worth[offers.codes]) / offers.sizes
+        )
+        pull[side] = (weight * (worth[action] - usual))[side]
+    units = np.unique(rows.unit, return_inverse=True)[1]
+    totals = np.array([np.bincount(units, pull * column) for column in centred.T])
+    return np.asarray(np.abs(totals.sum(axis=1)) > (SURE - 0.5) * np.linalg.norm(totals, axis=1))
