@@ -1,0 +1,1 @@
+"""Objectives, learners, and the choice among them on validation rows."""

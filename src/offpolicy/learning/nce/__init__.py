@@ -1,0 +1,1 @@
+"""Collective noise-contrastive estimation (Zhang, Paquet and Hofmann, 2016)."""

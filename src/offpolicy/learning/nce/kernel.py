@@ -1,0 +1,232 @@
+"""The NCE step, tuned. `twin.py` says the same in plain NumPy; read that first."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+from offpolicy.data.arrays import Floats, Ints
+from offpolicy.learning.nce.layout import BIAS, BLOCK, EXTRAS, SQUARES, TOUCHED, Shape
+from offpolicy.learning.nce.vectors import (
+    LANES,
+    add,
+    div,
+    exp,
+    fma,
+    get,
+    load,
+    matches,
+    mul,
+    prefetch,
+    put,
+    splat,
+    store,
+    total,
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+f32 = np.float32
+
+
+def compiled(function: F) -> F:
+    """Cached and free of the interpreter lock. These allocate nothing, so they need no reference counts."""
+    return cast(
+        F, numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)(function)
+    )
+
+
+def inlined(function: F) -> F:
+    return cast(F, numba.njit(fastmath=True, error_model="numpy", _nrt=False, forceinline=True)(function))
+
+
+@inlined
+def _product(
+    out: Floats, a: Floats, step: int, along: int, b: Floats, rows: int, inner: int, width: int
+) -> None:
+    """out[i] = Σₜ a[i·step + t·along] · b[t], four rows at a time; rows of `out` and `b` have `width` floats."""
+    for i in range(0, rows, 4):
+        for j in range(0, width, LANES):
+            s0 = s1 = s2 = s3 = splat(f32(0))
+            for t in range(inner):
+                row, at = load(b, t * width + j), i * step + t * along
+                s0 = fma(splat(get(a, at)), row, s0)
+                s1 = fma(splat(get(a, at + step)), row, s1)
+                s2 = fma(splat(get(a, at + 2 * step)), row, s2)
+                s3 = fma(splat(get(a, at + 3 * step)), row, s3)
+            store(out, i * width + j, s0)
+            store(out, (i + 1) * width + j, s1)
+            store(out, (i + 2) * width + j, s2)
+            store(out, (i + 3) * width + j, s3)
+
+
+@inlined
+def _plain(code: Any) -> Any:
+    return code ^ (code >> 31)
+
+
+@inlined
+def _sign(code: Any) -> Any:
+    return f32(1 + 2 * (code >> 31))
+
+
+@inlined
+def _fetch(state: Floats, row: int, stride: int) -> None:
+    for j in range(0, stride, LANES):
+        prefetch(state, row * stride + j)
+
+
+@inlined
+def _update(
+    state: Floats, at: int, domain: int, slope: Floats, start: int, in_bias: Any, now: Any, shape: Shape
+) -> None:
+    """An Adagrad step, then eq. 16's penalties for all the time since the row was last touched."""
+    width, extras = shape.width, at + shape.domains * shape.width
+    squares = splat(f32(0))
+    for j in range(0, width, LANES):
+        squares = fma(load(slope, start + j), load(slope, start + j), squares)
+    seen = get(state, extras + SQUARES) + (total(squares) + in_bias * in_bias) * f32(shape.per_square)
+    rate = f32(shape.rate) / np.sqrt(seen)
+    due = f32(2 * BLOCK) * rate * max(now - get(state, extras + TOUCHED), f32(0))
+    keep = f32(1) / (f32(1) + due * f32(shape.l2))
+    put(state, extras + SQUARES, seen)
+    put(state, extras + TOUCHED, now)
+    put(state, extras + BIAS + domain, (get(state, extras + BIAS + domain) + rate * in_bias) * keep)
+    ours = at + domain * width
+    if shape.domains == 1:
+        for j in range(0, width, LANES):
+            store(
+                state,
+                ours + j,
+                mul(fma(splat(rate), load(slope, start + j), load(state, ours + j)), splat(keep)),
+            )
+        return
+    theirs, apart = at + (1 - domain) * width, f32(1) / (f32(1) + due * f32(shape.l2 + 2 * shape.tie))
+    same, other = splat(f32(0.5) * (keep + apart)), splat(f32(0.5) * (keep - apart))
+    put(state, extras + BIAS + 1 - domain, get(state, extras + BIAS + 1 - domain) * keep)
+    for j in range(0, width, LANES):
+        a, b = fma(splat(rate), load(slope, start + j), load(state, ours + j)), load(state, theirs + j)
+        store(state, ours + j, fma(a, same, mul(b, other)))
+        store(state, theirs + j, fma(b, same, mul(a, other)))
+
+
+def scratch(shape: Shape, negatives: int) -> tuple[Floats, ...]:
+    """One thread's working memory."""
+    padded = -(-negatives // 4) * 4
+    sizes = [BLOCK * shape.width] * 4 + [padded * shape.width] * 2 + [padded * BLOCK, padded, BLOCK]
+    return tuple(aligned(size) for size in sizes)
+
+
+def aligned(size: int) -> Floats:
+    """Zeros that begin on a cache line."""
+    spare = np.zeros(size + LANES, f32)
+    start = -spare.ctypes.data % 64 // 4
+    return spare[start : start + size]
+
+
+@compiled
+def train(
+    state: Floats,
+    repeats: Floats,
+    items: Ints,
+    actions: Ints,
+    starts: Ints,
+    domains: Ints,
+    noise: Ints,
+    clock: Floats,
+    shape: Shape,
+    work: tuple[Floats, ...],
+) -> None:
+    """One step for each block: the pairs from `starts[b]`, against the negatives `noise[b]`."""
+    u, turned, v, in_u, n, in_n, odds, in_bias, positive = work
+    width, k = shape.width, noise.shape[1]
+    stride, padded, bias = shape.domains * width + EXTRAS, len(in_bias), shape.domains * width + BIAS
+    shift = f32(-np.log(k)) if shape.binary else f32(0)
+    one, last = splat(f32(1)), len(starts) - 1
+    for block in range(len(starts)):
+        first, domain, now = starts[block], np.intp(domains[block]), clock[block]
+        repeat, following = get(repeats, 2 * domain), min(block + 1, last)
+        ahead = starts[following]
+
+        # Gather, while the next block's rows are on their way from memory.
+        for i in range(BLOCK):
+            item, code = items[first + i], actions[first + i]
+            context, action = (shape.contexts + item) * stride + domain * width, _plain(code) * stride
+            _fetch(state, shape.contexts + items[ahead + i], stride)
+            dot = splat(f32(0))
+            for j in range(0, width, LANES):
+                left, right = load(state, context + j), load(state, action + domain * width + j)
+                store(u, i * width + j, left)
+                store(v, i * width + j, right)
+                dot = fma(left, right, dot)
+            score = total(dot) + (repeat if item == _plain(code) else f32(0))
+            put(positive, i, _sign(code) * score + get(state, action + bias + domain) + shift)
+        for m in range(k):
+            at = _plain(noise[block, m]) * stride
+            for j in range(0, width, LANES):
+                store(n, m * width + j, load(state, at + domain * width + j))
+            put(in_bias, m, get(state, at + bias + domain) + shift)
+        for j in range(width):
+            for i in range(BLOCK):
+                put(turned, j * BLOCK + i, get(u, i * width + j))
+
+        # Scores, negatives × pairs, become the objective's slopes in place.
+        _product(odds, n, width, 1, turned, padded, width, BLOCK)
+        for i in range(0, BLOCK, LANES):
+            own = exp(load(positive, i))
+            mass = own
+            for m in range(k):
+                code = noise[block, m]
+                score = fma(matches(items, first + i, _plain(code)), splat(repeat), load(odds, m * BLOCK + i))
+                odd = exp(fma(score, splat(_sign(code)), splat(get(in_bias, m))))
+                mass = add(mass, odd)
+                store(odds, m * BLOCK + i, div(odd, add(odd, one)) if shape.binary else odd)
+            scale = splat(f32(-1)) if shape.binary else div(splat(f32(-1)), mass)
+            store(positive, i, div(one, add(own, one)) if shape.binary else fma(own, scale, one))
+            for m in range(k):
+                store(odds, m * BLOCK + i, mul(load(odds, m * BLOCK + i), scale))
+        repeated = splat(f32(0))
+        for m in range(k):
+            code, mass = noise[block, m], splat(f32(0))
+            _fetch(state, _plain(noise[following, m]), stride)
+            for i in range(0, BLOCK, LANES):
+                slope = load(odds, m * BLOCK + i)
+                mass, slope = add(mass, slope), mul(slope, splat(_sign(code)))
+                store(odds, m * BLOCK + i, slope)
+                repeated = fma(slope, matches(items, first + i, _plain(code)), repeated)
+            put(in_bias, m, total(mass))
+        _product(in_u, odds, 1, BLOCK, n, BLOCK, k, width)
+        _product(in_n, odds, BLOCK, 1, u, padded, BLOCK, width)
+
+        # Scatter.
+        in_repeat = total(repeated)
+        for i in range(BLOCK):
+            code = actions[first + i]
+            pull = _sign(code) * get(positive, i)
+            in_repeat += pull if items[first + i] == _plain(code) else f32(0)
+            for j in range(i * width, (i + 1) * width, LANES):
+                store(in_u, j, fma(splat(pull), load(v, j), load(in_u, j)))
+                store(v, j, mul(splat(pull), load(u, j)))
+        for i in range(BLOCK):
+            _fetch(state, _plain(actions[ahead + i]), stride)
+            _update(
+                state,
+                (shape.contexts + items[first + i]) * stride,
+                domain,
+                in_u,
+                i * width,
+                f32(0),
+                now,
+                shape,
+            )
+        for i in range(BLOCK):
+            _update(
+                state, _plain(actions[first + i]) * stride, domain, v, i * width, get(positive, i), now, shape
+            )
+        for m in range(k):
+            _update(
+                state, _plain(noise[block, m]) * stride, domain, in_n, m * width, get(in_bias, m), now, shape
+            )
+        seen = get(repeats, 2 * domain + 1) + in_repeat * in_repeat
+        put(repeats, 2 * domain + 1, seen)
+        put(repeats, 2 * domain, repeat + f32(shape.rate) * in_repeat / np.sqrt(seen))

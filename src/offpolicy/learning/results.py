@@ -1,0 +1,96 @@
+"""What a learner hands back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from offpolicy.data.notices import Notice
+from offpolicy.policies.rule import Rule
+
+
+@dataclass(frozen=True)
+class Candidate:
+    method: str
+    settings: dict[str, Any]
+    validation_value: float | None
+    """Estimated value on the user's scale; with demos alone, the mean log-likelihood."""
+    standard_error: float | None
+    """Of the difference from the candidate with the best value."""
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Point:
+    """On a learning curve."""
+
+    epoch: int
+    validation_fit: float
+    """Mean log-likelihood of the validation rows, weighted as the objective weighs them."""
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Validation values of the best candidates with and without the demos."""
+
+    with_demos: float
+    without_demos: float
+    gain: float
+    standard_error: float
+    used: bool
+
+
+@dataclass(frozen=True)
+class Share:
+    logged: float
+    policy: float
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    actions: dict[str, Share] = field(default_factory=dict)
+    """How often each of the commonest actions is taken."""
+    features: dict[str, float] = field(default_factory=dict)
+    """The share of decisions that change when a feature's values are shuffled."""
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    train: int
+    validation: int
+    test: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    rule: Rule
+    method: str
+    settings: dict[str, Any]
+    candidates: list[Candidate]
+    folds: int
+    """On how many folds the candidates were compared; 0 if there was nothing to tune."""
+    behaviour: Behaviour = field(default_factory=Behaviour)
+    curve: list[Point] = field(default_factory=list)
+    logger_weights: dict[str, float] = field(default_factory=dict)
+    transfer: Transfer | None = None
+    best_action: tuple[str, Rule] | None = None
+    notices: list[Notice] = field(default_factory=list)
+
+
+@dataclass(frozen=True, repr=False)
+class Account:
+    """How a policy was learned."""
+
+    method: str
+    settings: dict[str, Any]
+    rows: RowCounts
+    folds: int
+    candidates: list[Candidate]
+    learning_curve: list[Point]
+    logger_weights: dict[str, float]
+    """WCRM's own weights at the fitted policy; for other methods, each logger's share in the verdict."""
+    demos: Transfer | None
+    behaviour: Behaviour
+    warnings: list[Notice]
+    _is_loss: bool
+    _has_log: bool
+    _seed: int
+    _call: str
