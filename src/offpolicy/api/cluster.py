@@ -1,0 +1,86 @@
+"""The same maps and sums as on threads, on Dask distributed."""
+
+import logging
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from offpolicy.data.pool import Pool, Threads, add_up
+from offpolicy.errors import InputError
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def pool_for(cluster: str | None, threads: int | None) -> Pool:
+    return Threads(threads) if cluster is None else Cluster(cluster, Threads(threads).count)
+
+
+def _total(function: Callable[[A], B], shards: list[A]) -> list[B]:
+    return [add_up(map(function, shards))] if shards else []
+
+
+@dataclass(frozen=True)
+class RemoteShards:
+    """If a worker dies, Dask makes its shards again from the files."""
+
+    client: Any
+    kept: list[Any]
+
+    def total(self, function: Callable[[Any], B]) -> B:
+        parts = self.client.gather(self.client.map(partial(_total, function), self.kept, pure=False))
+        return add_up(total for part in parts for total in part)  # type: ignore[no-any-return]
+
+
+class Cluster:
+    """Workers open the files themselves, so they must see them at the same paths."""
+
+    remote = True
+
+    def __init__(self, address: str, workers: int) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError(
+                '--cluster needs Dask. In the project\'s folder, run: pip install ".[dask]"'
+            ) from None
+        local = {
+            "n_workers": workers,
+            "threads_per_worker": 1,
+            "dashboard_address": None,
+            "silence_logs": logging.ERROR,
+        }
+        try:
+            self.client: Any = Client(
+                **local if address == "local" else {"address": address, "timeout": 10}, set_as_default=False
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f"--cluster: no Dask scheduler answers at {address} ({error}).") from None
+        weakref.finalize(self, self.client.close)
+        try:
+            self.client.wait_for_workers(1, timeout=30)
+        except TimeoutError:
+            raise InputError(
+                f"--cluster: {address} has no workers. Start one with: dask worker {address}"
+            ) from None
+        self.client.run(_one_blas_thread)
+
+    def map(self, function: Callable[[A], B], items: Sequence[A]) -> Iterable[B]:
+        futures = self._submit(function, items)[::-1]
+        while futures:
+            yield futures.pop().result()
+
+    def keep(self, prepare: Callable[[A], list[B]], items: Sequence[A]) -> RemoteShards:
+        return RemoteShards(self.client, self._submit(prepare, items))
+
+    def _submit(self, function: Callable[[A], Any], items: Sequence[A]) -> list[Any]:
+        # Bound, so that Dask does not take a tuple among the items for a task.
+        return [self.client.submit(partial(function, item), pure=False) for item in items]
+
+
+def _one_blas_thread() -> None:
+    threadpool_limits(1)

@@ -1,0 +1,177 @@
+"""`read_log` and `read_demos`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from offpolicy.api.cluster import pool_for
+from offpolicy.data import demos, reading
+from offpolicy.data.contexts import read_action_features, spelled_features
+from offpolicy.data.log import LogData
+from offpolicy.data.notices import Notice, listed
+from offpolicy.data.roles import Options, column_for
+from offpolicy.data.sources.base import Source
+from offpolicy.data.sources.files import File
+from offpolicy.data.sources.opening import open_sources
+from offpolicy.errors import require
+
+Path = str | os.PathLike[str]
+Names = str | Sequence[str]
+
+
+class Log:
+    """A checked log, made by `read_log`. Large files are read again, in batches, whenever it is used."""
+
+    def __init__(self, data: LogData, sources: Sequence[Source]) -> None:
+        self._data, self._sources = data, sources
+
+    def __len__(self) -> int:
+        return self._data.whole.rows
+
+    def __repr__(self) -> str:
+        data = self._data
+        return f"Log({len(self):,} rows, {len(data.actions):,} actions, {len(data.loggers)} loggers, {len(data.kinds)} features)"
+
+
+class Demos:
+    """Pairs of an item and what came next, made by `read_demos`."""
+
+    def __init__(self, data: demos.DemoData) -> None:
+        self._data = data
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __repr__(self) -> str:
+        return f"Demos({len(self):,} pairs, {len(self._data.items):,} items)"
+
+
+def names(given: Names) -> list[str]:
+    return (
+        [name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else list(given)
+    )
+
+
+def read_log(
+    source: Any,
+    *,
+    action: str | None = None,
+    reward: str | None = None,
+    loss: str | None = None,
+    propensity: str | float | None = None,
+    logger: str | None = None,
+    logger_per_file: bool = False,
+    item: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    weight: str | None = None,
+    eligible: str | None = None,
+    features: Names | None = None,
+    ignore: Names = (),
+    action_features: Any = None,
+    label_sets: bool = False,
+    skip_bad_rows: bool = False,
+    default_reward: float | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    cluster: str | None = None,
+    threads: int | None = None,
+) -> Log:
+    """Read and check a log: a path, several, a folder, or a pandas, Polars or Arrow table.
+
+    The keywords are the command line's options, which docs/logs.md describes. Raises `InputError`,
+    with the file, line and column, at the first bad row.
+    """
+    options = Options(
+        action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
+        None if features is None else names(features), names(ignore), label_sets, skip_bad_rows, default_reward,
+    )  # fmt: skip
+    return open_log(source, options, action_features, format, encoding, cluster, threads)
+
+
+def _journal(file: File) -> Source:
+    from offpolicy.api.journal import ReplayedJournal
+
+    return ReplayedJournal(file)
+
+
+def open_log(
+    source: Any,
+    options: Options,
+    action_features: Any,
+    format: str | None,
+    encoding: str | None,
+    cluster: str | None,
+    threads: int | None,
+    skim: bool = False,
+) -> Log:
+    expected = options.expected_columns()
+    sources = open_sources(
+        source, format=format, encoding=encoding, expected=expected, hold=cluster is None, journal=_journal
+    )
+    roles = reading.roles_of(
+        sources, replace(options, label_sets=options.label_sets or sources[0].label_sets)
+    )
+    data = reading.read(sources, roles, pool_for(cluster, threads), skim)
+    if action_features is not None:
+        require(
+            not roles.label_sets,
+            "--action-features describes single actions, so it does not go with --label-sets.",
+        )
+        table = read_action_features(action_features, roles.columns["action"], encoding)
+        described = set(table.column(0).to_pylist())
+        lacking = [name for name in data.actions.tolist() if name not in described]
+        require(
+            len(lacking) < len(data.actions),
+            f"The action features describe none of the log's actions, such as {listed(lacking, 3)}. Spell the ids alike.",
+        )
+        message = f"The action features have no row for {listed(lacking)}, whose features count as empty."
+        notices = (*data.notices, *([Notice("undescribed-actions", message)] if lacking else []))
+        data = replace(data, action_features=table, notices=notices)
+    elif sources[0].describes_actions:
+        data = replace(data, action_features=spelled_features(data.actions))
+    return Log(data, sources)
+
+
+def usable(log: Log, cluster: str | None, threads: int | None, waiting_is_fine: bool = False) -> LogData:
+    """The log's data, set to run where this call asks."""
+    require(
+        isinstance(log, Log), f"Expected a Log, not a {type(log).__name__}. Make one with offpolicy.read_log."
+    )
+    data = log._data
+    require(
+        waiting_is_fine or not data.waiting or (data.roles.skip_bad_rows and data.tallies),
+        f"{log._sources[0].name}: {data.waiting:,} decisions have no reward yet.\n"
+        "If that means that nothing happened, pass --default-reward 0; to leave them out, pass --skip-bad-rows.",
+    )
+    moves = cluster is not None or (threads is not None and not data.pool.remote)
+    return replace(data, pool=pool_for(cluster, threads)) if moves else data
+
+
+def with_target(log: Log, data: LogData, role: str, column: str) -> LogData:
+    """Give a column the part of the target. It is then no feature, so it enters no model."""
+    found = [column_for(source, column, "--" + role.replace("_", "-")) for source in log._sources][0]
+    features = tuple(name for name in data.roles.features if name != found)
+    roles = replace(data.roles, columns=data.roles.columns | {role: found}, features=features)
+    if roles.skip_bad_rows:
+        data = replace(
+            reading.read(log._sources, roles, data.pool, data.skimmed), action_features=data.action_features
+        )
+    kinds = {name: kind for name, kind in data.kinds.items() if name != found}
+    notices = tuple(notice for notice in data.notices if not notice.message.startswith(f'"{found}"'))
+    return replace(
+        data,
+        reader=replace(data.reader, roles=replace(data.roles, columns=data.roles.columns | {role: found})),
+        kinds=kinds,
+        notices=notices,
+    )
+
+
+def read_demos(source: Any, *, encoding: str | None = None) -> Demos:
+    """Read sequences that people made.
+
+    `source` is a `.txt` with one sequence a line and tabs between the ids; a file or table with the
+    columns `sequence,item` or `item,action`; several such files; or a list of lists of ids.
+    """
+    return Demos(demos.read(source, encoding))

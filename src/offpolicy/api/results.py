@@ -1,0 +1,90 @@
+"""The results that the verbs return: frozen dataclasses whose fields are the JSON keys."""
+
+import math
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+from offpolicy.api.policy import Policy
+from offpolicy.api.reading import Path
+from offpolicy.data.output import whole_file
+from offpolicy.evaluation.checkup import Checkup
+from offpolicy.evaluation.results import Judgement
+from offpolicy.learning.results import Account
+from offpolicy.reporting import summary, text
+
+
+def plain(value: Any) -> Any:
+    """As JSON holds it: an undefined number is None."""
+    if is_dataclass(value):
+        parts = {
+            part.name: getattr(value, part.name) for part in fields(value) if not part.name.startswith("_")
+        }
+        return {name: plain(part) for name, part in parts.items() if not isinstance(part, Policy)}
+    if isinstance(value, dict):
+        return {name: plain(part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(part) for part in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    return value
+
+
+class Shown:
+    def _summary(self) -> summary.Summary:
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return dict(plain(self))
+
+    def __repr__(self) -> str:
+        return text.as_text(self._summary())
+
+    def _repr_html_(self) -> str:
+        from offpolicy.reporting import page
+
+        return page.compact(self._summary())
+
+
+def _write(path: Path, html: str) -> None:
+    with whole_file(path) as scratch:
+        scratch.write_text(html, encoding="utf-8")
+
+
+@dataclass(frozen=True, repr=False)
+class CheckResult(Shown, Checkup):
+    """What a log holds, and what in it will mislead."""
+
+    def _summary(self) -> summary.Summary:
+        return summary.of_checkup(self)
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Shown, Judgement):
+    """A policy's value and lift with their intervals, and the verdict."""
+
+    def _summary(self) -> summary.Summary:
+        return summary.of_judgement(self)
+
+    def report(self, path: Path, *, command: str | None = None) -> None:
+        """Write one offline HTML file. `command` is shown as what made it."""
+        from offpolicy.reporting import page
+
+        _write(path, page.report(self, None, None, command or self._details.call))
+
+
+@dataclass(frozen=True, repr=False)
+class LearnResult(Shown, Account):
+    """The learned policy, how it was chosen, and its verdict on the test rows."""
+
+    evaluation: Evaluation | None
+    policy: Policy
+
+    def _summary(self) -> summary.Summary:
+        return summary.of_account(self, self.evaluation)
+
+    def report(self, path: Path, *, command: str | None = None) -> None:
+        """Write one offline HTML file. `command` is shown as what made it."""
+        from offpolicy.reporting import page
+
+        _write(path, page.report(self.evaluation, self, self.policy._saved.rule, command or self._call))

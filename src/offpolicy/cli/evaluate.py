@@ -1,0 +1,75 @@
+"""`offpolicy evaluate`."""
+
+from typing import Annotated
+
+import typer
+
+from offpolicy.cli.options import (
+    Against,
+    Json,
+    Level,
+    LogPaths,
+    Reading,
+    Report,
+    Require,
+    Seed,
+    ThreadCount,
+    reads_a_log,
+)
+from offpolicy.errors import require as insist
+
+ESTIMATORS = "auto, ips, snips, dr, weighted, weighted-snips, balanced, balanced-snips or balanced-dr."
+
+
+@reads_a_log
+def evaluate(
+    logs: LogPaths,
+    reading: Reading,
+    policy: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A policy file, or uniform, popularity, repeat or always:ACTION."),
+    ] = None,
+    target_probability: Annotated[
+        str | None, typer.Option(metavar="COL", help="An outside model's probability of the logged action.")
+    ] = None,
+    target_action: Annotated[
+        str | None, typer.Option(metavar="COL", help="The action that an outside rule would have taken.")
+    ] = None,
+    estimator: Annotated[str, typer.Option(metavar="E", help=ESTIMATORS)] = "auto",
+    level: Level = 0.95,
+    require: Require = None,
+    against: Against = None,
+    report: Report = None,
+    json: Json = False,
+    seed: Seed = 0,
+    threads: ThreadCount = None,
+) -> None:
+    """Judge a policy on a log: its value, its lift, and a verdict."""
+    targets = sum(target is not None for target in (policy, target_probability, target_action))
+    insist(targets == 1, "Name one target: --policy, --target-probability or --target-action.")
+    from offpolicy.api import evaluating
+    from offpolicy.cli import terminal
+
+    terminal.check_outputs([report], [*logs, policy, against, reading.action_features])
+    log = reading.read(
+        logs, threads, skim=target_probability is not None and reading.propensity != "estimate"
+    )
+    with terminal.working("Judging") as progress:
+        result = evaluating.evaluate(
+            log,
+            policy,
+            target_probability=target_probability,
+            target_action=target_action,
+            estimator=estimator,
+            level=level,
+            require=require,
+            against=against,
+            seed=seed,
+            threads=threads,
+            progress=progress,
+        )
+    terminal.show(result, json)
+    if report:
+        result.report(report, command=terminal.command_line())
+        terminal.note(f"Wrote {report}.")
+    raise typer.Exit(int(result.passed is False))

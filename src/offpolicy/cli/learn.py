@@ -1,0 +1,96 @@
+"""`offpolicy learn`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from offpolicy.cli.options import (
+    Against,
+    Json,
+    Level,
+    Reading,
+    Report,
+    Require,
+    Seed,
+    ThreadCount,
+    reads_a_log,
+)
+
+METHODS = "auto, crm, wcrm, dr, trees, nce-likelihood, nce-value or nce-reward."
+
+
+def _setting(help: str, metavar: str = "X") -> Any:
+    return typer.Option(
+        help=help, metavar=metavar, rich_help_panel="Settings (tuned unless given)", show_default=False
+    )
+
+
+@reads_a_log
+def learn(
+    reading: Reading,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="POLICY", help="The policy file to write.")
+    ],
+    logs: Annotated[
+        list[Path] | None, typer.Argument(metavar="LOG...", help="Files or folders.", show_default=False)
+    ] = None,
+    demos: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Playlists or baskets; may be repeated.")
+    ] = None,
+    method: Annotated[str, typer.Option(metavar="M", help=METHODS)] = "auto",
+    test: Annotated[float, typer.Option(help="The share of rows kept for the verdict.")] = 0.2,
+    require: Require = None,
+    against: Against = None,
+    level: Level = 0.95,
+    report: Report = None,
+    json: Json = False,
+    seed: Seed = 0,
+    threads: ThreadCount = None,
+    variance_penalty: Annotated[
+        float | None, _setting("Linear methods: standard errors taken off the value.")
+    ] = None,
+    clip: Annotated[float | None, _setting("Linear methods: the largest importance weight.")] = None,
+    l2: Annotated[float | None, _setting("The penalty on squared weights.")] = None,
+    divergence: Annotated[
+        str | None, _setting("wcrm: guarded (default), self-normalized or empirical.", "D")
+    ] = None,
+    start: Annotated[str | None, _setting("Linear methods: where the search begins.", "zero|logger")] = None,
+    temperature: Annotated[float | None, _setting("1 is the policy as fitted; less is sharper.")] = None,
+    dim: Annotated[int | None, _setting("NCE: the length of a vector.", "N")] = None,
+    negatives: Annotated[int | None, _setting("NCE: noise items for each pair.", "N")] = None,
+    alpha: Annotated[
+        float | None, _setting("NCE: the log's weight; 1 is the log alone, 0 the demos alone.")
+    ] = None,
+    tie: Annotated[float | None, _setting("NCE: the pull between an item's two vectors.")] = None,
+    epochs: Annotated[int | None, _setting("NCE: exactly this many, with no early stop.", "N")] = None,
+    nce_loss: Annotated[str | None, _setting("NCE: ranking (default), or the paper's binary.", "L")] = None,
+    tables: Annotated[str | None, _setting("NCE: separate (default), or the paper's shared.", "T")] = None,
+    support: Annotated[
+        str, _setting("Embeddings: propose only logged pairs (default), or all.", "logged|all")
+    ] = "logged",
+) -> None:
+    """Learn a policy from a log, save it, and judge it on rows that it never saw."""
+    from offpolicy.api import learning
+    from offpolicy.api.reading import read_demos
+    from offpolicy.cli import terminal
+
+    terminal.check_outputs([output, report], [*(logs or ()), *(demos or ()), reading.action_features])
+    log = reading.read(logs, threads) if logs else None
+    with terminal.working("Learning") as progress:
+        shown = read_demos(demos, encoding=reading.encoding) if demos else None
+        result = learning.learn(
+            log, demos=shown, method=method, test=test, require=require, against=against, level=level,
+            variance_penalty=variance_penalty, clip=clip, l2=l2, divergence=divergence, start=start,
+            temperature=temperature, dim=dim, negatives=negatives, alpha=alpha, tie=tie, epochs=epochs,
+            nce_loss=nce_loss, tables=tables, support=support, seed=seed, threads=threads, progress=progress,
+        )  # fmt: skip
+    failed = result.evaluation is not None and result.evaluation.passed is False
+    if not failed:
+        result.policy.save(output)
+    terminal.show(result, json)
+    terminal.note(f"{output} was not written." if failed else f"Wrote {output}.")
+    if report:
+        result.report(report, command=terminal.command_line())
+        terminal.note(f"Wrote {report}.")
+    raise typer.Exit(int(failed))

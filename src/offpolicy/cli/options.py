@@ -1,0 +1,126 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from offpolicy.api.reading import Log
+
+
+def _reading(help: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(
+        *names, help=help, metavar=metavar, rich_help_panel="Reading the log", show_default=False
+    )
+
+
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Fixes everything left to chance.")]
+ThreadCount = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Default: the cores available.", show_default=False)
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
+Level = Annotated[float, typer.Option(help="Of the intervals.")]
+Require = Annotated[
+    str | None,
+    typer.Option(metavar="better", help="Exit with 1 unless better than every logger, or than --against."),
+]
+Against = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Compare with this logger, baseline or policy file.")
+]
+Report = Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report that opens offline.")]
+Format = Annotated[
+    str | None, _reading("csv, jsonl, parquet, vw, dsjson or journal. Default: by suffix.", "F")
+]
+Encoding = Annotated[str | None, _reading("Of text files. Default: UTF-8.", "E")]
+LogPaths = Annotated[
+    list[Path], typer.Argument(metavar="LOG...", help="Files or folders.", show_default=False)
+]
+PolicyPath = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.", show_default=False)]
+
+
+@dataclass(frozen=True)
+class Reading:
+    action: Annotated[str | None, _reading("The action taken. Default: action.", "COL")] = None
+    reward: Annotated[str | None, _reading("Its outcome; higher is better. Default: reward.", "COL")] = None
+    loss: Annotated[str | None, _reading("Its outcome, where lower is better.", "COL")] = None
+    propensity: Annotated[
+        str | None, _reading("Its probability: a column, a constant such as 1/3, or estimate.", "COL")
+    ] = None
+    logger: Annotated[
+        str | None, _reading("The model version or A/B arm. Default: logger, if present.", "COL")
+    ] = None
+    logger_per_file: Annotated[bool, _reading("Each file is one logger.", None, "--logger-per-file")] = False
+    item: Annotated[str | None, _reading("The context is this item. Default: item, if present.", "COL")] = (
+        None
+    )
+    group: Annotated[
+        str | None, _reading("Rows that belong together. Default: group, if present.", "COL")
+    ] = None
+    time: Annotated[str | None, _reading("Learn from the past, test on the latest rows.", "COL")] = None
+    weight: Annotated[str | None, _reading("How many decisions a row stands for.", "COL")] = None
+    eligible: Annotated[
+        str | None, _reading("The actions on offer, as a|b|c. Default: eligible, if present.", "COL")
+    ] = None
+    features: Annotated[list[str] | None, _reading("Default: every column with no role.", "A,B")] = None
+    ignore: Annotated[list[str] | None, _reading("Columns to leave out.", "A,B")] = None
+    action_features: Annotated[Path | None, _reading("A table with one row for each action.", "FILE")] = None
+    label_sets: Annotated[bool, _reading("An action is a set of labels, as a|b|c.", None, "--label-sets")] = (
+        False
+    )
+    skip_bad_rows: Annotated[
+        bool, _reading("Count and drop bad rows instead of stopping.", None, "--skip-bad-rows")
+    ] = False
+    default_reward: Annotated[float | None, _reading("The reward of a row that has none.", "X")] = None
+    format: Format = None
+    encoding: Encoding = None
+    cluster: Annotated[str | None, _reading("Spread the work over a Dask cluster.", "local|ADDRESS")] = None
+
+    def read(self, paths: list[Path], threads: int | None, skim: bool = False) -> "Log":
+        """Read the log, and say which roles were assumed."""
+        from offpolicy.api.reading import open_log
+        from offpolicy.cli import terminal
+        from offpolicy.data.roles import Options
+
+        given = {part.name: getattr(self, part.name) for part in fields(Options)}
+        given |= {
+            "features": None if self.features is None else listed(self.features),
+            "ignore": listed(self.ignore),
+        }
+        with terminal.working("Reading the log"):
+            log = open_log(
+                paths,
+                Options(**given),
+                self.action_features,
+                self.format,
+                self.encoding,
+                self.cluster,
+                threads,
+                skim,
+            )
+        terminal.show_roles(log._data)
+        return log
+
+
+def listed(values: list[str] | None) -> list[str]:
+    """An option may be repeated, and each value may name several things with commas."""
+    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
+
+
+def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace the command's `reading` parameter by the options of `Reading`."""
+    own = [part for part in inspect.signature(command).parameters.values() if part.name != "reading"]
+    shared = list(inspect.signature(Reading).parameters.values())
+    parameters = [part.replace(kind=inspect.Parameter.KEYWORD_ONLY) for part in own + shared]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        command(reading=Reading(**{part.name: given.pop(part.name) for part in shared}), **given)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {part.name: part.annotation for part in parameters}
+    return run

@@ -1,0 +1,62 @@
+"""`offpolicy predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from offpolicy.cli.options import Encoding, Format, PolicyPath, Seed, ThreadCount, listed
+from offpolicy.errors import require
+
+
+def predict(
+    policy: PolicyPath,
+    contexts: Annotated[
+        Path, typer.Argument(metavar="CONTEXTS", help="A file or folder with the policy's columns.")
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="CSV or Parquet. Default: CSV on stdout."),
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="K", help="The K most probable actions. Default: 1.")
+    ] = None,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="One draw for each row, with its propensity.")
+    ] = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Every action with a probability above zero.")
+    ] = False,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="Copy this column to the output.")
+    ] = None,
+    action_features: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="New actions, with their features.")
+    ] = None,
+    format: Format = None,
+    encoding: Encoding = None,
+    seed: Seed = 0,
+    threads: ThreadCount = None,
+) -> None:
+    """Choose actions for contexts, as row,action,probability."""
+    require(
+        (top is not None) + sample + probabilities <= 1,
+        "Pass only one of --top, --sample and --probabilities.",
+    )
+    from threadpoolctl import threadpool_limits
+
+    from offpolicy.api.policy import best, drawn, every, load
+    from offpolicy.cli import terminal
+    from offpolicy.data.output import write_csv, write_table
+    from offpolicy.data.pool import Threads
+
+    terminal.check_outputs([output], [policy, contexts, action_features])
+    pick = drawn(seed) if sample else every if probabilities else best(top or 1)
+    tables = load(policy)._predict(contexts, pick, listed(keep), action_features, format, encoding)
+    with threadpool_limits(Threads(threads).count if threads else None):
+        if output is None:
+            write_csv(tables, sys.stdout)
+            return
+        with terminal.working("Predicting"):
+            write_table(tables, output)

@@ -1,0 +1,105 @@
+"""Results go to stdout; progress, roles and warnings to stderr."""
+
+import json
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from offpolicy.api.results import Shown
+from offpolicy.data.log import LogData
+from offpolicy.data.pool import Progress
+from offpolicy.errors import require
+from offpolicy.evaluation.checkup import named_roles
+from offpolicy.reporting import text
+from offpolicy.reporting.summary import features_text
+from offpolicy.reporting.wording import printable
+
+QUIET_SECONDS = 5
+
+
+def _print(part: RenderableType, stderr: bool = False) -> None:
+    """Piped sentences are not wrapped, so that they can be searched."""
+    console = Console(stderr=stderr, highlight=False)
+    if not console.is_terminal:
+        console.width = 160
+    console.print(part, soft_wrap=isinstance(part, Text) and not console.is_terminal)
+
+
+def say(message: str | RenderableType = "") -> None:
+    _print(Text(printable(message)) if isinstance(message, str) else message)
+
+
+def note(message: str) -> None:
+    _print(Text(printable(message), style="dim"), stderr=True)
+
+
+@contextmanager
+def working(first: str) -> Iterator[Progress]:
+    """A spinner on a terminal; elsewhere a line now and then."""
+    console, last = Console(stderr=True), time.monotonic()
+    if console.is_terminal:
+        with console.status(first) as status:
+            yield lambda message: status.update(Text(message))
+        return
+
+    def report(message: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= QUIET_SECONDS:
+            last = time.monotonic()
+            note(f"{message} ...")
+
+    yield report
+
+
+def show_roles(log: LogData) -> None:
+    roles, constant = named_roles(log), log.roles.constant_propensity
+    parts = [
+        f"{role}={column}" + " (assumed)" * (role in log.roles.assumed)
+        for role, column in roles.items()
+        if not role.startswith("propensity_")
+    ]
+    if "propensity" not in roles:
+        parts.append(f"propensity={'estimate' if constant is None else format(constant, '.4g')}")
+    parts += ["one logger for each file"] * log.roles.logger_per_file + ["balanced weights"] * (
+        log.reader.shares is not None
+    )
+    note(f"Read {log.whole.rows:,} rows: {', '.join(parts)}.")
+    if not log.skimmed:
+        note(f"Features: {features_text(dict(log.kinds))}.")
+
+
+def show(result: Shown, as_json: bool) -> None:
+    summary = result._summary()
+    if as_json:
+        print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
+    else:
+        for part in text.renderables(summary):
+            _print(part)
+    for notice in summary.warnings:
+        _print(text.warning(notice), stderr=True)
+
+
+def command_line() -> str:
+    return shlex.join(["offpolicy", *sys.argv[1:]])
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
+    """Before the work, not after it. An output may replace an older one, but never an input."""
+    taken = {Path(path).resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        target = path.resolve()
+        require(
+            target not in taken,
+            f"{path} is also an input or another output, and would be overwritten. Name another file.",
+        )
+        require(not target.is_dir(), f"{path} is a folder. Name a file to write.")
+        require(target.parent.is_dir(), f"cannot write {path}: the folder {path.parent} does not exist.")
+        require(os.access(target.parent, os.W_OK), f"cannot write {path}: permission denied.")
+        taken.add(target)

@@ -1,0 +1,1 @@
+"""The HTTP server that makes decisions and journals them."""

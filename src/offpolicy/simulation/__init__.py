@@ -1,0 +1,1 @@
+"""Logs with simulated feedback, whose truth is known."""
