@@ -1,3 +1,116 @@
+"""`offpolicy simulate`."""
+
+import shlex
+from json import dumps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-app = typer.Typer()
+from offpolicy.cli.options import Encoding, Json, PolicyPath, Seed, listed
+
+if TYPE_CHECKING:
+    from offpolicy.simulation.truth import Simulated
+
+app = typer.Typer(help="Make a log of simulated feedback, with the truth kept aside.", no_args_is_help=True)
+Output = Annotated[
+    Path, typer.Option("--output", "-o", metavar="LOG", help="CSV or Parquet. The truth goes beside it.")
+]
+
+
+def beside(log: Path, what: str) -> Path:
+    """log.csv.gz gives log-truth.csv.gz."""
+    stem = Path(log.name.removesuffix(".gz")).stem
+    return log.with_name(f"{stem}-{what}{log.name.removeprefix(stem)}")
+
+
+def _deliver(made: "Simulated", log: Path, options: list[str], as_json: bool) -> None:
+    from offpolicy.cli import terminal
+    from offpolicy.data.output import write_table
+
+    truth = beside(log, "truth")
+    write_table([made.log], log)
+    write_table([made.truth], truth)
+    if as_json:
+        print(dumps({"rows": len(made.log), "loggers": made.loggers, "truth": str(truth)}))
+        return
+    values = ", ".join(f"{name} {value:.3f}" for name, value in made.loggers.items())
+    terminal.say(f"Wrote {len(made.log):,} rows of simulated feedback to {log}, and the truth to {truth}.")
+    terminal.say(f"Each logger's true {'loss' if made.is_loss else 'value'}: {values}.\n\nNext:")
+    terminal.suggest(shlex.join(["offpolicy", "learn", str(log), *options, "-o", "new.policy"]))
+    terminal.suggest(shlex.join(["offpolicy", "simulate", "score", "new.policy", str(truth)]))
+
+
+@app.command()
+def labels(
+    table: Annotated[Path, typer.Argument(metavar="TABLE", help="Features and labels, one row an example.")],
+    output: Output,
+    labels: Annotated[
+        list[str],
+        typer.Option(
+            metavar="A,B", help="The class's column, or each label's 0/1 column; * matches any text."
+        ),
+    ],
+    test: Annotated[
+        Path | None, typer.Argument(metavar="[TEST]", help="The truth's rows. Default: a quarter of TABLE.")
+    ] = None,
+    logger: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=MxR", help="Multiplier and replays; repeat it. Default: good=1x4, bad=-0.5x4."
+        ),
+    ] = None,
+    label_sets: Annotated[bool, typer.Option("--label-sets", help="The one column holds a|b|c.")] = False,
+    encoding: Encoding = None,
+    json: Json = False,
+    seed: Seed = 0,
+) -> None:
+    """Turn a multi-class or multi-label table into a log written by several loggers."""
+    from offpolicy.cli import terminal
+    from offpolicy.errors import require
+    from offpolicy.simulation.labels import DEFAULT_LOGGERS, Logger, simulate_labels
+
+    require(listed(labels), "Name the label's column with --labels.")
+    loggers = [Logger.parse(text) for text in listed(logger)] or DEFAULT_LOGGERS
+    terminal.check_outputs([output, beside(output, "truth")], [table, test])
+    with terminal.working("Simulating"):
+        made = simulate_labels(table, test, listed(labels), label_sets, loggers, seed, encoding)
+    _deliver(made, output, ["--label-sets", "--loss", "loss"] * made.is_loss, json)
+
+
+@app.command()
+def radio(
+    playlists: Annotated[Path, typer.Argument(metavar="PLAYLISTS", help="In any form that --demos takes.")],
+    output: Output,
+    rows: Annotated[int, typer.Option(min=1, max=10**7, metavar="N", help="Plays to log.")] = 10_000,
+    items: Annotated[int, typer.Option(metavar="N", help="The radio has the N most played.")] = 1_000,
+    encoding: Encoding = None,
+    json: Json = False,
+    seed: Seed = 0,
+) -> None:
+    """Turn playlists into a log of listens and skips, and demos that did not shape the listeners."""
+    from offpolicy.cli import terminal
+    from offpolicy.data import demos
+    from offpolicy.data.output import write_table
+    from offpolicy.simulation.radio import simulate_radio
+
+    terminal.check_outputs([output, beside(output, "truth"), beside(output, "demos")], [playlists])
+    with terminal.working("Simulating"):
+        made, shown = simulate_radio(demos.read(playlists, encoding), rows, items, seed)
+        write_table([shown], beside(output, "demos"))
+    _deliver(made, output, ["--demos", str(beside(output, "demos"))], json)
+
+
+@app.command()
+def score(
+    policy: PolicyPath,
+    truth: Annotated[Path, typer.Argument(metavar="TRUTH", help="The file that a simulation kept aside.")],
+    json: Json = False,
+) -> None:
+    """Give a policy's exact value in a simulation."""
+    from offpolicy.policies import file
+    from offpolicy.simulation.truth import true_value
+
+    rule = file.read(policy, str(policy)).rule
+    value = true_value(rule, truth)
+    print(dumps({"value": value}) if json else f"True {'loss' if rule.label_sets else 'value'}: {value:.4f}")

@@ -1,0 +1,119 @@
+"""The two acts of `offpolicy demo`."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from rich.text import Text
+
+from offpolicy.api.learning import learn
+from offpolicy.api.reading import read_log
+from offpolicy.api.results import LearnResult
+from offpolicy.cli import terminal
+from offpolicy.data import demos
+from offpolicy.data.output import write_table
+from offpolicy.errors import InputError
+from offpolicy.reporting import summary, text
+from offpolicy.reporting.summary import Grid, Summary
+from offpolicy.simulation.labels import Logger, simulate_labels
+from offpolicy.simulation.radio import made_up_playlists, simulate_radio
+from offpolicy.simulation.truth import Simulated, true_value
+
+LOGGERS = (Logger("good", 1.0, 2), Logger("bad", -0.5, 2))
+
+
+@dataclass(frozen=True)
+class Tour:
+    folder: Path
+    seed: int
+    threads: int | None
+
+    def run(self) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the folder {self.folder}: {error.strerror}.") from None
+        self._digits()
+        self._radio()
+        terminal.say(f"\nOpen {self.folder / 'digits.html'} for the report. Then try:")
+        for words in (
+            ["check", "digits.csv"],
+            ["evaluate", "digits.csv", "--policy", "uniform"],
+            ["predict", "digits.policy", "digits-truth.csv", "--top", "3"],
+            ["stream", "radio.policy", "jazz-01"],
+        ):
+            terminal.suggest(self._command(words))
+
+    def _command(self, words: list[str]) -> str:
+        return shlex.join(
+            ["offpolicy", *(str(self.folder / word) if "." in word else word for word in words)]
+        )
+
+    def _write(self, made: Simulated, name: str) -> Path:
+        write_table([made.truth], self.folder / f"{name}-truth.csv")
+        write_table([made.log], log := self.folder / f"{name}.csv")
+        return log
+
+    def _learn(self, log: Path, **options: Path) -> LearnResult:
+        with terminal.working("Learning") as progress:
+            return learn(
+                read_log(log),
+                demos=options.get("demos"),
+                seed=self.seed,
+                threads=self.threads,
+                progress=progress,
+            )
+
+    def _keep(self, result: LearnResult, name: str, *options: str) -> None:
+        words = ["learn", f"{name}.csv", *options, "--seed", str(self.seed), "-o", f"{name}.policy"]
+        result.policy.save(self.folder / f"{name}.policy")
+        result.report(self.folder / f"{name}.html", command=self._command(words))
+
+    def _digits(self) -> None:
+        from sklearn.datasets import load_digits
+
+        pixels, digit = load_digits(return_X_y=True)
+        table = {f"pixel{k}": column for k, column in enumerate(pixels.T)} | {"digit": digit}
+        made = simulate_labels(table, None, ["digit"], False, LOGGERS, self.seed)
+        terminal.say(Text("1. Two loggers guess handwritten digits", style="bold"))
+        terminal.say(f"The log holds {len(made.log):,} guesses, with simulated feedback: right or wrong.\n")
+        result = self._learn(self._write(made, "digits"))
+        self._keep(result, "digits")
+        found = result.evaluation
+        assert found is not None
+        rows = [
+            [f"{name} logger", f"{found.loggers[name].value:.3f}", "", f"{value:.3f}"]
+            for name, value in made.loggers.items()
+        ]
+        grid = _grid([*rows, _row("new policy", result, made)])
+        terminal.show_summary(Summary([grid, summary.verdict_sentences(found)[0]]))
+
+    def _radio(self) -> None:
+        playlists = demos.read(made_up_playlists(np.random.default_rng(self.seed)))
+        made, shown = simulate_radio(playlists, 1_500, 240, self.seed)
+        write_table([shown], curated := self.folder / "radio-demos.csv")
+        terminal.say(Text("\n2. A radio with a scarce log", style="bold"))
+        terminal.say(f"The log holds {len(made.log):,} simulated listens (+1) and skips (-1).\n")
+        log = self._write(made, "radio")
+        alone, helped = self._learn(log), self._learn(log, demos=curated)
+        self._keep(helped, "radio", "--demos", "radio-demos.csv")
+        assert helped.evaluation is not None
+        rows = [
+            ["logger", f"{helped.evaluation.logged_value:.3f}", "", f"{made.loggers['log']:.3f}"],
+            _row("from the log alone", alone, made),
+            _row("with simulated playlists", helped, made),
+        ]
+        terminal.say(text.table(_grid(rows)))
+
+
+def _row(name: str, result: LearnResult, made: Simulated) -> list[str]:
+    found = result.evaluation
+    assert found is not None
+    ends = "{:.3f} to {:.3f}".format(*found.interval) if found.interval else found.verdict
+    value = "" if found.value is None else f"{found.value:.3f}"
+    return [name, value, ends, f"{true_value(result.policy._saved.rule, made.truth):.3f}"]
+
+
+def _grid(rows: list[list[str]]) -> Grid:
+    return Grid(["policy", "value on test rows", "95% interval", "true value"], "lrrr", rows, len(rows) - 1)

@@ -1,0 +1,188 @@
+"""From a labelled table to a log of simulated feedback (the protocol of Su, Agarwal and Joachims).
+
+A fifth of the rows teach a logistic model. Each logger multiplies its scores, and replays the rest.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import expit, log_expit
+
+from offpolicy.data.arrays import Bools, Column, Floats, Matrix, Table
+from offpolicy.data.contexts import read_whole
+from offpolicy.data.features import Encoder
+from offpolicy.data.ids import Sets, Vocabulary
+from offpolicy.data.inspector import Inspector
+from offpolicy.data.roles import ASSUMED, column_for
+from offpolicy.data.rows import Columnar, Kinds
+from offpolicy.data.sources.base import Source, key
+from offpolicy.data.sources.opening import open_sources
+from offpolicy.errors import InputError, require
+from offpolicy.models.scorer import softmax
+from offpolicy.policies.one_of_k import draw
+from offpolicy.simulation import truth
+from offpolicy.simulation.truth import Simulated
+
+TAUGHT = 0.2
+KEPT_BACK = 0.25
+MOST_CLASSES = 1_000
+ROLES = ("action", "reward", "loss", "propensity", *ASSUMED)
+
+
+@dataclass(frozen=True)
+class Logger:
+    name: str
+    multiplier: float
+    """1 is the model as taught, 0 is uniform, and below 0 it prefers what is wrong."""
+    replays: int = 4
+
+    @staticmethod
+    def parse(text: str) -> "Logger":
+        found = re.fullmatch(r"([^=]+)=([-+]?\d*\.?\d+)(?:x([1-9]\d{0,3}))?", text.strip())
+        if not found:
+            raise InputError(f'--logger "{text}": write NAME=MULTIPLIER, or with replays, as in bad=-0.5x4.')
+        return Logger(found[1].strip(), float(found[2]), int(found[3] or 4))
+
+
+DEFAULT_LOGGERS = (Logger("good", 1.0), Logger("bad", -0.5))
+
+
+@dataclass(frozen=True)
+class Examples(Columnar):
+    features: dict[str, Floats | Column]
+    right: Bools
+    """Rows × labels."""
+
+    def table(self, **more: Any) -> Table:
+        return pa.table({name: pa.array(c, from_pandas=True) for name, c in self.features.items()} | more)
+
+
+def _label_columns(source: Source, patterns: Sequence[str]) -> list[str]:
+    matched = ([name for name in source.columns if fnmatchcase(key(name), key(one))] for one in patterns)
+    found = (
+        names or [column_for(source, one, "--labels")] for names, one in zip(matched, patterns, strict=True)
+    )
+    return list(dict.fromkeys(name for names in found for name in names))
+
+
+def _labels(inspector: Inspector, columns: list[str], label_sets: bool) -> Sets:
+    if len(columns) > 1:
+        on = np.column_stack([inspector.numbers(name) for name in columns])
+        for name, values in zip(columns, on.T, strict=True):
+            inspector.reject(
+                (values != 0) & (values != 1), name, "{} is not 0 or 1.\nSay if the label applies."
+            )
+        rows, codes = np.nonzero(on == 1)
+        return Sets.from_pairs(len(on), rows, codes, Vocabulary(columns))
+    if label_sets:
+        return inspector.sets(columns[0])
+    classes = inspector.ids(columns[0], "Every row needs its class.")
+    return Sets(np.arange(len(classes.codes) + 1), classes.codes, classes.vocabulary)
+
+
+def _read(sources: list[Source], columns: list[str], label_sets: bool) -> tuple[Examples, Kinds, Vocabulary]:
+    inspectors, kinds = read_whole(sources, None, columns)
+    for name in kinds:
+        clashes = key(name) in ROLES or key(name).startswith(("propensity_", "true_"))
+        require(not clashes, f'{sources[0].name}: a log gives "{name}" a role. Rename the column.')
+    features = [{name: one.feature(name, kind) for name, kind in kinds.items()} for one in inspectors]
+    sets = [_labels(one, columns, label_sets) for one in inspectors]
+    for inspector in inspectors:
+        inspector.insist()
+    labels = Vocabulary.union(part.vocabulary for part in sets)
+    require(
+        2 <= len(labels) <= MOST_CLASSES,
+        f"--labels has {len(labels):,} distinct values; a simulation takes from 2 to {MOST_CLASSES:,}.",
+    )
+    parts = [Examples(one, part.into(labels).indicators()) for one, part in zip(features, sets, strict=True)]
+    return Examples.join(parts), kinds, labels
+
+
+def _teach(x: Matrix, taught: Matrix, right: Bools) -> Floats:
+    """Each label's log-odds, from its own logistic model. One that never varies gets its smoothed rate."""
+    from sklearn.linear_model import LogisticRegression
+
+    def log_odds(on: Bools) -> Floats:
+        if on.all() or not on.any():
+            return np.full(x.shape[0], math.log((on.sum() + 0.5) / ((~on).sum() + 0.5)))
+        return np.asarray(
+            LogisticRegression(C=3 / x.shape[1], max_iter=500).fit(taught, on).decision_function(x)
+        )
+
+    return np.column_stack([log_odds(on) for on in right.T]).astype(float)
+
+
+def _chance(scores: Floats, taken: Bools, label_sets: bool) -> Floats:
+    if label_sets:
+        return np.asarray(np.exp(log_expit(np.where(taken, scores, -scores)).sum(axis=1)).clip(min=1e-30))
+    return softmax(scores)[taken]
+
+
+def _spell(on: Bools, labels: Vocabulary) -> Column:
+    rows, codes = np.nonzero(on)
+    return Sets.from_pairs(len(on), rows, codes, labels).texts()
+
+
+def simulate_labels(
+    table: Any,
+    test: Any,
+    patterns: Sequence[str],
+    label_sets: bool,
+    loggers: Sequence[Logger],
+    seed: int,
+    encoding: str | None = None,
+) -> Simulated:
+    """The truth is on the `test` table, or else on a quarter of the rows, which the log then leaves out."""
+    require(len({key(one.name) for one in loggers}) == len(loggers), "Give each --logger its own name.")
+    sources = open_sources(table, encoding=encoding, expected=patterns)
+    columns = _label_columns(sources[0], patterns)
+    label_sets = label_sets or len(columns) > 1
+    extra = [] if test is None else open_sources(test, encoding=encoding, expected=patterns)
+    examples, kinds, labels = _read(sources + extra, columns, label_sets)
+    size, rng = len(examples.right), np.random.default_rng(seed)
+    tested = sum(
+        len(batch) for source in extra for batch in source.batches([column_for(source, columns[0], "")])
+    )
+    order = np.append(rng.permutation(size - tested), np.arange(size - tested, size))
+    seen, kept = np.split(order, [size - (tested or round(KEPT_BACK * size))])
+    require(len(seen) >= 10, f"{sources[0].name} has too few rows to simulate a log.")
+    taught, replayed = np.split(seen, [round(TAUGHT * len(seen))])
+    x = Encoder.fit(examples.features, kinds, size).encode(examples.features, size)
+    scores = _teach(x, x[taught], examples.right[taught])
+
+    def write(logger: Logger) -> Table:
+        rows = np.tile(replayed, logger.replays)
+        own, right = logger.multiplier * scores[rows], examples.right[rows]
+        if label_sets:
+            taken = rng.random(own.shape) < expit(own)
+        else:
+            taken = draw(softmax(own), rng.random((len(own), 1))) == np.arange(len(labels))
+        outcome = {"loss": (taken != right).sum(axis=1)} if label_sets else {"reward": right[taken] * 1}
+        chances = {one.name: _chance(one.multiplier * scores[rows], taken, label_sets) for one in loggers}
+        return examples[rows].table(
+            action=_spell(taken, labels),
+            **outcome,
+            propensity=chances[logger.name],
+            logger=[logger.name] * len(rows),
+            group=rows + 1,
+            **{f"propensity_{name}": chance for name, chance in chances.items() if len(loggers) > 1},
+        )
+
+    def value(logger: Logger) -> float:
+        own, right = logger.multiplier * scores[kept], examples.right[kept]
+        return float((np.abs(expit(own) - right).sum(axis=1) if label_sets else softmax(own)[right]).mean())
+
+    log = pa.concat_tables(map(write, loggers))
+    answers = {truth.LABELS if label_sets else truth.ACTION: _spell(examples.right[kept], labels)}
+    return Simulated(
+        log.take(rng.permutation(len(log))),
+        examples[kept].table(**answers),
+        {one.name: value(one) for one in loggers},
+        label_sets,
+    )
