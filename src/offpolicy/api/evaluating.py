@@ -51,7 +51,8 @@ def named_policy(given: Policy | Path, log: Log, data: LogData) -> Named:
     rule = saved.rule
     insist(
         rule.label_sets == data.roles.label_sets,
-        f"{policy._name} chooses {'sets of labels: pass' if rule.label_sets else 'one action: leave out'} --label-sets.",
+        f"{policy._name} chooses "
+        f"{'sets of labels: pass' if rule.label_sets else 'one action: leave out'} --label-sets.",
     )
     insist(
         data.has_items or not rule.schema.item,
@@ -69,7 +70,8 @@ def rival(given: Policy | Path | None, log: Log, data: LogData) -> Named | str |
         return given
     insist(
         isinstance(given, Policy) or is_baseline(given) or FilePath(given).exists(),
-        f'--against: "{given}" is not a logger ({listed(data.loggers.tolist())}), a baseline or a policy file.',
+        f'--against: "{given}" is not a logger ({listed(data.loggers.tolist())}), '
+        "a baseline or a policy file.",
     )
     found = named_policy(given, log, data)
     return replace(found, name="the other policy") if found.name == "the policy" else found

@@ -152,7 +152,8 @@ def _learn_log(
     units = "points in time" if split.by_time else "groups" if rows.group is not None else "rows"
     insist(
         np.count_nonzero(_count_folds(split, rows)[:FOLDS]) >= 2 and (counts[FOLDS] or not settings.test),
-        f"The log has too few {units} to set some aside for validation{' and testing' * bool(settings.test)}. Log more.",
+        f"The log has too few {units} to set some aside for "
+        f"validation{' and testing' * bool(settings.test)}. Log more.",
     )
     job = Job(
         data.then(Step(split.other_rows)),

@@ -52,7 +52,10 @@ class Policy:
 
     def __repr__(self) -> str:
         rule = self._saved.rule
-        return f"Policy({self._saved.method}, {len(rule.actions):,} {'labels' if rule.label_sets else 'actions'})"
+        return (
+            f"Policy({self._saved.method}, {len(rule.actions):,} "
+            f"{'labels' if rule.label_sets else 'actions'})"
+        )
 
     @property
     def actions(self) -> list[str]:
@@ -72,7 +75,7 @@ class Policy:
         return pa.concat_tables(self._predict(contexts, drawn(seed), names(keep), action_features))
 
     def probabilities(self, contexts: Any, *, keep: Names = (), action_features: Any = None) -> Table:
-        """Every action with a probability above zero; for label sets, each label's probability of being on."""
+        """Every action with a probability above zero; for label sets, each label's chance of being on."""
         return pa.concat_tables(self._predict(contexts, every, names(keep), action_features))
 
     def probability(self, contexts: Any, actions: Any, *, action_features: Any = None) -> Floats:

@@ -31,7 +31,10 @@ class Log:
 
     def __repr__(self) -> str:
         data = self._data
-        return f"Log({len(self):,} rows, {len(data.actions):,} actions, {len(data.loggers)} loggers, {len(data.kinds)} features)"
+        return (
+            f"Log({len(self):,} rows, {len(data.actions):,} actions, {len(data.loggers)} loggers, "
+            f"{len(data.kinds)} features)"
+        )
 
 
 class Demos:
@@ -85,7 +88,8 @@ def read_log(
     """
     options = Options(
         action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
-        None if features is None else names(features), names(ignore), label_sets, skip_bad_rows, default_reward,
+        None if features is None else names(features), names(ignore), label_sets, skip_bad_rows,
+        default_reward,
     )  # fmt: skip
     return open_log(source, options, action_features, format, encoding, cluster, threads)
 
@@ -124,7 +128,8 @@ def open_log(
         lacking = [name for name in data.actions.tolist() if name not in described]
         require(
             len(lacking) < len(data.actions),
-            f"The action features describe none of the log's actions, such as {listed(lacking, 3)}. Spell the ids alike.",
+            f"The action features describe none of the log's actions, such as {listed(lacking, 3)}. "
+            "Spell the ids alike.",
         )
         message = f"The action features have no row for {listed(lacking)}, whose features count as empty."
         notices = (*data.notices, *([Notice("undescribed-actions", message)] if lacking else []))
@@ -143,7 +148,8 @@ def usable(log: Log, cluster: str | None, threads: int | None, waiting_is_fine: 
     require(
         waiting_is_fine or not data.waiting or (data.roles.skip_bad_rows and data.tallies),
         f"{log._sources[0].name}: {data.waiting:,} decisions have no reward yet.\n"
-        "If that means that nothing happened, pass --default-reward 0; to leave them out, pass --skip-bad-rows.",
+        "If that means that nothing happened, pass --default-reward 0; to leave them out, "
+        "pass --skip-bad-rows.",
     )
     moves = cluster is not None or (threads is not None and not data.pool.remote)
     return replace(data, pool=pool_for(cluster, threads)) if moves else data
@@ -151,7 +157,7 @@ def usable(log: Log, cluster: str | None, threads: int | None, waiting_is_fine: 
 
 def with_target(log: Log, data: LogData, role: str, column: str) -> LogData:
     """Give a column the part of the target. It is then no feature, so it enters no model."""
-    found = [column_for(source, column, "--" + role.replace("_", "-")) for source in log._sources][0]
+    found, *_ = (column_for(source, column, "--" + role.replace("_", "-")) for source in log._sources)
     features = tuple(name for name in data.roles.features if name != found)
     roles = replace(data.roles, columns=data.roles.columns | {role: found}, features=features)
     if roles.skip_bad_rows:

@@ -25,6 +25,7 @@ def stream(
     if item not in (known := loaded.actions):
         likely = "".join(f' Is it "{name}"?' for name in difflib.get_close_matches(item, known[:100_000], 1))
         terminal.note(
-            f'warning: the policy has never met "{item}", so the stream starts from its general favourites.{likely}'
+            f'warning: the policy has never met "{item}", '
+            f"so the stream starts from its general favourites.{likely}"
         )
     print("\n".join(map(printable, played)))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 import time
@@ -18,7 +19,7 @@ from offpolicy.data.pool import Progress
 from offpolicy.errors import require
 from offpolicy.evaluation.checkup import named_roles
 from offpolicy.reporting import text
-from offpolicy.reporting.summary import features_text
+from offpolicy.reporting.summary import Summary, features_text
 from offpolicy.reporting.wording import printable
 
 QUIET_SECONDS = 5
@@ -29,11 +30,18 @@ def _print(part: RenderableType, stderr: bool = False) -> None:
     console = Console(stderr=stderr, highlight=False)
     if not console.is_terminal:
         console.width = 160
-    console.print(part, soft_wrap=isinstance(part, Text) and not console.is_terminal)
+    with console.capture() as shown:
+        console.print(part, soft_wrap=isinstance(part, Text) and not console.is_terminal)
+    print(re.sub(r" +$", "", shown.get(), flags=re.MULTILINE), end="", file=console.file, flush=True)
 
 
 def say(message: str | RenderableType = "") -> None:
     _print(Text(printable(message)) if isinstance(message, str) else message)
+
+
+def suggest(command: str) -> None:
+    """Never wrapped, so that it can be copied."""
+    print(f"  {printable(command)}")
 
 
 def note(message: str) -> None:
@@ -75,13 +83,17 @@ def show_roles(log: LogData) -> None:
         note(f"Features: {features_text(dict(log.kinds))}.")
 
 
+def show_summary(summary: Summary) -> None:
+    for part in text.renderables(summary):
+        _print(part)
+
+
 def show(result: Shown, as_json: bool) -> None:
     summary = result._summary()
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
     else:
-        for part in text.renderables(summary):
-            _print(part)
+        show_summary(summary)
     for notice in summary.warnings:
         _print(text.warning(notice), stderr=True)
 

@@ -57,7 +57,8 @@ def read(data: Any, encoding: str | None = None) -> DemoData:
     require(
         len(demos),
         f"{name}: no item is followed by another.\n"
-        "Write one sequence a line with tabs between the ids, or a table with columns sequence,item or item,action.",
+        "Write one sequence a line with tabs between the ids, "
+        "or a table with columns sequence,item or item,action.",
     )
     return demos
 

@@ -100,7 +100,8 @@ class Encoder:
 
     @property
     def kinds(self) -> dict[str, Kind]:
-        return dict.fromkeys(self.numbers, "number") | {one.name: one.kind for one in self.levels}
+        numbers: dict[str, Kind] = dict.fromkeys(self.numbers, "number")
+        return numbers | {one.name: one.kind for one in self.levels}
 
     @cached_property
     def sources(self) -> list[str]:

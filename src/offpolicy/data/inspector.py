@@ -63,7 +63,8 @@ class Inspector:
             return convert(self.raw(column))
         except pa.ArrowException:
             raise InputError(
-                f'{self.source.name}, column "{column}": cannot use values of type {self.raw(column).type} here.\n'
+                f'{self.source.name}, column "{column}": '
+                f"cannot use values of type {self.raw(column).type} here.\n"
                 "Convert the column, or leave it out with --ignore."
             ) from None
 

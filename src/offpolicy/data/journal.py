@@ -43,7 +43,8 @@ def check_format(connection: sqlite3.Connection, name: str) -> None:
     require(application == APPLICATION_ID, f"{name} is an SQLite file but not an offpolicy journal.")
     require(
         version <= FORMAT_VERSION,
-        f"{name} has journal format {version}, which is newer than this offpolicy can read ({FORMAT_VERSION}). "
+        f"{name} has journal format {version}, "
+        f"which is newer than this offpolicy can read ({FORMAT_VERSION}). "
         "Upgrade offpolicy.",
     )
 
@@ -87,7 +88,8 @@ class Journal(Source):
                 "SELECT 1 FROM decisions WHERE eligible IS NOT NULL AND number <= ?", upto
             ).fetchone()
         self.columns = [*OWN_COLUMNS, *(["eligible"] if offers else []), *self.context_keys]
-        self.defaults = {"item": served.item for served in self.loggers if served.item}
+        items = [served.item for served in self.loggers if served.item]
+        self.defaults = {"item": items[-1]} if items else {}
         self.label_sets = any(served.label_sets for served in self.loggers)
         check_names(name, self.columns)
 

@@ -47,9 +47,9 @@ def profile(inspector: Inspector, column: str) -> Profile:
     values, words = inspector.read(lambda c: cells.numbers(c, inspector.source.decimal_comma), column)
     counted = ~(inspector.excused | inspector.bad)
     numbers = int(np.count_nonzero(np.isfinite(values) & counted))
-    if numbers and not cells.is_number(raw.type) and (values >= 1).any():
-        if pc.any(pc.match_substring_regex(raw.cast(pa.string()), r"^\s*0\d+\s*$")).as_py():
-            return Profile(declared="category")
+    may_be_codes = numbers and not cells.is_number(raw.type) and (values >= 1).any()
+    if may_be_codes and pc.any(pc.match_substring_regex(raw.cast(pa.string()), r"^\s*0\d+\s*$")).as_py():
+        return Profile(declared="category")
     if words is None or not (words := words & counted).any():
         inspector.finite(values, column)
         return Profile(numbers)

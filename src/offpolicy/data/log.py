@@ -1,9 +1,10 @@
 """A log that has been checked once, and can be read again in batches, anywhere."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
@@ -233,9 +234,7 @@ def _piece_total(reader: Reader, need: Need, function: Callable[[Rows], T], piec
     return _merge(map(function, reader.read(piece, need)))
 
 
-def _merge(parts: Any) -> Any:
-    total = None
-    for part in parts:
-        if part is not None:
-            total = part if total is None else total + part
-    return total
+def _merge(parts: Iterable[T | None]) -> T | None:
+    present = (part for part in parts if part is not None)
+    first = next(present, None)
+    return None if first is None else add_up(chain([first], present))

@@ -111,7 +111,8 @@ def _refuse_unusable(total: Survey, roles: Roles, name: str) -> None:
     require(
         "group" not in roles.assumed or len(total.groups) >= FEW_GROUPS,
         f'{name}, column "{group}": it has only {len(total.groups)} values, so it looks like an A/B arm.\n'
-        f"Pass --logger {group} if it is one, --group {group} if its rows belong together, or --ignore {group}.",
+        f"Pass --logger {group} if it is one, --group {group} if its rows belong together, "
+        f"or --ignore {group}.",
     )
 
 
@@ -153,6 +154,9 @@ def _unmatched(roles: Roles, own: dict[str, str], loggers: list[str]) -> list[No
         message = f"{listed(stray)} names no logger and is not used. The loggers are {listed(loggers)}."
         notices.append(Notice("unmatched-propensity-column", message))
     if own and (lacking := [name for name in loggers if f"propensity_{name}" not in own]):
-        message = f"Balanced weights need a propensity_<logger> column for every logger. Add one for {listed(lacking)}."
+        message = (
+            "Balanced weights need a propensity_<logger> column for every logger. "
+            f"Add one for {listed(lacking)}."
+        )
         notices.append(Notice("missing-propensity-column", message))
     return notices

@@ -57,12 +57,12 @@ def seconds(column: Column, day_first: bool, decimal_comma: bool) -> Floats:
     with duckdb.connect() as connection:
         connection.execute("SET TimeZone = 'UTC'")
         connection.register("cells", pa.table({"cell": written.vocabulary.names}))
-        parsed = connection.execute(
+        parsed = connection.sql(
             r"""SELECT coalesce(
                     epoch(CASE WHEN regexp_matches(cell, '^\d{4}-') THEN try_cast(cell AS TIMESTAMPTZ) END),
                     epoch(try_strptime(regexp_replace(
                         cell, '^(\w+)[-/., ]+(\w+)[-/., ]+(\d+),?', '\1/\2/\3'), $formats)))
                 FROM cells""",
-            {"formats": formats},
+            params={"formats": formats},
         ).to_arrow_table()
     return np.append(cells.numbers(parsed.column(0).combine_chunks())[0], np.nan)[written.codes]

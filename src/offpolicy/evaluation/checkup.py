@@ -113,13 +113,15 @@ def _propensities(rows: Rows, log: LogData) -> list[Notice]:
     notices = []
     if fixed:
         message = (
-            f"The logger {listed(fixed)} is deterministic: its propensities are 1, so its rows say nothing of "
+            f"The logger {listed(fixed)} is deterministic: its propensities are 1, "
+            "so its rows say nothing of "
             "other actions. Log a share of random choices, with their propensities."
         )
         notices.append(Notice("deterministic-logger", message))
     if off:
         message = (
-            f"The propensities of {', '.join(off[:3])} disagree with how often the action was logged. Log the "
+            f"The propensities of {', '.join(off[:3])} disagree with how often the action was logged. "
+            "Log the "
             "probability with which it was really chosen, and pass --weight if rows were dropped."
         )
         notices.append(Notice("wrong-propensities", message))
@@ -167,14 +169,20 @@ def _odd_columns(rows: Rows, log: LogData) -> list[Notice]:
                 counts or (unique > 0.1 and bool(ID_NAME.search(name)))
             )
         elif kind == "category":
-            filled, is_time = len(column) - column.null_count, confounds.looks_like_time(column)
+            filled, is_time = pc.count(column).as_py(), confounds.looks_like_time(column)
             is_id = filled >= 20 and pc.count_distinct(column).as_py() > max(filled / 2, 15)
         else:
             continue
         if is_time:
-            message = f'"{name}" looks like a timestamp. Pass --time {name} to test on the latest rows, or --ignore {name}.'
+            message = (
+                f'"{name}" looks like a timestamp. '
+                f"Pass --time {name} to test on the latest rows, or --ignore {name}."
+            )
             notices.append(Notice("timestamp-feature", message))
         elif is_id:
-            message = f'"{name}" looks like an id. Pass --group {name} if its rows belong together, or --ignore {name}.'
+            message = (
+                f'"{name}" looks like an id. '
+                f"Pass --group {name} if its rows belong together, or --ignore {name}."
+            )
             notices.append(Notice("id-feature", message))
     return notices

@@ -1,4 +1,4 @@
-"""Things in a log that can pass for lift: loggers that saw different worlds, and outcomes used as features."""
+"""What can pass for lift: loggers that saw different worlds, and outcomes used as features."""
 
 import re
 
@@ -63,7 +63,8 @@ def drift(rows: Rows, kinds: Kinds, loggers: Vocabulary) -> list[Notice]:
         flagged |= _differs(x, kept.logger == rows.logger[side][0], 0.2)
     if flagged.any():
         message = (
-            f"The loggers saw different contexts ({listed(_named(flagged, sources))}), so an easier audience can "
+            f"The loggers saw different contexts ({listed(_named(flagged, sources))}), "
+            "so an easier audience can "
             "read as lift. Compare with a logger that was assigned at random to the same traffic."
         )
         notices.append(Notice("contexts-differ", message))
@@ -118,7 +119,7 @@ def _settles_reward(x: Floats, rows: Rows) -> Bools:
 
 
 def _moves_with_action(centred: Floats, rows: Rows) -> Bools:
-    """With true propensities, what is known beforehand is uncorrelated with any weighted function of the action.
+    """With true propensities, nothing known beforehand correlates with a weighted function of the action.
 
     The function tried is the action's mean reward, taken from the other half of the rows.
     """

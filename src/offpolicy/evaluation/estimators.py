@@ -109,7 +109,7 @@ class Estimate:
         form, size = self._form(gain=1, weight=self.pivot), pooled(sums.total("one"), label).clip(min=1e-300)
         mean = pooled((form * sums.totals).sum(axis=1), label) / size
         variance = pooled(np.einsum("lp,lpq,lq->l", form, sums.products, form), label) / size - mean**2
-        return np.maximum(variance, (reward_spread(sums) ** 2 or 1) * divergence)
+        return np.asarray(np.maximum(variance, (reward_spread(sums) ** 2 or 1) * divergence))
 
     @cached_property
     def weights(self) -> Floats:
@@ -152,7 +152,7 @@ class Estimate:
         return float(self.value or 0) if self.recipe.normalised or self.recipe.modelled else 0.0
 
     def moved_by(self, weight: float, count: float, reward: float) -> float:
-        """How far one more row with this importance weight, standing for `count` decisions, moves the value."""
+        """How far the value moves with one more row of this weight, standing for `count` decisions."""
         pull, value = count * weight * (reward - self.unseen_reward), float(self.value or 0)
         if self.recipe.normalised:
             return pull / (self.mass + count * weight)

@@ -99,7 +99,7 @@ def _variance(target: Estimate, rival: Estimate | LoggedMean | None) -> float:
 
 
 def _one_more_row(target: Estimate, rival: Estimate | LoggedMean | None) -> tuple[float, float]:
-    """How far down and up one more row could move the figure: a light or a heavy one, with either extreme reward."""
+    """How far down and up one more row could move the figure: light or heavy, with either extreme reward."""
     sums, moves = target.sums, [0.0]
     for extreme, sign in ((sums.best, 1), (sums.worst, -1)):
         reward, count = sign * extreme.value, extreme.weight / extreme.rows

@@ -14,7 +14,7 @@ from offpolicy.evaluation.results import Comparison, Interval, LoggerComparison,
 from offpolicy.evaluation.sums import Sums
 
 MORE_ROWS = 2.0
-"""Rows for an interval that just clears zero would settle it half the time; twice as many, four times in five."""
+"""Just enough rows to clear zero settle a verdict half the time; twice as many, four times in five."""
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ def _drivers(rule: Scored | LabelSets, rows: Rows, width: int, rng: np.random.Ge
     labels = np.array(space.encoder.labels)
     names = list(dict.fromkeys(labels[1:].tolist()))[: 25 * MOST_SCORES // (30 * width)][:500]
     rows = rows[: int(np.clip(MOST_SCORES // (width * max(len(names), 1)), 30, 1_000))]
-    x, offers = space.encode(rows.contexts), rows.contexts.eligible and rows.contexts.eligible.padded()
+    x, eligible = space.encode(rows.contexts), rows.contexts.eligible
+    offers = None if eligible is None else eligible.padded()
     shuffled = x[rng.permutation(len(rows))]
 
     def chances(x: Matrix) -> Floats:

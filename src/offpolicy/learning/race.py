@@ -137,7 +137,7 @@ class Race:
         return self.search.like(linear, self.data)
 
     def _tuning_shards(self, method: str, fold: int) -> Shards[Shard]:
-        """A cross-fitted reward model would carry the validation rows into the policy, so one model serves."""
+        """One reward model serves: a cross-fitted one would carry the validation rows into the policy."""
 
         def make() -> list[Shard]:
             model = self.rewards["blend"].without(fold) if method == "dr" else None
@@ -174,7 +174,7 @@ class Race:
                     forward(scores / temperature, shard, self.traits) for temperature in trial.temperatures
                 )
                 passes.append([(np.exp(one.log_probability), one.expected) for one in each])
-            both = np.concatenate(passes, axis=2)
+            both: Floats = np.concatenate(passes, axis=2)
             self.panel.record(trial, fold, list(both[:, 0]), list(both[:, 1]))
         return trial
 
@@ -263,7 +263,10 @@ class Race:
         else:
             scorer = self._scorer(trial, -1)
         fitted = "every training row" if trial.method in LINEAR else f"{len(data):,} rows"
-        message = f"Models were tuned on a sample of {len(self.data):,} rows; the policy was then fitted on {fitted}."
+        message = (
+            f"Models were tuned on a sample of {len(self.data):,} rows; "
+            f"the policy was then fitted on {fitted}."
+        )
         return scorer, weights, [] if job.is_whole else [Notice("tuned-on-sample", message)]
 
     def run(self) -> Outcome:
@@ -286,7 +289,10 @@ class Race:
         scorer, weights, notices = self._refit(winner)
         schema = job.schema(space.encoder.kinds)
         if unused := [name for name in job.log.kinds if name not in schema.features]:
-            message = f"Left out, because hardly any value comes twice, as in an id or a timestamp: {listed(unused)}."
+            message = (
+                "Left out, because hardly any value comes twice, as in an id or a timestamp: "
+                f"{listed(unused)}."
+            )
             notices.append(Notice("unused-features", message))
         rule: Scored | LabelSets
         if self.data.label_sets:

@@ -73,7 +73,7 @@ class Search:
         crossed = reward.crossed if self.form.crossed[0] else np.zeros(1)
         weights = self.form.pack(reward.own[: self.form.own[0]], crossed)
         model = self.form.unpack(weights)
-        return weights * 2 / spread(model, data, self.form.traits)
+        return np.asarray(weights * 2 / spread(model, data, self.form.traits))
 
 
 def spread(scorer: Scorer, data: Decisions, traits: Any) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,7 @@ class Ramps:
     def fit(x: Matrix, numbers: int) -> "Ramps":
         sample = dense(x[:: max(x.shape[0] // 20_000, 1), : 1 + numbers])
         knots = [np.unique(np.quantile(column, np.linspace(0, 1, RAMPS + 1))) for column in sample.T]
-        spans = [
-            (k, a, b) for k, at in enumerate(knots) if len(at) > 2 for a, b in zip(at, at[1:], strict=False)
-        ]
+        spans = [(k, a, b) for k, at in enumerate(knots) if len(at) > 2 for a, b in pairwise(at)]
         columns, low, high = np.array([s for s in spans if s[2] - s[1] > 1e-4], np.float32).reshape(-1, 3).T
         bare = Ramps(columns.astype(int), low, high, np.zeros_like(low))
         return Ramps(bare.columns, low, high, bare.ramps(sample).mean(axis=0))

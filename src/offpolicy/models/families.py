@@ -44,7 +44,7 @@ class Scale:
         """Log loss or half the squared error, for each row."""
         guess, truth = self.target(predicted), self.target(reward)
         if not self.binary:
-            return (guess - truth) ** 2 / 2
+            return np.asarray((guess - truth) ** 2 / 2)
         return np.asarray(-np.log(np.where(truth > 0.5, guess, 1 - guess).clip(min=1e-6)))
 
 

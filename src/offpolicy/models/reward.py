@@ -103,7 +103,7 @@ def suitable_families(data: Decisions, space: Space, rng: np.random.Generator) -
 
 
 def _stretch(space: Space) -> Floats:
-    """Numbers that all spread alike, such as pixels, keep their own scale: the quiet ones are mostly noise."""
+    """Numbers that all spread alike, such as pixels, keep their own scale: quiet ones are mostly noise."""
     stretch, spread = np.ones(space.encoder.width, np.float32), space.encoder.scale
     varies = spread < 1e300
     if varies.sum() >= 10 and spread[varies].max() < 3 * np.median(spread[varies]):
@@ -114,7 +114,7 @@ def _stretch(space: Space) -> Floats:
 def cross_fit(
     families: Sequence[Family], data: Decisions, space: Space, threads: Threads, progress: Progress = silent
 ) -> list[Fitted]:
-    """Walk each family's grid until the held-out loss rises; on few rows, with every fold held out in turn."""
+    """Walk each family's grid until the held-out loss rises; on few rows, every fold is held out."""
     scale = Scale.of(data)
     rare = min(np.mean(scale.target(data.reward) > 0.5), np.mean(scale.target(data.reward) < 0.5))
     scarce = len(data) * (rare if scale.binary else 1) < 1_000
@@ -123,7 +123,8 @@ def cross_fit(
     def fit(family: Family) -> Fitted:
         progress(f"Fitting the reward: {family.name}")
         view = family.view(data)
-        predicted, models = np.zeros(len(data)), {}
+        predicted = np.zeros(len(data))
+        models: dict[int, Scorer] = {}
 
         def fit_folds(folds: Sequence[int], settings: dict[str, Any], into: Floats) -> dict[int, Scorer]:
             fitted = {}
@@ -160,5 +161,5 @@ def blend(fits: Sequence[Fitted], data: Decisions) -> RewardModel:
         pick = int(np.argmin(losses))
         picks[pick] += 1
         total += fits[pick].predicted
-    kept = np.flatnonzero(picks)
+    kept = np.flatnonzero(picks).tolist()
     return RewardModel([fits[k] for k in kept], (picks[kept] / picks.sum()).tolist())

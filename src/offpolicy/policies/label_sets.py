@@ -55,7 +55,8 @@ class LabelSets(Rule):
             yield np.arange(rows.start, rows.stop), scores[:, : len(self.actions)] / self.temperature
 
     def _picks(self, rows: Ints, on: Bools, chances: Floats) -> Picks:
-        return Picks(rows, Sets.from_pairs(len(on), *np.nonzero(on), self.actions).texts(), chances)
+        owners, labels = np.nonzero(on)
+        return Picks(rows, Sets.from_pairs(len(on), owners, labels, self.actions).texts(), chances)
 
     def _chance_of(self, logits: Floats, actions: Sets, explore: float = 0.0) -> Floats:
         on = actions.into(self.actions).indicators()

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
@@ -103,8 +104,8 @@ class OneOfK(Rule):
         score, size = policy.scorer(contexts), len(contexts)
         plans: list[tuple[Bools, Sets | None]] = []
         left, widths = np.ones(size, bool), np.zeros(size, int)
-        for source in (lambda: contexts.eligible, lambda: policy.default_offers(contexts)):
-            if left.any() and (offers := source()) is not None:
+        for source in (attrgetter("eligible"), policy.default_offers):
+            if left.any() and (offers := source(contexts)) is not None:
                 chosen = left & (offers.sizes > 0)
                 plans.append((chosen, offers))
                 left, widths[chosen] = left & ~chosen, offers.sizes.max()

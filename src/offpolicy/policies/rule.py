@@ -45,7 +45,7 @@ class Rule(ABC):
 
     @abstractmethod
     def outlook(self, contexts: Contexts, actions: Ids | Sets, draws: Floats) -> tuple[Floats, list[Outlook]]:
-        """`probability`, and what a reward model needs to value the policy, in the vocabulary of `actions`."""
+        """`probability`, and what a reward model needs to value the policy, in the codes of `actions`."""
 
     @abstractmethod
     def top(self, contexts: Contexts, k: int) -> Iterator[Picks]: ...

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.checkup import Checkup
-from offpolicy.evaluation.results import Comparison, Judgement
+from offpolicy.evaluation.results import Comparison, Judgement, LoggerComparison
 from offpolicy.learning.results import Account
 from offpolicy.reporting import wording
 from offpolicy.reporting.wording import Digits, shortened
@@ -35,6 +35,11 @@ class Summary:
     warnings: list[Notice] = field(default_factory=list)
 
 
+def ranked_loggers(found: Judgement) -> list[LoggerComparison]:
+    """The best first."""
+    return sorted(found.loggers.values(), key=lambda one: one.value or 0, reverse=not found._details.is_loss)
+
+
 def comparisons(found: Judgement, most: int = MOST_ROWS) -> Grid:
     show = wording.digits_of(found)
 
@@ -49,9 +54,7 @@ def comparisons(found: Judgement, most: int = MOST_ROWS) -> Grid:
             one.verdict,
         ]
 
-    ranked = sorted(
-        found.loggers.values(), key=lambda one: (one.value or 0) * (1 if found._details.is_loss else -1)
-    )
+    ranked = ranked_loggers(found)
     rows = [row(one, one.name, one.rows, one.weight) for one in ranked[:most]] if len(ranked) > 1 else []
     rows += [[f"and {len(ranked) - most} more loggers", *[""] * 6]] * (len(ranked) > most)
     overall = Comparison("", found.logged_value, found.lift, found.lift_interval, found.verdict, None)
@@ -59,7 +62,7 @@ def comparisons(found: Judgement, most: int = MOST_ROWS) -> Grid:
     rows += [
         row(one, one.name)
         for one in (found.against, found.best_action)
-        if one and one.name not in found.loggers
+        if one and one.name not in found.loggers and not (one is found.best_action and wording.is_same(one))
     ]
     unit = "loss" if found._details.is_loss else "value"
     return Grid(
@@ -108,7 +111,8 @@ def value_sentence(found: Judgement) -> Sentence:
     show, unit = wording.digits_of(found), "Loss" if found._details.is_loss else "Value"
     ends = f" ({show.span(found.interval)})" if found.interval else ""
     return Sentence(
-        f"{unit} {show(found.value)}{ends} by {found.estimator}, on {found.effective_rows:,.0f} effective rows of {found.rows:,}."
+        f"{unit} {show(found.value)}{ends} by {found.estimator}, "
+        f"on {found.effective_rows:,.0f} effective rows of {found.rows:,}."
     )
 
 
@@ -165,7 +169,8 @@ def of_checkup(found: Checkup) -> Summary:
     skipped = f" ({found.skipped:,} more skipped)" if found.skipped else ""
     parts: list[Sentence | Grid] = [
         Sentence(
-            f"{found.rows:,} rows{skipped}, {found.actions:,} actions, mean {unit} {show(found.logged_value)}."
+            f"{found.rows:,} rows{skipped}, {found.actions:,} actions, "
+            f"mean {unit} {show(found.logged_value)}."
         ),
         Grid(["logger", "rows", f"mean {unit}", "mean propensity"], "lrrr", rows),
         Sentence(f"Features: {features_text(found.features)}."),

@@ -87,6 +87,11 @@ def verdict_sentence(found: Judgement) -> tuple[str, str]:
     return one.verdict, f"{one.verdict.capitalize()}: {target} {verb} {name}: {figures}"
 
 
+def is_same(one: Comparison) -> bool:
+    """Whether the rival is the policy itself, up to rounding."""
+    return one.lift is not None and abs(one.lift) <= 1e-6 * abs(one.value or 0)
+
+
 def personalising_sentence(found: Judgement) -> str | None:
     one, show = found.best_action, digits_of(found)
     if one is None or one.value is None or one.verdict == "unsupported":
@@ -100,7 +105,7 @@ def personalising_sentence(found: Judgement) -> str | None:
         else "The best single action: "
     )
     lead += f'"{action}" for everyone gives {show(one.value)}.'
-    if abs(one.lift or 0) <= 1e-6 * abs(one.value):
+    if is_same(one):
         return f"{lead} The policy does just that; personalising did not pay."
     pays = {"better": "pays", "worse": "does worse", "inconclusive": "is not shown to pay"}[one.verdict]
     return f"{lead} Personalising {pays}: {_lift(found, one)}."
@@ -127,7 +132,8 @@ def transfer_sentence(transfer: Transfer) -> str:
         else "The demos made no clear difference"
     )
     return (
-        f"{lead}: {show(transfer.with_demos)} with them and {show(transfer.without_demos)} without, on validation rows "
+        f"{lead}: {show(transfer.with_demos)} with them and {show(transfer.without_demos)} without, "
+        "on validation rows "
         f"(gain {show(transfer.gain, '+')} ± {show(transfer.standard_error)})."
     )
 
@@ -136,7 +142,10 @@ def learned_sentence(account: Account) -> str:
     rows, unit = account.rows, "rows" if account._has_log else "pairs"
     how = f", chosen on {account.folds} folds" if account.folds > 1 else ""
     tested = f"; {rows.test:,} other rows were kept for the test" if rows.test else ""
-    return f"Learned {account.method} ({METHODS[account.method]}) from {rows.train + rows.validation:,} {unit}{how}{tested}."
+    return (
+        f"Learned {account.method} ({METHODS[account.method]}) from {rows.train + rows.validation:,} "
+        f"{unit}{how}{tested}."
+    )
 
 
 def settings_text(settings: dict[str, Any]) -> str:

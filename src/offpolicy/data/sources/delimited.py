@@ -152,7 +152,7 @@ class Delimited(Source):
             try:
                 with duckdb.connect(config={"threads": 1}) as connection:
                     connection.execute("SET enable_progress_bar = false")
-                    answer = connection.execute(query, options)
+                    answer = connection.sql(query, params=options)
                     yield from answer.to_arrow_reader(batch_rows(len(columns)))
             except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
                 self.file.check_text()

@@ -79,10 +79,8 @@ class JsonLines(Source):
                 connection.register("raw", pa.table({"text": [line for _, line in run]}))
                 objects = """WITH objects AS (SELECT CASE WHEN starts_with(ltrim(text, ' ' || chr(9)), '{')
                              THEN try_cast(text AS JSON) END AS line FROM raw) """
-                yield (
-                    [number for number, _ in run],
-                    connection.execute(objects + query, values).to_arrow_table(),
-                )
+                answer = connection.sql(objects + query, params=values).to_arrow_table()
+                yield [number for number, _ in run], answer
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         picked = [self.paths[name] for name in columns]
@@ -90,7 +88,10 @@ class JsonLines(Source):
             f", try_cast(try_cast(cell[{k}] AS JSON) AS {kind}[])" if kind else f", cell[{k}]"
             for k, (_, kind) in enumerate(picked, 1)
         )
-        query = f"SELECT bad {cells} FROM (SELECT line IS NULL AS bad, json_extract_string(line, $paths) AS cell FROM objects)"
+        query = (
+            f"SELECT bad {cells} FROM (SELECT line IS NULL AS bad, json_extract_string(line, "
+            "$paths) AS cell FROM objects)"
+        )
         paths = [pointer for pointer, _ in picked] or ["/"]
         for numbers, answer in self._ask(
             query, min(batch_rows(len(self.columns)), 1 << 14), {"paths": paths}

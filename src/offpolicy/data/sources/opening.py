@@ -23,6 +23,11 @@ SUFFIXES = {
     "dsjson": (".dsjson",),
     "journal": (".journal", ".db", ".sqlite", ".sqlite3"),
 }
+READERS: dict[str, Callable[[File], Source]] = {
+    "jsonl": JsonLines,
+    "vw": VowpalWabbit,
+    "dsjson": DecisionJson,
+}
 HELD_BYTES = 48 << 20
 """Text up to this size is parsed once and kept; more is streamed on every pass."""
 
@@ -40,7 +45,7 @@ def _by_suffix(path: Path) -> str | None:
 
 
 def list_files(data: Any, encoding: str | None, any_suffix: bool = False) -> list[File]:
-    """A folder stands for the data files in it and below it, less hidden ones and markers such as _SUCCESS."""
+    """A folder stands for all the data files below it, less hidden ones and markers such as _SUCCESS."""
     try:
         "".encode(codecs.lookup(encoding or "utf-8").name)
     except LookupError:
@@ -114,7 +119,6 @@ def open_sources(
                 raise InputError(f"{file.name} is a journal, which can only be read as a log.")
             sources.append(journal(file))
         else:
-            readers = {"jsonl": JsonLines, "vw": VowpalWabbit, "dsjson": DecisionJson}
-            source = readers[found](file) if found in readers else Delimited(file, expected, keeps_blanks)
+            source = READERS[found](file) if found in READERS else Delimited(file, expected, keeps_blanks)
             sources.append(Held(source) if hold else source)
     return sources

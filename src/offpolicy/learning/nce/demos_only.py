@@ -65,7 +65,7 @@ def learn_demos(
     fitter = DemoFit(
         demos, Pairs(demos.context, demos.action), len(demos.items), settings.seed, threads, progress
     )
-    config = Config(**{"l2": usual_l2(len(demos)), "alpha": 0.0} | settings.given(*SHAPING, "l2"))
+    config = Config(l2=usual_l2(len(demos)), alpha=0.0).changed(settings.given(*SHAPING, "l2"))
     tried: dict[Config, Trained] = {}
     if len(settings.given("l2", "epochs")) < 2 and 0 < fitter.held.sum() < len(demos):
         tried[config] = fitter.fit(config, validate=True)
@@ -77,7 +77,8 @@ def learn_demos(
         ]
         for name, value in steps if len(demos) <= TUNING_PAIRS else ():
             if not settings.given(name) and not (name == "l2" and config is not next(iter(tried))):
-                tried[other] = fitter.fit(other := replace(config, **{name: value}), validate=True)
+                other = config.changed({name: value})
+                tried[other] = fitter.fit(other, validate=True)
                 config = other if tried[other].fit > tried[config].fit + 0.003 else config
     candidates = [
         Candidate(

@@ -44,7 +44,7 @@ def inlined(function: F) -> F:
 def _product(
     out: Floats, a: Floats, step: int, along: int, b: Floats, rows: int, inner: int, width: int
 ) -> None:
-    """out[i] = Σₜ a[i·step + t·along] · b[t], four rows at a time; rows of `out` and `b` have `width` floats."""
+    """out[i] = Σₜ a[i·step + t·along] · b[t], four rows at a time; `out` and `b` are `width` wide."""
     for i in range(0, rows, 4):
         for j in range(0, width, LANES):
             s0 = s1 = s2 = s3 = splat(f32(0))
@@ -144,7 +144,7 @@ def train(
     shift = f32(-np.log(k)) if shape.binary else f32(0)
     one, last = splat(f32(1)), len(starts) - 1
     for block in range(len(starts)):
-        first, domain, now = starts[block], np.intp(domains[block]), clock[block]
+        first, domain, now = starts[block], int(domains[block]), clock[block]
         repeat, following = get(repeats, 2 * domain), min(block + 1, last)
         ahead = starts[following]
 

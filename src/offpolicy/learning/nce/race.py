@@ -165,11 +165,11 @@ class ItemRace:
     def _config(self, with_demos: bool) -> Config:
         rows = len(self.item)
         if not with_demos:
-            return Config(**{"l2": rounded(4 / rows)} | self.settings.given(*SHAPING, "l2"))
+            return Config(l2=rounded(4 / rows)).changed(self.settings.given(*SHAPING, "l2"))
         pairs = len(self.demo_fit.pairs)
         alpha = rounded(np.clip(rows / (rows + pairs), 0.005, 0.5))
-        defaults = {"alpha": alpha, "l2": usual_l2(pairs), "tie": rounded(60 / pairs)}
-        return Config(**defaults | self.settings.given(*SHAPING, "l2", "alpha", "tie"))
+        defaults = Config(alpha=alpha, l2=usual_l2(pairs), tie=rounded(60 / pairs))
+        return defaults.changed(self.settings.given(*SHAPING, "l2", "alpha", "tie"))
 
     def _fit_nce(self, method: str, config: Config, fold: int) -> Trained:
         rng, pairs, kept = self.job.rng(5), self._log_pairs(method), self._train(fold)
@@ -205,7 +205,7 @@ class ItemRace:
             if self.settings.given(name):
                 continue
             value = getattr(config, name) * factor
-            other = replace(config, **{name: int(value) if name == "dim" else rounded(value)})  # type: ignore[arg-type]
+            other = config.changed({name: int(value) if name == "dim" else rounded(value)})
             if all(
                 shown(other, "epochs") != {k: v for k, v in t.settings.items() if k != "epochs"}
                 for t in trials
@@ -312,7 +312,7 @@ class ItemRace:
         return self._choose(finalists), trials
 
     def _choose(self, finalists: list[Trial]) -> Trial:
-        """The first is the favourite. The paper's objectives are tried on one fold, so another must beat it clearly."""
+        """The first, unless another beats it clearly: the paper's objectives are tried on one fold only."""
         margins = [
             gain - 2 * error for gain, error in (self.panel.lead(trial, finalists[0]) for trial in finalists)
         ]
@@ -384,8 +384,8 @@ class ItemRace:
         log, notices = self.job.log, []
         if ignored := [*log.kinds, *(["--action-features"] if log.action_features is not None else [])]:
             message = (
-                f"An embedding policy looks at the item alone, and ignores {listed(ignored)}. "
-                f"To learn from features, pass --ignore {log.roles.columns['item']} or name them all in --features."
+                f"An embedding policy looks at the item alone, and ignores {listed(ignored)}. To learn from "
+                f'features instead, leave out --item and list "{log.roles.columns["item"]}" in --features.'
             )
             notices.append(Notice("ignored-features", message))
         if self.demos and (log.actions.find(self.demos.items.names) < 0).all():

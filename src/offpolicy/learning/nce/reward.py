@@ -223,4 +223,5 @@ class RewardTables:
 
     def rewards(self, items: Ints, actions: Ints | None) -> Floats:
         z = self.tables.scores(items, actions) + self.level[items, None].astype(np.float32)
-        return self.scale.offset + self.scale.span * (sigmoid(z) if self.scale.binary else z).astype(float)
+        scaled: Floats = (sigmoid(z) if self.scale.binary else z).astype(float)
+        return self.scale.offset + self.scale.span * scaled

@@ -1,7 +1,8 @@
 """Collective NCE: steps on the demos and on the log, mixed by the task weight α."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
@@ -63,6 +64,9 @@ class Config:
     nce_loss: str = "ranking"
     tables: str = "separate"
     epochs: int | None = None
+
+    def changed(self, settings: Mapping[str, Any]) -> "Config":
+        return replace(self, **settings)
 
 
 class Trainer:
@@ -156,7 +160,7 @@ class Trainer:
         self.extras[:, TOUCHED] -= len(starts)  # the clock starts again, so that a float32 can count it
 
     def tables(self, domain: int = -1) -> Tables:
-        """A copy. The bias is log q plus its learned part; an id never seen has no vector and the least bias."""
+        """A copy. The bias is log q plus its learned part; an unseen id has no vector and the least bias."""
         domain %= len(self.domains)
         vectors = self.rows[:, domain * self.shape.width :][:, : self.config.dim]
         action = np.pad(vectors[: self.size], [(0, 1), (0, 0)])

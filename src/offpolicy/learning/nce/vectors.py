@@ -31,7 +31,7 @@ VECTOR = VectorType()
 
 
 def _operation(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]:
-    """An intrinsic from a function of an IR builder. A kind of None is an array, given as its data pointer."""
+    """An intrinsic from a function of an IR builder. The kind None is an array's data pointer."""
 
     def wrap(emit: Callable[..., Any]) -> Any:
         def typer(given: tuple[Any, ...]) -> tuple[Any, Callable[..., Any]]:

@@ -1,0 +1,43 @@
+"""The HTML report, and the compact form that notebooks show."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from offpolicy import __version__
+from offpolicy.evaluation.results import Judgement
+from offpolicy.learning.results import Account
+from offpolicy.policies.embedding import Embedding
+from offpolicy.policies.rule import Rule
+from offpolicy.reporting import wording
+from offpolicy.reporting.summary import Summary
+
+TEMPLATES = Environment(
+    loader=PackageLoader("offpolicy.reporting"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+MOST_WARNINGS = 50
+
+
+def compact(shown: Summary) -> str:
+    return TEMPLATES.get_template("compact.html").render(summary=shown)
+
+
+def report(found: Judgement | None, account: Account | None, rule: Rule | None, command: str) -> str:
+    from offpolicy.reporting import sections
+
+    warnings = account.warnings if account else found.warnings if found else []
+    return TEMPLATES.get_template("report.html").render(
+        opening=sections.opening(found, account),
+        warnings=warnings[:MOST_WARNINGS],
+        more_warnings=len(warnings[MOST_WARNINGS:]),
+        sections=[
+            *(sections.of_judgement(found) if found else ()),
+            *(sections.of_account(account) if account else ()),
+            *(sections.of_embedding(rule) if isinstance(rule, Embedding) else ()),
+        ],
+        command=wording.shortened(command, 5_000),
+        seed=account._seed if account else found._details.seed if found else 0,
+        version=__version__,
+    )
