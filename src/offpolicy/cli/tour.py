@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rich.text import Text
@@ -47,7 +48,10 @@ class Tour:
 
     def _command(self, words: list[str]) -> str:
         return shlex.join(
-            ["offpolicy", *(str(self.folder / word) if "." in word else word for word in words)]
+            [
+                "offpolicy",
+                *(str(self.folder / word) if word.endswith((".csv", ".policy")) else word for word in words),
+            ]
         )
 
     def _write(self, made: Simulated, name: str) -> Path:
@@ -55,14 +59,14 @@ class Tour:
         write_table([made.log], log := self.folder / f"{name}.csv")
         return log
 
-    def _learn(self, log: Path, **options: Path) -> LearnResult:
+    def _learn(self, log: Path, **options: Any) -> LearnResult:
         with terminal.working("Learning") as progress:
             return learn(
                 read_log(log),
-                demos=options.get("demos"),
                 seed=self.seed,
                 threads=self.threads,
                 progress=progress,
+                **options,
             )
 
     def _keep(self, result: LearnResult, name: str, *options: str) -> None:
@@ -91,13 +95,15 @@ class Tour:
 
     def _radio(self) -> None:
         playlists = demos.read(made_up_playlists(np.random.default_rng(self.seed)))
-        made, shown = simulate_radio(playlists, 1_500, 240, self.seed)
+        made, shown = simulate_radio(playlists, 3_000, 240, self.seed)
         write_table([shown], curated := self.folder / "radio-demos.csv")
         terminal.say(Text("\n2. A radio with a scarce log", style="bold"))
-        terminal.say(f"The log holds {len(made.log):,} simulated listens (+1) and skips (-1).\n")
+        terminal.say(
+            f"The log holds {len(made.log):,} simulated listens (+1) and skips (-1); half are for the test.\n"
+        )
         log = self._write(made, "radio")
-        alone, helped = self._learn(log), self._learn(log, demos=curated)
-        self._keep(helped, "radio", "--demos", "radio-demos.csv")
+        alone, helped = self._learn(log, test=0.5), self._learn(log, demos=curated, test=0.5)
+        self._keep(helped, "radio", "--demos", "radio-demos.csv", "--test", "0.5")
         assert helped.evaluation is not None
         rows = [
             ["logger", f"{helped.evaluation.logged_value:.3f}", "", f"{made.loggers['log']:.3f}"],

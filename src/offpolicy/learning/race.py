@@ -31,8 +31,6 @@ from offpolicy.policies.scored import Scored
 
 TUNING_CELLS = 8_000_000
 """Rows × offers on which one setting is fitted, or judged, while tuning."""
-CHEAP_CELLS = 1_000_000
-"""Rows × (features + offers) up to which every setting, not only the best, is tried on every fold."""
 REFIT_CELLS = 60_000_000
 
 
@@ -187,24 +185,29 @@ class Race:
         )
 
     def _defaults(self, method: str) -> dict[str, Any]:
-        first = {name: values[0] for name, values in alternatives(method, len(self.data)).items()}
+        first = {name: values[0] for name, values in alternatives(method, self.data).items()}
         divergence = {"divergence": self.settings.divergence or "guarded"} if method == "wcrm" else {}
         return first | self.settings.given(*first, "start") | divergence
 
     def _tune(self, method: str, rival: Trial | None) -> list[Trial]:
-        """One setting at a time. Returns every trial, the best first."""
-        cheap = rival is None and len(self.data) * (self.data.x.shape[1] + self.width) <= CHEAP_CELLS
-        folds = self.folds if cheap else self.folds[:1]
+        """One setting at a time. Returns every trial, the best first.
+
+        A setting that leads on the first fold must then lead by a standard error on all of them.
+        """
+        folds, threads = self.folds[:1], self.job.threads if rival is None else Threads(1)
         trials = [best := self._judge(self._trial(method, self._defaults(method)), folds)]
-        for name, values in alternatives(method, len(self.data)).items():
+        for name, values in alternatives(method, self.data).items():
             if self.settings.given(name) or (name != "l2" and rival and self.panel.lead(best, rival)[0] < 0):
                 continue
             others = [self._trial(method, best.settings | {name: value}) for value in values[1:]]
-            trials += (self.job.threads if rival is None else Threads(1)).map(
-                partial(self._judge, folds=folds), others
-            )
-            best = self.panel.leader(trials)
-        if rival is not None and not self.panel.is_hopeless(best, rival):
+            trials += threads.map(partial(self._judge, folds=folds), others)
+            challenger = self.panel.leader(others)
+            gain, error = self.panel.lead(challenger, best)
+            if gain > error / 2 and not (rival and self.panel.lead(challenger, rival)[0] < 0):
+                best = self.panel.choose(
+                    list(threads.map(partial(self._judge, folds=self.folds), [best, challenger]))
+                )
+        if rival is None or not self.panel.is_hopeless(best, rival):
             self._judge(best, self.folds)
         return [best, *(trial for trial in trials if trial is not best)]
 

@@ -26,13 +26,17 @@ KEPT_WIDTH = 64
 """Within either bound a reward model's table is kept; beyond both, it is computed on every step."""
 
 
-def alternatives(method: str, rows: int) -> dict[str, list[Any]]:
-    """For each setting, the values to try; the first is the default."""
-    root = rounded(max(np.sqrt(rows), 20))
+def alternatives(method: str, data: Decisions) -> dict[str, list[Any]]:
+    """For each setting, the values to try; the first is the default.
+
+    Without a reward model a policy overfits sooner, so it starts from a stronger penalty. A set's
+    weight is a product over its labels, whose heavy tail calls for a lower clip.
+    """
+    strengths = (3, 30, 0.3) if method == "dr" else (30, 3, 300)
     return {
-        "l2": [rounded(strength / rows) for strength in (3, 30, 0.3)],
+        "l2": [rounded(strength / len(data)) for strength in strengths],
         "variance_penalty": [1.0, 4.0],
-        "clip": [10.0, root] if method == "dr" else [root, 10.0],
+        "clip": [3.0 if data.label_sets else 10.0, rounded(max(np.sqrt(len(data)), 20))],
     }
 
 

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from offpolicy.data.arrays import Floats
 from offpolicy.evaluation.results import Interval
@@ -69,6 +69,10 @@ def _label(name: str, most: int = 22) -> str:
     return shortened(printable(name).replace("\n", " "), most)
 
 
+def _percent(share: float, _: object = None) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"
+
+
 def _rows(axes: Axes, names: Sequence[str]) -> None:
     axes.set_yticks(range(len(names)), map(_label, names))
     axes.set_ylim(len(names) - 0.5, -0.7)
@@ -99,10 +103,10 @@ def shares(axes: Axes, names: Sequence[str], series: Mapping[str, Sequence[float
     for k, (title, values) in enumerate(series.items()):
         places = np.arange(len(names)) + (k - (len(series) - 1) / 2) * height
         bars = axes.barh(places, values, height, label=title, color=OURS if k == len(series) - 1 else THEIRS)
-        axes.bar_label(bars, [f"{value:.0%}" for value in values], padding=2, size=8)
+        axes.bar_label(bars, [_percent(round(value, 3)) for value in values], padding=2, size=8)
     _rows(axes, names)
     axes.margins(x=0.12)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(_percent)
     axes.set_xlabel(unit)
     if len(series) > 1:
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
@@ -119,7 +123,7 @@ def weights(axes: Axes, counts: Sequence[float]) -> float:
     axes.bar(places, filled[: last + 1], 0.22, color=[THEIRS, *[OURS] * last])
     powers = range(-2, int(places[-1]) + 1)
     axes.set_xticks([places[0], *powers], ["≈ 0", *(f"{10.0**power:,g}" for power in powers)])
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
+    axes.yaxis.set_major_formatter(_percent)
     axes.set(xlabel="importance weight", ylabel="share of rows")
     axes.grid(axis="y")
     return 2.3
