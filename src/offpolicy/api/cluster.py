@@ -52,6 +52,7 @@ class Cluster:
             "n_workers": workers,
             "threads_per_worker": 1,
             "dashboard_address": None,
+            "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             "silence_logs": logging.ERROR,
         }
         try:

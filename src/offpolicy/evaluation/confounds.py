@@ -16,6 +16,7 @@ from offpolicy.data.rows import Kinds, Rows
 SURE = 5.0
 """Standard errors. High, because every column is tried."""
 MOST_CELLS = 10_000_000
+CONTEXTS_DIFFER = "contexts-differ"
 
 
 def _columns(rows: Rows, kinds: Kinds) -> tuple[Rows, Floats, list[str]]:
@@ -67,7 +68,7 @@ def drift(rows: Rows, kinds: Kinds, loggers: Vocabulary) -> list[Notice]:
             "so an easier audience can "
             "read as lift. Compare with a logger that was assigned at random to the same traffic."
         )
-        notices.append(Notice("contexts-differ", message))
+        notices.append(Notice(CONTEXTS_DIFFER, message))
     return notices
 
 

@@ -120,6 +120,10 @@ def judge(
             progress("Fitting a reward model")
             model, need = _fit_reward(log, sample, question.seed, threads), need | log.everything
 
+    if question.estimator == "auto" and any(notice.code == confounds.CONTEXTS_DIFFER for notice in found):
+        # The loggers' mixture is a row's true propensity only if they all drew from the same traffic.
+        headline = default_estimator(len(log.loggers), balanced=False)
+
     progress("Judging")
     pivot = log.whole.reward / log.whole.weight
     denominators = tuple(sorted({RECIPES[name].balanced for name in estimators}))

@@ -17,7 +17,7 @@ from offpolicy.learning import behaviour
 from offpolicy.learning.job import Job
 from offpolicy.learning.nce.demos_only import SHAPING, DemoFit, shown, usual_l2
 from offpolicy.learning.nce.reward import Outcomes, Penalties, RewardFit, RewardTables, View, view_of_offers
-from offpolicy.learning.nce.trainer import Config, Pairs, Trained, Trainer, held_out_fit, train
+from offpolicy.learning.nce.trainer import Config, Exposure, Pairs, Trained, Trainer, held_out_fit, train
 from offpolicy.learning.results import Candidate, Outcome, Point, Transfer
 from offpolicy.learning.selection import TEMPERATURES, Held, Panel, Trial, rounded
 from offpolicy.learning.settings import NCE
@@ -158,9 +158,13 @@ class ItemRace:
             )
         shifted = (rows.reward - rows.reward.min()) / (np.ptp(rows.reward) or 1)
         most = max(100, 3 / float(np.median(self.denominator)))
-        return Pairs(
-            self.item, self.action, None, rows.weight * np.minimum(shifted / self.denominator, most) + 1e-12
-        )
+        offers, inverse = rows.contexts.eligible, rows.weight * np.minimum(1 / self.denominator, most)
+        if offers is None:
+            exposure = Exposure.of(self.item, self.action, inverse, self.size)
+        else:
+            owners = offers.owners()
+            exposure = Exposure.of(self.item[owners], offers.codes, rows.weight[owners], self.size)
+        return Pairs(self.item, self.action, None, shifted * inverse + 1e-12, exposure)
 
     def _config(self, with_demos: bool) -> Config:
         rows = len(self.item)
@@ -181,9 +185,12 @@ class ItemRace:
             return self.demo_fit.fit(config, validate=config.epochs is None)
         score = None if kept.all() else held_out_fit(pairs[~kept], self.size, rng)
         trainer = Trainer(self.size, domains, config, rng, self.job.threads.count)
-        return train(
+        found = train(
             trainer, score, lambda step: self.job.progress(f"Fitting {method}, α = {config.alpha:g}: {step}")
         )
+        if pairs.exposure is None:
+            return found
+        return replace(found, tables=[*found.tables[:-1], pairs.exposure.removed_from(found.tables[-1])])
 
     def _nce_trial(self, method: str, config: Config) -> Trial:
         trained = self._fit_nce(method, config, self.folds[0])

@@ -28,6 +28,30 @@ EXACT_ITEMS = 3_000
 
 
 @dataclass(frozen=True)
+class Exposure:
+    """How often each action is on offer, and how much more often (in logs) as a repeat.
+
+    Objective 2's policy is normalised over the logger's support. Noise drawn from that support stands
+    in for this: what the scores add to the exposure is then the reward's doing, and is the policy.
+    """
+
+    counts: Floats
+    repeat: float
+
+    @staticmethod
+    def of(item: Ints, action: Ints, weight: Floats, size: int) -> "Exposure":
+        counts = np.bincount(action, weight, size) + weight.mean()
+        by_chance = weight @ counts[item] / counts.sum()
+        return Exposure(
+            counts, float(np.log((weight @ (item == action) + weight.mean()) / (by_chance + weight.mean())))
+        )
+
+    def removed_from(self, tables: Tables) -> Tables:
+        bias = tables.bias[:-1] - np.log(self.counts / self.counts.sum()).astype(np.float32)
+        return replace(tables, bias=np.append(bias, np.float32(0)), repeat=tables.repeat - self.repeat)
+
+
+@dataclass(frozen=True)
 class Pairs:
     """One domain's examples."""
 
@@ -37,12 +61,14 @@ class Pairs:
     """±1, for the joint model of objective 1."""
     weight: Floats | None = None
     """Rows are drawn in proportion to it: as step sizes, inverse propensities would blow up."""
+    exposure: Exposure | None = None
 
     def __len__(self) -> int:
         return len(self.item)
 
     def __getitem__(self, rows: Index) -> "Pairs":
-        return Pairs(*(None if part is None else part[rows] for part in vars(self).values()))  # type: ignore[arg-type]
+        reward, weight = (None if part is None else part[rows] for part in (self.reward, self.weight))
+        return Pairs(self.item[rows], self.action[rows], reward, weight, self.exposure)
 
     def noise(self, size: int) -> Floats:
         """How often each action comes, smoothed the more the fewer rows there are for each."""
@@ -92,7 +118,12 @@ class Trainer:
         self.extras = self.rows[:, len(domains) * width :]
         self.extras[:, SQUARES] = FIRST_SQUARES
         self.repeats = np.array([0, 1, 0, 1], np.float32)
-        self.noise = [Alias(pairs.noise(size)) for pairs in domains]
+        self.noise = [
+            Alias(pairs.exposure.counts if pairs.exposure else pairs.noise(size)) for pairs in domains
+        ]
+        self.repeats[: 2 * len(domains) : 2] = [
+            pairs.exposure.repeat if pairs.exposure else 0 for pairs in domains
+        ]
 
         total = sum(map(len, domains))
         shares = [1.0] if len(domains) == 1 else [1 - config.alpha, config.alpha]

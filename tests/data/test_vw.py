@@ -1,0 +1,110 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from worlds import choose, shared
+
+import offpolicy as op
+from offpolicy.data.log import Need
+from offpolicy.data.sources.vw import parse_features
+
+
+def rows_of(path):
+    data = op.read_log(path)._data
+    return data, data.sample(10**6, Need(data.kinds), 0)
+
+
+def test_vowpal_wabbits_own_files():
+    folder = shared("data", "vw")
+    for name, expected in json.loads((folder / "expected.json").read_text())["files"].items():
+        data, rows = rows_of(folder / name)
+        assert (len(rows), len(rows) + data.skipped) == (expected["usable_events"], expected["events"]), name
+        assert -rows.reward.sum() == pytest.approx(expected["cost_sum"]), name
+        assert rows.propensity.sum() == pytest.approx(expected["probability_sum"]), name
+        if expected["format"] != "cb":
+            sizes = rows.contexts.eligible.sizes
+            assert (sizes.min(), sizes.max()) == (expected["min_actions"], expected["max_actions"]), name
+
+
+def test_namespaces_scales_and_categories():
+    assert parse_features("user:2 age:3 new | city:Oslo") == [
+        ("user^age", 6),
+        ("user^new", 2),
+        ("city=Oslo", 1),
+    ]
+
+
+def test_identical_lines_are_told_apart(tmp_path):
+    (tmp_path / "a.vw").write_text("shared | u\n| same\n0:1:0.5 | same\n\nshared | u\n| a\n| b\n")
+    data, rows = rows_of(tmp_path / "a.vw")
+    assert (rows.action.texts().to_pylist(), data.skipped) == (["same #2"], 1)
+
+
+def test_pdrop_is_a_weight(tmp_path):
+    event = {"_label_cost": -1, "_label_probability": 0.5, "_labelIndex": 1, "pdrop": 0.75}
+    (tmp_path / "a.json").write_text(json.dumps(event | {"c": {"_multi": [{"k": "a"}, {"k": "b"}]}}))
+    _, rows = rows_of(tmp_path / "a.json")
+    assert (rows.weight[0], rows.propensity[0], rows.action.texts()[0].as_py()) == (4, 0.5, "k=b")
+
+
+def test_a_policy_learned_from_action_lines_scores_new_ones(tmp_path):
+    rng, events = np.random.default_rng(0), []
+    for user, taken in zip(rng.integers(2, size=600), choose(np.full((600, 2), 0.5), rng), strict=True):
+        lines = [f"|a topic={k} id={rng.integers(10**6)}" for k in range(2)]
+        lines[taken] = f"0:{int(user != taken)}:0.5 {lines[taken]}"
+        events.append("\n".join([f"shared |u likes={user}", *lines]))
+    (tmp_path / "log.vw").write_text("\n\n".join(events))
+    (tmp_path / "new.vw").write_text("shared |u likes=1\n|a topic=0 id=x\n|a topic=1 id=y\n")
+    result = op.learn(op.read_log(tmp_path / "log.vw"), method="dr")
+    assert result.evaluation.verdict == "better" and result.evaluation.value < 0.05
+    assert result.policy.top(tmp_path / "new.vw")["action"].to_pylist() == ["a^topic=1 a^id=y"]
+
+
+WORDS = [
+    "shared",
+    "|",
+    "|a",
+    "|a:2",
+    " ",
+    " ",
+    "\n",
+    "\n\n",
+    "1:0:0.5",
+    "0:1:1",
+    "2:1e99:0",
+    "f:nan",
+    "f:1e308",
+    ":",
+    "'",
+    "é",
+]
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 2) | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["a", "_text", ""]), inner),
+    max_leaves=4,
+)
+EVENTS = st.fixed_dictionaries(
+    {
+        "c": st.fixed_dictionaries(
+            {"_multi": st.lists(st.dictionaries(st.just("k"), VALUES)) | VALUES, "u": VALUES}
+        )
+    },
+    optional={
+        name: st.just(0.5 * ("Index" not in name)) | VALUES
+        for name in ("_label_cost", "_label_probability", "_labelIndex", "pdrop")
+    },
+)
+
+
+@given(
+    st.lists(st.sampled_from(WORDS)).map(lambda words: ("vw", "".join(words)))
+    | EVENTS.map(lambda e: ("dsjson", json.dumps(e)))
+)
+def test_any_text_gives_a_log_or_an_input_error(tmp_path, case):
+    (path := tmp_path / f"a.{case[0]}").write_text(case[1], encoding="utf-8")
+    try:
+        assert op.check(op.read_log(path, skip_bad_rows=len(case[1]) % 2 == 0)).rows > 0
+    except op.InputError as error:
+        assert path.name in str(error)

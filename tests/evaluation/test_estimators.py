@@ -1,0 +1,124 @@
+import json
+from functools import reduce
+from operator import add
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from worlds import shared, shop, shop_target
+
+import offpolicy as op
+from offpolicy.evaluation.estimators import RECIPES, Estimate, prefix_for, terms_for
+from offpolicy.evaluation.intervals import figure
+from offpolicy.evaluation.logger_weights import inverse_variance_weights
+from offpolicy.evaluation.sums import Sums
+
+
+def sums_of(table, mixture, model, grouped=False):
+    reward, terms = table["reward"].to_numpy(float), {"reward": table["reward"].to_numpy(float)}
+    for balanced, below in ((False, table["propensity"].to_numpy()), (True, np.asarray(mixture))):
+        terms |= terms_for(prefix_for("target", balanced), table["target"].to_numpy(), below, reward, model)
+    group = table["user"].to_numpy(np.uint64) if grouped else None
+    return Sums.of(terms, reward, None, table["code"].to_numpy(), 3, group)
+
+
+@pytest.fixture(scope="module")
+def reference():
+    folder = shared("reference")
+    figures = json.loads((folder / "multilogger.json").read_text())["estimates"]
+    table = pd.read_csv(folder / "multilogger.csv")
+    return folder, table, {name: pytest.approx(one["value"], abs=1e-9) for name, one in figures.items()}
+
+
+def test_the_peers_figures(reference):
+    folder, _, expected = reference
+    found = op.evaluate(op.read_log(folder / "multilogger.csv"), target_probability="target_probability")
+    names = {
+        "ips": "ips",
+        "snips": "snips",
+        "balanced": "balanced_ips",
+        "balanced-snips": "balanced_snips_vw",
+    }
+    assert {name: found.estimates[name] for name in names} == {a: expected[b] for a, b in names.items()}
+    assert found.estimator == "balanced-snips" and found.interval[0] < 0.63399 < found.interval[1]
+
+
+def test_the_peers_dr_with_their_reward_model(reference):
+    _, table, expected = reference
+    mixture = sum(table[f"propensity_{k}"] * share for k, share in table["logger"].value_counts(True).items())
+    model = table["reward_estimate"].to_numpy(), table["target_reward_estimate"].to_numpy()
+    sums = sums_of(table.assign(target=table["target_probability"], code=0), mixture, model)
+    assert Estimate(sums, 0, RECIPES["dr"]).value == expected["dr"]
+    assert Estimate(sums, 0, RECIPES["balanced-dr"]).value == expected["balanced_dr"]
+
+
+def test_the_peers_weighted_with_their_variances(reference):
+    _, table, expected = reference
+    gains = (table["reward"] * table["target_probability"] / table["propensity"]).groupby(table["logger"])
+    shares = inverse_variance_weights(gains.size().to_numpy(), gains.var(ddof=0).to_numpy())
+    assert shares @ gains.mean() == expected["weighted_ips"]
+
+
+def test_open_bandit_interval_holds_the_random_arm():
+    expected = json.loads(shared("reference", "open-bandit.json").read_text())["estimates"]
+    path = shared("data", "open-bandit", "bts-men.csv.gz")
+    found = op.evaluate(
+        op.read_log(path, action="item_id", reward="click", propensity="propensity_score"), "uniform"
+    )
+    assert found.interval[0] < 0.0046 < found.interval[1]
+    for name in ("ips", "snips"):
+        assert found.estimates[name] == pytest.approx(expected[name]["value"], abs=1e-9)
+
+
+@pytest.mark.parametrize("estimator", RECIPES)
+def test_exact_on_a_log_that_enumerates_the_world(estimator):
+    """Every context, logger and action comes exactly as often as its probability says."""
+    reward, rule = np.array([[1.0, 0.0, 4.0], [2.0, 5.0, 3.0]]), ["2", "1"]
+    tenths = {"a": np.array([[1, 2, 7], [5, 4, 1]]), "b": np.array([[6, 3, 1], [2, 2, 6]])}
+    rows = [
+        {
+            "x": x,
+            "action": a,
+            "reward": reward[x, a],
+            "logger": name,
+            "rule": rule[x],
+            "propensity": own[x, a] / 10,
+        }
+        | {f"propensity_{other}": theirs[x, a] / 10 for other, theirs in tenths.items()}
+        for name, own in tenths.items()
+        for x, a in np.ndindex(2, 3)
+        for _ in range(own[x, a] * 20)
+    ]
+    found = op.evaluate(op.read_log(rows), target_action="rule", estimator=estimator)
+    assert found.value == pytest.approx(4.5, abs=0.01 if estimator.endswith("dr") else 1e-12)
+    assert list(found.estimates) == [estimator]
+
+
+TABLE = shop(200, skills=(1, 0, -1)).pipe(
+    lambda t: t.assign(target=shop_target(t), code=t["logger"].str[1].astype(int), user=np.arange(200) % 37)
+)
+
+
+@given(st.lists(st.integers(0, 4), min_size=200, max_size=200), st.booleans())
+def test_any_split_of_the_rows_merges_to_the_same(parts, grouped):
+    def summed(table):
+        return sums_of(table, table["propensity"] / 2 + 0.1, (np.full(len(table), 0.4),) * 2, grouped)
+
+    merged = reduce(add, (summed(part) for _, part in TABLE.groupby(np.array(parts))))
+    for recipe in RECIPES.values():
+        whole, pieced = (figure(Estimate(sums, 0, recipe), None, 0.95) for sums in (summed(TABLE), merged))
+        assert vars(pieced) == pytest.approx(vars(whole))
+
+
+def test_a_weight_is_a_repeated_row():
+    table = shop(300, balanced=True).pipe(lambda t: t.assign(target=shop_target(t), n=1 + t.index % 4))
+    weighted = op.evaluate(op.read_log(table, weight="n"), target_probability="target")
+    repeated = op.evaluate(
+        op.read_log(table.loc[table.index.repeat(table["n"])]), target_probability="target"
+    )
+    assert weighted.logged_value == pytest.approx(repeated.logged_value)
+    for name in ("ips", "snips", "weighted-snips", "balanced", "balanced-snips"):
+        assert weighted.estimates[name] == pytest.approx(repeated.estimates[name])
+    assert np.ptp(weighted.interval) > np.ptp(repeated.interval)

@@ -1,0 +1,83 @@
+"""A real server process."""
+
+import re
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+
+import httpx
+import numpy as np
+from worlds import FIXED, learned
+
+import offpolicy as op
+
+
+@contextmanager
+def server(policy, explore=0.1):
+    line = f"-m offpolicy serve {policy} --journal a.journal --port 0 --explore {explore}"
+    with subprocess.Popen([sys.executable, *line.split()], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            address = re.search(r"http://\S+", process.stderr.readline())[0]
+            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+                yield process, client
+        finally:
+            process.kill()
+
+
+def test_nothing_acknowledged_is_lost_to_a_kill(cli):
+    learned("linear")[0].policy.save("a.policy")
+    decided, rewarded = {}, set()
+
+    def load(_):
+        with suppress(httpx.TransportError):
+            while True:
+                reply = client.post("/decide", json={"context": {"x": 0, "y": 0, "city": "Oslo"}}).json()
+                decided[reply["id"]] = reply["action"], reply["propensity"]
+                client.post("/reward", json={"id": reply["id"], "reward": 1}).raise_for_status()
+                rewarded.add(reply["id"])
+                if len(rewarded) >= 300:
+                    process.kill()
+
+    with server("a.policy") as (process, client), ThreadPoolExecutor(12) as pool:
+        list(pool.map(load, range(12)))
+    with server("a.policy") as (_, client), closing(sqlite3.connect("a.journal")) as journal:
+        kept = {
+            id: (a, p)
+            for id, a, p in journal.execute(
+                "SELECT number || '-' || token, action, propensity FROM decisions"
+            )
+        }
+        assert len(rewarded) >= 300 and decided.items() <= kept.items()
+        assert {client.post("/reward", json={"id": id, "reward": 0}).status_code for id in rewarded} == {409}
+
+
+def test_three_rounds_raise_the_true_value(cli):
+    """Each of 80 segments clicks on one of six actions, and the first policy knows nothing."""
+    rng = np.random.default_rng(0)
+    segments, wanted = [{"segment": f"s{k}"} for k in range(80)], rng.choice(list("abcdef"), 80)
+    start = op.read_log({"action": list("abcdef") * 5, "reward": [0] * 30}, propensity=1 / 6)
+    op.learn(start, method="crm", start="zero", test=0, **FIXED).policy.save("v0.policy")
+    for number, visits in enumerate([500, 1000, 2000]):
+        with server(f"v{number}.policy", explore=0.4) as (_, client):
+            for k in rng.integers(80, size=visits):
+                reply = client.post("/decide", json={"context": segments[k]}).json()
+                if reply["action"] == wanted[k]:
+                    client.post("/reward", json={"id": reply["id"], "reward": 1}).raise_for_status()
+            line = f"learn a.journal --default-reward 0 --test 0.5 --require better -o v{number + 1}.policy"
+            assert len(cli(line, "--json").json["evaluation"]["loggers"]) == number + 1
+    values = [op.load(f"v{number}.policy").probability(segments, wanted).mean() for number in range(4)]
+    assert np.diff(values).min() > 0.05 and values[-1] > 0.85
+
+
+def test_another_address_needs_a_token(cli, monkeypatch):
+    monkeypatch.delenv("OFFPOLICY_TOKEN", raising=False)
+    ran = cli("serve a.policy --journal a.journal --host 0.0.0.0")
+    assert ran.status == 2 and "OFFPOLICY_TOKEN" in ran.err
+
+
+def test_without_the_extra_it_says_what_to_install(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastapi", None)
+    ran = cli("serve a.policy --journal a.journal")
+    assert ran.status == 2 and ".[serve]" in ran.err

@@ -1,0 +1,182 @@
+import sqlite3
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+from worlds import KINDS, learned, shop_contexts
+
+import offpolicy as op
+from offpolicy.serving import store
+from offpolicy.serving.app import create_app
+from offpolicy.serving.desk import Desk
+
+CONTEXT = {"x": 1.0, "y": -0.5, "city": "Oslo"}
+
+
+@contextmanager
+def serving(folder, kind="linear", explore=0.2, token=None):
+    learned(kind)[0].policy.save(folder / "new.policy")
+    with TestClient(
+        create_app(Desk(folder / "new.policy", folder / "a.journal", explore, 0), token)
+    ) as client:
+        yield client
+
+
+def decide(client, context=CONTEXT, **more):
+    reply = client.post("/decide", json={"context": context, **more})
+    assert reply.status_code == 200, reply.text
+    return reply.json()
+
+
+def records(contexts):
+    return contexts.astype(object).where(contexts.notna(), None).to_dict("records")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_propensity_is_the_mixtures(kind, tmp_path):
+    result, contexts = learned(kind)
+    with serving(tmp_path, kind) as client:
+        replies = [decide(client, context) for context in records(contexts)]
+    choices = result.policy.top(contexts, 1000).to_pandas().groupby("row").size().to_numpy()
+    own = result.policy.probability(contexts, [reply["action"] for reply in replies])
+    assert [reply["propensity"] for reply in replies] == pytest.approx(0.8 * own + 0.2 / choices, rel=1e-5)
+    assert op.check(op.read_log(tmp_path / "a.journal", default_reward=0)).rows == len(contexts)
+
+
+def test_exploration_keeps_to_the_eligible_actions(tmp_path):
+    with serving(tmp_path, explore=1) as client:
+        replies = [decide(client, eligible=["007", "brand new", "007"]) for _ in range(30)]
+    assert {(reply["action"], reply["propensity"]) for reply in replies} == {("007", 0.5), ("brand new", 0.5)}
+
+
+def test_rewards(tmp_path):
+    with serving(tmp_path) as client:
+        first, _ = decide(client)["id"], decide(client)
+        sent = [
+            (first, 1),
+            (first, 1.0),
+            (first, 0),
+            ("9-abc", 1),
+            (first + "0", 1),
+            ("é", 1),
+            (first, "many"),
+        ]
+        statuses = [client.post("/reward", json={"id": id, "reward": r}).status_code for id, r in sent]
+        assert statuses == [204, 204, 409, 404, 404, 404, 422]
+        metrics = client.get("/metrics").text
+        assert "offpolicy_decisions_total 2.0" in metrics and "offpolicy_rewards_total 1.0" in metrics
+        assert 'offpolicy_latency_seconds_count{route="decide"} 2.0' in metrics
+        assert client.get("/docs").status_code == 200 and "eligible" in client.get("/openapi.json").text
+
+        log = op.read_log(tmp_path / "a.journal")
+        assert (op.check(log).rows, op.check(log).skipped) == (1, 1)
+        with pytest.raises(op.InputError, match="--default-reward 0"):
+            op.evaluate(log, "uniform")
+        filled = op.read_log(tmp_path / "a.journal", default_reward=0)
+        decide(client)
+        assert op.evaluate(filled, "uniform").logged_value == 0.5
+
+
+def test_check_takes_a_journal_with_no_reward_yet(tmp_path, cli):
+    with serving(tmp_path) as client:
+        assert "no decisions yet" in cli("check a.journal").err
+        decide(client)
+        assert cli("check a.journal --json").json["skipped"] == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "field"),
+    [
+        ("{", "body"),
+        ("[]", "body"),
+        ("{}", "context"),
+        ('{"context": {"x": 1, "y": 2}}', "context.city"),
+        ('{"context": {"x": "tall"}}', "context.x"),
+        ('{"context": {"x": NaN}}', "context.x"),
+        ('{"context": {"other": 1e999}}', "context.other"),
+        ('{"context": {"city": ["a"]}}', "context.city"),
+        ('{"context": {"Reward": 1}}', "context.Reward"),
+        ('{"context": {"x": 1, "y": 2, "city": null}, "eligible": []}', "eligible"),
+        ('{"context": {"x": 1, "y": 2, "city": null}, "eligible": [null]}', "eligible"),
+        ('{"context": {}, "elligible": ["a"]}', "elligible"),
+        ('{"context": {"city": "\\ud800"}}', "body"),
+        ('{"context":' + "[" * 5000, "body"),
+        (" " * (2**20 + 1), "body"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_a_bad_request_names_its_field(body, field, tmp_path):
+    with serving(tmp_path) as client:
+        reply = client.post("/decide", content=body, headers={"content-type": "application/json"})
+        assert (reply.status_code, reply.json()["field"]) == (413 if len(body) > 2**20 else 422, field)
+        assert decide(client)["id"].startswith("1-")
+
+
+def test_other_keys_become_features_of_the_next_log(tmp_path):
+    with serving(tmp_path) as client:
+        decide(client, {"X": 1, "y": "2", "city": 7, "user": {"age": 30, "new": True}, "tags": ["a", "b"]})
+        decide(client, CONTEXT | {"tags": []})
+    found = op.check(op.read_log(tmp_path / "a.journal", default_reward=0)).features
+    assert found == {
+        "x": "number",
+        "y": "number",
+        "city": "category",
+        "user.age": "number",
+        "user.new": "number",
+        "tags": "sparse",
+    }
+
+
+def test_a_locked_journal_gives_503(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "PATIENCE", 0.05)
+    with serving(tmp_path) as client, closing(sqlite3.connect(tmp_path / "a.journal")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert client.post("/decide", json={"context": CONTEXT}).status_code == 503
+        other.rollback()
+        assert decide(client)["id"].startswith("1-")
+
+
+def test_a_full_journal_gives_503(tmp_path):
+    learned("linear")[0].policy.save(tmp_path / "new.policy")
+    desk = Desk(tmp_path / "new.policy", tmp_path / "a.journal", 0.1, 0)
+    desk.store.connection.execute("PRAGMA max_page_count = 1")
+    with TestClient(create_app(desk, None)) as client:
+        statuses = [client.post("/decide", json={"context": CONTEXT}).status_code for _ in range(80)]
+    assert set(statuses) == {200, 503}
+    assert len(op.read_log(tmp_path / "a.journal", default_reward=0)) == statuses.count(200)
+
+
+def test_the_token(tmp_path):
+    with serving(tmp_path, token="secret") as client:
+        for header, status in (("", 401), ("Bearer wrong", 401), ("Bearer secret", 200)):
+            headers = {"Authorization": header}
+            assert client.post("/decide", json={"context": CONTEXT}, headers=headers).status_code == status
+            assert client.get("/metrics", headers=headers).status_code == status
+        assert client.get("/health").status_code == 200
+
+
+def test_each_policy_is_a_logger_and_all_can_be_replayed(tmp_path):
+    contexts, replies = shop_contexts(90), []
+    for (kind, explore), part in zip(
+        [("linear", 0.2), ("trees", 0.5), ("linear", 0.2)], np.split(np.arange(90), 3), strict=True
+    ):
+        with serving(tmp_path, kind, explore) as client:
+            replies += [decide(client, context) for context in records(contexts.iloc[part])]
+    assert [reply["logger"] for reply in replies[::30]] == ["new", "new-2", "new"]
+    data, taken = (
+        op.read_log(tmp_path / "a.journal", default_reward=0)._data,
+        [reply["action"] for reply in replies],
+    )
+    linear, trees = (learned(kind)[0].policy.probability(contexts, taken) for kind in ("linear", "trees"))
+    expected = 2 / 3 * (0.8 * linear + 0.05) + 1 / 3 * (0.5 * trees + 0.125)
+    assert data.sample(90, data.everything, 0).mixture == pytest.approx(expected)
+
+
+def test_another_file_is_not_taken_for_a_journal(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "a.journal")) as other:
+        other.execute("CREATE TABLE mine (x)")
+    before = (tmp_path / "a.journal").read_bytes()
+    with pytest.raises(op.InputError, match="not an offpolicy journal"), serving(tmp_path):
+        pass
+    assert (tmp_path / "a.journal").read_bytes() == before
