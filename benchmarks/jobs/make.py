@@ -1,0 +1,102 @@
+"""Simulated data for the benchmarks, written to the current folder."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy.special import expit
+
+FEATURES, TRAITS = 10, 4
+rng = np.random.default_rng(0)
+
+
+def contexts(x):
+    return {f"x{k}": column for k, column in enumerate(x.T)}
+
+
+def stream(folder, files):
+    Path(folder).mkdir()
+    for number in range(int(files)):
+        size = 10**6
+        propensity = rng.uniform(0.05, 0.5, size)
+        table = {
+            "action": pa.array([f"a{k}" for k in range(80)]).take(rng.integers(80, size=size)),
+            "reward": 1 * (rng.random(size) < 0.05),
+            "propensity": propensity,
+            "logger": pa.array(["old", "new"]).take(rng.integers(2, size=size)),
+            "target": propensity * rng.uniform(0, 2, size),
+        }
+        pq.write_table(pa.table(table), f"{folder}/{number}.parquet")
+
+
+def shop(actions, rows):
+    """A uniform logger. A click depends on the context times the action's features, and on the action itself."""
+    count, rows = int(actions), int(rows)
+    traits, taste = rng.normal(size=(count, TRAITS)).round(2), rng.normal(0, 0.2, (FEATURES, TRAITS))
+    level, tested = rng.normal(-2.5, 0.3, count), rng.normal(size=(1000, FEATURES)).round(2)
+    x, action = rng.normal(size=(rows, FEATURES)).round(2), rng.integers(count, size=rows)
+    clicked = rng.random(rows) < expit(((x @ taste) * traits[action]).sum(axis=1) + level[action])
+    log = contexts(x) | {"action": action, "reward": 1 * clicked, "propensity": np.full(rows, 1 / count)}
+    truth = expit(tested @ taste @ traits.T + level)
+    pq.write_table(pa.table(log), f"log{count}.parquet")
+    pq.write_table(pa.table({"action": range(count)} | contexts(traits)), f"actions{count}.parquet")
+    np.savez(f"truth{count}.npz", x=tested, truth=truth, traits=traits)
+    return {"best": truth.max(axis=1).mean()}
+
+
+def target(actions):
+    """A linear policy, its probability of each logged action and, for few actions, of every action."""
+    import offpolicy as op
+
+    log = pq.read_table(f"log{actions}.parquet")
+    fixed = {"l2": 1e-3, "clip": 10, "variance_penalty": 1, "temperature": 1}
+    policy = op.learn(op.read_log(log[-20_000:]), method="crm", test=0, **fixed).policy
+    policy.save(f"{actions}.policy")
+    log = log.append_column("target", [policy.probability(log, log["action"])])
+    pq.write_table(log, f"log{actions}.parquet")
+    if int(actions) <= 100:
+        order = np.argsort([int(name) for name in policy.actions])
+        parts = (policy.probabilities(log[k : k + 50_000])["probability"] for k in range(0, len(log), 50_000))
+        np.save("distribution.npy", np.vstack([part.to_numpy().reshape(-1, len(order))[:, order] for part in parts]))
+
+
+def vw(actions):
+    """The same log and test contexts as `cb_adf` text."""
+    known, log = np.load(f"truth{actions}.npz"), pq.read_table(f"log{actions}.parquet").to_pydict()
+
+    def spelled(values):
+        return " ".join(f"{k}:{value:g}" for k, value in enumerate(values))
+
+    lines = [f"|a {spelled(traits)} |i id{k}\n" for k, traits in enumerate(known["traits"])]
+    with open(f"log{actions}.vw", "w") as file:
+        for *x, action, reward, propensity in zip(*log.values(), strict=True):
+            file.write(f"shared |u {spelled(x)}\n{''.join(lines[:action])}0:{-reward}:{propensity} {''.join(lines[action:])}\n")
+    Path(f"test{actions}.vw").write_text("".join(f"shared |u {spelled(x)}\n{''.join(lines)}\n" for x in known["x"]))
+
+
+def score(actions, path):
+    import offpolicy as op
+
+    known = np.load(f"truth{actions}.npz")
+    found = op.load(path).probabilities(contexts(known["x"]))
+    cells = found["row"].to_numpy() - 1, found["action"].cast(pa.int32()).to_numpy()
+    return {"value": known["truth"][cells] @ found["probability"].to_numpy() / len(known["x"])}
+
+
+def playlists(items):
+    """Four million plays in lists of 50, each of one genre. Every item comes, the popular ones far more."""
+    size, genres, plays = int(items) // 16, 16, 4_000_000
+    popular = 1 / np.arange(1, size + 1)
+    drawn = rng.choice(size, (genres, plays // genres - size), p=popular / popular.sum())
+    ranks = rng.permuted(np.hstack([np.tile(np.arange(size), (genres, 1)), drawn]), axis=1)
+    ids = rng.permutation(size * genres)[ranks + size * np.arange(genres)[:, None]]
+    np.savetxt("playlists.txt", rng.permutation(ids.reshape(-1, 50)), fmt="i%d", delimiter="\t")
+    Path("items.csv").write_text("item\n" + "".join(f"i{k}\n" for k in range(1000)))
+
+
+if __name__ == "__main__":
+    kinds = {kind.__name__: kind for kind in (stream, shop, target, vw, score, playlists)}
+    print(json.dumps(kinds[sys.argv[1]](*sys.argv[2:])))

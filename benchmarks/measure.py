@@ -1,0 +1,66 @@
+"""Running one job in a process of its own. This process stays small: a child's peak memory starts at ours."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PEERS = {
+    "obp": ["obp==0.5.7", "pyarrow"],
+    "vw": ["vowpalwabbit==9.11.9", "vw-estimators==0.2.2", "pyarrow", "numpy"],
+    "gensim": ["gensim==4.4.0"],
+}
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu: float
+    wall: float
+    megabytes: float
+    output: str
+
+    def __getitem__(self, key):
+        return json.loads(self.output.splitlines()[-1])[key]
+
+
+@cache
+def python_of(peer):
+    folder = HERE.parent / ".peers" / peer
+    if not (folder / "ready").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "-q", *PEERS[peer]], check=True)
+        (folder / "ready").touch()
+    return folder / "bin" / "python"
+
+
+def timed(*command):
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=errors, env=os.environ | ONE_THREAD)
+        _, status, usage = os.wait4(process.pid, 0)
+        wall, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        errors.seek(0)
+        if process.returncode:
+            sys.exit(f"{errors.read()[-3000:]}\nfailed: {' '.join(map(str, command))}")
+        return Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024, out.read())
+
+
+def job(name, *arguments, peer=None):
+    return timed(python_of(peer) if peer else sys.executable, HERE / "jobs" / f"{name}.py", *arguments)
+
+
+def offpolicy(line):
+    return timed(sys.executable, "-m", "offpolicy", *line.split())
+
+
+def table(title, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    print(f"\n{title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)

@@ -1,0 +1,121 @@
+"""Speed and memory beside the peers: run.py [streaming] [evaluation] [learning] [growth] [nce] [serving]
+
+Prints the tables of docs/benchmarks.md. Run it on a quiet machine; it needs about 10 GB of disk.
+"""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import job, offpolicy, table
+
+ONE_FIT = "--method dr --l2 1e-4 --clip 10 --variance-penalty 1 --temperature 0.01 --test 0"
+
+
+def spent(cost, seconds=None):
+    return [f"{cost.cpu if seconds is None else seconds:.2f}", f"{cost.megabytes:,.0f}"]
+
+
+def best_of_three(run, seconds=lambda cost: cost.cpu):
+    return min((run() for _ in range(3)), key=seconds)
+
+
+def streaming():
+    rows = []
+    for files in (3, 30):
+        job("make", "stream", f"log{files}", files)
+        scan = best_of_three(lambda files=files: job("scan", f"log{files}"))
+        line = f"evaluate log{files} --target-probability target --json"
+        ours = best_of_three(lambda line=line: offpolicy(line))
+        checked = offpolicy(f"check log{files} --json")
+        rows.append([f"{files * 10**6:,}", f"{scan.cpu:.2f}", *spent(ours), f"{ours.cpu / scan.cpu:.1f}", *spent(checked)])
+    table("Streaming", ["rows", "scan, CPU s", "evaluate, CPU s", "MB", "× scan", "check, CPU s", "MB"], rows)
+
+
+def evaluation():
+    for actions in (80, 1000):
+        job("make", "shop", actions, 10**6)
+        job("make", "target", actions)
+    runs = {
+        "offpolicy, given the probabilities": ("value_offpolicy", None, 80, "column"),
+        "Open Bandit Pipeline, given them": ("value_obp", "obp"),
+        "vw-estimators, given them": ("value_vw", "vw"),
+        "offpolicy, scoring the policy too": ("value_offpolicy", None, 80, "policy"),
+        "the same at 1,000 actions": ("value_offpolicy", None, 1000, "policy"),
+    }
+    rows = []
+    for title, (name, peer, *arguments) in runs.items():
+        cost = best_of_three(lambda run=(name, *arguments), peer=peer: job(*run, peer=peer), lambda one: one["cpu"])
+        rows.append([title, *spent(cost, cost["cpu"]), f"{cost.cpu:.1f}", f"{cost['value']:.4f}"])
+    cost = offpolicy("evaluate log1000.parquet --ignore target --policy 1000.policy --json")
+    rows.append(["`evaluate --policy` at 1,000, every estimator", "–", f"{cost.megabytes:,.0f}", f"{cost.cpu:.1f}", f"{cost['value']:.4f}"])
+    table("A value with its interval", ["10⁶ rows, 80 actions", "CPU s", "MB", "CPU s with start-up", "value"], rows)
+
+
+def learning():
+    rows = []
+    for actions in (10, 80, 1000):
+        known = job("make", "shop", actions, 20_000)
+        job("make", "vw", actions)
+        fits = [job("learn_vw", actions, *options.split(), peer="vw") for options in ("mtr", "mtr -l 0.05", "dr")]
+        theirs = max(fits, key=lambda cost: cost["value"])
+        rows.append([f"{actions:,}", f"best possible {known['best']:.3f}", "Vowpal Wabbit", *spent(theirs, theirs["cpu"]), f"{theirs['value']:.3f}"])
+        for title, options in (("one `dr` fit", ONE_FIT), ("`auto`", "--test 0")):
+            cost = offpolicy(f"learn log{actions}.parquet --action-features actions{actions}.parquet {options} -o a.policy")
+            rows.append(["", "", title, *spent(cost), f"{job('make', 'score', actions, 'a.policy')['value']:.3f}"])
+        Path(f"log{actions}.vw").unlink()
+    table("Learning", ["actions", "", "learner", "CPU s", "MB", "true value"], rows)
+
+
+def growth():
+    rows = []
+    for size in (50_000, 500_000, 5_000_000):
+        job("make", "shop", 10, size)
+        costs = [offpolicy(f"learn log10.parquet {options} -o a.policy") for options in (ONE_FIT, "")]
+        rows.append([f"{size:,}", *spent(costs[0]), *spent(costs[1])])
+    table("Growth with the rows", ["rows", "one `dr` fit, CPU s", "MB", "`auto`, CPU s", "MB"], rows)
+
+
+def nce():
+    rows = []
+    for items, epochs in ((1_808, 16), (10**6, 11)):
+        job("make", "playlists", items)
+        one, two = (job("nce_offpolicy", epochs, threads) for threads in (1, 2))
+        theirs = job("nce_gensim", peer="gensim")["per_cpu_second"]
+        top = offpolicy("predict nce.policy items.csv --top 10 -o top.csv")
+        ours = one["per_cpu_second"]
+        speed = [f"{ours / 1e6:.1f}", f"{theirs / 1e6:.3f}", f"{ours / theirs:.0f}", f"{one.megabytes:,.0f}"]
+        rows.append([f"{items:,}", *speed, f"{two['per_second'] / one['per_second']:.2f}", *spent(top)])
+    header = ["items", "offpolicy", "gensim", "× gensim", "MB", "2 threads ÷ 1", "top 10 of 1,000 contexts, CPU s", "MB"]
+    table("The NCE kernel, in million pairs a CPU second", header, rows)
+
+
+def serving():
+    job("make", "shop", 10, 20_000)
+    offpolicy(f"learn log10.parquet {ONE_FIT} -o a.policy")
+    command = [sys.executable, "-m", "offpolicy", "serve", "a.policy", "--journal", "a.journal", "--port", "0"]
+    body, rows = json.dumps({"context": {f"x{k}": 0.1 * k for k in range(10)}}), []
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            port = re.search(r":(\d+) ", server.stderr.readline())[1]
+            for connections in (1, 8, 32):
+                health, decide = job("load", port, connections, "/health"), job("load", port, connections, "/decide", body)
+                rates = [f"{health['rate']:,.0f}", f"{decide['rate']:,.0f}", f"{decide['rate'] / health['rate']:.0%}"]
+                rows.append([connections, *rates, f"{decide['p50']:.1f}", f"{decide['p99']:.1f}"])
+        finally:
+            server.terminate()
+    table("Serving", ["connections", "`/health` a second", "`/decide` a second", "share", "p50, ms", "p99, ms"], rows)
+
+
+BENCHMARKS = {one.__name__: one for one in (streaming, evaluation, learning, growth, nce, serving)}
+
+if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= set(BENCHMARKS):
+        sys.exit(__doc__)
+    for name in sys.argv[1:] or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            BENCHMARKS[name]()
