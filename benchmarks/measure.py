@@ -12,8 +12,12 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PEERS = {
-    "obp": ["obp==0.5.7", "pyarrow"],
-    "vw": ["vowpalwabbit==9.11.9", "vw-estimators==0.2.2", "pyarrow", "numpy"],
+    # Open Bandit Pipeline's own pins rule out Python 3.11, so what it imports is installed beside it.
+    "obp": [
+        "--no-deps --ignore-requires-python obp==0.5.7",
+        "torch==2.13.0 scikit-learn pandas seaborn pyyaml tqdm mypy_extensions pyarrow",
+    ],
+    "vw": ["vowpalwabbit==9.11.9 vw-estimators==0.2.2 pyarrow numpy"],
     "gensim": ["gensim==4.4.0"],
 }
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
@@ -35,7 +39,8 @@ def python_of(peer):
     folder = HERE.parent / ".peers" / peer
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "-q", *PEERS[peer]], check=True)
+        for line in PEERS[peer]:
+            subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "-q", *line.split()], check=True)
         (folder / "ready").touch()
     return folder / "bin" / "python"
 

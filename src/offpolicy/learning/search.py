@@ -48,10 +48,13 @@ class Search:
             float(np.average(data.reward, weights=data.weight)),
             float(data.reward.std()) or 1.0,
         )
-        self.rows = np.bincount(data.logger, minlength=loggers)
+        self.worst, self.rows = float(data.reward.min()), np.bincount(data.logger, minlength=loggers)
 
     def objective(self, method: str, settings: Mapping[str, Any]) -> Counterfactual | DoublyRobust:
-        common = self.centre, self.scale, settings["clip"], settings["variance_penalty"]
+        # A policy worse than the log's mean, as at zero, would escape that centre by avoiding every
+        # logged action. Measured from the worst reward, as in the paper, each logged action attracts.
+        centre = self.worst if settings.get("start") == "zero" else self.centre
+        common = centre, self.scale, settings["clip"], settings["variance_penalty"]
         if method == "dr":
             return DoublyRobust(*common)
         pool = np.unique(pools(self.rows), return_inverse=True)[1] * (method == "wcrm")

@@ -1,0 +1,78 @@
+"""What both reproductions need: options, simulated logs, and somewhere to put tables and figures."""
+
+import argparse
+import json
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def options(description, name, data):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, default=SHARED / data, help="default: %(default)s")
+    parser.add_argument("-o", "--output", type=Path, default=Path("results") / name)
+    parser.add_argument("--jobs", type=int, help="processes; default: the cores available")
+    parser.add_argument("--quick", action="store_true", help="a small run that only shows it works")
+    given = parser.parse_args()
+    if not given.data.exists():
+        parser.error(f"{given.data} does not exist. docs/papers.md says what --data must hold.")
+    given.output.mkdir(parents=True, exist_ok=True)
+    return given
+
+
+def simulate(*words):
+    command = [sys.executable, "-m", "offpolicy", "simulate", *map(str, words), "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def gather(work, cases, given):
+    """Each case gives a list of records. They are also kept, as runs.csv."""
+    records = []
+    with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
+        for done, found in enumerate(pool.map(work, cases), 1):
+            records += found
+            pd.DataFrame(records).to_csv(given.output / "runs.csv", index=False)
+            print(f"{done} of {len(cases)}", file=sys.stderr, flush=True)
+    return pd.DataFrame(records)
+
+
+def table(title, runs, rows, columns, digits=3):
+    """Markdown, with the mean ± the standard deviation over seeds."""
+
+    def cell(values):
+        return f"{values.mean():.{digits}f}" + f" ± {values.std():.{digits}f}" * (len(values) > 1)
+
+    cells = runs.pivot_table("value", rows, columns, cell, fill_value="–", sort=False)
+    lines = [["", *cells.columns], ["---"] * (cells.shape[1] + 1), *cells.itertuples()]
+    return "\n".join([f"## {title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), ""])
+
+
+def panels(rows, columns):
+    figure = Figure(figsize=(4.2 * columns, 3.4 * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False)
+
+
+def curves(axes, runs, x, **labels):
+    """A line for each method: its mean over seeds, in a band of one standard deviation."""
+    for method, own in runs.groupby("method", sort=False):
+        values = own.groupby(x)["value"]
+        mean, spread = values.mean(), values.std().fillna(0)
+        (line,) = axes.plot(mean.index, mean, marker=".", label=method)
+        axes.fill_between(mean.index, mean - spread, mean + spread, color=line.get_color(), alpha=0.15, lw=0)
+    axes.set(**labels)
+    axes.grid(alpha=0.3)
+    if runs["method"].nunique() > 1:
+        axes.legend(fontsize="small")
+
+
+def publish(given, sections):
+    text = "\n".join(sections)
+    (given.output / "tables.md").write_text(text, encoding="utf-8")
+    print(text, f"The figures are in {given.output}.", sep="\n")

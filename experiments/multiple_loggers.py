@@ -1,0 +1,89 @@
+"""Figures 1 and 2 of Su, Agarwal and Joachims, on Scene and Yeast with simulated feedback."""
+
+import tempfile
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import curves, gather, options, panels, publish, simulate, table
+
+import offpolicy as op
+
+MULTIPLIERS = (-1, -0.8, -0.5, -0.3, 0.3, 0.5, 0.8, 1)
+RUNS = 10
+LOSS = "expected test Hamming loss"
+
+
+def papers_setting(log):
+    """From zero, with no L2 penalty and no sharpening; only λ is tuned.
+
+    The paper leaves M open, so it is Swaminathan and Joachims's ratio of two propensity percentiles.
+    """
+    high, low = np.percentile(log["propensity"], [90, 10])
+    return {"start": "zero", "temperature": 1, "l2": 0, "clip": high / low}
+
+
+def hamming(policy, test):
+    on = policy.probabilities(test).to_pandas().pivot(index="row", columns="action", values="probability")
+    right = test.filter(like="label_")
+    return np.abs(on.reindex(columns=right.columns, fill_value=0).to_numpy() - right.to_numpy()).sum(1).mean()
+
+
+def run(data, quick, case):
+    seed, name, a = case
+    files = [data / f"{name}-{part}.csv" for part in ("train", "test")]
+    replays, test = 1 if quick else 4, pd.read_csv(files[1])
+    with tempfile.TemporaryDirectory() as folder:
+        path, loggers = Path(folder) / "log.parquet", f"second=1x{replays},first={a}x{replays}"
+        made = simulate("labels", *files, "--labels", "label_*", "--logger", loggers, "--seed", seed, "-o", path)
+        # The paper knows only the propensity of the logger that wrote the row.
+        both = pd.read_parquet(path).drop(columns=["propensity_first", "propensity_second"])
+
+    def learn(rows, **settings):
+        log = op.read_log(rows, label_sets=True, loss="loss")
+        return op.learn(log, test=0, seed=seed, threads=1, **settings)
+
+    weighted = learn(both, method="wcrm", divergence="self-normalized", **papers_setting(both))
+    learned = {
+        "CRM, paper's setting": learn(both, method="crm", **papers_setting(both)),
+        "WCRM, paper's setting": weighted,
+        "CRM, defaults": learn(both, method="crm"),
+        "WCRM, defaults": learn(both, method="wcrm"),
+        "auto": learn(both),
+    }
+    found = [("1", "good logger", made["loggers"]["second"])]
+    found += [("1", method, hamming(result.policy, test)) for method, result in learned.items()]
+    if name == "scene":
+        for logger, title in (("first", "logger 1 alone"), ("second", "logger 2 alone")):
+            own = both[both["logger"] == logger]
+            found.append(("2 left", title, hamming(learn(own, method="crm", **papers_setting(own)).policy, test)))
+        for method in ("WCRM, paper's setting", "WCRM, defaults"):
+            found.append(("2 right", method, learned[method].logger_weights["first"]))
+    common = {"seed": seed, "data": name, "a": a}
+    return [common | dict(zip(("figure", "method", "value"), one, strict=True)) for one in found]
+
+
+def main():
+    given = options(__doc__, "multiple-loggers", "multilabel")
+    cases = list(product(range(RUNS), ("scene", "yeast"), MULTIPLIERS))
+    runs = gather(partial(run, given.data, given.quick), [(0, "scene", -0.5)] if given.quick else cases, given)
+    sections, across = [], "multiplier of logger 1"
+
+    figure, (row,) = panels(1, runs["data"].nunique())
+    for axes, (name, own) in zip(row, runs[runs["figure"] == "1"].groupby("data"), strict=True):
+        curves(axes, own, "a", title=name.title(), xlabel=across, ylabel=LOSS)
+        sections.append(table(f"Figure 1, {name.title()}: {LOSS}", own, "a", "method", 2))
+    figure.savefig(given.output / "loggers-1.png", dpi=110)
+
+    figure, (row,) = panels(1, 2)
+    for axes, side, what in zip(row, ("2 left", "2 right"), (LOSS, "weight of logger 1"), strict=True):
+        curves(axes, runs[runs["figure"] == side], "a", title="Scene", xlabel=across, ylabel=what)
+        sections.append(table(f"Figure {side}: {what}", runs[runs["figure"] == side], "a", "method", 2))
+    figure.savefig(given.output / "loggers-2.png", dpi=110)
+    publish(given, sections)
+
+
+if __name__ == "__main__":
+    main()
