@@ -40,7 +40,9 @@ def python_of(peer):
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         for line in PEERS[peer]:
-            subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "-q", *line.split()], check=True)
+            subprocess.run(
+                [folder / "bin" / "python", "-m", "pip", "install", "-q", *line.split()], check=True
+            )
         (folder / "ready").touch()
     return folder / "bin" / "python"
 
@@ -48,7 +50,9 @@ def python_of(peer):
 def timed(*command):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=errors, env=os.environ | ONE_THREAD)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=out, stderr=errors, env=os.environ | ONE_THREAD
+        )
         _, status, usage = os.wait4(process.pid, 0)
         wall, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
         out.seek(0)

@@ -32,7 +32,15 @@ def streaming():
         line = f"evaluate log{files} --target-probability target --json"
         ours = best_of_three(lambda line=line: offpolicy(line))
         checked = offpolicy(f"check log{files} --json")
-        rows.append([f"{files * 10**6:,}", f"{scan.cpu:.2f}", *spent(ours), f"{ours.cpu / scan.cpu:.1f}", *spent(checked)])
+        rows.append(
+            [
+                f"{files * 10**6:,}",
+                f"{scan.cpu:.2f}",
+                *spent(ours),
+                f"{ours.cpu / scan.cpu:.1f}",
+                *spent(checked),
+            ]
+        )
     table("Streaming", ["rows", "scan, CPU s", "evaluate, CPU s", "MB", "× scan", "check, CPU s", "MB"], rows)
 
 
@@ -49,11 +57,25 @@ def evaluation():
     }
     rows = []
     for title, (name, peer, *arguments) in runs.items():
-        cost = best_of_three(lambda run=(name, *arguments), peer=peer: job(*run, peer=peer), lambda one: one["cpu"])
+        cost = best_of_three(
+            lambda run=(name, *arguments), peer=peer: job(*run, peer=peer), lambda one: one["cpu"]
+        )
         rows.append([title, *spent(cost, cost["cpu"]), f"{cost.cpu:.1f}", f"{cost['value']:.4f}"])
     cost = offpolicy("evaluate log1000.parquet --ignore target --policy 1000.policy --json")
-    rows.append(["`evaluate --policy` at 1,000, every estimator", "–", f"{cost.megabytes:,.0f}", f"{cost.cpu:.1f}", f"{cost['value']:.4f}"])
-    table("A value with its interval", ["10⁶ rows, 80 actions", "CPU s", "MB", "CPU s with start-up", "value"], rows)
+    rows.append(
+        [
+            "`evaluate --policy` at 1,000, every estimator",
+            "–",
+            f"{cost.megabytes:,.0f}",
+            f"{cost.cpu:.1f}",
+            f"{cost['value']:.4f}",
+        ]
+    )
+    table(
+        "A value with its interval",
+        ["10⁶ rows, 80 actions", "CPU s", "MB", "CPU s with start-up", "value"],
+        rows,
+    )
 
 
 def learning():
@@ -61,12 +83,26 @@ def learning():
     for actions in (10, 80, 1000):
         known = job("make", "shop", actions, 20_000)
         job("make", "vw", actions)
-        fits = [job("learn_vw", actions, *options.split(), peer="vw") for options in ("mtr", "mtr -l 0.05", "dr")]
+        fits = [
+            job("learn_vw", actions, *options.split(), peer="vw") for options in ("mtr", "mtr -l 0.05", "dr")
+        ]
         theirs = max(fits, key=lambda cost: cost["value"])
-        rows.append([f"{actions:,}", f"best possible {known['best']:.3f}", "Vowpal Wabbit", *spent(theirs, theirs["cpu"]), f"{theirs['value']:.3f}"])
+        rows.append(
+            [
+                f"{actions:,}",
+                f"best possible {known['best']:.3f}",
+                "Vowpal Wabbit",
+                *spent(theirs, theirs["cpu"]),
+                f"{theirs['value']:.3f}",
+            ]
+        )
         for title, options in (("one `dr` fit", ONE_FIT), ("`auto`", "--test 0")):
-            cost = offpolicy(f"learn log{actions}.parquet --action-features actions{actions}.parquet {options} -o a.policy")
-            rows.append(["", "", title, *spent(cost), f"{job('make', 'score', actions, 'a.policy')['value']:.3f}"])
+            cost = offpolicy(
+                f"learn log{actions}.parquet --action-features actions{actions}.parquet {options} -o a.policy"
+            )
+            rows.append(
+                ["", "", title, *spent(cost), f"{job('make', 'score', actions, 'a.policy')['value']:.3f}"]
+            )
         Path(f"log{actions}.vw").unlink()
     table("Learning", ["actions", "", "learner", "CPU s", "MB", "true value"], rows)
 
@@ -90,25 +126,55 @@ def nce():
         ours = one["per_cpu_second"]
         speed = [f"{ours / 1e6:.1f}", f"{theirs / 1e6:.3f}", f"{ours / theirs:.0f}", f"{one.megabytes:,.0f}"]
         rows.append([f"{items:,}", *speed, f"{two['per_second'] / one['per_second']:.2f}", *spent(top)])
-    header = ["items", "offpolicy", "gensim", "× gensim", "MB", "2 threads ÷ 1", "top 10 of 1,000 contexts, CPU s", "MB"]
+    header = [
+        "items",
+        "offpolicy",
+        "gensim",
+        "× gensim",
+        "MB",
+        "2 threads ÷ 1",
+        "top 10 of 1,000 contexts, CPU s",
+        "MB",
+    ]
     table("The NCE kernel, in million pairs a CPU second", header, rows)
 
 
 def serving():
     job("make", "shop", 10, 20_000)
     offpolicy(f"learn log10.parquet {ONE_FIT} -o a.policy")
-    command = [sys.executable, "-m", "offpolicy", "serve", "a.policy", "--journal", "a.journal", "--port", "0"]
+    command = [
+        sys.executable,
+        "-m",
+        "offpolicy",
+        "serve",
+        "a.policy",
+        "--journal",
+        "a.journal",
+        "--port",
+        "0",
+    ]
     body, rows = json.dumps({"context": {f"x{k}": 0.1 * k for k in range(10)}}), []
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             port = re.search(r":(\d+) ", server.stderr.readline())[1]
             for connections in (1, 8, 32):
-                health, decide = job("load", port, connections, "/health"), job("load", port, connections, "/decide", body)
-                rates = [f"{health['rate']:,.0f}", f"{decide['rate']:,.0f}", f"{decide['rate'] / health['rate']:.0%}"]
+                health, decide = (
+                    job("load", port, connections, "/health"),
+                    job("load", port, connections, "/decide", body),
+                )
+                rates = [
+                    f"{health['rate']:,.0f}",
+                    f"{decide['rate']:,.0f}",
+                    f"{decide['rate'] / health['rate']:.0%}",
+                ]
                 rows.append([connections, *rates, f"{decide['p50']:.1f}", f"{decide['p99']:.1f}"])
         finally:
             server.terminate()
-    table("Serving", ["connections", "`/health` a second", "`/decide` a second", "share", "p50, ms", "p99, ms"], rows)
+    table(
+        "Serving",
+        ["connections", "`/health` a second", "`/decide` a second", "share", "p50, ms", "p99, ms"],
+        rows,
+    )
 
 
 BENCHMARKS = {one.__name__: one for one in (streaming, evaluation, learning, growth, nce, serving)}

@@ -66,7 +66,9 @@ class Radio:
 
     def context_free_likelihoods(self, rows):
         """Both guess the reward by a fair coin."""
-        counts = self.train[:rows]["action"].value_counts().reindex(self.truth["item"].unique(), fill_value=0) + 1
+        counts = (
+            self.train[:rows]["action"].value_counts().reindex(self.truth["item"].unique(), fill_value=0) + 1
+        )
         popular = np.log(counts[self.held["action"]] / counts.sum() / 2).mean()
         return {"Random": -np.log(2 * len(counts)), "Popularity": popular}
 
@@ -114,7 +116,12 @@ def sweeps(radio, tuned):
     for (method, settings), (name, values) in product(tuned.items(), SWEEPS.items()):
         for value in values[::4] if radio.fixed else values:
             policy = radio.learn(method=method, **settings | {name: value}).policy
-            yield {"part": f"{method} {name}", "method": method, "x": value, "value": radio.score(method, policy)}
+            yield {
+                "part": f"{method} {name}",
+                "method": method,
+                "x": value,
+                "value": radio.score(method, policy),
+            }
 
 
 def convergence(radio, settings):
@@ -144,7 +151,9 @@ def draw_map(radio, path):
     names = [name for name in radio.known if name in aired]
     figure, (row,) = panels(1, 2)
     figure.set_size_inches(11, 5.5)
-    points = [np.array([vectors[name] for name in names]) for vectors in map(policy.vectors, ("demos", "log"))]
+    points = [
+        np.array([vectors[name] for name in names]) for vectors in map(policy.vectors, ("demos", "log"))
+    ]
     spots = (5 * (points[0] - points[0].min(axis=0)) / np.ptp(points[0], axis=0) * (1, 2.4)).astype(int)
     labelled = np.unique(spots, axis=0, return_index=True)[1]  # the most played artist of each region
     for axes, title, own in zip(row, ("playlists", "radio"), points, strict=True):

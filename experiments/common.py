@@ -64,7 +64,9 @@ def curves(axes, runs, x, **labels):
     for method, own in runs.groupby("method", sort=False):
         values = own.groupby(x)["value"]
         mean, spread = values.mean(), values.std().fillna(0)
-        (line,) = axes.plot(mean.index, mean, marker=".", label=method)
+        (line,) = axes.plot(
+            mean.index, mean, "--" if method.startswith("CRM") else "-", marker=".", label=method
+        )
         axes.fill_between(mean.index, mean - spread, mean + spread, color=line.get_color(), alpha=0.15, lw=0)
     axes.set(**labels)
     axes.grid(alpha=0.3)

@@ -14,15 +14,8 @@ import offpolicy as op
 MULTIPLIERS = (-1, -0.8, -0.5, -0.3, 0.3, 0.5, 0.8, 1)
 RUNS = 10
 LOSS = "expected test Hamming loss"
-
-
-def papers_setting(log):
-    """From zero, with no L2 penalty and no sharpening; only λ is tuned.
-
-    The paper leaves M open, so it is Swaminathan and Joachims's ratio of two propensity percentiles.
-    """
-    high, low = np.percentile(log["propensity"], [90, 10])
-    return {"start": "zero", "temperature": 1, "l2": 0, "clip": high / low}
+PAPER = {"start": "zero", "temperature": 1, "l2": 0}
+"""From zero, with no L2 penalty and no sharpening. The paper gives no M, so it is tuned along with λ."""
 
 
 def hamming(policy, test):
@@ -37,7 +30,9 @@ def run(data, quick, case):
     replays, test = 1 if quick else 4, pd.read_csv(files[1])
     with tempfile.TemporaryDirectory() as folder:
         path, loggers = Path(folder) / "log.parquet", f"second=1x{replays},first={a}x{replays}"
-        made = simulate("labels", *files, "--labels", "label_*", "--logger", loggers, "--seed", seed, "-o", path)
+        made = simulate(
+            "labels", *files, "--labels", "label_*", "--logger", loggers, "--seed", seed, "-o", path
+        )
         # The paper knows only the propensity of the logger that wrote the row.
         both = pd.read_parquet(path).drop(columns=["propensity_first", "propensity_second"])
 
@@ -45,20 +40,19 @@ def run(data, quick, case):
         log = op.read_log(rows, label_sets=True, loss="loss")
         return op.learn(log, test=0, seed=seed, threads=1, **settings)
 
-    weighted = learn(both, method="wcrm", divergence="self-normalized", **papers_setting(both))
-    learned = {
-        "CRM, paper's setting": learn(both, method="crm", **papers_setting(both)),
-        "WCRM, paper's setting": weighted,
-        "CRM, defaults": learn(both, method="crm"),
-        "WCRM, defaults": learn(both, method="wcrm"),
-        "auto": learn(both),
-    }
+    high, low = np.percentile(both["propensity"], [90, 10])
+    learned = {}
+    for title, settings in (("paper's setting", PAPER), ("wide clip", PAPER | {"clip": high / low})):
+        learned[f"CRM, {title}"] = learn(both, method="crm", **settings)
+        learned[f"WCRM, {title}"] = learn(both, method="wcrm", divergence="self-normalized", **settings)
+    learned |= {f"{method.upper()}, defaults": learn(both, method=method) for method in ("crm", "wcrm")}
+    learned["auto"] = learn(both)
     found = [("1", "good logger", made["loggers"]["second"])]
     found += [("1", method, hamming(result.policy, test)) for method, result in learned.items()]
     if name == "scene":
         for logger, title in (("first", "logger 1 alone"), ("second", "logger 2 alone")):
             own = both[both["logger"] == logger]
-            found.append(("2 left", title, hamming(learn(own, method="crm", **papers_setting(own)).policy, test)))
+            found.append(("2 left", title, hamming(learn(own, method="crm", **PAPER).policy, test)))
         for method in ("WCRM, paper's setting", "WCRM, defaults"):
             found.append(("2 right", method, learned[method].logger_weights["first"]))
     common = {"seed": seed, "data": name, "a": a}
@@ -68,7 +62,9 @@ def run(data, quick, case):
 def main():
     given = options(__doc__, "multiple-loggers", "multilabel")
     cases = list(product(range(RUNS), ("scene", "yeast"), MULTIPLIERS))
-    runs = gather(partial(run, given.data, given.quick), [(0, "scene", -0.5)] if given.quick else cases, given)
+    runs = gather(
+        partial(run, given.data, given.quick), [(0, "scene", -0.5)] if given.quick else cases, given
+    )
     sections, across = [], "multiplier of logger 1"
 
     figure, (row,) = panels(1, runs["data"].nunique())

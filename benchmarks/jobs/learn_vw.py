@@ -10,7 +10,9 @@ from vowpalwabbit import Workspace
 
 actions, *options = sys.argv[1:]
 start = time.process_time()
-Workspace(arg_list=[*f"--quiet --cb_adf -q ua -d log{actions}.vw -f vw.model --cb_type".split(), *options]).finish()
+Workspace(
+    arg_list=[*f"--quiet --cb_adf -q ua -d log{actions}.vw -f vw.model --cb_type".split(), *options]
+).finish()
 cpu = time.process_time() - start
 Workspace(arg_list=["--quiet", "-t", "-i", "vw.model", "-d", f"test{actions}.vw", "-p", "vw.out"]).finish()
 chosen = [int(ranking.partition(":")[0]) for ranking in Path("vw.out").read_text().split()]

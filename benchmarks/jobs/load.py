@@ -1,4 +1,4 @@
-"""A closed-loop load on the benchmark's own server: each connection sends a request when its last is answered."""
+"""Load on the benchmark's own server: each connection sends a request when its last is answered."""
 
 import asyncio
 import json
@@ -31,7 +31,9 @@ async def client(seconds):
 
 async def main():
     await client(0.5)
-    waits = [wait for found in await asyncio.gather(*map(client, [SECONDS] * int(connections))) for wait in found]
+    waits = [
+        wait for found in await asyncio.gather(*map(client, [SECONDS] * int(connections))) for wait in found
+    ]
     cuts = statistics.quantiles(waits, n=100)
     print(json.dumps({"rate": len(waits) / SECONDS, "p50": cuts[49], "p99": cuts[98]}))
 

@@ -33,7 +33,7 @@ def stream(folder, files):
 
 
 def shop(actions, rows):
-    """A uniform logger. A click depends on the context times the action's features, and on the action itself."""
+    """A uniform logger. A click depends on the context times the action's features, and on the action."""
     count, rows = int(actions), int(rows)
     traits, taste = rng.normal(size=(count, TRAITS)).round(2), rng.normal(0, 0.2, (FEATURES, TRAITS))
     level, tested = rng.normal(-2.5, 0.3, count), rng.normal(size=(1000, FEATURES)).round(2)
@@ -60,7 +60,10 @@ def target(actions):
     if int(actions) <= 100:
         order = np.argsort([int(name) for name in policy.actions])
         parts = (policy.probabilities(log[k : k + 50_000])["probability"] for k in range(0, len(log), 50_000))
-        np.save("distribution.npy", np.vstack([part.to_numpy().reshape(-1, len(order))[:, order] for part in parts]))
+        np.save(
+            "distribution.npy",
+            np.vstack([part.to_numpy().reshape(-1, len(order))[:, order] for part in parts]),
+        )
 
 
 def vw(actions):
@@ -73,8 +76,11 @@ def vw(actions):
     lines = [f"|a {spelled(traits)} |i id{k}\n" for k, traits in enumerate(known["traits"])]
     with open(f"log{actions}.vw", "w") as file:
         for *x, action, reward, propensity in zip(*log.values(), strict=True):
-            file.write(f"shared |u {spelled(x)}\n{''.join(lines[:action])}0:{-reward}:{propensity} {''.join(lines[action:])}\n")
-    Path(f"test{actions}.vw").write_text("".join(f"shared |u {spelled(x)}\n{''.join(lines)}\n" for x in known["x"]))
+            before, after = "".join(lines[:action]), "".join(lines[action:])
+            file.write(f"shared |u {spelled(x)}\n{before}0:{-reward}:{propensity} {after}\n")
+    Path(f"test{actions}.vw").write_text(
+        "".join(f"shared |u {spelled(x)}\n{''.join(lines)}\n" for x in known["x"])
+    )
 
 
 def score(actions, path):

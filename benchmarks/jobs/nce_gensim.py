@@ -12,4 +12,6 @@ model.build_vocab(corpus)
 model.syn1neg[:] = model.wv.vectors[::-1]  # first-touch page faults are not to be timed
 sample, start = corpus[:10_000], time.process_time()
 model.train(sample, total_examples=len(sample), epochs=1)
-print(json.dumps({"per_cpu_second": 2 * sum(len(line) - 1 for line in sample) / (time.process_time() - start)}))
+print(
+    json.dumps({"per_cpu_second": 2 * sum(len(line) - 1 for line in sample) / (time.process_time() - start)})
+)

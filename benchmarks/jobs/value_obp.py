@@ -7,8 +7,15 @@ import numpy as np
 import pyarrow.parquet as pq
 from obp.ope import OffPolicyEvaluation, SelfNormalizedInverseProbabilityWeighting
 
-log, distribution = pq.read_table("log80.parquet", columns=["action", "reward", "propensity"]), np.load("distribution.npy")
-feedback = {"action": log["action"].to_numpy(), "reward": log["reward"].to_numpy(), "pscore": log["propensity"].to_numpy()}
+log, distribution = (
+    pq.read_table("log80.parquet", columns=["action", "reward", "propensity"]),
+    np.load("distribution.npy"),
+)
+feedback = {
+    "action": log["action"].to_numpy(),
+    "reward": log["reward"].to_numpy(),
+    "pscore": log["propensity"].to_numpy(),
+}
 start = time.process_time()
 judge = OffPolicyEvaluation(feedback | {"position": None}, [SelfNormalizedInverseProbabilityWeighting()])
 value = judge.estimate_policy_values(distribution[:, :, None])["snipw"]

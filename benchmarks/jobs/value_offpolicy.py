@@ -9,7 +9,11 @@ from offpolicy import evaluate, read_log
 actions, target = sys.argv[1:]
 start = time.process_time()
 if target == "column":
-    found = evaluate(read_log(f"log{actions}.parquet", features=[]), target_probability="target", estimator="snips")
+    found = evaluate(
+        read_log(f"log{actions}.parquet", features=[]), target_probability="target", estimator="snips"
+    )
 else:
-    found = evaluate(read_log(f"log{actions}.parquet", ignore="target"), f"{actions}.policy", estimator="snips")
+    found = evaluate(
+        read_log(f"log{actions}.parquet", ignore="target"), f"{actions}.policy", estimator="snips"
+    )
 print(json.dumps({"cpu": time.process_time() - start, "value": found.value, "interval": found.interval}))

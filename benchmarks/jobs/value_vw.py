@@ -12,4 +12,6 @@ for batch in pq.ParquetFile("log80.parquet").iter_batches(columns=["propensity",
     for row in zip(*batch.to_pydict().values(), strict=True):
         value.add_example(*row)
         interval.add_example(*row)
-print(json.dumps({"value": value.get(), "interval": list(interval.get()), "cpu": time.process_time() - start}))
+print(
+    json.dumps({"value": value.get(), "interval": list(interval.get()), "cpu": time.process_time() - start})
+)

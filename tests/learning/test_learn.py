@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from worlds import (
     ACTIONS,
     FIXED,
@@ -33,6 +34,22 @@ def test_label_sets(method):
     policy = op.learn(op.read_log(tags(), label_sets=True, loss="loss"), method=method, test=0).policy
     contexts = shop_contexts(500, 9)
     assert np.abs(matrix(policy, contexts, ["a", "b"]) - (contexts[["x", "y"]] > 0)).sum(axis=1).mean() < 0.15
+
+
+@pytest.mark.parametrize("method", ["crm", "wcrm"])
+def test_a_start_from_zero_catches_up_with_a_sharp_logger(method):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 8))
+    on = rng.random(x.shape) < expit(4 * x)
+    names, contexts = np.array(list("abcdefgh")), pd.DataFrame(x).add_prefix("x")
+    table = contexts.assign(
+        action=["|".join(names[row]) for row in on],
+        loss=(on != (x > 0)).sum(axis=1),
+        propensity=expit(np.where(on, 4 * x, -4 * x)).prod(axis=1),
+    )
+    log = op.read_log(table, label_sets=True, loss="loss")
+    policy = op.learn(log, method=method, start="zero", test=0, **FIXED | {"l2": 0}).policy
+    assert np.abs(matrix(policy, contexts, names) - (x > 0)).sum(axis=1).mean() < table["loss"].mean()
 
 
 def test_wcrm_leans_on_the_logger_nearer_to_the_policy():

@@ -25,8 +25,8 @@ class Counterfactual:
 
     This is weighted counterfactual risk minimisation (Su, Agarwal and Joachims, eq. 13). With one pool
     it is plain CRM (Swaminathan and Joachims, 2015). The weights p follow the policy, and the gradient
-    goes through them. The loss δ is measured from `centre`: were it all positive, the best policy
-    would be one that avoids every logged action.
+    goes through them. The loss δ is measured from `centre`, the mean or the worst reward: were it all
+    positive, the best policy would be one that avoids every logged action.
     """
 
     pool: Ints
