@@ -15,9 +15,11 @@ feedback = {
     "action": log["action"].to_numpy(),
     "reward": log["reward"].to_numpy(),
     "pscore": log["propensity"].to_numpy(),
+    "position": None,
+    "context": None,
 }
 start = time.process_time()
-judge = OffPolicyEvaluation(feedback | {"position": None}, [SelfNormalizedInverseProbabilityWeighting()])
+judge = OffPolicyEvaluation(feedback, [SelfNormalizedInverseProbabilityWeighting()])
 value = judge.estimate_policy_values(distribution[:, :, None])["snipw"]
 interval = judge.estimate_intervals(distribution[:, :, None], random_state=0)["snipw"]
 print(json.dumps({"cpu": time.process_time() - start, "value": value, "interval": interval}))

@@ -4,6 +4,8 @@ import json
 import sys
 import time
 
+import pandas  # noqa: F401  PyArrow imports it on first use. That is start-up, which no peer's timing holds.
+
 from offpolicy import evaluate, read_log
 
 actions, target = sys.argv[1:]

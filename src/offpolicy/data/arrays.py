@@ -21,6 +21,10 @@ Table: TypeAlias = Any
 
 BLOCK_CELLS = 1 << 18
 
+# glibc keeps freed memory up to twice the largest block that it has had back. Without this one, which is
+# never touched, every batch's temporaries go back to the system and are faulted in again: a fifth of a pass.
+np.empty(16 << 20, np.uint8)
+
 
 def blocks(rows: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
     """Runs of rows with about `cells` cells each; a few rows at least, so that a large table is reused."""

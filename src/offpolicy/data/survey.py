@@ -130,12 +130,13 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Su
 
 def _tallies(logger: Ids, weight: Floats | None, reward: Floats, propensity: Floats) -> dict[str, Tally]:
     count = len(logger.vocabulary)
-    codes = logger.codes.astype(np.intp)
+    few = [logger.codes == code for code in range(count)] if count <= 4 else None
 
     def total(values: Floats | None) -> Floats:
-        if count == 1:
-            return np.array([len(codes) if values is None else values.sum()])
-        return np.bincount(codes, values, count)
+        if few is None:
+            return np.bincount(logger.codes, values, count)
+        # With few bins, each of bincount's additions waits for the one before.
+        return np.array([np.count_nonzero(own) if values is None else own @ values for own in few])
 
     rows = total(None)
     sums = [rows, total(reward), total(propensity)]
