@@ -1,7 +1,7 @@
 """A linear policy's log-probabilities with their gradient, and the fitting of any objective built on them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -9,12 +9,12 @@ import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints, Matrix, blocks
 from offpolicy.data.decisions import Decisions
-from offpolicy.data.pool import LocalShards, Shards, add_up
+from offpolicy.data.pool import LocalShards, Shards
 from offpolicy.models.linear import Form, Linear
 from offpolicy.models.optimise import Loss
 from offpolicy.models.scorer import Scorer, sigmoid, softplus
 
-REMEMBERED_CELLS = 1 << 23
+REMEMBERED_CELLS = 1 << 25
 """Up to this many probabilities are kept between an objective's two passes; more are computed again."""
 
 
@@ -91,8 +91,8 @@ def _one_of_k(scores: Floats, shard: Shard, rewards: Floats | None) -> Forward:
         scores[shard.offers < 0] = -np.inf
     scores -= scores.max(axis=1, keepdims=True)
     chosen = scores[rows, shard.slot].astype(float)
-    odds = np.exp(np.maximum(scores, -45, out=scores), out=scores)  # the floor avoids slow subnormal numbers
-    total = odds.sum(axis=1)
+    odds = np.exp(scores.clip(-45, 0, out=scores), out=scores)  # the floor avoids slow subnormal numbers
+    total = odds @ np.ones(odds.shape[1], odds.dtype)
     expected = np.zeros(len(rows)) if rewards is None else np.einsum("nk,nk->n", odds, rewards) / total
 
     def pull(in_log: Floats, in_expected: Floats | None) -> Floats:
@@ -158,21 +158,45 @@ def _gradient(
 
 def loss_of(objective: Objective, form: Form, shards: Shards[Shard]) -> Loss:
     """One pass gives the sums and a second the gradient, wherever the shards are."""
-    small: list[Shard] = []
-    if isinstance(shards, LocalShards):
-        cells = sum(len(s.data) * form.own[0] if s.offers is None else s.offers.size for s in shards.items)
-        small = list(shards.items) if cells <= REMEMBERED_CELLS else []
+    if form.crossed[0] == form.own[1]:
+        return _folded(loss_of(objective, replace(form, crossed=(0, 1)), shards), form)
 
-    def loss(weights: Floats) -> tuple[float, Floats]:
+    def recomputing(weights: Floats) -> tuple[float, Floats]:
         model = form.unpack(weights)
-        if not small:
-            value, in_sums = objective.value(shards.total(partial(sums_at, objective, form, model)))
-            return value, shards.total(partial(_gradient, objective, form, model, in_sums))
-        passes = [(shard, _forward(model, form, shard)) for shard in small]
-        value, in_sums = objective.value(add_up(objective.sums(*one) for one in passes))
-        return value, add_up(_gradient(objective, form, model, in_sums, *one) for one in passes)
+        value, in_sums = objective.value(shards.total(partial(sums_at, objective, form, model)))
+        return value, shards.total(partial(_gradient, objective, form, model, in_sums))
 
-    return loss
+    if not isinstance(shards, LocalShards):
+        return recomputing
+    # Replaced one by one: were all freed at once, their memory would go back to the system on every step.
+    passes: dict[int, Forward] = {}
+
+    def remembering(weights: Floats) -> tuple[float, Floats]:
+        model = form.unpack(weights)
+
+        def sums(shard: Shard) -> Floats:
+            passes[id(shard)] = _forward(model, form, shard)
+            return objective.sums(shard, passes[id(shard)])
+
+        value, in_sums = objective.value(shards.total(sums))
+        return value, shards.total(
+            lambda one: _gradient(objective, form, model, in_sums, one, passes[id(one)])
+        )
+
+    cells = sum(len(s.data) * form.own[0] if s.offers is None else s.offers.size for s in shards.items)
+    return remembering if cells <= REMEMBERED_CELLS else recomputing
+
+
+def _folded(loss: Loss, form: Form) -> Loss:
+    """The crossed weights are added to each action's own once a step, so that the rows meet one table."""
+
+    def unfolded(weights: Floats) -> tuple[float, Floats]:
+        model = form.unpack(weights)
+        value, in_own = loss((model.own + form.traits @ model.crossed.T).ravel())
+        in_own = in_own.reshape(form.own)
+        return value, form.pack(in_own, (form.traits.T @ in_own).T)
+
+    return unfolded
 
 
 class RowMean:
