@@ -31,6 +31,9 @@ BIAS_PENALTIES = (0.3, 1.0, 4.0, 16.0)
 TIES = (16.0, 8.0, 4.0, 2.0, 1.0, 0.5)
 """Both on the summed loss."""
 REWARD_ALPHA = 0.5
+STEPS = (("tie", 8), ("tie", 1 / 8), ("alpha", 3), ("alpha", 1 / 3), ("l2", 4), ("l2", 1 / 4), ("dim", 1 / 2))
+"""The factors by which the paper's objectives move a setting, each at most `MOST_STEPS` times."""
+MOST_STEPS = 3
 
 
 class ItemRace:
@@ -199,28 +202,34 @@ class ItemRace:
         self.trained[trial] = replace(trained, tables=[])
         return trial
 
+    def _improves(self, trial: Trial, best: Trial) -> bool:
+        """By validation fit. That also rewards knowing what was on offer, so for objective 2, which is
+        after value, a clear difference in value comes first."""
+        gain, error = self.panel.lead(trial, best)
+        if trial.method == "nce-value" and abs(gain) > error:
+            return gain > 0
+        return self.trained[trial].fit > self.trained[best].fit + 1e-3
+
     def _tune_nce(self, method: str, with_demos: bool) -> list[Trial]:
-        """One setting at a time, by validation fit; `auto` tries the defaults only. The best comes first."""
+        """Move each setting while that pays; `auto` tries the defaults only. The best comes first."""
         config = self._config(with_demos)
-        trials = [best := self._nce_trial(method, config)]
-        steps: list[tuple[str, float]] = [("l2", 4), ("l2", 1 / 4)]
-        if with_demos and config.alpha > 0:
-            steps = [("tie", 5), ("tie", 1 / 5), ("alpha", 1 / 3), *steps[:1]]
-        for name, factor in (
-            [] if self.settings.method == "auto" or config.alpha == 0 else [*steps, ("dim", 1 / 2)]
-        ):
-            if self.settings.given(name):
+        tried = {config: (best := self._nce_trial(method, config))}
+        tunes = self.settings.method != "auto" and config.alpha > 0
+        first = config
+        for name, factor in STEPS if tunes else ():
+            moved = getattr(config, name) != getattr(first, name)
+            if moved or self.settings.given(name) or (name in ("tie", "alpha") and not with_demos):
                 continue
-            value = getattr(config, name) * factor
-            other = config.changed({name: int(value) if name == "dim" else rounded(value)})
-            if all(
-                shown(other, "epochs") != {k: v for k, v in t.settings.items() if k != "epochs"}
-                for t in trials
-            ):
-                trials.append(self._nce_trial(method, other))
-                if self.trained[trials[-1]].fit > self.trained[best].fit:
-                    best, config = trials[-1], other
-        return [best, *(trial for trial in trials if trial is not best)]
+            for _ in range(MOST_STEPS):
+                value = getattr(config, name) * factor
+                other = config.changed({name: int(value) if name == "dim" else rounded(value)})
+                if with_demos and other.alpha >= 1:
+                    break
+                tried[other] = self._nce_trial(method, other)
+                if not self._improves(tried[other], best):
+                    break
+                best, config = tried[other], other
+        return [best, *(trial for trial in tried.values() if trial is not best)]
 
     # Validation.
 
