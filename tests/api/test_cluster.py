@@ -1,5 +1,6 @@
 """On a real local cluster of two worker processes."""
 
+import gc
 import os
 import signal
 
@@ -17,6 +18,7 @@ def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
     with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
+        gc.collect()  # so that no log's client outlives the scheduler
 
 
 @pytest.fixture(scope="module")

@@ -51,6 +51,7 @@ def test_default_reward(cli, tmp_path):
         ("a.csv", b"\x00\x01\xff\xfe" * 50, "not utf-8 text"),
         ("a.csv", b"action,reward,propensity\n", "no usable rows"),
         ("a.csv", b"action,click,propensity\na,1,1\n", 'If it is "click", pass --reward click'),
+        ("a.csv", b"age_segment,segment,reward,propensity\n1,a,1,1\n", "pass --action segment"),
         ("a.csv", b"action,cost,propensity\na,1,1\n", "pass --loss cost"),
         ("a.csv", b"action,reward\na,1\n", "--propensity estimate"),
         ("a.csv", b"action,reward,reward,propensity\na,1,1,1\n", "two columns"),

@@ -205,3 +205,18 @@ def test_balanced_weights_give_way_where_loggers_saw_different_traffic():
     table = shop(1500, balanced=True)
     assert judged(table).estimator == "balanced-snips"
     assert judged(table.assign(new=table["logger"] == "v1")).estimator == "weighted-snips"
+
+
+@pytest.mark.parametrize("role", ["reward", "loss"])
+def test_an_interval_stays_among_the_possible_rewards(role):
+    table = shop(300).assign(reward=[1] + [0] * 299)
+    low, high = op.evaluate(op.read_log(table, **{role: "reward"}), "uniform", estimator="snips").interval
+    assert low == 0 and 1 / 300 < high < 0.1
+
+
+def test_a_column_about_the_action_is_not_another_audience():
+    table = shop(3000, balanced=True)
+    found = judged(table.assign(score=shop_target(table)))
+    assert (found.estimator, codes(found)) == ("balanced-snips", set())
+    found = judged(table.assign(age=shop_contexts(3000, 9)["x"] + (table["logger"] == "v0")))
+    assert (found.estimator, codes(found)) == ("weighted-snips", {"contexts-differ"})

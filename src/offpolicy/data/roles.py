@@ -105,7 +105,8 @@ def column_for(source: Source, name: str, option: str) -> str:
     role = option.removeprefix("--")
     likely = difflib.get_close_matches(key(name), list(map(key, source.columns)), 1, 0.7)
     for word in (role, *SYNONYMS.get(role, ())):
-        likely += [column for column in source.columns if word in re.split(r"[\W_]+", key(column))]
+        holding = (column for column in source.columns if word in re.split(r"[\W_]+", key(column)))
+        likely += sorted(holding, key=len)
     losses = [column for column in source.columns if key(column) in ("loss", "cost") and role == "reward"]
     spelled = [str(source.find(column)) for column in losses + likely]
     if not option.startswith("--"):

@@ -61,7 +61,8 @@ def drift(rows: Rows, kinds: Kinds, loggers: Vocabulary) -> list[Notice]:
     kept, x, sources = _columns(rows, {name: kind for name, kind in kinds.items() if name not in dated})
     flagged = np.zeros(len(sources), bool)
     for side in sides:
-        flagged |= _differs(x, kept.logger == rows.logger[side][0], 0.2)
+        own = kept.logger == rows.logger[side][0]
+        flagged |= _differs(x, own, 0.2) & ~_due_to_actions(x, own, kept)
     if flagged.any():
         message = (
             f"The loggers saw different contexts ({listed(_named(flagged, sources))}), "
@@ -79,6 +80,18 @@ def _differs(x: Floats, side: Bools, size: float) -> Bools:
     gap = np.abs(x[side].mean(axis=0, dtype=float) - x[~side].mean(axis=0, dtype=float))
     least = max(size, SURE * np.sqrt(1 / side.sum() + 1 / (~side).sum()))
     return np.asarray(gap > least * x.std(axis=0, dtype=float) + 1e-6)
+
+
+def _due_to_actions(x: Floats, own: Bools, rows: Rows) -> Bools:
+    """A column that describes the chosen action differs between loggers on the very same traffic.
+
+    Its gap, unlike a context's, closes once a logger's rows are reweighted to the mixture of all loggers.
+    """
+    if rows.mixture is None or not own.any():
+        return np.zeros(x.shape[1], bool)
+    ours, usual = x[own], x.mean(axis=0, dtype=float)
+    reweighted = np.average(ours, axis=0, weights=(rows.mixture / rows.propensity)[own])
+    return np.asarray(np.abs(reweighted - usual) < np.abs(ours.mean(axis=0, dtype=float) - usual) / 2)
 
 
 def leaks(rows: Rows, kinds: Kinds) -> list[Notice]:

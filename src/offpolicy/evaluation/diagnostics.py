@@ -49,7 +49,8 @@ def _wrong_propensities(estimate: Estimate) -> Notice:
     message = (
         f"The mean importance weight is {1 - estimate.unseen[0]:.2f}, "
         "where true propensities give at most 1. "
-        "Log the probability with which the action was really chosen, and pass --weight if rows were dropped."
+        "Log the probability with which the action was really chosen, and pass --weight if rows were "
+        "dropped. A policy fitted on these very rows, as `popularity` is, can also cause this."
     )
     return Notice("wrong-propensities", message)
 

@@ -36,7 +36,10 @@ class Judge:
         if refusal(estimate):
             return None
         found = figure(estimate, None, self.level)
-        low, high = sorted((self.sign * found.low, self.sign * found.high))
+        # No policy earns more than the best reward, though an unnormalised estimate may say so.
+        least, most = min(-self.sums.worst.value, found.value), max(self.sums.best.value, found.value)
+        ends = max(found.low, least), min(found.high, most)
+        low, high = sorted(self.sign * end + 0.0 for end in ends)
         return low, high
 
     def logged(self, logger: int | None = None) -> LoggedMean:
