@@ -36,9 +36,9 @@ class Judge:
         if refusal(estimate):
             return None
         found = figure(estimate, None, self.level)
-        # No policy earns more than the best reward, though an unnormalised estimate may say so.
-        least, most = min(-self.sums.worst.value, found.value), max(self.sums.best.value, found.value)
-        ends = max(found.low, least), min(found.high, most)
+        ends = found.low, found.high
+        if estimate.recipe.normalised:  # a weighted mean of rewards, so it lies among them
+            ends = max(found.low, -self.sums.worst.value), min(found.high, self.sums.best.value)
         low, high = sorted(self.sign * end + 0.0 for end in ends)
         return low, high
 

@@ -1,0 +1,77 @@
+"""The manual's commands run, and print what it quotes."""
+
+import gzip
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from worlds import ROOT, shared
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.M | re.S)
+
+
+def worded(text):
+    """Figures may differ in their last digit from one processor to the next."""
+    return " ".join(re.sub(r"-?\d[\d.,]*|─+", "#", text).split())
+
+
+def follow(page, cli):
+    printed = ""
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        if line.startswith(("offpolicy ", "make demo")):
+            ran = cli("", *shlex.split(line, comments=True)[1:])
+            assert ran.status == int("# exits with 1" in line), ran.err
+            printed += ran.out + ran.err
+    quoted = "".join(blocks(page, "text")).splitlines()
+    assert quoted and [line for line in quoted if worded(line) not in worded(printed)] == []
+    return printed
+
+
+def unpack(name, *parts):
+    Path(name).write_bytes(gzip.decompress(shared("data", *parts).read_bytes()))
+
+
+def test_the_readme_and_the_python_example(cli):
+    printed = follow("README.md", cli)
+    alone, helped = (
+        float(re.search(rf"{name} .* (\S+)\n", printed)[1]) for name in ("log alone", "simulated playlists")
+    )
+    assert helped > alone + 0.3
+    suggested = re.findall(r"^  offpolicy (.*)", printed, re.M)
+    assert suggested and all(cli(line).status == 0 for line in suggested)
+    names = {}
+    exec(*blocks("docs/reference.md", "python"), names)
+    assert (names["result"].evaluation.verdict, names["judged"].passed) == ("better", False)
+
+
+def test_the_walk_through(cli):
+    unpack("mail.csv", "hillstrom", "hillstrom.csv.gz")
+    value = re.search(r"beats the log: value (\S+)", follow("docs/walkthrough.md", cli))[1]
+    assert float(value) == pytest.approx(0.18, abs=0.01)
+    assert len(Path("send.csv").read_text().splitlines()) == 64_001
+
+
+def test_playlists_to_radio(cli):
+    unpack("playlists.txt", "playlists", "artists.txt.gz")
+    assert float(re.search(r"True value: (\S+)", follow("docs/radio.md", cli))[1]) > 0.8
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [title.lower().replace(" ", "-") for title in titles]
+
+
+def test_every_warning_code_is_listed():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "src").rglob("*.py"))
+    codes = set(re.findall(r'Notice\(\s*"([a-z-]+)"', source))
+    assert codes and codes <= set(re.findall("`(.*?)`", (ROOT / "docs" / "verdicts.md").read_text("utf-8")))
