@@ -171,3 +171,10 @@ def test_the_e_mail_experiment():
 def test_action_features_need_a_policy_that_has_them():
     with pytest.raises(op.InputError, match="without --action-features"):
         learned("linear")[0].policy.top(shop_contexts(1), action_features=TRAITS)
+
+
+def test_a_category_in_another_letter_case_is_the_same():
+    policy = learned("linear")[0].policy
+    cities = ["Oslo", "OSLO", "ｏslo", "Lima", "lima", "Atlantis"]
+    found = policy.probability({"x": [0] * 6, "y": [0] * 6, "city": cities}, ["c"] * 6)
+    assert found[0] == found[1] == found[2] != found[3] == found[4] != found[5] != found[0]

@@ -36,8 +36,22 @@ class Levels:
         """The row, column and value of each entry that is not zero."""
         owners, names, values = _entries(column, self.kind)
         codes = self.names.find(names)
+        if self.kind == "category" and (unseen := codes < 0).any():
+            codes = codes.copy()
+            codes[unseen] = self._folded.find(_fold(names.filter(unseen)))
         known = codes >= 0
         return owners[known], codes[known], _squeeze(values[known] / self.scale[codes[known]])
+
+    @cached_property
+    def _folded(self) -> Vocabulary:
+        """`OSLO`, if it was never seen, is `Oslo`. Of two values that fold alike, the commoner is found."""
+        folded = _fold(self.names.names)
+        first = np.asarray(pc.index_in(folded, value_set=folded)) == np.arange(len(folded))
+        return Vocabulary(pc.if_else(first, folded, None))
+
+
+def _fold(names: Column) -> Column:
+    return pc.utf8_lower(pc.utf8_normalize(names, "NFKC"))
 
 
 def _entries(column: Column, kind: Kind) -> tuple[Ints, Column, Floats]:
