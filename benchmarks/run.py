@@ -1,5 +1,6 @@
-"""Speed and memory beside the peers: run.py [streaming] [evaluation] [learning] [growth] [nce] [serving]
+"""Speed and memory beside the peers: run.py [NAME...]
 
+The names are streaming, evaluation, learning, growth, nce, serving and noise; the default is all.
 Prints the tables of docs/benchmarks.md. Run it on a quiet machine; it needs about 10 GB of disk.
 """
 
@@ -177,7 +178,11 @@ def serving():
     )
 
 
-BENCHMARKS = {one.__name__: one for one in (streaming, evaluation, learning, growth, nce, serving)}
+def noise():
+    table("`learn` on 300 logs of pure noise", ["verdict", "logs"], job("noise", 300)["verdicts"].items())
+
+
+BENCHMARKS = {one.__name__: one for one in (streaming, evaluation, learning, growth, nce, serving, noise)}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(BENCHMARKS):
