@@ -124,7 +124,7 @@ def of_account(account: Account) -> Iterator[Section]:
 def of_embedding(rule: Embedding) -> Iterator[Section]:
     vectors = next(iter(rule.vectors.values()))[:-1]
     favourites = np.argsort(-rule.tables.bias[:-1], kind="stable")
-    shown = favourites[vectors.any(axis=1)[favourites]][:MAPPED_ITEMS]
+    shown = favourites[np.asarray(vectors.any(axis=1))[favourites]][:MAPPED_ITEMS]
     if len(shown) >= 5 and vectors.shape[1] >= 2:
         names = [rule.actions[code] for code in shown]
         caption = f"The policy's {len(shown)} favourite items. Those with similar vectors lie close together."

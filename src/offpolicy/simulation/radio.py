@@ -70,10 +70,10 @@ def simulate_radio(playlists: DemoData, rows: int, items: int, seed: int) -> tup
     # The logger knows popularity and nothing else. It always offers to play the same item again.
     width, popularity = min(OFFERS, size), np.sqrt(plays)
     offers = np.empty((size, width), np.int32)
-    for item in range(size):
+    for code in range(size):
         luck = popularity / rng.exponential(size=size)
-        luck[item] = np.inf
-        offers[item] = np.argpartition(-luck, width - 1)[:width]
+        luck[code] = np.inf
+        offers[code] = np.argpartition(-luck, width - 1)[:width]
     logger = popularity[offers] / popularity[offers].sum(axis=1, keepdims=True)
     playing = popularity / popularity.sum()
 

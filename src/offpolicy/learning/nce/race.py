@@ -62,8 +62,8 @@ class ItemRace:
     def demo_fit(self) -> DemoFit:
         assert self.demos is not None
         demos, job = self.demos, self.job
-        pairs = Pairs(*(self.items.translate(demos.items, codes) for codes in (demos.context, demos.action)))
-        return DemoFit(demos, pairs, self.size, self.settings.seed, job.threads, job.progress)
+        item, action = (self.items.translate(demos.items, codes) for codes in (demos.context, demos.action))
+        return DemoFit(demos, Pairs(item, action), self.size, self.settings.seed, job.threads, job.progress)
 
     @cached_property
     def embedded(self) -> Trained:
