@@ -26,7 +26,7 @@ SWEEPS = {
     "negatives": (1, 3, 10, 30, 100, 300),
 }
 SYMBOLS = {"alpha": "α", "tie": "λ₂", "negatives": "k"}
-SEEDS = 5
+SEEDS = 3
 SCARCE = 5_000
 
 

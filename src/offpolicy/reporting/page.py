@@ -1,8 +1,9 @@
 """The HTML report, and the compact form that notebooks show."""
 
+from importlib.metadata import version
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from offpolicy import __version__
 from offpolicy.evaluation.results import Judgement
 from offpolicy.learning.results import Account
 from offpolicy.policies.embedding import Embedding
@@ -39,5 +40,5 @@ def report(found: Judgement | None, account: Account | None, rule: Rule | None, 
         ],
         command=wording.shortened(command, 5_000),
         seed=account._seed if account else found._details.seed if found else 0,
-        version=__version__,
+        version=version("offpolicy"),
     )
