@@ -12,7 +12,7 @@ from offpolicy.data.decisions import Decisions, Space
 from offpolicy.data.pool import LocalShards, Threads
 from offpolicy.models.basis import Basis
 from offpolicy.models.choice import RowMean, Shard, loss_of, shards_of, typical_curvature
-from offpolicy.models.linear import Form, Linear, Link, products
+from offpolicy.models.linear import Form, Linear, Link, products, weighted_sums
 from offpolicy.models.optimise import Loss, minimise
 from offpolicy.models.scorer import Scorer, sigmoid, softplus
 from offpolicy.models.trees import Trees, grow
@@ -157,7 +157,7 @@ def _fit_label_effects(train: Decisions, scale: Scale, penalty: float) -> Linear
         effects = products(train.x, weights.reshape(shape).astype(design.dtype), None)
         errors = np.einsum("nl,nl->n", effects, design) - target
         pull = design * (share * errors).astype(design.dtype)[:, None]
-        return float(share @ errors**2) / 2, np.asarray(pull.T @ train.x, float).ravel()
+        return float(share @ errors**2) / 2, weighted_sums(pull, train.x).astype(float).ravel()
 
     curvature = np.asarray((design**2 * share.astype(design.dtype)[:, None]).T @ (train.x * train.x), float)
     l2 = np.full(shape, penalty / len(train))

@@ -7,23 +7,37 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from offpolicy.data.arrays import Floats, Ints, Matrix, dense
+from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, dense
 from offpolicy.models.basis import Basis, restore_basis
 from offpolicy.models.scorer import sigmoid, softmax
 
 Link = Literal["identity", "logistic", "softmax"]
 MOST_WEIGHTS = 1_000_000
 """In each of the two tables. Past it, only the leading columns of a context get weights there."""
+UNPACKED_PRODUCT = 900_000
+"""Multiplications. Up to a million, OpenBLAS has a kernel that works on the operands in place."""
 
 
 def _leading(x: Matrix, count: int) -> Matrix:
     return x if count == x.shape[1] else x[:, :count]
 
 
+def _thin_runs(x: Matrix, actions: int) -> list[slice] | None:
+    """Runs of rows for a product of many columns and few actions.
+
+    BLAS repacks the operands of a large product, which for a thin one is half of the work.
+    """
+    thin = isinstance(x, np.ndarray) and len(x) and actions <= 16 and 32 <= x.shape[1] <= 1024
+    return list(blocks(len(x), x.shape[1] * actions, UNPACKED_PRODUCT)) if thin else None
+
+
 def products(left: Matrix, right: Matrix, actions: Ints | None) -> Floats:
     """left[i] · right[actions[i, j]], or left[i] · right[j] for every j."""
     if actions is None:
         # Column-major, so that sums over a few actions run along whole columns.
+        if isinstance(right, np.ndarray) and (runs := _thin_runs(left, len(right))):
+            columns = np.ascontiguousarray(right.T)
+            return np.asfortranarray(np.concatenate([left[rows] @ columns for rows in runs]))
         return dense(right @ left.T).T
     if right.shape[0] <= 12 * actions.shape[1]:
         return np.take_along_axis(products(left, right, None), actions, axis=1)
@@ -34,6 +48,13 @@ def products(left: Matrix, right: Matrix, actions: Ints | None) -> Floats:
     entry = np.repeat(np.arange(len(flat)), np.diff(thin.indptr))
     terms = thin.data * table[rows[entry], thin.indices]
     return np.bincount(entry, terms, len(flat)).reshape(actions.shape).astype(terms.dtype)
+
+
+def weighted_sums(weights: Matrix, x: Matrix) -> Floats:
+    """Σ weights[i, j] · x[i], for every j."""
+    if isinstance(weights, np.ndarray) and (runs := _thin_runs(x, weights.shape[1])):
+        return np.asarray(np.sum([weights[rows].T @ x[rows] for rows in runs], axis=0))
+    return dense(weights.T @ x)
 
 
 @dataclass(frozen=True)
@@ -116,7 +137,7 @@ class Form:
             pull = sparse.csr_array(
                 (slopes.ravel(), actions.clip(min=0).ravel(), starts), (len(actions), self.own[0])
             )
-        own = dense(pull.T @ _leading(x, self.own[1]))
+        own = weighted_sums(pull, _leading(x, self.own[1]))
         crossed = np.zeros(self.crossed)
         if self.crossed[0]:
             crossed = dense(_leading(x, self.crossed[0]).T @ (pull @ self.traits))
