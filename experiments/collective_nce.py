@@ -154,11 +154,13 @@ def draw_map(radio, path):
     points = [
         np.array([vectors[name] for name in names]) for vectors in map(policy.vectors, ("demos", "log"))
     ]
-    spots = (5 * (points[0] - points[0].min(axis=0)) / np.ptp(points[0], axis=0) * (1, 2.4)).astype(int)
-    labelled = np.unique(spots, axis=0, return_index=True)[1]  # the most played artist of each region
+    spots, labelled = np.array([own / np.ptp(own, axis=0) for own in points]), []
+    for k in range(len(names)):  # the most played first, wherever both panels have room for a name
+        if (abs(spots[:, labelled] - spots[:, [k]]) > (0.2, 0.045)).any(axis=2).all():
+            labelled.append(k)
     for axes, title, own in zip(row, ("playlists", "radio"), points, strict=True):
         axes.scatter(*own.T, s=4, alpha=0.3)
-        axes.set(title=title, xticks=[], yticks=[])
+        axes.set(title=title, xticks=[], yticks=[], xmargin=0.1)
         for k in labelled:
             axes.annotate(names[k], own[k], fontsize=7, ha="center", parse_math=False)
     figure.savefig(path, dpi=100)
