@@ -121,12 +121,15 @@ def nce():
     rows = []
     for items, epochs in ((1_808, 16), (10**6, 11)):
         job("make", "playlists", items)
-        one, two = (job("nce_offpolicy", epochs, threads) for threads in (1, 2))
-        theirs = job("nce_gensim", peer="gensim")["per_cpu_second"]
+        turns = [[job("nce_offpolicy", epochs, threads) for threads in (1, 2)] for _ in range(3)]
+        one, two = (max(runs, key=lambda cost: cost["per_second"]) for runs in zip(*turns, strict=True))
+        gains = sorted(both["per_second"] / alone["per_second"] for alone, both in turns)
+        scaling = f"{two['per_second'] / one['per_second']:.2f} ({gains[0]:.2f} to {gains[-1]:.2f})"
+        theirs = max(job("nce_gensim", peer="gensim")["per_cpu_second"] for _ in range(3))
         top = offpolicy("predict nce.policy items.csv --top 10 -o top.csv")
         ours = one["per_cpu_second"]
         speed = [f"{ours / 1e6:.1f}", f"{theirs / 1e6:.3f}", f"{ours / theirs:.0f}", f"{one.megabytes:,.0f}"]
-        rows.append([f"{items:,}", *speed, f"{two['per_second'] / one['per_second']:.2f}", *spent(top)])
+        rows.append([f"{items:,}", *speed, scaling, *spent(top)])
     header = [
         "items",
         "offpolicy",
