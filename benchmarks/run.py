@@ -125,9 +125,9 @@ def nce():
         one, two = (max(runs, key=lambda cost: cost["per_second"]) for runs in zip(*turns, strict=True))
         gains = sorted(both["per_second"] / alone["per_second"] for alone, both in turns)
         scaling = f"{two['per_second'] / one['per_second']:.2f} ({gains[0]:.2f} to {gains[-1]:.2f})"
-        theirs = max(job("nce_gensim", peer="gensim")["per_cpu_second"] for _ in range(3))
+        peer = best_of_three(lambda: job("nce_gensim", peer="gensim"), lambda run: 1 / run["per_cpu_second"])
         top = offpolicy("predict nce.policy items.csv --top 10 -o top.csv")
-        ours = one["per_cpu_second"]
+        ours, theirs = one["per_cpu_second"], peer["per_cpu_second"]
         speed = [f"{ours / 1e6:.1f}", f"{theirs / 1e6:.3f}", f"{ours / theirs:.0f}", f"{one.megabytes:,.0f}"]
         rows.append([f"{items:,}", *speed, scaling, *spent(top)])
     header = [

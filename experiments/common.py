@@ -59,7 +59,7 @@ def panels(rows, columns):
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
-def curves(axes, runs, x, **labels):
+def curves(axes, runs, x, legend=True, **labels):
     """A line for each method: its mean over seeds, in a band of one standard deviation."""
     for method, own in runs.groupby("method", sort=False):
         values = own.groupby(x)["value"]
@@ -70,7 +70,7 @@ def curves(axes, runs, x, **labels):
         axes.fill_between(mean.index, mean - spread, mean + spread, color=line.get_color(), alpha=0.15, lw=0)
     axes.set(**labels)
     axes.grid(alpha=0.3)
-    if runs["method"].nunique() > 1:
+    if legend and runs["method"].nunique() > 1:
         axes.legend(fontsize="small")
 
 

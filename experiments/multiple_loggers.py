@@ -67,12 +67,12 @@ def main():
     )
     sections, across = [], "multiplier of logger 1"
 
-    figure, (row,) = panels(1, 2)
-    for axes, (name, own) in zip(row, runs[runs["figure"] == "1"].groupby("data"), strict=False):
-        curves(axes, own, "a", title=name.title(), xlabel=across, ylabel=LOSS)
+    figure, (row,) = panels(1, runs["data"].nunique())
+    for axes, (name, own) in zip(row, runs[runs["figure"] == "1"].groupby("data"), strict=True):
+        curves(axes, own, "a", legend=False, title=name.title(), xlabel=across, ylabel=LOSS)
         sections.append(table(f"Figure 1, {name.title()}: {LOSS}", own, "a", "method", 2))
-        axes.get_legend().remove()
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize="small")
+    lines, names = axes.get_legend_handles_labels()
+    figure.legend(lines, names, loc="outside lower center", ncols=2 * len(row), fontsize="small")
     figure.savefig(given.output / "loggers-1.png", dpi=110)
 
     figure, (row,) = panels(1, 2)
