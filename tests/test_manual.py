@@ -74,4 +74,7 @@ def test_links_lead_somewhere(page):
 def test_every_warning_code_is_listed():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "src").rglob("*.py"))
     codes = set(re.findall(r'Notice\(\s*"([a-z-]+)"', source))
+    codes |= {
+        re.search(rf'{name} = "(.*)"', source)[1] for name in re.findall(r"Notice\(\s*([A-Z_]+),", source)
+    }
     assert codes and codes <= set(re.findall("`(.*?)`", (ROOT / "docs" / "verdicts.md").read_text("utf-8")))

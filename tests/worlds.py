@@ -22,6 +22,14 @@ def shared(*parts):
     return path
 
 
+def codes(result):
+    return {warning.code for warning in result.warnings}
+
+
+def covers(interval, truth):
+    return interval is not None and interval[0] <= truth <= interval[1]
+
+
 def shop_contexts(rows, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, 2)).round(3)

@@ -108,3 +108,20 @@ def test_any_text_gives_a_log_or_an_input_error(tmp_path, case):
         assert op.check(op.read_log(path, skip_bad_rows=len(case[1]) % 2 == 0)).rows > 0
     except op.InputError as error:
         assert path.name in str(error)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "kind"),
+    [
+        ("a.vw", "ccb shared |u a\nccb action |a x\nccb action |a y\nccb slot 0:1:0.5 |\n", "ccb"),
+        ("a.vw", "slates shared 0.8 |u a\nslates action 0 |a x\nslates slot 0:1 |\n", "slates"),
+        ("a.vw", "ca 185.1:0.65:6.2e-05 | a b\n", "ca"),
+        ("a.json", '{"_outcomes": [], "c": {"_multi": [{"x": 1}], "_slots": [{}]}}\n', "ccb"),
+        ("a.json", '{"_label_cost": 1, "c": {"_multi": [{"_slot_id": 0}], "_slots": [{}]}}\n', "slates"),
+        ("a.json", '{"_label_ca": {"cost": 1, "pdf_value": 0.1, "action": 3}, "c": {"x": 1}}\n', "ca"),
+    ],
+)
+def test_slates_and_amounts_are_refused_by_name(name, text, kind, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(op.InputError, match=f"line 1: this is a Vowpal Wabbit {kind} log"):
+        op.read_log(tmp_path / name, skip_bad_rows=True)

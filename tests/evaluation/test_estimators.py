@@ -10,18 +10,30 @@ from hypothesis import strategies as st
 from worlds import shared, shop, shop_target
 
 import offpolicy as op
-from offpolicy.evaluation.estimators import RECIPES, Estimate, prefix_for, terms_for
+from offpolicy.data.rows import Contexts, Rows
+from offpolicy.evaluation.estimates import TARGET, Estimate
+from offpolicy.evaluation.estimators import ESTIMATORS
 from offpolicy.evaluation.intervals import figure
 from offpolicy.evaluation.logger_weights import inverse_variance_weights
-from offpolicy.evaluation.sums import Sums
+from offpolicy.evaluation.sums import REWARD, Sums, Term
 
 
 def sums_of(table, mixture, model, grouped=False):
-    reward, terms = table["reward"].to_numpy(float), {"reward": table["reward"].to_numpy(float)}
+    reward, (predicted, expected) = table["reward"].to_numpy(float), model
+    terms = {REWARD: reward, Term("model"): predicted, Term("expected", TARGET): expected}
     for balanced, below in ((False, table["propensity"].to_numpy()), (True, np.asarray(mixture))):
-        terms |= terms_for(prefix_for("target", balanced), table["target"].to_numpy(), below, reward, model)
+        weight = table["target"].to_numpy() / below
+        for quantity, values in {"weight": 1, "gain": reward, "predicted": predicted}.items():
+            terms[Term(quantity, TARGET, balanced)] = weight * values
     group = table["user"].to_numpy(np.uint64) if grouped else None
-    return Sums.of(terms, reward, None, table["code"].to_numpy(), 3, group)
+    rows = Rows(
+        Contexts(table.index), None, reward, None, table["code"].to_numpy(), np.ones(len(table)), group
+    )
+    return Sums.of(terms, rows, 3, 0.0)
+
+
+def estimate(sums, name):
+    return Estimate(sums, ESTIMATORS[name], sums.present, coefficient=float(name.endswith("sndr")))
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +62,8 @@ def test_the_peers_dr_with_their_reward_model(reference):
     mixture = sum(table[f"propensity_{k}"] * share for k, share in table["logger"].value_counts(True).items())
     model = table["reward_estimate"].to_numpy(), table["target_reward_estimate"].to_numpy()
     sums = sums_of(table.assign(target=table["target_probability"], code=0), mixture, model)
-    assert Estimate(sums, 0, RECIPES["dr"]).value == expected["dr"]
-    assert Estimate(sums, 0, RECIPES["balanced-dr"]).value == expected["balanced_dr"]
+    assert estimate(sums, "dr").value == expected["dr"]
+    assert estimate(sums, "balanced-dr").value == expected["balanced_dr"]
 
 
 def test_the_peers_weighted_with_their_variances(reference):
@@ -72,7 +84,7 @@ def test_open_bandit_interval_holds_the_random_arm():
         assert found.estimates[name] == pytest.approx(expected[name]["value"], abs=1e-9)
 
 
-@pytest.mark.parametrize("estimator", RECIPES)
+@pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_exact_on_a_log_that_enumerates_the_world(estimator):
     """Every context, logger and action comes exactly as often as its probability says."""
     reward, rule = np.array([[1.0, 0.0, 4.0], [2.0, 5.0, 3.0]]), ["2", "1"]
@@ -107,9 +119,9 @@ def test_any_split_of_the_rows_merges_to_the_same(parts, grouped):
         return sums_of(table, table["propensity"] / 2 + 0.1, (np.full(len(table), 0.4),) * 2, grouped)
 
     merged = reduce(add, (summed(part) for _, part in TABLE.groupby(np.array(parts))))
-    for recipe in RECIPES.values():
-        whole, pieced = (figure(Estimate(sums, 0, recipe), None, 0.95) for sums in (summed(TABLE), merged))
-        assert vars(pieced) == pytest.approx(vars(whole))
+    for name in ESTIMATORS:
+        whole, pieced = (figure(estimate(sums, name)).interval(0.95) for sums in (summed(TABLE), merged))
+        assert pieced == pytest.approx(whole)
 
 
 def test_a_weight_is_a_repeated_row():

@@ -6,6 +6,7 @@ from worlds import (
     ACTIONS,
     FIXED,
     SONGS,
+    codes,
     learned,
     radio,
     shop,
@@ -26,10 +27,6 @@ def judged(table, skill=2.0, reading=None, **options):
     return op.evaluate(
         op.read_log(table, **reading or {}), target_probability=shop_target(table, skill), **options
     )
-
-
-def codes(result):
-    return {warning.code for warning in result.warnings}
 
 
 def plain(seed):
@@ -65,18 +62,19 @@ def test_the_four_verdicts():
     assert "Log a share of random choices" in repr(found)
 
 
-def test_the_rows_that_inconclusive_asks_for_settle_it():
-    first = next(r for seed in range(20) if (r := judged(shop(60, seed, (0.5,)))).verdict == "inconclusive")
-    assert f"{first.rows_needed:,} more rows" in repr(first)
-    table = shop(60 + first.rows_needed, 0, (0.5,))
-    assert judged(table).verdict == "better"
+def test_the_rows_that_inconclusive_asks_for_are_steady_and_settle_it():
+    results = [judged(shop(60, seed, (0.5,))) for seed in range(40)]
+    asked = [one.rows_needed for one in results if one.rows_needed]
+    assert len(asked) > 5 and max(asked) <= 8 * min(asked)
+    assert judged(shop(60 + max(asked), 0, (0.5,))).verdict == "better"
 
 
 def test_the_gate_is_against_every_logger():
     table = shop(4000, skills=(3, -1, -1))
     found = judged(table, 0.5, require="better")
     assert (found.verdict, found.loggers["v0"].verdict, found.passed) == ("better", "worse", False)
-    assert repr(found).startswith("Worse: the target loses to the best logger, v0")
+    assert found.decision == "do-not-ship"
+    assert repr(found).startswith("Do not ship: the target loses to the best logger, v0")
     assert judged(table, 0.5, require="better", against="v1").passed
     assert judged(table, 0.5, require="better", against="uniform").against.verdict == "better"
 
@@ -120,7 +118,7 @@ def test_odd_loggers_get_no_undue_weight(estimator):
     table.loc[0, "logger"] = "one row"
     found = op.evaluate(op.read_log(table), "uniform", estimator=estimator)
     assert max(one.weight for one in found.loggers.values()) < 0.8 and found.loggers["one row"].weight < 0.01
-    assert found.loggers["one row"].verdict == "inconclusive"
+    assert found.loggers["one row"].verdict in ("inconclusive", "unsupported")
     assert "null" not in json.dumps([found.to_dict()["estimates"], found.interval], allow_nan=False)
 
 
@@ -174,7 +172,7 @@ def test_uniform_is_over_the_offer():
 
 def test_label_set_baselines():
     found = op.evaluate(op.read_log(tags(3000), label_sets=True, loss="loss"), "always:a")
-    assert found.estimates == pytest.approx(dict.fromkeys(["ips", "snips", "dr"], 1), abs=0.1)
+    assert found.estimates == pytest.approx(dict.fromkeys(["ips", "snips", "dr", "sndr"], 1), abs=0.1)
 
 
 def test_an_outcome_used_as_a_feature_is_named():
@@ -204,7 +202,7 @@ def test_check_warns_of_what_will_mislead(change, code):
 def test_balanced_weights_give_way_where_loggers_saw_different_traffic():
     table = shop(1500, balanced=True)
     assert judged(table).estimator == "balanced-snips"
-    assert judged(table.assign(new=table["logger"] == "v1")).estimator == "weighted-snips"
+    assert judged(table.assign(new=table["logger"] == "v1")).estimator == "snips"
 
 
 @pytest.mark.parametrize("role", ["reward", "loss"])
@@ -219,4 +217,4 @@ def test_a_column_about_the_action_is_not_another_audience():
     found = judged(table.assign(score=shop_target(table)))
     assert (found.estimator, codes(found)) == ("balanced-snips", set())
     found = judged(table.assign(age=shop_contexts(3000, 9)["x"] + (table["logger"] == "v0")))
-    assert (found.estimator, codes(found)) == ("weighted-snips", {"contexts-differ"})
+    assert (found.estimator, codes(found)) == ("snips", {"contexts-differ"})

@@ -32,7 +32,7 @@ def opened(browser, result, path, width=1000):
 def test_the_first_screen_has_the_verdict_and_text_stays_text(width, browser, tmp_path):
     result = op.learn(op.read_log(shop().replace(ODD)), method="dr", seed=7, **FIXED)
     page = opened(browser, result, tmp_path / "a.html", width)
-    assert page.inner_text(".verdict").startswith(f"Better: the new policy beats the best logger, {SCRIPT}")
+    assert page.inner_text(".verdict").startswith(f"Ship: the new policy beats the best logger, {SCRIPT}")
     plot = page.locator("header svg")
     assert plot.bounding_box()["y"] + plot.bounding_box()["height"] < 700
     assert {SCRIPT, DOLLARS, f"{result.evaluation.value:.3f}"} <= set(
@@ -51,7 +51,11 @@ def test_embeddings_get_their_own_sections(browser, tmp_path):
 
 def test_results_with_no_verdict_to_give(browser, tmp_path):
     refused = op.evaluate(op.read_log(shop(300)), "always:never tried")
-    assert opened(browser, refused, tmp_path / "a.html").inner_text(".verdict").startswith("Unsupported")
+    assert (
+        opened(browser, refused, tmp_path / "a.html")
+        .inner_text(".verdict")
+        .startswith("Keep testing: this log cannot")
+    )
     alone = op.learn(demos=op.read_demos(playlists()), dim=2, epochs=2, l2=1e-4)
     assert opened(browser, alone, tmp_path / "b.html").inner_text(".verdict").startswith("No verdict")
 

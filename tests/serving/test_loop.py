@@ -71,6 +71,23 @@ def test_three_rounds_raise_the_true_value(cli):
     assert np.diff(values).min() > 0.05 and values[-1] > 0.85
 
 
+def test_relearning_the_served_policy_does_not_pass(cli):
+    """With this much exploration no propensity is above one half, so only the journal shows the favourite."""
+    rng = np.random.default_rng(0)
+    first = op.read_log({"action": list("abc") * 20, "reward": [1, 0, 0] * 20}, propensity=1 / 3)
+    op.learn(first, test=0).policy.save("v1.policy")
+    with server("v1.policy", explore=0.9) as (_, client):
+        for _ in range(900):
+            reply = client.post("/decide", json={"context": {}}).json()
+            if rng.random() < (0.8 if reply["action"] == "a" else 0.1):
+                client.post("/reward", json={"id": reply["id"], "reward": 1})
+    ran = cli("learn a.journal --default-reward 0 --test 0.5 --require better -o v2.policy")
+    assert (
+        ran.status == 1
+        and "Do not ship: the new policy is just the logger without its exploration" in ran.out
+    )
+
+
 def test_another_address_needs_a_token(cli, monkeypatch):
     monkeypatch.delenv("OFFPOLICY_TOKEN", raising=False)
     ran = cli("serve a.policy --journal a.journal --host 0.0.0.0")

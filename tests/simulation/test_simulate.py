@@ -24,7 +24,7 @@ def test_labels(labels, cli):
     )
     assert not found["warnings"]
     learned = cli(f"learn log.csv {reading} --method dr -o a.policy --json").json["evaluation"]
-    assert learned["estimator"] == "balanced-snips"
+    assert learned["estimator"] in ("balanced-snips", "balanced-sndr")
     assert cli("simulate score a.policy log-truth.csv --json").json["value"] == pytest.approx(
         learned["value"], abs=0.08
     )

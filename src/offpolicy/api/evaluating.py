@@ -15,13 +15,14 @@ from offpolicy.data.inspector import Inspector
 from offpolicy.data.log import LogData
 from offpolicy.data.notices import listed
 from offpolicy.data.pool import Progress, Threads, silent
-from offpolicy.data.roles import column_for
+from offpolicy.data.roles import ACTION_OF, PROBABILITY_OF, column_for
 from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.tables import Memory, column_of
 from offpolicy.errors import require as insist
 from offpolicy.evaluation.checkup import check_up
-from offpolicy.evaluation.run import Named, Question, judge
-from offpolicy.evaluation.targets import OfActions, OfProbabilities, OfRule
+from offpolicy.evaluation.question import Question
+from offpolicy.evaluation.run import judge
+from offpolicy.evaluation.targets import Named, OfActions, OfProbabilities, OfRule
 from offpolicy.policies.baselines import baseline, is_baseline
 
 
@@ -30,13 +31,13 @@ def check(log: Log, *, seed: int = 0, threads: int | None = None, cluster: str |
     return CheckResult(**vars(check_up(usable(log, cluster, threads, waiting_is_fine=True), abs(seed))))
 
 
-def with_propensities(data: LogData, seed: int, progress: Progress) -> LogData:
+def with_propensities(data: LogData, seed: int, threads: Threads, progress: Progress) -> LogData:
     if not data.roles.estimates_propensity:
         return data
-    from offpolicy.models import imitation
+    from offpolicy.models import propensity
 
     progress("Estimating propensities")
-    return imitation.with_propensities(data, seed)
+    return propensity.with_propensities(data, seed, threads)
 
 
 def named_policy(given: Policy | Path, log: Log, data: LogData) -> Named:
@@ -61,7 +62,7 @@ def named_policy(given: Policy | Path, log: Log, data: LogData) -> Named:
     for source in log._sources:
         for name in rule.schema.features:
             column_for(source, name, f"{policy._name} was learned with it.")
-    return Named(policy._name, OfRule(rule, saved.fingerprint))
+    return Named(policy._name, OfRule(rule), saved.fingerprint)
 
 
 def rival(given: Policy | Path | None, log: Log, data: LogData) -> Named | str | None:
@@ -80,8 +81,8 @@ def rival(given: Policy | Path | None, log: Log, data: LogData) -> Named | str |
 def _column(values: Any, name: str, data: LogData) -> Inspector:
     column = column_of(values)
     insist(
-        len(column) == data.whole.rows,
-        f"{name} has {len(column):,} values, but the log has {data.whole.rows:,} rows.",
+        len(column) == data.length,
+        f"{name} has {len(column):,} values, but the log has {data.length:,} rows.",
     )
     return Inspector(Memory({name: column}, "the array"), Batch({name: column}, np.arange(len(column))))
 
@@ -89,11 +90,12 @@ def _column(values: Any, name: str, data: LogData) -> Inspector:
 def _subject(log: Log, data: LogData, probability: Any, action: Any) -> tuple[LogData, Named]:
     """An outside target, given as a column's name or as an array."""
     if isinstance(probability, str):
-        return with_target(log, data, "target_probability", probability), Named(
-            probability, OfProbabilities()
-        )
+        data = with_target(log, data, PROBABILITY_OF, probability, "--target-probability")
+        return data, Named(probability, OfProbabilities(PROBABILITY_OF + probability))
     if isinstance(action, str):
-        return with_target(log, data, "target_action", action), Named(action, OfActions())
+        return with_target(log, data, ACTION_OF, action, "--target-action"), Named(
+            action, OfActions(ACTION_OF + action)
+        )
     if probability is not None:
         inspector = _column(probability, "target_probability", data)
         subject = Named(
@@ -104,7 +106,7 @@ def _subject(log: Log, data: LogData, probability: Any, action: Any) -> tuple[Lo
         if not data.roles.label_sets:
             inspector.ids("target_action", "Every row needs the target's action.")
         taken = read_actions(inspector.raw("target_action"), data.roles.label_sets)
-        subject = Named("the target", OfActions(taken.into(data.actions)))
+        subject = Named("the target", OfActions(taken))
     inspector.insist()
     return data, subject
 
@@ -134,7 +136,8 @@ def evaluate(
 
     The target is a policy, a policy file or a baseline's name; or an outside model's probability of
     each logged action, or an outside rule's action, as a column's name or an array. `against` is a
-    logger, a baseline or another policy. With `require="better"`, the result's `passed` is the gate.
+    logger, a baseline or another policy. With `require="better"`, the result's `passed` says
+    whether its `decision` is to ship.
     """
     given = [policy, target_probability, target_action]
     insist(
@@ -148,10 +151,8 @@ def evaluate(
         else:
             subject = named_policy(policy, log, data)
         question = replace(question, against=rival(against, log, data))
-        found = judge(
-            with_propensities(data, question.seed, progress), subject, question, Threads(threads), progress
-        )
-    assert found is not None
+        data = with_propensities(data, question.seed, Threads(threads), progress)
+        found = judge(data, subject, question, Threads(threads), progress)
     options = {
         "target": subject.name,
         "estimator": estimator,

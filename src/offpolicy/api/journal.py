@@ -1,13 +1,17 @@
-"""A journal with every logger's probability for every row, which its stored policies allow."""
+"""A journal with the columns that its stored policies allow: every logger's probability for every row, and
+that of the row's own logger without its exploration.
+"""
 
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from offpolicy.data import cells
+from offpolicy.data.arrays import Floats, Index
 from offpolicy.data.contexts import contexts_of
 from offpolicy.data.inspector import Inspector
 from offpolicy.data.journal import Journal
@@ -16,41 +20,52 @@ from offpolicy.data.sources.files import File
 from offpolicy.policies import file as policy_file
 from offpolicy.policies.rule import Rule
 
+UNEXPLORED = "propensity_(unexplored)"
+
 
 class ReplayedJournal(Journal):
+    unexplored = UNEXPLORED
+    bookkeeping = (*Journal.bookkeeping, UNEXPLORED)
+
     def __init__(self, file: File) -> None:
         super().__init__(file.path, file.name)
         self.replays = {
             f"propensity_{served.name}": served for served in self.loggers if len(self.loggers) > 1
         }
-        if any(rule.label_sets != self.label_sets for rule in self.rules.values()):
-            self.replays = {}
-        self.columns += self.replays
+        self.columns += [*self.replays, UNEXPLORED]
 
     @cached_property
     def rules(self) -> dict[str, Rule]:
+        query = "SELECT policy FROM loggers WHERE number = ?"
         with self.connect() as connection:
-            stored = {
-                column: connection.execute(
-                    "SELECT policy FROM loggers WHERE number = ?", [served.number]
-                ).fetchone()[0]
-                for column, served in self.replays.items()
-            }
+            stored = {one.name: connection.execute(query, [one.number]).fetchone()[0] for one in self.loggers}
         return {
-            column: policy_file.read(io.BytesIO(data), f"{self.name}: {column}").rule
-            for column, data in stored.items()
+            name: policy_file.read(io.BytesIO(data), f"{self.name}: {name}").rule
+            for name, data in stored.items()
         }
 
+    def _replay(self, batch: Batch, rows: Index, logger: str, explore: float) -> Floats:
+        """A feature that a row lacks, because it is older than this policy, counts as an empty cell."""
+        rule, taken = self.rules[logger], batch.columns["action"]
+        contexts = contexts_of(Inspector(self, batch), rule.schema, self.find("eligible"), 0)
+        action = cells.sets(taken) if rule.label_sets else cells.ids(taken)
+        return rule.explored(contexts[rows], action[rows], explore).clip(max=1)
+
+    def _without_exploration(self, batch: Batch) -> Floats:
+        chances, loggers = np.zeros(len(batch)), cells.ids(batch.columns["logger"])
+        for code, name in enumerate(loggers.vocabulary.tolist()):
+            own = np.flatnonzero(loggers.codes == code)
+            chances[own] = self._replay(batch, own, name, 0.0)
+        return chances
+
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        asked = [column for column in columns if column in self.replays]
-        for batch in super().batches(self.columns if asked else columns):
-            chances = {}
-            for column in asked:
-                # A feature that a row lacks, because it is older than this policy, counts as an empty cell.
-                rule, taken = self.rules[column], batch.columns["action"]
-                contexts = contexts_of(Inspector(self, batch), rule.schema, self.find("eligible"), 0)
-                action = cells.sets(taken) if rule.label_sets else cells.ids(taken)
-                chances[column] = pa.array(
-                    rule.explored(contexts, action, self.replays[column].explore).clip(max=1)
-                )
-            yield replace(batch, columns={**batch.columns, **chances})
+        asked = {column: served for column, served in self.replays.items() if column in columns}
+        for batch in super().batches(self.columns if asked or UNEXPLORED in columns else columns):
+            chances = {
+                name: self._replay(batch, slice(None), one.name, one.explore) for name, one in asked.items()
+            }
+            if UNEXPLORED in columns:
+                chances[UNEXPLORED] = self._without_exploration(batch)
+            yield replace(
+                batch, columns={**batch.columns, **{name: pa.array(one) for name, one in chances.items()}}
+            )

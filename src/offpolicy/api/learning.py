@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,18 +10,18 @@ from offpolicy.api.evaluating import call_text, rival, with_propensities
 from offpolicy.api.policy import Policy
 from offpolicy.api.reading import Demos, Log, Path, read_demos, usable
 from offpolicy.api.results import Evaluation, LearnResult
-from offpolicy.data.arrays import Ints
 from offpolicy.data.demos import DemoData
-from offpolicy.data.fingerprint import Fingerprint
-from offpolicy.data.log import LogData, Need, Step
+from offpolicy.data.fingerprint import Fingerprint, Sketch
+from offpolicy.data.log import LogData, Need
 from offpolicy.data.notices import Notice
 from offpolicy.data.pool import Progress, Threads, silent
 from offpolicy.data.rows import Rows
 from offpolicy.data.splits import FOLDS, Split
 from offpolicy.errors import require as insist
-from offpolicy.evaluation import confounds
-from offpolicy.evaluation.run import Named, Question, judge, log_notices
-from offpolicy.evaluation.targets import OfRule
+from offpolicy.evaluation.periods import periods_of
+from offpolicy.evaluation.question import Question
+from offpolicy.evaluation.run import judge, untested_notices
+from offpolicy.evaluation.targets import Named, OfRule, Piecewise
 from offpolicy.learning.job import Job
 from offpolicy.learning.results import Outcome, RowCounts
 from offpolicy.learning.settings import NCE, Settings
@@ -39,6 +38,7 @@ def learn(
     demos: Demos | Path | list[Path] | None = None,
     method: str = "auto",
     test: float = 0.2,
+    progressive: bool = False,
     require: str | None = None,
     against: Policy | Path | None = None,
     level: float = 0.95,
@@ -69,14 +69,15 @@ def learn(
     """
     settings = Settings(
         method, test, abs(seed), variance_penalty, clip, l2, divergence, start, temperature,
-        dim, negatives, alpha, tie, epochs, nce_loss, tables, support,
+        dim, negatives, alpha, tie, epochs, nce_loss, tables, support, progressive,
     )  # fmt: skip
     question = Question(level=level, require=require, seed=settings.seed)
     insist(log is not None or demos is not None, "Nothing to learn from: give a log, --demos, or both.")
     insist(
-        (log is not None and test > 0) or (require is None and against is None),
+        (log is not None and (test > 0 or progressive)) or (require is None and against is None),
         "--require and --against are judged on test rows, so they need a log and a --test above 0.",
     )
+    insist(log is not None or not progressive, "--progressive judges on a log, so it needs one.")
     shown = (demos if isinstance(demos, Demos) else read_demos(demos))._data if demos is not None else None
     call = call_text("learn", log, asdict(settings) | {"require": require, "against": against})
     data = None if log is None else usable(log, cluster, threads)
@@ -92,9 +93,9 @@ def learn(
 
             assert shown is not None
             outcome, rows = learn_demos(shown, settings, Threads(threads), progress)
-            return _result(outcome, rows, None, None, notices, 1, settings.seed, call)
+            return _result(outcome, rows, None, None, notices, 1, settings, call)
         question = replace(question, against=rival(against, log, data))
-        data = with_propensities(data, settings.seed, progress)
+        data = with_propensities(data, settings.seed, Threads(threads), progress)
         return _learn_log(data, shown, settings, question, Threads(threads), progress, notices, call)
 
 
@@ -121,8 +122,50 @@ def _check_method(settings: Settings, data: LogData | None, demos: DemoData | No
         )
 
 
-def _count_folds(split: Split, rows: Rows) -> Ints:
-    return np.bincount(split.fold(rows), minlength=FOLDS + 1)
+def _fit(
+    log: LogData,
+    split: Split | None,
+    demos: DemoData | None,
+    settings: Settings,
+    threads: Threads,
+    progress: Progress,
+) -> tuple[Outcome, Job]:
+    """Learn from every row of this log. Without a split, it is cut into folds afresh."""
+    progress("Reading the rows")
+    rows = _sample(log, settings.seed)
+    # Dated loggers that took turns each had their own season, which pooling them would take for skill.
+    when = periods_of(log, rows)
+    pools = not (when.apart and when.dated)
+    if not pools:
+        log, rows = log.without_mixture(), replace(rows, mixture=None)
+    split = split or Split.of(rows, 0, settings.seed + 5, by_time=rows.time is not None)
+    _insist_on_rows(len(np.unique(split.fold(rows))) >= 2, rows)
+    job = Job(log, rows, len(rows) == log.whole.rows, pools, split, settings, threads, progress)
+    if log.has_items:
+        from offpolicy.learning.nce.race import ItemRace
+
+        return ItemRace(job, demos).run(), job
+    from offpolicy.learning.race import Race
+
+    return Race(job).run(), job
+
+
+def _sample(log: LogData, seed: int) -> Rows:
+    if log.has_items:
+        return log.sample(ITEM_ROWS, Need(), seed)
+    return log.sample(
+        min(TUNING_ROWS, max(TUNING_CELLS // (len(log.kinds) + 1), 5_000)), log.everything, seed
+    )
+
+
+def _insist_on_rows(enough: object, rows: Rows) -> None:
+    units = "points in time" if rows.time is not None else "groups" if rows.group is not None else "rows"
+    insist(enough, f"The log has too few {units} to set some aside for validation and testing. Log more.")
+
+
+def _count_fold(split: Split, fold: int, rows: Rows) -> int:
+    inside = split.fold(rows) == fold
+    return int(inside.sum() if rows.count is None else rows.count[inside].sum())
 
 
 def _learn_log(
@@ -135,62 +178,44 @@ def _learn_log(
     notices: list[Notice],
     call: str,
 ) -> LearnResult:
-    progress("Reading the rows")
-    most = (
-        ITEM_ROWS if data.has_items else min(TUNING_ROWS, max(TUNING_CELLS // (len(data.kinds) + 1), 5_000))
-    )
-    rows, is_whole = (
-        data.sample(most, Need() if data.has_items else data.everything, settings.seed),
-        data.whole.rows <= most,
-    )
-    split = Split.of(rows, settings.test, settings.seed, by_time="time" in data.roles.columns)
-    counts: Any = (
-        _count_folds(split, rows)
-        if is_whole
-        else data.total(partial(_count_folds, split), Need(decision=False))
-    )
-    units = "points in time" if split.by_time else "groups" if rows.group is not None else "rows"
-    insist(
-        np.count_nonzero(_count_folds(split, rows)[:FOLDS]) >= 2 and (counts[FOLDS] or not settings.test),
-        f"The log has too few {units} to set some aside for "
-        f"validation{' and testing' * bool(settings.test)}. Log more.",
-    )
-    job = Job(
-        data.then(Step(split.other_rows)),
-        split.other_rows(rows),
-        is_whole,
-        split,
-        settings,
-        threads,
-        progress,
-    )
-    if data.has_items:
-        from offpolicy.learning.nce.race import ItemRace
+    keys = data.sample(TUNING_ROWS, Need(decision=False), settings.seed)
+    test = 1 / (FOLDS + 1) if settings.progressive else settings.test
+    split = Split.of(keys, test, settings.seed, by_time=keys.time is not None)
+    fit = partial(_fit, demos=demos, settings=settings, threads=threads, progress=progress)
 
-        outcome = ItemRace(job, demos).run()
+    def blocks(start: int, stop: int) -> LogData:
+        part = data.where(partial(split.among, range(start, stop)))
+        _insist_on_rows(part.whole.rows, keys)
+        return part
+
+    earlier: dict[int, Outcome] = {}
+    if settings.progressive:
+        earlier = {block: fit(blocks(0, block), None)[0] for block in range(1, FOLDS + 1)}
+        tested, (outcome, job) = blocks(1, FOLDS + 1), fit(data, None)
+    elif settings.test:
+        tested, (outcome, job) = blocks(FOLDS, FOLDS + 1), fit(blocks(0, FOLDS), split)
+        earlier = {FOLDS: outcome}
     else:
-        from offpolicy.learning.race import Race
+        outcome, job = fit(data, split)
 
-        outcome = Race(job).run()
-
-    used = outcome.rule.schema.features
-    some = rows[:: max(len(rows) // 60_000, 1)]
-    found = [
-        *confounds.leaks(some, used),
-        *confounds.drift(some, {} if data.has_items else data.kinds, data.loggers),
-    ]
-    evaluation = None
-    if settings.test:
-        single = outcome.best_action and Named(outcome.best_action[0], OfRule(outcome.best_action[1]))
-        subject, tested = Named("the new policy", OfRule(outcome.rule)), data.then(Step(split.test_rows))
-        judgement = judge(tested, subject, replace(question, best_action=single), threads, progress, found)
-        assert judgement is not None
+    used, evaluation = outcome.rule.schema.features, None
+    if earlier:
+        rules = Piecewise(split, {block: OfRule(one.rule) for block, one in earlier.items()})
+        if outcome.best_action:
+            singles = {block: OfRule(one.best_action[1]) for block, one in earlier.items() if one.best_action}
+            question = replace(question, best_action=Named(outcome.best_action[0], Piecewise(split, singles)))
+        subject = Named("the learning procedure" if settings.progressive else "the new policy", rules)
+        judgement = judge(tested, subject, question, threads, progress, data)
         evaluation = Evaluation(**vars(replace(judgement, _details=replace(judgement._details, call=call))))
-    notices = [*(evaluation.warnings if evaluation else [*found, *log_notices(data)]), *notices]
-    validation = int(counts[job.folds()[0]]) if outcome.folds else 0
-    sizes = RowCounts(int(counts[:FOLDS].sum()) - validation, validation, int(counts[FOLDS]))
-    fingerprint = data.total(partial(Fingerprint.of, used), Need(used))
-    return _result(outcome, sizes, evaluation, fingerprint, notices, data.roles.sign, settings.seed, call)
+        notices = [*evaluation.warnings, *notices]
+    else:
+        notices = [*untested_notices(data, job.rows[:: max(len(job.rows) // 60_000, 1)], used), *notices]
+    held = partial(_count_fold, job.split, job.folds()[0])
+    validation = int(job.log.total(held, Need(decision=False)) or 0) if outcome.folds else 0
+    sizes = RowCounts(job.log.whole.rows - validation, validation, evaluation.rows if evaluation else 0)
+    sketch = data.total(partial(Sketch.of, used), Need(used))
+    assert sketch is not None
+    return _result(outcome, sizes, evaluation, sketch.fingerprint(), notices, data.roles.sign, settings, call)
 
 
 def _result(
@@ -200,7 +225,7 @@ def _result(
     fingerprint: Fingerprint | None,
     notices: list[Notice],
     sign: int,
-    seed: int,
+    asked: Settings,
     call: str,
 ) -> LearnResult:
     settings = {name: "inf" if value == np.inf else value for name, value in outcome.settings.items()}
@@ -218,8 +243,9 @@ def _result(
         warnings=[*notices, *outcome.notices],
         _is_loss=sign < 0,
         _has_log=fingerprint is not None,
-        _seed=seed,
+        _seed=asked.seed,
+        _progressive=asked.progressive,
         _call=call,
         evaluation=evaluation,
-        policy=Policy(Saved(outcome.rule, outcome.method, settings, fingerprint)),
+        policy=Policy(Saved(outcome.rule, outcome.method, settings, fingerprint, outcome.within_offers)),
     )

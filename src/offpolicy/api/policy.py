@@ -1,5 +1,7 @@
 """The public face of a policy."""
 
+import secrets
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path as FilePath
@@ -18,6 +20,7 @@ from offpolicy.data.output import whole_file
 from offpolicy.data.rows import Contexts
 from offpolicy.data.sources.opening import open_sources
 from offpolicy.data.sources.tables import column_of
+from offpolicy.data.survey import present
 from offpolicy.errors import InputError, require
 from offpolicy.policies import file
 from offpolicy.policies.embedding import Embedding
@@ -32,9 +35,10 @@ def best(k: int) -> Pick:
     return lambda rule, contexts: rule.top(contexts, k)
 
 
-def drawn(seed: int) -> Pick:
+def drawn(seed: int | None) -> Pick:
     """A row's draw depends on its number and the seed alone, not on how the rows are batched."""
-    return lambda rule, contexts: rule.sample(contexts, uniform(contexts.number, seed))
+    salt = secrets.randbits(62) if seed is None else seed
+    return lambda rule, contexts: rule.sample(contexts, uniform(contexts.number, salt))
 
 
 def every(rule: Rule, contexts: Contexts) -> Iterator[Picks]:
@@ -70,8 +74,10 @@ class Policy:
         """The k most probable actions of each row, best first: `row` (from 1), `action`, `probability`."""
         return pa.concat_tables(self._predict(contexts, best(k), names(keep), action_features))
 
-    def sample(self, contexts: Any, seed: int = 0, *, keep: Names = (), action_features: Any = None) -> Table:
-        """One draw for each row; its `probability` is the propensity to log."""
+    def sample(
+        self, contexts: Any, seed: int | None = None, *, keep: Names = (), action_features: Any = None
+    ) -> Table:
+        """One draw for each row; its `probability` is the propensity to log. Fresh unless seeded."""
         return pa.concat_tables(self._predict(contexts, drawn(seed), names(keep), action_features))
 
     def probabilities(self, contexts: Any, *, keep: Names = (), action_features: Any = None) -> Table:
@@ -97,7 +103,9 @@ class Policy:
     def stream(self, item: str, n: int = 20, seed: int = 0) -> list[str]:
         """The next n items, each drawn after the one before. None comes twice while others are on offer."""
         require(n >= 0, "-n must not be negative.")
-        return list(self._embedding("stream").stream(str(item), n, np.random.default_rng(abs(seed))))
+        rule = self._embedding("stream")
+        self._warn_without_offers("A stream has none, and plays nothing twice")
+        return list(rule.stream(str(item), n, np.random.default_rng(abs(seed))))
 
     def vectors(self, domain: str | None = None) -> dict[str, Floats]:
         """Each id's learned vector in the domain "log" or "demos"; by default the log's, if there was one."""
@@ -113,7 +121,8 @@ class Policy:
         """The mean of log P(action, reward | item) over a log, or of log P(action | item) over demos.
 
         These are the paper's eq. 1 and 3, over all items and at temperature 1. A reward counts as +1 if
-        it is above the log's mean, and otherwise as -1.
+        it is above the mean of the log that the policy learned from, and otherwise as -1. A policy that
+        holds no such mean uses this log's.
         """
         rule = self._embedding("log_likelihood")
         if isinstance(log, Demos):
@@ -124,12 +133,21 @@ class Policy:
             return float(rule.tables.log_likelihoods(next(pairs), next(pairs)).mean())
         data, total = usable(log, None, None), 0.0
         require(data.has_items, "log_likelihood needs a log with an item column.")
+        mean = data.whole.reward / data.whole.weight if rule.mean_reward is None else rule.mean_reward
         for rows in (rows for piece in data.pieces for rows in data.reader.read(piece, Need())):
             assert rows.contexts.item is not None and isinstance(rows.action, Ids)
-            sign = np.where(rows.reward > data.whole.reward / data.whole.weight, 1.0, -1.0)
+            sign = np.where(rows.reward > mean, 1.0, -1.0)
             items, actions = rows.contexts.item.into(rule.actions), rows.action.into(rule.actions)
             total += rows.weight @ rule.tables.log_likelihoods(items.codes, actions.codes, sign)
         return float(total / data.whole.weight)
+
+    def _warn_without_offers(self, lack: str) -> None:
+        if self._saved.within_offers:
+            message = (
+                f"{self._name} was learned and judged among each row's eligible actions. {lack}, "
+                "so the verdict does not cover these choices."
+            )
+            warnings.warn(message, stacklevel=3)
 
     def _embedding(self, what: str) -> Embedding:
         if not isinstance(self._saved.rule, Embedding):
@@ -165,6 +183,8 @@ class Policy:
             expected=[*rule.schema.required(), *keep],
             keeps_blanks=True,
         )
+        if not all(present(source, [rule.schema.eligible or "eligible", "eligible"]) for source in sources):
+            self._warn_without_offers(f'These contexts have no column "{rule.schema.eligible}"')
         titles = {name: f"{name}_kept" if name in ("row", "action", "probability") else name for name in keep}
         for batch, kept in read_contexts(sources, rule.schema, keep):
             for picks in pick(rule, batch):

@@ -27,7 +27,7 @@ class Log:
         self._data, self._sources = data, sources
 
     def __len__(self) -> int:
-        return self._data.whole.rows
+        return self._data.length
 
     def __repr__(self) -> str:
         data = self._data
@@ -69,6 +69,7 @@ def read_log(
     group: str | None = None,
     time: str | None = None,
     weight: str | None = None,
+    count: str | None = None,
     eligible: str | None = None,
     features: Names | None = None,
     ignore: Names = (),
@@ -89,7 +90,7 @@ def read_log(
     options = Options(
         action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
         None if features is None else names(features), names(ignore), label_sets, skip_bad_rows,
-        default_reward,
+        default_reward, count,
     )  # fmt: skip
     return open_log(source, options, action_features, format, encoding, cluster, threads)
 
@@ -155,23 +156,18 @@ def usable(log: Log, cluster: str | None, threads: int | None, waiting_is_fine: 
     return replace(data, pool=pool_for(cluster, threads)) if moves else data
 
 
-def with_target(log: Log, data: LogData, role: str, column: str) -> LogData:
-    """Give a column the part of the target. It is then no feature, so it enters no model."""
-    found, *_ = (column_for(source, column, "--" + role.replace("_", "-")) for source in log._sources)
-    features = tuple(name for name in data.roles.features if name != found)
-    roles = replace(data.roles, columns=data.roles.columns | {role: found}, features=features)
-    if roles.skip_bad_rows:
+def with_target(log: Log, data: LogData, kind: str, column: str, option: str) -> LogData:
+    """Give a column the part of a target. It is then no feature, so it enters no model."""
+    found, *_ = (column_for(source, column, option) for source in log._sources)
+    data = data.with_roles({kind + column: found})
+    if data.roles.skip_bad_rows:
+        roles = replace(data.roles, features=tuple(name for name in data.roles.features if name != found))
         data = replace(
             reading.read(log._sources, roles, data.pool, data.skimmed), action_features=data.action_features
         )
     kinds = {name: kind for name, kind in data.kinds.items() if name != found}
     notices = tuple(notice for notice in data.notices if not notice.message.startswith(f'"{found}"'))
-    return replace(
-        data,
-        reader=replace(data.reader, roles=replace(data.roles, columns=data.roles.columns | {role: found})),
-        kinds=kinds,
-        notices=notices,
-    )
+    return replace(data, kinds=kinds, notices=notices)
 
 
 def read_demos(source: Any, *, encoding: str | None = None) -> Demos:

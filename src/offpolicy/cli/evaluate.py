@@ -18,7 +18,10 @@ from offpolicy.cli.options import (
 )
 from offpolicy.errors import require as insist
 
-ESTIMATORS = "auto, ips, snips, dr, weighted, weighted-snips, balanced, balanced-snips or balanced-dr."
+ESTIMATORS = (
+    "auto, ips, snips, dr or sndr. For several loggers also weighted, weighted-snips, weighted-sndr, "
+    "balanced, balanced-snips, balanced-dr or balanced-sndr."
+)
 
 
 @reads_a_log

@@ -40,6 +40,9 @@ def learn(
     ] = None,
     method: Annotated[str, typer.Option(metavar="M", help=METHODS)] = "auto",
     test: Annotated[float, typer.Option(help="The share of rows kept for the verdict.")] = 0.2,
+    progressive: Annotated[
+        bool, typer.Option("--progressive", help="Judge on four fifths of the rows, and learn from them all.")
+    ] = False,
     require: Require = None,
     against: Against = None,
     level: Level = 0.95,
@@ -83,7 +86,8 @@ def learn(
             log, demos=shown, method=method, test=test, require=require, against=against, level=level,
             variance_penalty=variance_penalty, clip=clip, l2=l2, divergence=divergence, start=start,
             temperature=temperature, dim=dim, negatives=negatives, alpha=alpha, tie=tie, epochs=epochs,
-            nce_loss=nce_loss, tables=tables, support=support, seed=seed, threads=threads, progress=progress,
+            nce_loss=nce_loss, tables=tables, support=support, progressive=progressive, seed=seed,
+            threads=threads, progress=progress,
         )  # fmt: skip
     failed = result.evaluation is not None and result.evaluation.passed is False
     if not failed:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -47,9 +48,17 @@ def _options(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    from offpolicy.reporting.wording import printable
+
+    print(f"warning: {printable(str(message))}", file=sys.stderr)
+
+
 def main() -> None:
     try:
-        app(prog_name="offpolicy")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(prog_name="offpolicy")
     except InputError as error:
         from offpolicy.reporting.wording import printable
 

@@ -20,6 +20,10 @@ def _reading(help: str, metavar: str | None = None, *names: str) -> Any:
 
 
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Fixes everything left to chance.")]
+DrawSeed = Annotated[
+    int | None,
+    typer.Option(min=0, metavar="N", help="Fixes the draws. Default: fresh ones.", show_default=False),
+]
 ThreadCount = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Default: the cores available.", show_default=False)
 ]
@@ -27,7 +31,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and n
 Level = Annotated[float, typer.Option(help="Of the intervals.")]
 Require = Annotated[
     str | None,
-    typer.Option(metavar="better", help="Exit with 1 unless better than every logger, or than --against."),
+    typer.Option(metavar="better", help="Exit with 1 unless the decision is to ship."),
 ]
 Against = Annotated[
     str | None, typer.Option(metavar="NAME", help="Compare with this logger, baseline or policy file.")
@@ -62,7 +66,10 @@ class Reading:
         str | None, _reading("Rows that belong together. Default: group, if present.", "COL")
     ] = None
     time: Annotated[str | None, _reading("Learn from the past, test on the latest rows.", "COL")] = None
-    weight: Annotated[str | None, _reading("How many decisions a row stands for.", "COL")] = None
+    weight: Annotated[str | None, _reading("A sampling weight: 10 if one in ten was kept.", "COL")] = None
+    count: Annotated[str | None, _reading("How many identical decisions were summed into a row.", "COL")] = (
+        None
+    )
     eligible: Annotated[
         str | None, _reading("The actions on offer, as a|b|c. Default: eligible, if present.", "COL")
     ] = None

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from offpolicy.cli.options import Encoding, Format, PolicyPath, Seed, ThreadCount, listed
+from offpolicy.cli.options import DrawSeed, Encoding, Format, PolicyPath, ThreadCount, listed
 from offpolicy.errors import require
 
 
@@ -36,7 +36,7 @@ def predict(
     ] = None,
     format: Format = None,
     encoding: Encoding = None,
-    seed: Seed = 0,
+    seed: DrawSeed = None,
     threads: ThreadCount = None,
 ) -> None:
     """Choose actions for contexts, as row,action,probability."""

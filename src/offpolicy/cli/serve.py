@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from offpolicy.cli.options import PolicyPath, Seed
+from offpolicy.cli.options import DrawSeed, PolicyPath
 from offpolicy.errors import InputError, require
 
 TOKEN = "OFFPOLICY_TOKEN"
@@ -37,7 +37,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
     explore: Annotated[float, typer.Option(help="The share of decisions made uniformly at random.")] = 0.05,
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Serve any address without a token.")] = False,
-    seed: Seed = 0,
+    seed: DrawSeed = None,
 ) -> None:
     """Serve a policy over HTTP, and write the next log."""
     require(
@@ -58,5 +58,9 @@ def serve(
         terminal.note(
             f'Serving "{desk.name}" at {address} ({explore:.0%} exploration), logging to {journal}.'
         )
+        if desk.within_offers:
+            terminal.note(
+                'It was judged among eligible actions: its verdict covers only requests with "eligible".'
+            )
         config = uvicorn.Config(create_app(desk, token), log_level="warning", access_log=False)
         uvicorn.Server(config).run([listener])

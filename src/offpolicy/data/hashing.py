@@ -3,10 +3,14 @@
 Policy files store such hashes: changing a function here changes the file format.
 """
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 import pyarrow as pa
 
+from offpolicy.data import cells
 from offpolicy.data.arrays import Column, Floats, Hashes, Ints
+from offpolicy.data.ids import Ids, Sets
 
 
 def mix(values: Ints, salt: int = 0) -> Hashes:
@@ -42,3 +46,48 @@ def hash_numbers(numbers: Floats) -> Hashes:
 def uniform(keys: Ints, seed: int) -> Floats:
     """A number in [0, 1) that depends only on the key and the seed."""
     return (mix(keys, seed) >> np.uint64(11)) * 2.0**-53
+
+
+def hash_windows(hashes: Hashes, length: int) -> Hashes:
+    """Of each run of `length` neighbours, in their order."""
+    if len(hashes) <= length:
+        return hashes[:0]
+    ends = np.cumsum(mix(hashes), dtype=np.uint64)
+    # A sum forgets the order; summing the sums weighs each member by its position.
+    area = np.cumsum(ends, dtype=np.uint64)
+    return mix(area[length:] - area[:-length] - np.uint64(length) * ends[:-length])
+
+
+def hash_ids(ids: Ids | Sets) -> Hashes:
+    """Of their text, so that the hash does not depend on the codes. An empty cell is ""."""
+    names = ids.vocabulary.names
+    if len(names) > len(ids.codes):
+        hashes = hash_texts(names.take(pa.array(ids.codes, mask=ids.codes < 0)))
+    else:
+        hashes = hash_texts(pa.concat_arrays([names, pa.array([""])]))[ids.codes]
+    return hash_runs(hashes, ids.offsets) if isinstance(ids, Sets) else hashes
+
+
+def hash_feature(column: Floats | Column) -> Hashes:
+    """Of numbers, text or sparse features."""
+    if isinstance(column, np.ndarray):
+        return hash_numbers(column)
+    if not cells.is_list(column.type):
+        return hash_ids(cells.ids(column))
+    flat, sizes = column.flatten(), np.asarray(column.value_lengths().fill_null(0))
+    entries = mix(hash_feature(flat.field("name"))) ^ hash_numbers(cells.numbers(flat.field("value"))[0])
+    return hash_runs(entries, np.append(0, np.cumsum(sizes)))
+
+
+def hash_together(columns: Iterable[Hashes], size: int) -> Hashes:
+    """One hash for each row of several columns of hashes."""
+    total = np.zeros(size, np.uint64)
+    for column in columns:
+        total *= np.uint64(0x9E3779B97F4A7C15)
+        total += column
+    return total
+
+
+def spaced(names: Sequence[str], most: int = 16) -> list[str]:
+    """A few columns tell rows apart as well as a thousand do."""
+    return list(names[:: -(-len(names) // most) or 1])

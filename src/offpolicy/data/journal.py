@@ -64,6 +64,7 @@ class Journal(Source):
     """The journal as it stood when opened: rows only ever get added, so every pass sees the same ones."""
 
     awaits_rewards = True
+    chronological = True
     bookkeeping: tuple[str, ...] = ("decision_time",)
 
     def __init__(self, path: Path, name: str) -> None:

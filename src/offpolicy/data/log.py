@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import chain
+from operator import or_
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from offpolicy.data import counted
 from offpolicy.data.arrays import Bools, Floats, Ints, Table
 from offpolicy.data.hashing import uniform
 from offpolicy.data.ids import Sets, Vocabulary
@@ -18,7 +21,7 @@ from offpolicy.data.pool import Pool, add_up
 from offpolicy.data.roles import Roles
 from offpolicy.data.rows import Contexts, Kinds, Rows
 from offpolicy.data.sources.base import Batch, Source
-from offpolicy.data.survey import Tally, present
+from offpolicy.data.survey import Tally, present, tally
 
 T = TypeVar("T")
 DECISION = ("action", "item", "eligible")
@@ -40,6 +43,10 @@ class Need:
             self.decision or other.decision,
             {**other.lenient, **self.lenient},
         )
+
+    @staticmethod
+    def of_all(needs: Iterable["Need"]) -> "Need":
+        return reduce(or_, needs, Need(decision=False))
 
 
 @dataclass(frozen=True)
@@ -89,32 +96,33 @@ class Reader:
             inspector.insist()
             rows = rows if dropped is None else rows[~dropped]
             start += len(rows)
-            for step in self.steps:
-                rows = step.apply(rows) if len(rows) else rows
-            if len(rows):
-                yield rows
+            for part in [rows] if rows.count is None else counted.dealt(rows):
+                for step in self.steps:
+                    part = step.apply(part) if len(part) else part
+                if len(part):
+                    yield part
 
     def _rows(self, parser: Parser, need: Need, number: Ints) -> Rows:
-        inspector, columns = parser.inspector, self.roles.columns
+        inspector = parser.inspector
         forgiving = Inspector(inspector.source, inspector.batch)
         features = {name: forgiving.feature(name, kind) for name, kind in need.lenient.items()}
         features |= {name: inspector.feature(name, kind) for name, kind in need.features.items()}
         action, item = parser.action(), parser.item()
         eligible = parser.eligible(action)
         logger, propensity = parser.logger().into(self.loggers).codes, parser.propensity()
-        target = columns.get("target_probability")
+        weight, count = parser.weight(), parser.count()
         return Rows(
             Contexts(number, features, item and item.into(self.items), eligible and self._offers(eligible)),
             action.into(self.actions) if need.decision else action,
             parser.reward()[0],
             propensity,
             logger,
-            parser.weight(),
+            weight if count is None else weight * count,
             parser.group(),
             parser.time(),
             self._mixture(inspector, logger, propensity),
-            inspector.probabilities(target, may_be_zero=True) if target else None,
-            parser.action("target_action").into(self.actions) if "target_action" in columns else None,
+            parser.targets(),
+            count,
         )
 
     def _offers(self, eligible: Sets) -> Sets:
@@ -146,9 +154,11 @@ def _dropped(batch: Batch, places: Ints) -> Bools | None:
 @dataclass(frozen=True, eq=False, repr=False)
 class LogData:
     pieces: Sequence[Piece]
+    length: int
+    """Rows in the input, before any filter. With a count column, the tallies have more."""
     reader: Reader
     tallies: Mapping[str, Tally]
-    """By logger, in the order of `loggers`. These describe the whole log, whatever filters follow."""
+    """By logger, in the order of `loggers`."""
     kinds: Kinds
     pool: Pool
     skipped: int = 0
@@ -187,6 +197,33 @@ class LogData:
     def then(self, step: Step) -> "LogData":
         return replace(self, reader=replace(self.reader, steps=(*self.reader.steps, step)))
 
+    def where(self, keep: Callable[[Rows], Bools]) -> "LogData":
+        """The log of these rows alone, with its own tallies and so its own mixture of loggers."""
+        kept = self.then(Step(partial(_kept, keep)))
+        found = kept.total(partial(_tallied, self.loggers), Need(decision=False))
+        tallies = np.full(len(self.loggers), Tally()) if found is None else found
+        weights = np.array([one.weight for one in tallies])
+        shares = None if self.reader.shares is None or found is None else weights / weights.sum()
+        named = dict(zip(self.loggers.tolist(), tallies, strict=True))
+        return replace(kept, tallies=named, reader=replace(kept.reader, shares=shares))
+
+    def with_roles(self, columns: Mapping[str, str]) -> "LogData":
+        roles = replace(self.roles, columns={**self.roles.columns, **columns})
+        return replace(self, reader=replace(self.reader, roles=roles))
+
+    def without_mixture(self) -> "LogData":
+        columns = {
+            role: name for role, name in self.roles.columns.items() if not role.startswith("propensity_")
+        }
+        return replace(
+            self, reader=replace(self.reader, roles=replace(self.roles, columns=columns), shares=None)
+        )
+
+    def unfiltered_total(self, function: Callable[[Rows], T], need: Need) -> T | None:
+        """Like `total`, over every row of the input."""
+        whole = self.without_mixture()
+        return replace(whole, reader=replace(whole.reader, steps=())).total(function, need)
+
     def total(self, function: Callable[[Rows], T], need: Need) -> T | None:
         """`function` of every batch, added up; None if there is no row."""
         return _merge(self.pool.map(partial(_piece_total, self.reader, need, function), self.pieces))
@@ -197,6 +234,9 @@ class LogData:
 
     def _draw(self, most: int, need: Need, seed: int) -> list[Rows]:
         share = most / self.whole.rows
+        if "count" in self.roles.columns:
+            step = Step(partial(counted.single_decisions, share=share, seed=seed))
+            return self.then(step).total(_listed, need) or []
         if share >= 1:
             return self.total(_listed, need) or []
         batches = self.then(Step(partial(_thin, share, seed, True))).total(_listed, need) or []
@@ -205,19 +245,27 @@ class LogData:
         # A few huge groups cannot be sampled whole.
         return self.then(Step(partial(_thin, share, seed, False))).total(_listed, need) or []
 
-    def glance(self, most: int, need: Need, seed: int) -> Rows | None:
+    def glance(self, most: int, need: Need, seed: int) -> Rows:
         """Like `sample`, but of a long log in many pieces only the first batches of a few are read."""
         batches = []
-        if len(self.pieces) > 1 and self.whole.rows > 1 << 20:
+        if len(self.pieces) > 1 and self.whole.rows > 1 << 20 and "count" not in self.roles.columns:
             spread = [self.pieces[k] for k in np.unique(np.linspace(0, len(self.pieces) - 1, 8).astype(int))]
             firsts = self.pool.map(partial(_first_rows, self.reader, need, most // len(spread)), spread)
             batches = [rows for found in firsts for rows in found]
-        batches = batches or self._draw(most, need, seed)
-        return Rows.join(batches) if batches else None
+        return Rows.join(batches or self._draw(most, need, seed))
 
 
 def _listed(rows: Rows) -> list[Rows]:
     return [rows]
+
+
+def _kept(keep: Callable[[Rows], Bools], rows: Rows) -> Rows:
+    return rows[keep(rows)]
+
+
+def _tallied(loggers: Vocabulary, rows: Rows) -> NDArray[np.object_]:
+    """An array, so that those of two batches add up logger by logger."""
+    return np.array(list(tally(rows, loggers).values()))
 
 
 def _thin(share: float, seed: int, by_group: bool, rows: Rows) -> Rows:

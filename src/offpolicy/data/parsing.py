@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from offpolicy.data import times
-from offpolicy.data.arrays import Bools, Floats, Hashes
+from offpolicy.data import limits, times
+from offpolicy.data.arrays import Bools, Floats, Hashes, Ints
 from offpolicy.data.hashing import hash_texts
 from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.inspector import Inspector
-from offpolicy.data.roles import Roles
+from offpolicy.data.roles import ACTION_OF, PROBABILITY_OF, Roles
 
 ONE_LOGGER = "log"
 """The logger's name in a log that names none."""
@@ -92,6 +92,27 @@ class Parser:
             ~(values > 1e-30), column, "{} is not a weight above 0.\nUse 1 for a row kept as it is."
         )
         return values
+
+    def count(self) -> Ints | None:
+        if not (column := self._column("count")):
+            return None
+        values = self.inspector.numbers(column)
+        whole = (values >= 0) & (values <= limits.COUNT) & (values == np.floor(values))
+        problem = (
+            f"{{}} is not a whole number from 0 to {limits.COUNT:.0e}.\nFor a sampling weight, pass "
+            "--weight instead."
+        )
+        self.inspector.reject(~whole, column, problem)
+        return np.where(whole, values, 0).astype(np.int64)
+
+    def targets(self) -> dict[str, Floats | Ids | Sets]:
+        found: dict[str, Floats | Ids | Sets] = {}
+        for role in self.wanted:
+            if role.startswith(PROBABILITY_OF):
+                found[role] = self.inspector.probabilities(self.roles.columns[role], may_be_zero=True)
+            elif role.startswith(ACTION_OF):
+                found[role] = self.action(role)
+        return found
 
     def group(self) -> Hashes | None:
         if not (column := self._column("group")):

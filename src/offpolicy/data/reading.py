@@ -85,8 +85,10 @@ def read(sources: Sequence[Source], roles: Roles, pool: Pool, skim: bool = False
     )
     profiles = _skim(sources[0], roles.features) if skim else total.profiles
     notices = [*_skipped(total), *_strays(profiles, sources), *_unmatched(roles, own, list(tallies))]
+    notices += total.repeats.notices() if total.repeats else []
     return LogData(
         pieces,
+        total.rows,
         reader,
         tallies,
         {name: found.kind for name, found in profiles.items()},
@@ -106,7 +108,7 @@ def _skim(source: Source, features: Sequence[str]) -> dict[str, Profile]:
 def _refuse_unusable(total: Survey, roles: Roles, name: str) -> None:
     why = f"\nThe first bad row: {total.first_fault}" if total.first_fault else ""
     why += " No event has a label." if total.unlabelled else ""
-    require(total.rows or total.waiting, f"{name} has no usable rows.{why}")
+    require(total.loggers or total.waiting, f"{name} has no usable rows.{why}")
     group = roles.columns.get("group")
     require(
         "group" not in roles.assumed or len(total.groups) >= FEW_GROUPS,

@@ -12,6 +12,10 @@ from offpolicy.errors import InputError, require
 
 ASSUMED = ("logger", "item", "group", "eligible")
 """Roles that a column takes by its name alone."""
+PROBABILITY_OF, ACTION_OF = "probability:", "action:"
+"""With a column's name, the role of holding another policy's probability of the logged action, or its
+action.
+"""
 INDEX_COLUMN = re.compile(r"unnamed:_\d+(\.\d+)?|_index_level_\d+_")
 SYNONYMS = {
     "action": (
@@ -61,6 +65,7 @@ class Options:
     label_sets: bool = False
     skip_bad_rows: bool = False
     default_reward: float | None = None
+    count: str | None = None
 
     def expected_columns(self) -> list[str]:
         return [
@@ -150,7 +155,8 @@ def resolve(options: Options, source: Source) -> Roles:
     loss = options.loss or source.defaults.get("loss")
     constant = _constant(options.propensity, source)
     named = {
-        role: getattr(options, role) or source.defaults.get(role) for role in (*ASSUMED, "time", "weight")
+        role: getattr(options, role) or source.defaults.get(role)
+        for role in (*ASSUMED, "time", "weight", "count")
     }
     named = {"action": options.action or "action", "reward": loss or options.reward or "reward"} | named
     if constant is None and options.propensity != "estimate":
@@ -162,7 +168,7 @@ def resolve(options: Options, source: Source) -> Roles:
     }
     ignored = {column_for(source, name, "--ignore") for name in options.ignore}
     chosen = [column_for(source, name, "--features") for name in options.features or ()]
-    for role in ("action", "reward", "propensity"):
+    for role in ("action", "reward", "propensity", *(["count"] if options.count else [])):
         name = columns.get(role)
         others = [other for other in columns if other != role and columns[other] == name]
         require(not others, f'"{name}" cannot be both the {role} and the {"".join(others[:1])}.')

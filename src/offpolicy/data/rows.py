@@ -71,12 +71,19 @@ class Rows(Columnar):
     propensity: Floats
     logger: Ints
     weight: Floats
+    """How many of the system's decisions the row stands for: its sampling weight times its count."""
     group: Hashes | None = None
     time: Floats | None = None
     mixture: Floats | None = None
     """Σᵢ (nᵢ/n)·πᵢ(a|x), where every logger's probability is known."""
-    target_probability: Floats | None = None
-    target_action: Ids | Sets | None = None
+    targets: dict[str, Any] = field(default_factory=dict)
+    """Columns that hold another policy's probability or action, by role."""
+    count: Ints | None = None
+    """How many identical decisions were summed into the row."""
+    lot: Ints | None = None
+    """See `counted.py`."""
+    serial: Hashes | None = None
+    """Tells apart the decisions of one counted row, once each has a row of its own."""
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -84,4 +91,11 @@ class Rows(Columnar):
     @property
     def unit(self) -> Ints:
         """Rows with different units are independent."""
-        return self.contexts.number if self.group is None else self.group
+        if self.group is not None:
+            return self.group
+        return self.contexts.number if self.serial is None else self.serial
+
+    @property
+    def split_key(self) -> Ints:
+        """Rows with the same key stay on one side of a split."""
+        return self.unit if self.lot is None else self.lot

@@ -31,17 +31,12 @@ class Split:
         return Split(np.append(line, np.inf)[places], seed, by_time)
 
     def _line(self, rows: Rows) -> Floats:
-        return rows.time if self.by_time and rows.time is not None else uniform(rows.unit, self.seed)
+        return rows.time if self.by_time and rows.time is not None else uniform(rows.split_key, self.seed)
 
     def fold(self, rows: Rows) -> Ints:
         """From 0 to `FOLDS - 1`, the last being the validation rows; `FOLDS` for a test row."""
         return np.searchsorted(self.cuts, self._line(rows), side="right")
 
-    def is_test(self, rows: Rows) -> Bools:
-        return np.asarray(self._line(rows) >= self.cuts[-1])
-
-    def test_rows(self, rows: Rows) -> Rows:
-        return rows[self.is_test(rows)]
-
-    def other_rows(self, rows: Rows) -> Rows:
-        return rows[~self.is_test(rows)]
+    def among(self, folds: range, rows: Rows) -> Bools:
+        fold = self.fold(rows)
+        return np.asarray((fold >= folds.start) & (fold < folds.stop))

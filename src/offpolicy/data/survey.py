@@ -1,17 +1,21 @@
 """The first pass over a log: check every row, and gather what later passes need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
-from offpolicy.data import limits
+from offpolicy.data import cells, duplicates, limits
 from offpolicy.data.arrays import Floats, Hashes, Ints, distinct
-from offpolicy.data.ids import Ids, Vocabulary
+from offpolicy.data.duplicates import Repeats
+from offpolicy.data.hashing import hash_feature, hash_ids, hash_numbers, hash_together, mix, spaced
+from offpolicy.data.ids import Vocabulary
 from offpolicy.data.inspector import Inspector
 from offpolicy.data.kinds import Profile, profile
 from offpolicy.data.parsing import Parser
 from offpolicy.data.roles import Roles
+from offpolicy.data.rows import Contexts, Rows
 from offpolicy.data.sources.base import Source, key
 from offpolicy.errors import require
 
@@ -20,7 +24,7 @@ FEW_GROUPS = 20
 
 @dataclass(frozen=True)
 class Tally:
-    """One logger's rows. Sums count each row by its weight."""
+    """One logger's decisions. Sums count each by its weight."""
 
     rows: int = 0
     weight: float = 0.0
@@ -50,10 +54,9 @@ class Survey:
     unlabelled: int = 0
     waiting: int = 0
     first_fault: str | None = None
-
-    @property
-    def rows(self) -> int:
-        return sum(tally.rows for tally in self.loggers.values())
+    rows: int = 0
+    """That are kept; with a count column, fewer than the decisions."""
+    repeats: Repeats | None = None
 
     def absorb(self, other: "Survey") -> None:
         for name, tally in other.loggers.items():
@@ -71,6 +74,9 @@ class Survey:
                 ours[:] = [Vocabulary.union(ours)]
         self.groups = distinct(np.concatenate([self.groups, other.groups]))[:FEW_GROUPS]
         self.dropped += other.dropped
+        self.rows += other.rows
+        if other.repeats is not None:
+            self.repeats = other.repeats if self.repeats is None else self.repeats + other.repeats
         self.bad += other.bad
         self.unlabelled += other.unlabelled
         self.waiting += other.waiting
@@ -86,9 +92,12 @@ def names_logger(column: str, logger: str) -> bool:
 
 
 def survey(piece: tuple[Source, str], roles: Roles, features: Sequence[str]) -> Survey:
+    """`features` are those whose cells are to be checked."""
     source, file_logger = piece
     total = Survey()
-    for batch in source.batches(present(source, [*roles.columns.values(), *features])):
+    for batch in source.batches(
+        present(source, [*roles.columns.values(), *features, *spaced(roles.features)])
+    ):
         inspector = Inspector(source, batch, batch.unlabelled)
         total.absorb(_survey_batch(Parser(inspector, roles, roles.columns, file_logger), features, total))
     return total
@@ -97,16 +106,20 @@ def survey(piece: tuple[Source, str], roles: Roles, features: Sequence[str]) -> 
 def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Survey:
     inspector, roles, found = parser.inspector, parser.roles, Survey()
     action, item, (reward, waiting) = parser.action(), parser.item(), parser.reward()
-    propensity, weight, logger = parser.propensity(), parser.weight(), parser.logger()
-    eligible, group = parser.eligible(action), parser.group()
-    parser.time()
-    parser.action("target_action")
+    propensity, weight, count, logger = parser.propensity(), parser.weight(), parser.count(), parser.logger()
+    contexts = Contexts(inspector.batch.places, {}, item, parser.eligible(action))
+    group, time = parser.group(), parser.time()
+    parser.targets()
     for role, column in roles.columns.items():
-        if role == "target_probability" or role.startswith("propensity_"):
+        if role.startswith("propensity_"):
             inspector.probabilities(column, may_be_zero=True)
     found.profiles = {name: profile(inspector, name) for name in features}
     if not roles.skip_bad_rows:
         inspector.insist()
+    contexts = replace(
+        contexts, features={name: _cell_hashes(inspector, name) for name in spaced(roles.features)}
+    )
+    rows = Rows(contexts, action, reward, propensity, logger.codes, weight, group, time, count=count)
 
     dropped = inspector.bad | inspector.excused
     if waiting is not None:
@@ -116,33 +129,66 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Su
         found.bad, found.unlabelled = int(inspector.bad.sum()), int(inspector.excused.sum())
         found.dropped = [inspector.batch.places[dropped]]
         found.first_fault = so_far.first_fault or inspector.complaint()
-        kept = ~dropped
-        action, reward, propensity, weight = action[kept], reward[kept], propensity[kept], weight[kept]
-        logger, item, eligible = logger[kept], item and item[kept], eligible and eligible[kept]
-        group = None if group is None else group[kept]
-    found.loggers = _tallies(logger, weight if "weight" in roles.columns else None, reward, propensity)
-    found.actions = [ids.used() for ids in (action, eligible) if ids]
-    found.items = [item.used()] if item else []
-    if group is not None and len(so_far.groups) < FEW_GROUPS:
-        found.groups = distinct(group)
+        rows = rows[~dropped]
+    found.rows = len(rows)
+    if rows.count is not None:
+        rows = rows[rows.count > 0]
+    if not len(rows):
+        return found
+    found.repeats = Repeats.of(_hashed(rows, roles), so_far.repeats)
+    if rows.count is not None:
+        rows = replace(rows, weight=rows.weight * rows.count)
+    found.loggers = {name: one for name, one in tally(rows, logger.vocabulary).items() if one.rows}
+    found.actions = [ids.used() for ids in (rows.action, rows.contexts.eligible) if ids]
+    found.items = [rows.contexts.item.used()] if rows.contexts.item else []
+    if rows.group is not None and len(so_far.groups) < FEW_GROUPS:
+        found.groups = distinct(rows.group)
     return found
 
 
-def _tallies(logger: Ids, weight: Floats | None, reward: Floats, propensity: Floats) -> dict[str, Tally]:
-    count = len(logger.vocabulary)
-    few = [logger.codes == code for code in range(count)] if count <= 4 else None
+def _cell_hashes(inspector: Inspector, column: str) -> Hashes:
+    """The column's kind is not known yet, so numbers are hashed as numbers and anything else as text."""
+    raw = inspector.raw(column)
+    try:
+        if cells.is_list(raw.type):
+            return hash_feature(cells.sparse(raw))
+        values, words = cells.numbers(raw, inspector.source.decimal_comma)
+        return hash_numbers(values) if words is None else hash_feature(raw)
+    except pa.ArrowException:
+        return np.zeros(len(raw), np.uint64)
 
-    def total(values: Floats | None) -> Floats:
-        if few is None:
-            return np.bincount(logger.codes, values, count)
-        # With few bins, each of bincount's additions waits for the one before.
-        return np.array([np.count_nonzero(own) if values is None else own @ values for own in few])
 
-    rows = total(None)
-    sums = [rows, total(reward), total(propensity)]
-    if weight is not None:
-        sums = [total(weight), total(weight * reward), total(weight * propensity)]
-    return {
-        logger.vocabulary[k]: Tally(int(rows[k]), *(float(s[k]) for s in sums))
-        for k in np.flatnonzero(rows).tolist()
-    }
+def _hashed(rows: Rows, roles: Roles) -> duplicates.Decisions:
+    context = list(rows.contexts.features.values())
+    if rows.contexts.item is not None:
+        context.append(hash_ids(rows.contexts.item))
+    if rows.time is not None:
+        context.append(mix(rows.time.astype(float).view(np.uint64)))
+    action, reward = hash_ids(rows.action), hash_numbers(rows.reward)
+    outcome = [action, reward, hash_numbers(rows.propensity)]
+    if rows.count is not None:
+        outcome.append(mix(rows.count))
+    return duplicates.Decisions(
+        hash_together(context, len(rows)),
+        action,
+        reward,
+        hash_together(outcome, len(rows)),
+        np.full(len(rows), np.nan) if roles.estimates_propensity else rows.propensity,
+        rows.weight,
+        rows.group,
+    )
+
+
+def tally(rows: Rows, loggers: Vocabulary) -> dict[str, Tally]:
+    # With few bins, each of bincount's additions waits for the one before, and a product is faster.
+    few = (
+        np.array([rows.logger == code for code in range(len(loggers))], float) if len(loggers) <= 4 else None
+    )
+
+    def total(values: Floats) -> Floats:
+        return np.bincount(rows.logger, values, len(loggers)) if few is None else few @ values
+
+    count = total(np.ones(len(rows)) if rows.count is None else rows.count.astype(float))
+    weight = np.ascontiguousarray(rows.weight)
+    sums = np.column_stack([total(weight), total(weight * rows.reward), total(weight * rows.propensity)])
+    return {name: Tally(int(count[k]), *sums[k].tolist()) for k, name in enumerate(loggers.tolist())}

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from offpolicy.data.arrays import Floats
-from offpolicy.data.ids import Ids, Sets
 from offpolicy.data.log import LogData, Need
-from offpolicy.data.notices import Notice, listed
+from offpolicy.data.notices import Notice
 from offpolicy.data.rows import Rows
 from offpolicy.evaluation import confounds
+from offpolicy.evaluation.periods import periods_of
+from offpolicy.evaluation.propensities import deterministic_loggers, wrong_propensities
 from offpolicy.evaluation.run import SAMPLE_CELLS, log_notices
 from offpolicy.evaluation.sums import Extreme
 
@@ -46,10 +46,7 @@ class Ends:
 
     @staticmethod
     def of(rows: Rows) -> "Ends":
-        return Ends(
-            Extreme.of(rows.reward, rows.reward.max(), None, 1),
-            Extreme.of(rows.reward, rows.reward.min(), None, -1),
-        )
+        return Ends(Extreme.of(rows.reward, rows), Extreme.of(-rows.reward, rows))
 
     def __add__(self, other: "Ends") -> "Ends":
         return Ends(self.best + other.best, self.worst + other.worst)
@@ -76,7 +73,7 @@ def check_up(log: LogData, seed: int) -> Checkup:
     rows = log.glance(
         min(100_000, max(2 * SAMPLE_CELLS // (len(log.kinds) + 1), 2_000)), log.everything, seed
     )
-    assert rows is not None and ends is not None
+    assert ends is not None
     if (unusual := whole.rows - max(ends.best.rows, ends.worst.rows)) < FEW_REWARDS:
         message = (
             f"Only {unusual} rows differ from the commonest reward, so only a very large lift could be seen. "
@@ -84,8 +81,9 @@ def check_up(log: LogData, seed: int) -> Checkup:
         )
         warnings.append(Notice("few-rewards", message))
     if known:
-        warnings += _propensities(rows, log)
-    warnings += [*_odd_columns(rows, log), *confounds.drift(rows, log.kinds, log.loggers)]
+        warnings += [*deterministic_loggers(rows, log.loggers), *wrong_propensities(rows, log.loggers)]
+    warnings += [*_odd_columns(rows, log), *periods_of(log, rows).notices()]
+    warnings += confounds.audiences(rows, log.kinds, log.loggers)
     warnings += confounds.leaks(rows, log.kinds)
     return Checkup(
         whole.rows,
@@ -98,58 +96,6 @@ def check_up(log: LogData, seed: int) -> Checkup:
         named_roles(log),
         warnings,
     )
-
-
-def _propensities(rows: Rows, log: LogData) -> list[Notice]:
-    fixed, off = [], []
-    for code, name in enumerate(log.loggers.tolist()):
-        if not (chosen := rows.logger == code).any():
-            continue
-        own = rows[chosen]
-        if np.mean(own.propensity > 0.999) > 0.95:
-            fixed.append(name)
-        elif isinstance(own.action, Ids) and (action := _miscounted(own, own.action)) is not None:
-            off.append(f'"{name}" (action "{action}")')
-    notices = []
-    if fixed:
-        message = (
-            f"The logger {listed(fixed)} is deterministic: its propensities are 1, "
-            "so its rows say nothing of "
-            "other actions. Log a share of random choices, with their propensities."
-        )
-        notices.append(Notice("deterministic-logger", message))
-    if off:
-        message = (
-            f"The propensities of {', '.join(off[:3])} disagree with how often the action was logged. "
-            "Log the "
-            "probability with which it was really chosen, and pass --weight if rows were dropped."
-        )
-        notices.append(Notice("wrong-propensities", message))
-    return notices
-
-
-def _miscounted(rows: Rows, action: Ids) -> str | None:
-    """Σ 1/propensity over an action's rows estimates the number of rows in which it could be chosen.
-
-    More than it was on offer is wrong. Less is wrong only if its propensity never varies and every
-    action falls short: otherwise the logger may simply rule it out in some contexts.
-    """
-    count, offers, inverse = len(action.vocabulary), rows.contexts.eligible, rows.weight / rows.propensity
-    offered = rows.weight.sum() if offers is None else _offered(offers, rows.weight, count)
-    total, seen = np.bincount(action.codes, inverse, count), np.bincount(action.codes, minlength=count)
-    units = np.unique(rows.unit, return_inverse=True)[1]
-    cells, place = np.unique(units.astype(np.int64) * count + action.codes, return_inverse=True)
-    squares = np.bincount(cells % count, np.bincount(place, inverse) ** 2, count)
-    error = np.sqrt((squares - total**2 / (units.max() + 1)).clip(min=0)) + total * 0.02 + 1e-9
-    excess = np.where(seen >= 10, (total - offered) / error, 0)
-    if excess.max() > 4:
-        return action.vocabulary[int(excess.argmax())]
-    steady = np.ptp(rows.propensity) < 1e-9 and rows.contexts.item is None
-    return action.vocabulary[int(excess.argmin())] if steady and excess[seen > 0].max() < -4 else None
-
-
-def _offered(offers: Sets, weight: Floats, count: int) -> Floats:
-    return np.bincount(offers.codes, weight[offers.owners()], count)
 
 
 def _odd_columns(rows: Rows, log: LogData) -> list[Notice]:

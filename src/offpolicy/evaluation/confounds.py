@@ -1,14 +1,14 @@
 """What can pass for lift: loggers that saw different worlds, and outcomes used as features."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.data import times
 from offpolicy.data.arrays import Bools, Floats, dense
 from offpolicy.data.features import Encoder
-from offpolicy.data.hashing import mix
+from offpolicy.data.hashing import hash_ids, mix
 from offpolicy.data.ids import Ids, Vocabulary
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.rows import Kinds, Rows
@@ -17,6 +17,9 @@ SURE = 5.0
 """Standard errors. High, because every column is tried."""
 MOST_CELLS = 10_000_000
 CONTEXTS_DIFFER = "contexts-differ"
+OUTCOME_AS_FEATURE = "outcome-as-feature"
+UNBALANCED = 3.5
+"""Standard errors at which a feature is kept from the reward model. A false alarm only widens an interval."""
 
 
 def _columns(rows: Rows, kinds: Kinds) -> tuple[Rows, Floats, list[str]]:
@@ -40,37 +43,24 @@ def looks_like_time(column: Floats | pa.Array) -> bool:
     )
 
 
-def drift(rows: Rows, kinds: Kinds, loggers: Vocabulary) -> list[Notice]:
-    if len(loggers) < 2 or not (kinds or rows.time is not None or rows.contexts.item):
+def audiences(rows: Rows, kinds: Kinds, loggers: Vocabulary) -> list[Notice]:
+    """Whether the loggers saw different contexts. Dates are left to `periods.py`."""
+    kinds = {name: kind for name, kind in kinds.items() if not looks_like_time(rows.contexts.features[name])}
+    if len(loggers) < 2 or not (kinds or rows.contexts.item):
         return []
     rows = rows[np.unique(mix(rows.unit) ^ mix(rows.logger, 1), return_index=True)[1]]
-    sides = [rows.logger == code for code in np.argsort(-np.bincount(rows.logger))[:20]]
-    sides = [side for side in sides if 20 <= side.sum() <= len(side) - 20]
-    notices, time = [], rows.time
-    dated = [name for name, column in rows.contexts.features.items() if looks_like_time(column)]
-    if time is None and dated:
-        time = times.seconds(rows.contexts.features[dated[0]], False, False)
-    if time is not None and np.isfinite(time).all():
-        order = np.unique(time, return_inverse=True)[1][:, None].astype(float)
-        if apart := [loggers[rows.logger[side][0]] for side in sides if _differs(order, side, 0.5).any()]:
-            message = (
-                f"The loggers ran in different periods ({listed(apart)}), so a good season can read as lift. "
-                "Compare with a logger that ran at the same time, or judge on the latest period alone."
-            )
-            notices.append(Notice("periods-differ", message))
-    kept, x, sources = _columns(rows, {name: kind for name, kind in kinds.items() if name not in dated})
+    sizes = np.bincount(rows.logger)
+    kept, x, sources = _columns(rows, kinds)
     flagged = np.zeros(len(sources), bool)
-    for side in sides:
-        own = kept.logger == rows.logger[side][0]
-        flagged |= _differs(x, own, 0.2) & ~_due_to_actions(x, own, kept)
-    if flagged.any():
-        message = (
-            f"The loggers saw different contexts ({listed(_named(flagged, sources))}), "
-            "so an easier audience can "
-            "read as lift. Compare with a logger that was assigned at random to the same traffic."
-        )
-        notices.append(Notice(CONTEXTS_DIFFER, message))
-    return notices
+    for code in np.argsort(-sizes)[:20]:
+        if 20 <= sizes[code] <= len(rows) - 20:
+            own = kept.logger == code
+            flagged |= _differs(x, own, 0.2) & ~_due_to_actions(x, own, kept)
+    message = (
+        f"The loggers saw different contexts ({listed(_named(flagged, sources))}), so each lift comes from "
+        "that logger's own rows, where an easier audience cannot pass for one."
+    )
+    return [Notice(CONTEXTS_DIFFER, message)] if flagged.any() else []
 
 
 def _differs(x: Floats, side: Bools, size: float) -> Bools:
@@ -95,6 +85,17 @@ def _due_to_actions(x: Floats, own: Bools, rows: Rows) -> Bools:
 
 
 def leaks(rows: Rows, kinds: Kinds) -> list[Notice]:
+    return [
+        Notice(
+            OUTCOME_AS_FEATURE,
+            f'"{name}" looks like an outcome of the action, not something known before it. '
+            f"If so, the lift is not real: pass --ignore {name}.",
+        )
+        for name in outcomes_among(rows, kinds)
+    ]
+
+
+def outcomes_among(rows: Rows, kinds: Kinds) -> list[str]:
     """Features that were measured after the action: they give the reward away, or move with the action."""
     if not kinds or len(rows) < 50 or rows.reward.min() == rows.reward.max():
         return []
@@ -104,15 +105,43 @@ def leaks(rows: Rows, kinds: Kinds) -> list[Notice]:
     flagged = (np.abs(correlation) > 0.95) | _settles_reward(x, rows)
     related = np.abs(correlation) * np.sqrt(len(rows)) > SURE
     flagged[related] |= _moves_with_action(centred[:, related], rows)
-    return [
-        Notice(
-            "outcome-as-feature",
-            f'"{name}" looks like an outcome of the action, not something known before it. '
-            f"If so, the lift is not real: pass --ignore {name}.",
-        )
-        for name in _named(flagged, sources)
-        if name in kinds
-    ]
+    return [name for name in _named(flagged, sources) if name in kinds]
+
+
+def about_the_action(rows: Rows, kinds: Kinds, chance: Floats) -> list[str]:
+    """Features that may depend on the action taken, such as its price. `chance` is the target's of that
+    action.
+
+    With true propensities, no policy's importance weight correlates with what was known beforehand. The
+    policies tried are the target, the uniform one, and always taking one of the commonest actions.
+    """
+    if not kinds or len(rows) < 50:
+        return []
+    chances = [chance]
+    if isinstance(action := rows.action, Ids):
+        offers = rows.contexts.eligible
+        chances.append(np.full(len(rows), 1 / len(action.vocabulary)) if offers is None else 1 / offers.sizes)
+        chances += [action.codes == code for code in np.argsort(-np.bincount(action.codes))[:10]]
+    kept, x, sources = _columns(replace(rows, targets={"chances": np.column_stack(chances)}), kinds)
+    weights = (kept.targets["chances"] / kept.propensity[:, None]).T
+    mean = weights @ kept.weight / kept.weight.sum()
+    # Of the other policies, only one that the log covers well can show the identity.
+    covered = (np.abs(mean - 1) < 0.1) & (weights.sum(axis=1) ** 2 > 100 * (weights**2).sum(axis=1))
+    covered[0] = True
+    pull, centred = (kept.weight * (weights - mean[:, None]))[covered], x - np.average(x, 0, kept.weight)
+    flagged = np.abs(pull @ centred) > UNBALANCED * np.sqrt(pull**2 @ centred**2) + 1e-6
+    return _named(np.asarray(flagged.any(axis=0)) | _fixed_by_action(centred, kept), sources)
+
+
+def _fixed_by_action(centred: Floats, rows: Rows) -> Bools:
+    """Columns that hardly differ between two rows with the same action."""
+    action = hash_ids(rows.action)
+    order = np.argsort(action, kind="stable")
+    pairs = np.flatnonzero(action[order][1:] == action[order][:-1])
+    if len(pairs) < 50:
+        return np.zeros(centred.shape[1], bool)
+    within = ((centred[order[pairs]] - centred[order[pairs + 1]]) ** 2).mean(axis=0) / 2
+    return np.asarray(within < 0.1 * (centred**2).mean(axis=0))
 
 
 def _settles_reward(x: Floats, rows: Rows) -> Bools:

@@ -1,10 +1,12 @@
 """When to refuse a verdict, and when to warn."""
 
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.estimators import Estimate
-from offpolicy.evaluation.intervals import REAL_GAP, has_real_gap
+from offpolicy.evaluation.estimates import REAL_GAP, Estimate
+from offpolicy.evaluation.propensities import ROUNDING, WRONG_PROPENSITIES
 
 LEAST_GROUPS = 10
+ROUGH_GROUPS = 100
+"""With fewer effective groups, an interval's ends are themselves uncertain."""
 MOST_UNSEEN = 0.2
 EXPLORE = (
     "Log a share of random choices among all the actions that the policy may take, with their propensities."
@@ -12,7 +14,7 @@ EXPLORE = (
 
 
 def refusal(estimate: Estimate) -> Notice | None:
-    sums, (unseen, _) = estimate.sums, estimate.unseen
+    sums, unseen = estimate.sums, estimate.unseen
     if estimate.effective_rows == 0:
         return Notice("no-overlap", f"The policy never takes an action that was logged. {EXPLORE}")
     if sums.best.value == -sums.worst.value:
@@ -21,9 +23,9 @@ def refusal(estimate: Estimate) -> Notice | None:
             "or log more rows."
         )
         return Notice("constant-reward", message)
-    if unseen > MOST_UNSEEN and has_real_gap(estimate):
+    if unseen.real > MOST_UNSEEN:
         message = (
-            f"About {unseen:.0%} of the policy's probability is on choices that the log does not show. "
+            f"About {unseen.real:.0%} of the policy's probability is on choices that the log does not show. "
             f"{EXPLORE}"
         )
         return Notice("unseen-actions", message)
@@ -31,40 +33,33 @@ def refusal(estimate: Estimate) -> Notice | None:
         units = "groups" if sums.cells else "rows"
         message = (
             f"The estimate rests on only {estimate.effective_groups:.1f} effective {units}, "
-            f"and needs {LEAST_GROUPS}. "
-            f"Log more {units}, or log with a policy closer to this one."
+            f"and needs {LEAST_GROUPS}. Log more {units}, or log with a policy closer to this one."
         )
         return Notice("too-few-rows", message)
-    if unseen < -MOST_UNSEEN and _overweight(estimate, 2 * REAL_GAP):
+    if -unseen.share > max(MOST_UNSEEN, 2 * REAL_GAP * unseen.error):
         return _wrong_propensities(estimate)
     return None
 
 
-def _overweight(estimate: Estimate, errors: float) -> bool:
-    unseen, error = estimate.unseen
-    return unseen < -errors * error - 1e-3
-
-
 def _wrong_propensities(estimate: Estimate) -> Notice:
     message = (
-        f"The mean importance weight is {1 - estimate.unseen[0]:.2f}, "
+        f"The mean importance weight is {1 - estimate.unseen.share:.2f}, "
         "where true propensities give at most 1. "
         "Log the probability with which the action was really chosen, and pass --weight if rows were "
         "dropped. A policy fitted on these very rows, as `popularity` is, can also cause this."
     )
-    return Notice("wrong-propensities", message)
+    return Notice(WRONG_PROPENSITIES, message)
 
 
 def cautions(estimate: Estimate) -> list[Notice]:
-    sums, notices = estimate.sums, []
-    if has_real_gap(estimate) and estimate.unseen[0] > 1e-3:
+    sums, unseen, notices = estimate.sums, estimate.unseen, []
+    if unseen.real > 1e-3:
         message = (
-            f"About {estimate.unseen[0]:.1%} of the policy's probability is on choices that the log does "
-            "not show, "
-            f"so the interval allows them any reward. {EXPLORE}"
+            f"About {unseen.real:.1%} of the policy's probability is on choices that the log does "
+            f"not show, so the interval allows them any reward. {EXPLORE}"
         )
         notices.append(Notice("unseen-actions", message))
-    if _overweight(estimate, REAL_GAP):
+    if -unseen.share > REAL_GAP * unseen.error + ROUNDING:
         notices.append(_wrong_propensities(estimate))
     if (share := estimate.largest_share or 0) > 0.1:
         message = (
@@ -72,12 +67,11 @@ def cautions(estimate: Estimate) -> list[Notice]:
             "or keep small propensities above a floor."
         )
         notices.append(Notice("heavy-weights", message))
-    if estimate.effective_groups < 100:
+    if estimate.effective_groups < ROUGH_GROUPS:
         units = "groups" if sums.cells else "rows"
         message = (
-            f"The estimate rests on {estimate.effective_groups:.0f} effective {units}, "
-            "so its interval is rough. "
-            f"Log more {units} before you rely on it."
+            f"The estimate rests on {estimate.effective_groups:.0f} effective {units}, so its interval is "
+            f"rough. More {units} would firm it up."
         )
         notices.append(Notice("few-effective-rows", message))
     if (unusual := int(sums.rows.sum()) - max(sums.best.rows, sums.worst.rows)) < 10:

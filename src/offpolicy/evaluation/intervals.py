@@ -9,96 +9,93 @@ from itertools import product
 import numpy as np
 from scipy.special import stdtrit
 
-from offpolicy.data.arrays import Bools, Floats
-from offpolicy.evaluation.estimators import Estimate, reward_spread
-from offpolicy.evaluation.sums import Sums
+from offpolicy.data.arrays import Floats
+from offpolicy.evaluation.estimates import Estimate, LoggedMean
 
-REAL_GAP = 3.0
-"""Standard errors beyond which unseen probability is not put down to chance."""
+Rival = Estimate | LoggedMean
+UNSEEN_GROUP = 2.0
+"""Times the excess pull of the most influential group. Chosen on groups of log-normal size."""
 
 
 @dataclass(frozen=True)
-class LoggedMean:
-    """The mean reward of some loggers' own rows."""
+class Slack:
+    """An amount by which a lift may be overstated, and the variance of that estimate."""
 
-    sums: Sums
-    pivot: float
-    chosen: Bools
+    shift: float = 0.0
+    variance: float = 0.0
 
-    @property
-    def size(self) -> float:
-        return float(self.sums.total("one")[self.chosen].sum())
+    def __mul__(self, share: float) -> "Slack":
+        return Slack(self.shift * share, self.variance * share**2)
 
-    @property
-    def value(self) -> float:
-        return self.pivot + float(self.sums.total("reward")[self.chosen].sum()) / self.size
 
-    @property
-    def weights(self) -> Floats:
-        return self.sums.linear(one=self.chosen * 1.0)
-
-    @property
-    def influence(self) -> Floats:
-        return (
-            self.sums.linear(reward=self.chosen / self.size)
-            - (self.value - self.pivot) * self.weights / self.size
-        )
-
-    @property
-    def effective_groups(self) -> float:
-        return 1 / self.sums.sum_of_squares(self.weights / self.size)
+NO_SLACK = Slack()
 
 
 @dataclass(frozen=True)
 class Figure:
+    """A value or a lift. The arrays hold a distance down, then one up."""
+
     value: float
-    low: float
-    high: float
-    bias: float
-    """The part of the distance to the end nearer zero that more rows of the same kind would not shrink."""
+    variance: float
+    freedom: float
+    steps: Floats
+    """How far one more row or group could move it."""
+    gaps: Floats
+    """How far what the log does not show could."""
+    bias: Floats
+    """The part of the gaps that more rows of the same kind would not shrink."""
+
+    def interval(self, level: float) -> tuple[float, float]:
+        quantile = stdtrit(self.freedom, (1 + level) / 2)
+        below, above = self.steps + quantile * np.sqrt(self.variance + self.steps**2) + self.gaps
+        return float(self.value - below), float(self.value + above)
 
 
-def has_real_gap(estimate: Estimate) -> bool:
-    unseen, error = estimate.unseen
-    return unseen > REAL_GAP * error + 1e-9
-
-
-def figure(target: Estimate, rival: Estimate | LoggedMean | None, level: float) -> Figure:
-    """The target's value, or its lift over the rival, with an interval."""
-    sums, value = target.sums, float(target.value or 0)
-    groups = target.effective_groups
-    if rival is not None:
-        value, groups = value - float(rival.value or 0), min(groups, rival.effective_groups)
-    variance = _variance(target, rival)
-    quantile = float(stdtrit(max(groups - 1, 1), (1 + level) / 2))
-    reach = np.array([step + quantile * np.sqrt(variance + step**2) for step in _one_more_row(target, rival)])
-    gap, bias = _unseen(target), _unseen(target) * has_real_gap(target)
-    if isinstance(rival, Estimate):
-        gap, bias = gap + _unseen(rival)[::-1], bias + _unseen(rival)[::-1] * has_real_gap(rival)
+def figure(target: Estimate, rival: Rival | None = None, slack: Slack = NO_SLACK) -> Figure:
+    """The target's value, or its lift over the rival."""
+    sums, groups = target.sums, target.effective_groups
+    total = target.total if rival is None else target.total - rival.total
+    groups = groups if rival is None else min(groups, rival.effective_groups)
+    steps = _one_more_row(target, rival)
+    if sums.cells:
+        influences = _influences(target) - (0 if rival is None else _influences(rival))
+        variance, steps = float(influences @ influences), np.maximum(steps, _one_more_group(influences))
+    else:
+        variance = sums.variance(total)
+    unseen = _unseen(target) + (_unseen(rival)[:, ::-1] if isinstance(rival, Estimate) else 0)
+    gaps, bias = unseen + np.maximum([slack.shift, -slack.shift], 0)
     # A little padding, so that rounding never lets a logger beat itself.
-    below, above = reach + gap + 1e-12 * max(abs(sums.best.value), abs(sums.worst.value))
-    return Figure(value, float(value - below), float(value + above), float(bias[int(value < 0)]))
+    gaps += 1e-12 * max(abs(sums.best.value), abs(sums.worst.value))
+    return Figure(total.value, variance + slack.variance, max(groups - 1, 1), steps, gaps, bias)
 
 
-def _variance(target: Estimate, rival: Estimate | LoggedMean | None) -> float:
-    """Influences add up within a group. A group that carries much of the weight has pulled the
-    estimate towards itself, which hides part of its deviation; dividing by √(1 - its share) restores it.
+def logged_interval(mean: LoggedMean, level: float) -> tuple[float, float]:
+    none = np.zeros(2)
+    variance, freedom = mean.sums.variance(mean.total), max(mean.effective_groups - 1, 1)
+    return Figure(mean.value, variance, freedom, none, none, none).interval(level)
+
+
+def _influences(side: Rival) -> Floats:
+    """Of each group. One that carries much of the weight has pulled the estimate towards itself, which
+    hides part of its deviation; dividing by √(1 - its share) restores it.
     """
-    sums = target.sums
-    if sums.grouped is None:
-        return sums.sum_of_squares(target.influence - (0 if rival is None else rival.influence))
-
-    def deviations(side: Estimate | LoggedMean) -> Floats:
-        carried, influence = (
-            np.asarray(sums.by_group(side.weights)),
-            np.asarray(sums.by_group(side.influence)),
-        )
-        return np.asarray(influence / np.sqrt((1 - carried / carried.sum()).clip(min=0.05)))
-
-    return float(np.sum((deviations(target) - (0 if rival is None else deviations(rival))) ** 2))
+    share = side.sums.by_group(side.weight) / side.weight.value
+    return np.asarray(side.sums.by_group(side.total) / np.sqrt((1 - share).clip(min=0.05)))
 
 
-def _one_more_row(target: Estimate, rival: Estimate | LoggedMean | None) -> tuple[float, float]:
+def _one_more_group(influences: Floats) -> Floats:
+    """How far down and up one more group could move the figure.
+
+    Where a few groups dwarf the rest, a log usually lacks the largest of all, which pulls further than any
+    seen. Among groups of one size the greatest influence is about √(2 log n) times their root mean square,
+    and the variance allows for that; so only the excess counts.
+    """
+    usual = np.sqrt(2 * np.log(len(influences)) * np.mean(influences**2))
+    excess = np.array([-influences.min(), influences.max()]) - usual
+    return np.asarray(UNSEEN_GROUP * excess.clip(min=0))
+
+
+def _one_more_row(target: Estimate, rival: Rival | None) -> Floats:
     """How far down and up one more row could move the figure: light or heavy, with either extreme reward."""
     sums, moves = target.sums, [0.0]
     for extreme, sign in ((sums.best, 1), (sums.worst, -1)):
@@ -107,19 +104,22 @@ def _one_more_row(target: Estimate, rival: Estimate | LoggedMean | None) -> tupl
         if isinstance(rival, Estimate):
             theirs = [rival.moved_by(weight, count, reward) for weight in rival.telling_weights]
         elif rival is not None:
-            inside = count * (reward - rival.value) / (rival.size + count)
-            theirs = [inside] if rival.chosen.all() else [inside, 0.0]
+            inside = count * (reward - rival.value) / (rival.weight.value + count)
+            theirs = [inside, 0.0] if (target.loggers & ~rival.loggers).any() else [inside]
         moves += [
             target.moved_by(weight, count, reward) - other
             for weight, other in product(target.telling_weights, theirs)
         ]
-    return -min(moves), max(moves)
+    return np.array([-min(moves), max(moves)])
 
 
 def _unseen(estimate: Estimate) -> Floats:
-    """How far down and up the probability that the log has not shown could move the value."""
-    (unseen, error), sums, assumed = estimate.unseen, estimate.sums, estimate.unseen_reward
+    """How far down and up the probability that the log has not shown could move the value; and the part
+    of that which is not due to chance.
+    """
+    unseen, sums, assumed = estimate.unseen, estimate.sums, estimate.unseen_reward
     room = np.array([assumed + sums.worst.value, sums.best.value - assumed]).clip(min=0)
-    if has_real_gap(estimate):
-        return np.asarray((unseen + error) * room)
-    return np.asarray(max(unseen, 0) * np.minimum(reward_spread(sums), room))
+    if unseen.inferred_is_real:
+        return np.array([(unseen.share + unseen.error) * room] * 2)
+    by_chance = 0 if estimate.fully_explored else max(unseen.inferred, 0) * np.minimum(estimate.spread, room)
+    return np.array([unseen.counted * room + by_chance, unseen.counted * room])

@@ -6,6 +6,7 @@ from typing import Literal
 from offpolicy.data.notices import Notice
 
 Verdict = Literal["better", "worse", "inconclusive", "unsupported"]
+Decision = Literal["ship", "do-not-ship", "keep-testing"]
 Interval = tuple[float, float]
 
 
@@ -20,7 +21,8 @@ class Comparison:
     lift_interval: Interval | None
     verdict: Verdict
     rows_needed: int | None
-    """About how many more rows would settle an inconclusive verdict, if more of the same can."""
+    """Roughly how many more rows would settle an inconclusive verdict, if the lift is as estimated. None
+    where the lift is too near zero to say."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,20 @@ class LoggerComparison(Comparison):
     rows: int
     weight: float
     """This logger's share of the weight behind the value."""
+    unexplored: Comparison | None = None
+    """Against this logger without its exploration, where the log shows what that would do."""
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """One condition of shipping, and how the policy stands with it."""
+
+    answer: Decision
+    why: Verdict | Literal["rough", "same", "unsound"]
+    comparison: Comparison | None = None
+    notice: Notice | None = None
+    unexplored: bool = False
+    retired: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,7 @@ class Diagnostics:
 class Details:
     """For the report; not part of the JSON."""
 
+    deciding: Requirement
     target: str = "the policy"
     is_loss: bool = False
     histogram: tuple[float, ...] = ()
@@ -48,6 +65,8 @@ class Details:
     estimate_intervals: dict[str, Interval] = field(default_factory=dict)
     reason: str | None = None
     """Why the verdict is `unsupported`, and what to log."""
+    whole: Comparison | None = None
+    """The lift over the log, with the mean that it is measured from."""
     seed: int = 0
     call: str = ""
 
@@ -63,6 +82,8 @@ class Judgement:
     lift: float | None
     lift_interval: Interval | None
     verdict: Verdict
+    """Against the whole log."""
+    decision: Decision
     rows_needed: int | None
     effective_rows: float
     estimates: dict[str, float | None]
@@ -71,6 +92,6 @@ class Judgement:
     best_action: Comparison | None
     diagnostics: Diagnostics
     passed: bool | None
-    """Whether `require` was met; None if nothing was required."""
+    """Whether the decision is to ship; None if nothing was required."""
     warnings: list[Notice]
     _details: Details

@@ -1,88 +1,61 @@
-"""One evaluation: choose the estimators, make the pass, and judge."""
+"""One evaluation: look at a sample, make the pass, and judge."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from offpolicy.data.decisions import Space
+from offpolicy.data.arrays import Bools
+from offpolicy.data.hashing import uniform
 from offpolicy.data.log import LogData, Need
 from offpolicy.data.notices import Notice
 from offpolicy.data.pool import Progress, Threads, silent
-from offpolicy.data.rows import Rows
-from offpolicy.data.splits import FOLDS, Split
-from offpolicy.errors import one_of, require
-from offpolicy.evaluation import confounds
-from offpolicy.evaluation.diagnostics import refusal
-from offpolicy.evaluation.estimators import RECIPES, default_estimator
-from offpolicy.evaluation.results import Comparison, Details, Diagnostics, Judgement
-from offpolicy.evaluation.targets import CrossFitted, Measure, OfProbabilities, OfRule, Target
-from offpolicy.evaluation.verdict import Judge, notices_of
+from offpolicy.data.roles import PROBABILITY_OF
+from offpolicy.data.rows import Kinds, Rows
+from offpolicy.errors import require
+from offpolicy.evaluation import confounds, periods
+from offpolicy.evaluation.control import Control
+from offpolicy.evaluation.estimators import ESTIMATORS, Estimator, Weighing
+from offpolicy.evaluation.gate import OWN_LOG
+from offpolicy.evaluation.intervals import Slack
+from offpolicy.evaluation.lifts import LEAST_GAIN, UNEXPLORED, Lifts, as_run
+from offpolicy.evaluation.measure import Findings, Measure, Tried
+from offpolicy.evaluation.propensities import is_experiment, wrong_propensities
+from offpolicy.evaluation.question import Question
+from offpolicy.evaluation.results import Judgement
+from offpolicy.evaluation.targets import FAVOURITE, Favourite, Named, OfProbabilities, Target
+from offpolicy.evaluation.verdict import Judge
 
 SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 4_000_000
-OWN_LOG = "learned-from-this-log"
+MOST_REPLAYED = 8
+"""Loggers whose own policies are judged on the others' rows; the largest come first."""
+SURE_SEASON = 2.5
+"""Standard errors at which the same actions are taken to have earned differently."""
+NEARLY_DETERMINISTIC = 0.95
+"""A logger's mean propensity."""
 
 
-@dataclass(frozen=True)
-class Named:
-    name: str
-    target: Target
-
-
-@dataclass(frozen=True)
-class Question:
-    estimator: str = "auto"
-    level: float = 0.95
-    require: str | None = None
-    against: Named | str | None = None
-    """Another policy, or a logger's name."""
-    best_action: Named | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        one_of("--estimator", self.estimator, ("auto", *RECIPES))
-        one_of("--require", self.require, ("better",))
-        require(0 < self.level < 1, f"--level must be between 0 and 1, such as 0.95, not {self.level}.")
-
-
-def _estimators(log: LogData, target: Target, asked: str) -> tuple[str, list[str]]:
-    """The headline estimator, and all that are to be computed."""
-    balanced, modelled = log.reader.shares is not None, not isinstance(target, OfProbabilities)
-    if asked != "auto":
-        require(
-            balanced or not RECIPES[asked].balanced or len(log.loggers) == 1,
-            f"--estimator {asked} needs a propensity_<logger> column for every logger, such as "
-            f'"propensity_{log.loggers[0]}". Add them, or use weighted-snips.',
-        )
-        require(
-            modelled or not RECIPES[asked].modelled,
-            f"--estimator {asked} needs the target's probability of every action, and --target-probability "
-            "gives only the logged one. Use snips, or pass --policy or --target-action.",
-        )
-        return asked, [asked]
-    allowed = [
-        name
-        for name, recipe in RECIPES.items()
-        if (balanced or not recipe.balanced) and (modelled or not recipe.modelled)
-        if len(log.loggers) > 1 or recipe.loggers == "pooled"
-    ]
-    return default_estimator(len(log.loggers), balanced), allowed
-
-
-def _fit_reward(log: LogData, rows: Rows, seed: int, threads: Threads) -> CrossFitted:
-    from offpolicy.models import reward
-
-    space, split = Space.fit(log, rows, log.kinds), Split.of(rows, 0, seed + 3)
-    data = space.decisions(rows, split.fold(rows))
-    families = reward.linear_family(data, space)
-    # Trees are slow to apply, and every row of the log must go through the model.
-    if not data.label_sets and log.kinds and len(rows) >= 1_000 and log.whole.rows <= 100_000:
-        families += reward.tree_families(data, space, np.random.default_rng(seed))[:1]
-    model = reward.blend(reward.cross_fit(families, data, space, threads), data)
-    return CrossFitted(
-        space, split, {fold: model.without(fold) for fold in range(FOLDS)}, float(rows.reward.mean())
+def log_notices(log: LogData) -> list[Notice]:
+    """What every result on this log must say."""
+    message = (
+        "The propensities were estimated, so this holds only if the columns include all that the loggers "
+        "acted on. Log the real propensities."
     )
+    return [
+        *log.notices,
+        *([Notice("estimated-propensities", message)] if log.roles.estimates_propensity else []),
+    ]
+
+
+def untested_notices(log: LogData, rows: Rows, used: Kinds) -> list[Notice]:
+    """For a policy that was learned from these rows, with the features `used`, and is not judged."""
+    found = [*confounds.leaks(rows, used), *periods.periods_of(log, rows).notices()]
+    return [
+        *found,
+        *confounds.audiences(rows, {} if log.has_items else log.kinds, log.loggers),
+        *log_notices(log),
+    ]
 
 
 def judge(
@@ -91,127 +64,182 @@ def judge(
     question: Question,
     threads: Threads,
     progress: Progress = silent,
-    known: Sequence[Notice] | None = None,
-) -> Judgement | None:
-    """None if the log's filters leave no row. `known` replaces the search for confounds."""
-    headline, estimators = _estimators(log, subject.target, question.estimator)
-    rivals = {"against": question.against, "best_action": question.best_action}
-    policies = {"target": subject.target} | {
-        key: one.target for key, one in rivals.items() if isinstance(one, Named)
-    }
-    need = Need(decision=False)
-    for policy in policies.values():
-        need |= policy.need
-    used = subject.target.need.features
-    modelled = any(RECIPES[name].modelled for name in estimators)
-    clash = {name: kind for name, kind in need.features.items() if name in log.kinds}
-    log = replace(log, kinds={**log.kinds, **clash})
-
-    model, found = None, list(known or [])
-    wants_drift = len(log.loggers) > 1 and bool(log.kinds or log.has_items or "time" in log.roles.columns)
-    if modelled or (known is None and (used or wants_drift)):
-        most = min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), 2_000))
-        sample = log.glance(most, Need(used) | log.everything, question.seed)
-        if sample is None:
-            return None
-        if known is None:
-            found = [*confounds.leaks(sample, used), *confounds.drift(sample, log.kinds, log.loggers)]
-        if modelled:
-            progress("Fitting a reward model")
-            model, need = _fit_reward(log, sample, question.seed, threads), need | log.everything
-
-    if question.estimator == "auto" and any(notice.code == confounds.CONTEXTS_DIFFER for notice in found):
-        # The loggers' mixture is a row's true propensity only if they all drew from the same traffic.
-        headline = default_estimator(len(log.loggers), balanced=False)
-
-    progress("Judging")
-    pivot = log.whole.reward / log.whole.weight
-    denominators = tuple(sorted({RECIPES[name].balanced for name in estimators}))
-    measure = Measure(
-        policies, denominators, model, pivot, len(log.loggers), "weight" in log.roles.columns, question.seed
-    )
-    findings = log.total(measure, need)
-    if findings is None:
-        return None
-    if isinstance(subject.target, OfRule) and subject.target.fingerprint and findings.traces:
-        found += _own_log(subject.target.fingerprint.recognises(findings.traces))
-    bench = Judge(findings.sums, pivot, headline, question.level, log.roles.sign)
-    details = Details(subject.name, log.roles.is_loss, tuple(findings.histogram.tolist()), seed=question.seed)
-    return _judgement(bench, log, question, estimators, found, details)
-
-
-def _own_log(recognised: bool) -> list[Notice]:
-    message = (
-        "The policy learned from this log, so these figures flatter it. "
-        "Use the verdict that `learn` gave on its test rows, or judge it on a later log."
-    )
-    return [Notice(OWN_LOG, message)] if recognised else []
-
-
-def log_notices(log: LogData) -> list[Notice]:
-    """What every result on this log must say."""
-    message = (
-        "The propensities were estimated, so this rests on that model: it holds only if the columns include "
-        "all that the loggers acted on, and intervals leave out the model's error. Log the real propensities."
-    )
-    return [
-        *log.notices,
-        *([Notice("estimated-propensities", message)] if log.roles.estimates_propensity else []),
-    ]
-
-
-def _judgement(
-    bench: Judge,
-    log: LogData,
-    question: Question,
-    estimators: list[str],
-    found: list[Notice],
-    details: Details,
+    background: LogData | None = None,
 ) -> Judgement:
-    target, names = bench.estimate(), log.loggers.tolist()
-    overall, loggers = bench.compare("the log", target, bench.logged()), bench.loggers(names, target)
+    """`background` is a larger log that these rows are part of, for the reward model and the warnings."""
+    # A policy reads a column as it did when it learned, whatever that looks like in this log.
+    learned = Need.of_all(one.need for one in (subject.target, *question.rivals.values())).features
+    kinds = {name: learned.get(name, kind) for name, kind in log.kinds.items()}
+    log = replace(log, kinds=kinds)
+    wider = log if background is None else replace(background, kinds=kinds)
+    return _Run(log, wider, subject, question, threads, progress).judgement()
 
-    def versus(key: str, rival: Named | str | None) -> Comparison | None:
-        if isinstance(rival, Named):
-            return bench.compare(rival.name, target, bench.estimate(key))
-        if rival is None:
+
+@dataclass(frozen=True)
+class _Run:
+    log: LogData
+    background: LogData
+    subject: Named
+    question: Question
+    threads: Threads
+    progress: Progress
+
+    @cached_property
+    def estimators(self) -> list[str]:
+        """All that are to be computed."""
+        log, asked = self.log, self.question.estimator
+        balanced, whole = log.reader.shares is not None, self.subject.target.is_whole
+        if asked == "auto":
+            return [
+                name
+                for name, one in ESTIMATORS.items()
+                if (balanced or not one.balanced) and (whole or one.formula != "dr")
+                if len(log.loggers) > 1 or one.weighing == "pooled"
+            ]
+        require(
+            balanced or not ESTIMATORS[asked].balanced or len(log.loggers) == 1,
+            f"--estimator {asked} needs a propensity_<logger> column for every logger, such as "
+            f'"propensity_{log.loggers[0]}". Add them, or use weighted-snips.',
+        )
+        require(
+            whole or ESTIMATORS[asked].formula != "dr",
+            f"--estimator {asked} needs the target's probability of every action, and --target-probability "
+            "gives only the logged one. Use sndr, or pass --policy or --target-action.",
+        )
+        return [asked]
+
+    @property
+    def pooling(self) -> Estimator:
+        """For loggers that ran side by side: by what the log holds, never by the answer."""
+        if self.question.estimator != "auto":
+            return ESTIMATORS[self.question.estimator]
+        weighing: Weighing = "by weights" if len(self.log.loggers) > 1 else "pooled"
+        return Estimator("sndr", weighing if self.log.reader.shares is None else "balanced")
+
+    def _sample(self, log: LogData) -> Rows:
+        most = min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), 2_000))
+        return log.glance(most, self.subject.target.need | Need(lenient=log.kinds), self.question.seed)
+
+    @cached_property
+    def sample(self) -> Rows:
+        return self._sample(self.log)
+
+    @cached_property
+    def background_sample(self) -> Rows:
+        return self.sample if self.background is self.log else self._sample(self.background)
+
+    @cached_property
+    def audiences(self) -> list[Notice]:
+        return confounds.audiences(self.sample, self.log.kinds, self.log.loggers)
+
+    @cached_property
+    def control(self) -> Control | None:
+        log, rows, target = self.background, self.background_sample, self.subject.target
+        wanted = any(ESTIMATORS[name].modelled for name in self.estimators)
+        if not wanted or not (target.is_whole or log.kinds or log.has_items):
             return None
-        absent = Comparison(rival, None, None, None, "unsupported", None)
-        return bench.compare(rival, target, bench.logged(names.index(rival))) if rival in loggers else absent
+        self.progress("Fitting a reward model")
+        unfit = confounds.outcomes_among(rows, log.kinds)
+        if not log.roles.estimates_propensity:
+            chance = target.chances(self.sample, uniform(self.sample.contexts.number, 0))[0]
+            unfit += confounds.about_the_action(self.sample, log.kinds, chance)
+        kinds = {name: kind for name, kind in log.kinds.items() if name not in unfit}
+        control = Control.fit(log, rows, kinds, not target.is_whole, self.question.seed, self.threads)
+        explains = control.residuals.var() < (1 - LEAST_GAIN / 2) * rows.reward.var()
+        return control if explains or not control.blind else None
 
-    against, refused = versus("against", question.against), refusal(target)
-    warnings = [*notices_of(target), *found, *log_notices(log)]
-    if against and against.verdict == "unsupported" and not refused:
-        theirs = refusal(bench.estimate("against")) if isinstance(question.against, Named) else None
-        why = theirs.message if theirs else "It wrote none of these rows. Compare with another logger."
-        warnings.append(Notice("rival-unsupported", f"These rows cannot judge {against.name}. {why}"))
-    gates: list[Comparison] = [against] if against else [*loggers.values()]
-    passed = all(gate.verdict == "better" for gate in gates) and all(w.code != OWN_LOG for w in warnings)
-    each = {name: bench.estimate(estimator=name) for name in estimators}
-    intervals = {name: bench.interval(estimate) for name, estimate in each.items()}
-    return Judgement(
-        rows=int(bench.sums.rows.sum()),
-        estimator=bench.estimator,
-        level=question.level,
-        value=bench.shown(target.value),
-        interval=intervals[bench.estimator],
-        logged_value=float(overall.value or 0),
-        lift=overall.lift,
-        lift_interval=overall.lift_interval,
-        verdict=overall.verdict,
-        rows_needed=overall.rows_needed,
-        effective_rows=target.effective_rows,
-        estimates={name: bench.shown(estimate.value) for name, estimate in each.items()},
-        loggers=loggers,
-        against=against,
-        best_action=versus("best_action", question.best_action),
-        diagnostics=Diagnostics(target.effective_groups, target.largest_share, 1 - target.unseen[0]),
-        passed=passed if question.require else None,
-        warnings=warnings,
-        _details=replace(
-            details,
-            logger_intervals={name: bench.logged_interval(names.index(name)) for name in loggers},
-            estimate_intervals={name: ends for name, ends in intervals.items() if ends},
-            reason=refused.message if refused else None,
-        ),
-    )
+    def season(self, dated: bool, ours: Bools, others: Bools) -> Slack | None:
+        """A logger that knows more than the features do also earns differently with the same actions. So
+        without dates, a gap only widens the interval, unless the logger hardly explores.
+        """
+        rows = self.background_sample
+        residuals = rows.reward if self.control is None else self.control.residuals
+        slack = periods.season(rows, residuals, ours[rows.logger], others[rows.logger])
+        if slack is None or self.audiences:
+            return None
+        fixed = rows.propensity[ours[rows.logger]].mean() > NEARLY_DETERMINISTIC
+        return (
+            None if (dated or fixed) and abs(slack.shift) > SURE_SEASON * np.sqrt(slack.variance) else slack
+        )
+
+    @property
+    def unexplored_column(self) -> str | None:
+        columns = {piece.source.unexplored for piece in self.log.pieces}
+        return columns.pop() if len(columns) == 1 else None
+
+    def _may_have_favourites(self) -> bool:
+        rows, loggers = self.sample, len(self.log.loggers)
+        favoured = np.bincount(
+            rows.logger, rows.weight * (rows.propensity > FAVOURITE) / rows.propensity, loggers
+        )
+        return bool((favoured >= 0.7 * np.bincount(rows.logger, rows.weight, loggers)).any())
+
+    def _measure(self, replayed: list[int]) -> Findings:
+        columns = {
+            as_run(code): self.log.roles.columns[f"propensity_{self.log.loggers[code]}"] for code in replayed
+        }
+        rivals: dict[str, Target] = self.question.rivals
+        if self.unexplored_column:
+            columns[UNEXPLORED] = self.unexplored_column
+        elif self._may_have_favourites():
+            rivals[UNEXPLORED] = Favourite()
+        rivals |= {name: OfProbabilities(PROBABILITY_OF + column) for name, column in columns.items()}
+        log = self.log.with_roles({PROBABILITY_OF + column: column for column in columns.values()})
+        whole = any(policy.is_whole for policy in (self.subject.target, *rivals.values()))
+        clock, pivot = periods.Clock.of(log, self.sample), log.whole.reward / log.whole.weight
+        measure = Measure(
+            self.subject,
+            rivals,
+            self.control,
+            Tried.of(log) if whole else None,
+            clock,
+            pivot,
+            self.question.seed,
+        )
+        self.progress("Judging")
+        findings = log.total(measure, measure.need)
+        assert findings is not None
+        return findings
+
+    def _warnings(self, findings: Findings) -> list[Notice]:
+        rows, fingerprint = self.background_sample, self.subject.fingerprint
+        found = [*confounds.leaks(rows, self.subject.target.need.features), *self.audiences]
+        if not self.log.roles.estimates_propensity:
+            found += wrong_propensities(rows, self.log.loggers)
+        if fingerprint and findings.traces and fingerprint.recognises(findings.traces):
+            message = (
+                "The policy learned from this log, so these figures flatter it. "
+                "Use the verdict that `learn` gave on its test rows, or judge it on a later log."
+            )
+            found.append(Notice(OWN_LOG, message))
+        return found + log_notices(self.log)
+
+    def judgement(self) -> Judgement:
+        log, estimators = self.log, self.estimators
+        findings = self._measure([])
+        when = periods.periods_of(log, self.sample, findings.schedule)
+        pooling = self.pooling if len(log.loggers) > 1 else replace(self.pooling, weighing="pooled")
+        lifts = Lifts(
+            findings.sums,
+            pooling,
+            when.apart or bool(self.audiences),
+            lambda ours, others: self.season(when.dated, ours, others),
+            log.roles.estimates_propensity,
+            is_experiment(self.sample),
+        )
+        warnings = [*when.notices(), *self._warnings(findings)]
+        if not lifts.apart and lifts.loggers_disagree():
+            message = (
+                "The policy earns differently on different loggers' rows, as if they had different seasons "
+                "or audiences, so each lift comes from that logger's own rows."
+            )
+            lifts, warnings = replace(lifts, apart=True), [Notice(periods.PERIODS_DIFFER, message), *warnings]
+        if lifts.unable.any() and log.reader.shares is not None:
+            largest = np.argsort(-findings.sums.rows * lifts.unable)[: min(lifts.unable.sum(), MOST_REPLAYED)]
+            lifts = replace(lifts, sums=self._measure(largest.tolist()).sums)
+        exact = self.unexplored_column is not None
+        found = Judge(
+            lifts, self.question, log.loggers.tolist(), when.retired, exact, log.roles.sign
+        ).judgement(estimators, warnings, self.subject.name)
+        histogram = findings.histograms[int(lifts.headline.estimator.balanced)]
+        return replace(found, _details=replace(found._details, histogram=tuple(histogram.tolist())))

@@ -7,25 +7,66 @@ its influence is linear in them, so its variance follows from their products: on
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from offpolicy.data.arrays import Floats, Hashes, Index, Ints
+from offpolicy.data.arrays import Bools, Floats, Hashes, Index, Ints
+from offpolicy.data.rows import Rows
+
+
+class Term(NamedTuple):
+    """A number that each row gives. `measure.py` defines them."""
+
+    quantity: str
+    policy: str = ""
+    balanced: bool = False
+    """Whether its importance weight divides by the loggers' mixture, or by the row's own propensity."""
+
+
+ONE, REWARD = Term("one"), Term("reward")
+
+
+@dataclass(frozen=True)
+class Total:
+    """A function of the sums, with its slope in each, so that arithmetic carries out the delta method.
+
+    Where doubling the log would leave the value as it is, `slopes` times a row's terms is its influence.
+    """
+
+    value: float
+    slopes: Floats
+    """Loggers × terms."""
+
+    def __add__(self, other: "Total | float") -> "Total":
+        if isinstance(other, Total):
+            return Total(self.value + other.value, self.slopes + other.slopes)
+        return Total(self.value + other, self.slopes)
+
+    def __sub__(self, other: "Total") -> "Total":
+        return self + other * -1
+
+    def __mul__(self, factor: float) -> "Total":
+        return Total(self.value * factor, self.slopes * factor)
+
+    def __truediv__(self, other: "Total") -> "Total":
+        ratio = self.value / other.value
+        return Total(ratio, (self.slopes - ratio * other.slopes) / other.value)
 
 
 @dataclass(frozen=True)
 class Extreme:
-    """The greatest of some values, with the number and weight of the rows that reach it."""
+    """The greatest of some values, with the number and weight of the decisions that reach it."""
 
     value: float
     rows: int
     weight: float
 
     @staticmethod
-    def of(values: Floats, value: float, weight: Floats | None, sign: int) -> "Extreme":
-        reached = values == value
-        rows = int(np.count_nonzero(reached))
-        return Extreme(sign * float(value), rows, rows if weight is None else float(weight @ reached))
+    def of(values: Floats, rows: Rows) -> "Extreme":
+        reached = values == (greatest := float(values.max()))
+        count = np.count_nonzero(reached) if rows.count is None else rows.count[reached].sum()
+        return Extreme(greatest, int(count), float(rows.weight.sum(where=reached)))
 
     def __add__(self, other: "Extreme") -> "Extreme":
         if self.value != other.value:
@@ -55,61 +96,63 @@ class Cells:
 
 @dataclass(frozen=True)
 class Sums:
-    names: tuple[str, ...]
-    """Of the terms. "one" is a row's weight c; the others carry that factor too."""
+    terms: tuple[Term, ...]
+    pivot: float
+    """Rewards are measured from it, to keep their precision."""
     rows: Ints
     totals: Floats
-    """Loggers × terms."""
+    """Loggers × terms: Σ c·term, where c is a decision's sampling weight."""
     products: Floats
-    """Loggers × terms × terms, over single rows."""
+    """Loggers × terms × terms: Σ c²·term·term′."""
     squares: Floats
-    """Loggers × terms: Σ term² / c, which is what the log would hold had it not been down-sampled."""
+    """Loggers × terms: Σ c·term², which is what the log would hold had it not been down-sampled."""
     least: Floats
+    """Loggers × terms: the least importance weight."""
     greatest: Floats
-    """Loggers × terms, for importance weights only."""
+    """The same for the greatest, times c."""
     best: Extreme
     worst: Extreme
     """Of the negated reward."""
     cells: tuple[Cells, ...]
 
     @staticmethod
-    def of(
-        terms: Mapping[str, Floats],
-        reward: Floats,
-        weight: Floats | None,
-        logger: Ints,
-        loggers: int,
-        group: Hashes | None,
-    ) -> "Sums":
-        """`terms` come without the factor c. Those named `...weight` are importance weights."""
-        names, count = ("one", *terms), len(terms) + 1
-        rows, totals, products = (
-            np.zeros(loggers, int),
-            np.zeros((loggers, count)),
-            np.zeros((loggers, count, count)),
-        )
-        squares, least, greatest = np.zeros_like(totals), np.full_like(totals, np.inf), np.zeros_like(totals)
-        ratios = [k for k, name in enumerate(names) if name.endswith("weight")]
-        for code, chosen in _by_logger(logger, loggers):
-            table = _table(terms, weight, chosen)
-            rows[code], totals[code], products[code] = table.shape[1], table.sum(axis=1), table @ table.T
-            squares[code] = products[code].diagonal() if weight is None else table**2 @ (1 / table[0])
-            for k in ratios:
-                least[code, k] = (table[k] if weight is None else table[k] / table[0]).min()
-                greatest[code, k] = table[k].max()
-        cells = () if group is None else (Cells(group, logger, _table(terms, weight, slice(None))).compact(),)
-        best, worst = (
-            Extreme.of(reward, reward.max(), weight, 1),
-            Extreme.of(reward, reward.min(), weight, -1),
-        )
-        return Sums(names, rows, totals, products, squares, least, greatest, best, worst, cells)
+    def of(values: Mapping[Term, Floats], rows: Rows, loggers: int, pivot: float) -> "Sums":
+        terms, size = (ONE, *values), len(values) + 1
+        counts, totals = np.zeros(loggers, int), np.zeros((loggers, size))
+        products, squares = np.zeros((loggers, size, size)), np.zeros_like(totals)
+        least, greatest = np.full_like(totals, np.inf), np.zeros_like(totals)
+        weights = [k for k, term in enumerate(terms) if term.quantity == "weight"]
+        plain = rows.count is None and (rows.weight == 1).all()
+        for code, chosen in _by_logger(rows.logger, loggers):
+            table = _table(values, chosen)
+            least[code, weights] = [table[k].min() for k in weights]
+            if plain:
+                counts[code], totals[code], products[code] = (
+                    table.shape[1],
+                    table.sum(axis=1),
+                    table @ table.T,
+                )
+                squares[code] = products[code].diagonal()
+                greatest[code, weights] = [table[k].max() for k in weights]
+                continue
+            weight = rows.weight[chosen]
+            count = np.ones(len(weight)) if rows.count is None else rows.count[chosen]
+            counts[code], totals[code], squares[code] = count.sum(), table @ weight, table**2 @ weight
+            products[code] = (table * (weight**2 / count)) @ table.T
+            greatest[code, weights] = (table[weights] * (weight / count)).max(axis=1)
+        cells: tuple[Cells, ...] = ()
+        if rows.group is not None:
+            cells = (Cells(rows.group, rows.logger, _table(values, slice(None)) * rows.weight).compact(),)
+        best, worst = Extreme.of(rows.reward, rows), Extreme.of(-rows.reward, rows)
+        return Sums(terms, pivot, counts, totals, products, squares, least, greatest, best, worst, cells)
 
     def __add__(self, other: "Sums") -> "Sums":
         cells = self.cells + other.cells
         if sum(len(part.group) for part in cells[1:]) > sum(len(part.group) for part in cells[:1]):
             cells = (Cells.join(cells),)
         return Sums(
-            self.names,
+            self.terms,
+            self.pivot,
             self.rows + other.rows,
             self.totals + other.totals,
             self.products + other.products,
@@ -121,50 +164,57 @@ class Sums:
             cells,
         )
 
-    def total(self, name: str) -> Floats:
-        return self.totals[:, self.names.index(name)]
+    @property
+    def present(self) -> Bools:
+        return np.asarray(self.rows > 0)
 
-    def linear(self, **factors: Floats | float) -> Floats:
-        """A linear function of a row's terms; a factor may differ from logger to logger."""
-        form = np.zeros_like(self.totals)
-        for name, factor in factors.items():
-            form[:, self.names.index(name)] += factor
-        return form
+    def column(self, term: Term) -> int:
+        return self.terms.index(term)
+
+    def total(self, term: Term, factors: Floats) -> Total:
+        """Over all the rows, with a factor for each logger."""
+        slopes, column = np.zeros_like(self.totals), self.column(term)
+        slopes[:, column] = factors
+        return Total(float(factors @ self.totals[:, column]), slopes)
 
     @cached_property
-    def grouped(self) -> tuple[Cells, Ints] | None:
-        """The cells in order of group, and where each group's begin."""
-        if not self.cells:
-            return None
+    def _grouped(self) -> tuple[Cells, Ints]:
+        """The cells, and the number of each one's group."""
         cells = Cells.join(self.cells)
-        return cells, np.flatnonzero(np.append(True, cells.group[1:] != cells.group[:-1]))
+        return cells, np.cumsum(np.append(False, cells.group[1:] != cells.group[:-1]))
 
-    def by_group(self, form: Floats) -> Floats | None:
-        if self.grouped is None:
-            return None
-        cells, starts = self.grouped
-        return np.add.reduceat(np.einsum("nq,qn->n", form[cells.logger], cells.terms), starts)
+    def by_group(self, total: Total) -> Floats:
+        """Each group's part in a total or, of an estimate, its influence."""
+        cells, group = self._grouped
+        parts = np.zeros(len(group))
+        for column in np.flatnonzero(total.slopes.any(axis=0)):
+            parts += total.slopes[cells.logger, column] * cells.terms[column]
+        return np.bincount(group, parts)
 
-    def sum_of_squares(self, form: Floats) -> float:
-        """Σ over groups of (Σ over the group's rows of form · terms)²."""
-        if (totals := self.by_group(form)) is not None:
-            return float(totals @ totals)
-        return self.row_squares(form)
+    def covariance(self, one: Total, other: Total) -> float:
+        """Σ over groups, or over rows where there are none, of the product of their two parts."""
+        return (
+            float(self.by_group(one) @ self.by_group(other)) if self.cells else self.row_products(one, other)
+        )
 
-    def row_squares(self, form: Floats) -> float:
-        return max(float(np.einsum("lp,lpq,lq->", form, self.products, form)), 0.0)
+    def variance(self, total: Total) -> float:
+        return max(self.covariance(total, total), 0.0)
+
+    def row_products(self, one: Total, other: Total) -> float:
+        used = np.flatnonzero(one.slopes.any(axis=1))
+        return float(np.vdot(one.slopes[used], self.products[used] @ other.slopes[used, :, None]))
 
 
-def _table(terms: Mapping[str, Floats], weight: Floats | None, chosen: Index) -> Floats:
-    first = next(iter(terms.values()))
-    table = np.empty((len(terms) + 1, len(first) if isinstance(chosen, slice) else len(chosen)))
+def _table(values: Mapping[Term, Floats], chosen: Index) -> Floats:
+    first = next(iter(values.values()))
+    table = np.empty((len(values) + 1, len(first) if isinstance(chosen, slice) else len(chosen)))
     table[0] = 1
-    for row, values in zip(table[1:], terms.values(), strict=True):
+    for row, column in zip(table[1:], values.values(), strict=True):
         if isinstance(chosen, slice):
-            row[:] = values
+            row[:] = column
         else:
-            values.take(chosen, out=row, mode="clip")
-    return table if weight is None else table * weight[chosen]
+            column.take(chosen, out=row, mode="clip")
+    return table
 
 
 def _by_logger(logger: Ints, loggers: int) -> Iterator[tuple[int, Index]]:

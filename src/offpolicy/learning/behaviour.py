@@ -22,7 +22,8 @@ def describe(rule: Rule, rows: Rows, rng: np.random.Generator) -> Behaviour:
     width = len(rule.actions) if offers is None else int(offers.sizes.max())
     some = rows[rng.permutation(len(rows))[: int(np.clip(50 * MOST_SCORES // width, 50, 4_000))]]
     drivers = _drivers(rule, some, width, rng) if isinstance(rule, Scored | LabelSets) else {}
-    return Behaviour(_mix(rule, rows, some), drivers)
+    top = np.concatenate([picks.probability for picks in rule.top(some.contexts[:200], 1)])
+    return Behaviour(_mix(rule, rows, some), drivers, float(top.mean()))
 
 
 def _mix(rule: Rule, rows: Rows, some: Rows) -> dict[str, Share]:

@@ -23,6 +23,8 @@ class Job:
     rows: Rows
     """All of `log`, or a sample of it."""
     is_whole: bool
+    pools_loggers: bool
+    """Whether one logger's rows may count for more than another's."""
     split: Split
     settings: Settings
     threads: Threads

@@ -105,7 +105,7 @@ class Race:
                 predicted,
                 data.denominator,
                 data.weight,
-                data.logger * (data.mixture is None),
+                data.logger * (data.mixture is None and self.job.pools_loggers),
                 data.unit,
             )
 
@@ -319,4 +319,5 @@ class Race:
             logger_weights=weights,
             best_action=single,
             notices=notices,
+            within_offers=self.data.offers is not None,
         )

@@ -50,6 +50,8 @@ class Behaviour:
     """How often each of the commonest actions is taken."""
     features: dict[str, float] = field(default_factory=dict)
     """The share of decisions that change when a feature's values are shuffled."""
+    _top_share: float = 1.0
+    """The mean probability of its most probable action."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Outcome:
     transfer: Transfer | None = None
     best_action: tuple[str, Rule] | None = None
     notices: list[Notice] = field(default_factory=list)
+    within_offers: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,4 +96,5 @@ class Account:
     _is_loss: bool
     _has_log: bool
     _seed: int
+    _progressive: bool
     _call: str

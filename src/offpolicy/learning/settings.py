@@ -49,6 +49,7 @@ class Settings:
     nce_loss: str | None = None
     tables: str | None = None
     support: str = "logged"
+    progressive: bool = False
 
     def __post_init__(self) -> None:
         one_of("--method", self.method, METHODS)
@@ -73,7 +74,8 @@ class Settings:
     def unused(self, embedding: bool) -> list[str]:
         """The given options that no method in the race takes."""
         methods = {self.method} if self.method != "auto" else set(NCE if embedding else LINEAR)
-        return [_option(name) for name in self.given(*APPLIES) if not methods & set(APPLIES[name])]
+        unused = [_option(name) for name in self.given(*APPLIES) if not methods & set(APPLIES[name])]
+        return unused + (["--test"] if self.progressive and self.test != Settings.test else [])
 
 
 def _option(name: str) -> str:

@@ -67,6 +67,8 @@ class Embedding(OneOfK):
     """For each item, and last for an unknown one, the actions that it may be followed by; empty for any."""
     vectors: Mapping[str, Floats] = field(default_factory=dict)
     """By domain, for users to look at; no score depends on them."""
+    mean_reward: float | None = None
+    """Of the log that it learned from: a reward above it counted as +1, any other as -1."""
     scores_unknown = True
 
     def _items(self, contexts: Contexts) -> Ints:
@@ -108,6 +110,7 @@ class Embedding(OneOfK):
             "temperature": self.temperature,
             "support": self.support and {"offsets": self.support.offsets, "codes": self.support.codes},
             "vectors": dict(self.vectors),
+            "mean_reward": self.mean_reward,
         }
 
     @staticmethod
@@ -128,4 +131,12 @@ class Embedding(OneOfK):
             )
         if not fits:
             raise ValueError("its parts do not fit together")
-        return Embedding(schema, actions, tables, record["temperature"], support, record["vectors"])
+        return Embedding(
+            schema,
+            actions,
+            tables,
+            record["temperature"],
+            support,
+            record["vectors"],
+            record.get("mean_reward"),
+        )

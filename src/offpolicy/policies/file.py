@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from offpolicy.data import limits
 from offpolicy.data.contexts import Schema, read_contexts
-from offpolicy.data.fingerprint import Fingerprint
+from offpolicy.data.fingerprint import AnyFingerprint, restore_fingerprint
 from offpolicy.data.sources.tables import Memory
 from offpolicy.errors import InputError, require
 from offpolicy.policies.embedding import Embedding
@@ -41,7 +41,9 @@ class Saved:
     rule: Rule
     method: str
     settings: dict[str, Any] = field(default_factory=dict)
-    fingerprint: Fingerprint | None = None
+    fingerprint: AnyFingerprint | None = None
+    within_offers: bool = False
+    """Whether it was learned and judged among each row's eligible actions."""
 
 
 def write(saved: Saved, target: Path | IO[bytes]) -> None:
@@ -51,7 +53,8 @@ def write(saved: Saved, target: Path | IO[bytes]) -> None:
         "method": saved.method,
         "settings": saved.settings,
         "columns": asdict(saved.rule.schema),
-        "learned_from": saved.fingerprint and vars(saved.fingerprint),
+        "learned_from": saved.fingerprint and saved.fingerprint.record(),
+        "within_offers": saved.within_offers,
         **saved.rule.record(),
     }
     members: dict[int, tuple[str, Any]] = {}
@@ -101,8 +104,10 @@ def _read(archive: zipfile.ZipFile, name: str) -> Saved:
     record = _resolve(record, archive, {})
     rule = KINDS[record["kind"]](Schema(**record["columns"]), record)
     _try_out(rule)
-    learned_from = record["learned_from"] and Fingerprint.restore(record["learned_from"])
-    return Saved(rule, str(record["method"]), dict(record["settings"]), learned_from)
+    learned_from = record["learned_from"] and restore_fingerprint(record["learned_from"])
+    return Saved(
+        rule, str(record["method"]), dict(record["settings"]), learned_from, bool(record.get("within_offers"))
+    )
 
 
 def _resolve(node: Any, archive: zipfile.ZipFile, loaded: dict[str, Any]) -> Any:

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from offpolicy.data.arrays import Floats
+from offpolicy.evaluation.measure import WEIGHT_EDGES
 from offpolicy.evaluation.results import Interval
-from offpolicy.evaluation.targets import WEIGHT_EDGES
 from offpolicy.learning.results import Point
 from offpolicy.reporting.wording import printable, shortened
 

@@ -15,6 +15,10 @@ from offpolicy.reporting.summary import Grid, Sentence
 
 FIRST_LOGGERS = 5
 MAPPED_ITEMS = 300
+UNJUDGED_STREAMS = (
+    "These only illustrate the policy. A stream has no request's eligible actions and plays nothing twice, "
+    "so the verdict does not cover it."
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ def opening(found: Judgement | None, account: Account | None) -> list[Sentence |
     """The first screen."""
     if found is None:
         learned = [Sentence(wording.learned_sentence(account))] if account else []
-        return [Sentence("No verdict: no rows were kept for a test.", "unsupported"), *learned]
+        return [Sentence("No verdict: no rows were kept for a test.", "untested"), *learned]
     show, details = wording.digits_of(found), found._details
     ours = [] if found.interval is None else [found.value or 0]
     marks = [Mark(details.target.removeprefix("the "), one, found.interval, show(one), True) for one in ours]
@@ -135,7 +139,7 @@ def of_embedding(rule: Embedding) -> Iterator[Section]:
         [wording.shortened(start), " → ".join(map(wording.shortened, rule.stream(start, 8, rng)))]
         for start in starts
     ]
-    yield Section("Sample streams", [Grid(["after", "it plays"], "ll", streams)])
+    yield Section("Sample streams", [Sentence(UNJUDGED_STREAMS), Grid(["after", "it plays"], "ll", streams)])
 
 
 def _flattened(vectors: np.ndarray) -> np.ndarray:

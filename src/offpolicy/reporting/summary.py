@@ -11,6 +11,8 @@ from offpolicy.reporting import wording
 from offpolicy.reporting.wording import Digits, shortened
 
 MOST_ROWS = 20
+SHARP = 0.9
+"""A policy that takes its best action less often differs enough from `top` to say so."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,13 @@ def comparisons(found: Judgement, most: int = MOST_ROWS) -> Grid:
     ranked = ranked_loggers(found)
     rows = [row(one, one.name, one.rows, one.weight) for one in ranked[:most]] if len(ranked) > 1 else []
     rows += [[f"and {len(ranked) - most} more loggers", *[""] * 6]] * (len(ranked) > most)
-    overall = Comparison("", found.logged_value, found.lift, found.lift_interval, found.verdict, None)
-    rows.append(row(overall, "the whole log", found.rows))
+    assert found._details.whole is not None
+    rows.append(row(found._details.whole, "the whole log", found.rows))
+    rows += [
+        row(one.unexplored, f"{shortened(one.name, 17)}, not exploring")
+        for one in ranked[:most]
+        if one.unexplored
+    ]
     rows += [
         row(one, one.name)
         for one in (found.against, found.best_action)
@@ -102,9 +109,11 @@ def candidates(account: Account, every: bool = False) -> Grid:
 
 
 def verdict_sentences(found: Judgement) -> list[Sentence]:
-    verdict, sentence = wording.verdict_sentence(found)
     others = wording.personalising_sentence(found), wording.gate_sentence(found)
-    return [Sentence(sentence, verdict), *(Sentence(text) for text in others if text)]
+    return [
+        Sentence(wording.decision_sentence(found), found.decision),
+        *(Sentence(text) for text in others if text),
+    ]
 
 
 def value_sentence(found: Judgement) -> Sentence:
@@ -133,11 +142,13 @@ def behaviour_sentences(account: Account) -> list[Sentence]:
         f"{shortened(name)} ({change:.0%})" for name, change in list(does.features.items())[:5]
     )
     text = f"Largest changes in the mix of actions: {mix}." if moved else ""
-    return (
-        [Sentence(text + (f" Features that drive its choices: {drivers}." if drivers else ""))]
-        if text
-        else []
-    )
+    text += f" Features that drive its choices: {drivers}." if drivers else ""
+    if does._top_share < SHARP:
+        text += (
+            f" It takes its best action {does._top_share:.0%} of the time. A verdict is on its draws, "
+            "as from predict --sample, not on always taking the best."
+        )
+    return [Sentence(text)] if text else []
 
 
 def of_account(account: Account, found: Judgement | None) -> Summary:

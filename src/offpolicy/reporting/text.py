@@ -13,6 +13,7 @@ from offpolicy.reporting.summary import Grid, Summary
 from offpolicy.reporting.wording import printable
 
 COLOURS = {"better": "green", "worse": "red", "inconclusive": "yellow", "unsupported": "magenta"}
+DECISION_COLOURS = {"ship": "green", "do-not-ship": "red", "keep-testing": "yellow"}
 
 
 def table(grid: Grid) -> Table:
@@ -33,7 +34,9 @@ def renderables(summary: Summary) -> Iterator[RenderableType]:
         if isinstance(part, Grid):
             yield table(part)
         else:
-            yield Text(printable(part.text), style=f"bold {COLOURS[part.verdict]}" if part.verdict else "")
+            yield Text(
+                printable(part.text), style=f"bold {DECISION_COLOURS[part.verdict]}" if part.verdict else ""
+            )
 
 
 def warning(notice: Notice) -> Text:

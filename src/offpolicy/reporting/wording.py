@@ -4,10 +4,15 @@ import math
 import re
 from typing import Any
 
-from offpolicy.evaluation.logger_weights import FEW_ROWS
 from offpolicy.evaluation.results import Comparison, Interval, Judgement
 from offpolicy.learning.results import Account, Transfer
 
+DECISIONS = {"ship": "Ship", "do-not-ship": "Do not ship", "keep-testing": "Keep testing"}
+CAVEATS = {
+    "estimated-propensities": "estimated propensities",
+    "few-effective-rows": "little evidence",
+    "pooled-across-periods": "loggers' periods being alike",
+}
 METHODS = {
     "constant": "the best single action",
     "clone": "a sharpened copy of the best logger",
@@ -50,41 +55,66 @@ def digits_of(found: Judgement) -> Digits:
     return Digits(max(abs(found.logged_value), abs(found.value or 0)), width)
 
 
-def main_rival(found: Judgement) -> tuple[str, Comparison]:
-    """Beating a mix of good and bad loggers is easy, so the best logger is the one to beat."""
-    if found.against:
-        return found.against.name, found.against
-    loggers = [one for one in found.loggers.values() if one.rows >= FEW_ROWS] or list(found.loggers.values())
-    best = max(loggers, key=lambda one: (one.value or 0) * (-1 if found._details.is_loss else 1))
-    return ("the log" if len(found.loggers) == 1 else f"the best logger, {best.name}"), best
-
-
 def _lift(found: Judgement, one: Comparison) -> str:
     show = digits_of(found)
     return f"lift {show(one.lift, '+')} ({100 * found.level:g}% interval {show.span(one.lift_interval, '+')})"
 
 
-def _more_rows(one: Comparison) -> str:
-    if one.rows_needed is None:
-        return "More rows of the same kind are unlikely to settle it."
-    return f"If that lift is real, about {one.rows_needed:,} more rows would settle it."
+def _rival_name(found: Judgement, one: Comparison, unexplored: bool) -> str:
+    if not unexplored and (found.against or one.name not in found.loggers):
+        return one.name
+    if len(found.loggers) == 1:
+        return "the logger without its exploration" if unexplored else "the log"
+    if unexplored:
+        return one.name
+    values = [other.value or 0 for other in found.loggers.values()]
+    is_best = one.value == (min(values) if found._details.is_loss else max(values))
+    return f"the best logger, {one.name}" if is_best else f"the logger {one.name}"
 
 
-def verdict_sentence(found: Judgement) -> tuple[str, str]:
-    """The verdict against the main rival, and a sentence that begins with it."""
-    name, one = main_rival(found)
-    target, show = found._details.target, digits_of(found)
-    if one.verdict == "unsupported":
+def _reason(found: Judgement) -> str:
+    deciding, target, show = found._details.deciding, found._details.target, digits_of(found)
+    if deciding.notice:
+        return f"the figures cannot be believed. {deciding.notice.message}"
+    one = deciding.comparison
+    assert one is not None
+    if deciding.why == "unsupported":
         why = found._details.reason or next(
             w.message for w in found.warnings if w.code == "rival-unsupported"
         )
-        return one.verdict, f"Unsupported: this log cannot judge {target}. {why}"
-    unit = "loss" if found._details.is_loss else "value"
-    figures = f"{unit} {show(found.value)} against {show(one.value)}, {_lift(found, one)}."
-    if one.verdict == "inconclusive":
-        return one.verdict, f"Inconclusive: {target} cannot be told from {name}: {figures} {_more_rows(one)}"
-    verb = "beats" if one.verdict == "better" else "loses to"
-    return one.verdict, f"{one.verdict.capitalize()}: {target} {verb} {name}: {figures}"
+        return f"this log cannot judge {target}. {why}"
+    name = _rival_name(found, one, deciding.unexplored)
+    if deciding.why == "same":
+        return f"{target} is just {name}. Merely not exploring is no improvement."
+    assert one.value is not None and one.lift is not None and one.lift_interval is not None
+    unit, ours = ("loss", one.value - one.lift) if found._details.is_loss else ("value", one.value + one.lift)
+    figures = f"{unit} {show(ours)} against {show(one.value)}, {_lift(found, one)}."
+    if deciding.why == "rough":
+        return f"{target} seems to beat {name}: {figures} That is too close on so few effective groups."
+    if deciding.why == "inconclusive":
+        return (
+            f"{target} cannot be told from {name}: {figures} "
+            f"{_more_rows(found, one.lift - one.lift_interval[0])}"
+        )
+    return f"{target} {'beats' if deciding.why == 'better' else 'loses to'} {name}: {figures}"
+
+
+def _more_rows(found: Judgement, reach: float) -> str:
+    codes = {notice.code for notice in found.warnings}
+    if "unseen-actions" in codes:
+        return "More rows of the same kind may not settle it: see the warning."
+    if found._details.deciding.retired:
+        return "No more rows of a retired logger will come; --against names another to compare with."
+    return f"These rows can show a lift of about {digits_of(found)(reach)}; four times as many, half of that."
+
+
+def decision_sentence(found: Judgement) -> str:
+    """The decision, and the requirement that settled it."""
+    caveats = [
+        CAVEATS[one.code] for one in found.warnings if one.code in CAVEATS and found.decision == "ship"
+    ]
+    caveat = f" It rests on {' and '.join(caveats)}; see the warnings." if caveats else ""
+    return f"{DECISIONS[found.decision]}: {_reason(found)}{caveat}"
 
 
 def is_same(one: Comparison) -> bool:
@@ -114,11 +144,7 @@ def personalising_sentence(found: Judgement) -> str | None:
 def gate_sentence(found: Judgement) -> str | None:
     if found.passed is None:
         return None
-    gates: list[Comparison] = [found.against] if found.against else [*found.loggers.values()]
-    failed = ", ".join(f"{one.verdict} against {one.name}" for one in gates if one.verdict != "better")
-    return "Required better: " + (
-        "met." if found.passed else f"not met ({failed or 'the policy learned from this log'})."
-    )
+    return f"Required better: {'met' if found.passed else 'not met'}."
 
 
 def transfer_sentence(transfer: Transfer) -> str:
@@ -142,6 +168,11 @@ def learned_sentence(account: Account) -> str:
     rows, unit = account.rows, "rows" if account._has_log else "pairs"
     how = f", chosen on {account.folds} folds" if account.folds > 1 else ""
     tested = f"; {rows.test:,} other rows were kept for the test" if rows.test else ""
+    if account._progressive:
+        tested = (
+            f". The verdict is on the procedure, not on this very policy: {rows.test:,} of those rows judged "
+            "policies that were learned in the same way from the blocks before them"
+        )
     return (
         f"Learned {account.method} ({METHODS[account.method]}) from {rows.train + rows.validation:,} "
         f"{unit}{how}{tested}."

@@ -23,11 +23,12 @@ MOST_AT_ONCE = 1_024
 
 
 class Desk:
-    def __init__(self, policy: Path, journal: Path, explore: float, seed: int) -> None:
+    def __init__(self, policy: Path, journal: Path, explore: float, seed: int | None) -> None:
         require(0 <= explore <= 1, f"--explore is a share of the decisions, from 0 to 1, not {explore}.")
         require(policy.is_file(), f"{policy} does not exist, or is not a file.")
         stored = policy.read_bytes()
-        self.rule, self.explore = file.read(io.BytesIO(stored), str(policy)).rule, explore
+        saved = file.read(io.BytesIO(stored), str(policy))
+        self.rule, self.explore, self.within_offers = saved.rule, explore, saved.within_offers
         clashes = [name for name in self.rule.schema.required() if is_reserved(name)]
         require(
             not clashes,
@@ -36,7 +37,9 @@ class Desk:
         self.checker, self.store = Checker(self.rule), Store(journal)
         self.logger, self.name = self.store.enrol(policy.stem, stored, self.rule, explore)
         # A restart with the same seed must not replay the same draws.
-        self.rng = np.random.default_rng([seed, self.logger, self.store.last_decision()])
+        self.rng = np.random.default_rng(
+            None if seed is None else [seed, self.logger, self.store.last_decision()]
+        )
         self.writer = ThreadPoolExecutor(1)
         self.waiting: list[tuple[Question | Reward, asyncio.Future[Any]]] = []
         self.worker: asyncio.Task[None] | None = None

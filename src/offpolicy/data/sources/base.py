@@ -47,6 +47,10 @@ class Source(ABC):
     describes_actions = False
     """Whether an action's id spells out its features, as in Vowpal Wabbit."""
     label_sets = False
+    chronological = False
+    """Whether the rows are known to come in order of time."""
+    unexplored: str | None = None
+    """A column with the probability that a row's logger would have given its action without exploring."""
     awaits_rewards = False
     """Whether an empty reward means that none has come yet."""
 

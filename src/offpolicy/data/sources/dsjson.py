@@ -11,6 +11,7 @@ from offpolicy.data.sources.events import (
     MalformedError,
     action_id,
     number,
+    refuse_kind,
     told_apart,
 )
 from offpolicy.data.sources.files import File
@@ -75,6 +76,10 @@ class DecisionJson(EventSource):
 
     def events(self) -> Iterator[Event]:
         for line, text in json_lines(self.file):
+            if '"_slots"' in text:
+                refuse_kind(self.file, line, "slates" if '"_slot_id"' in text else "ccb")
+            if '"_label_ca"' in text:
+                refuse_kind(self.file, line, "ca")
             try:
                 yield parse_event(line, text)
             except MalformedError as error:

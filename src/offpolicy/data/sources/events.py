@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow as pa
 from offpolicy.data import cells
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.sources.files import File
+from offpolicy.errors import InputError
 
 Features = list[tuple[str, float]]
 """Pairs of `namespace^name` and value."""
@@ -29,6 +31,14 @@ ESCAPES = str.maketrans({mark: f"%{ord(mark):02X}" for mark in "%|: \t\n\r#"})
 
 class MalformedError(ValueError):
     """An event that does not follow its format."""
+
+
+def refuse_kind(file: File, line: int, kind: str) -> NoReturn:
+    """No bad row, to be skipped: read as single actions, the whole file would mislead."""
+    raise InputError(
+        f"{file.name}, line {line}: this is a Vowpal Wabbit {kind} log, which offpolicy cannot read.\n"
+        "It reads cb and cb_adf: one action, from a list, for each decision."
+    )
 
 
 @dataclass

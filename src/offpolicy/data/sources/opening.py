@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -86,7 +87,7 @@ def format_of(file: File) -> str:
         f"{file.name} is a workbook or a zip file, not a table. Save it as CSV.",
     )
     found = _by_suffix(Path(file.name)) or ("parquet" if start.startswith(b"PAR1") else "csv")
-    if found == "jsonl" and '"_multi"' in next(json_lines(file), (0, ""))[1]:
+    if found == "jsonl" and re.search('"_multi"|"_label_ca"', next(json_lines(file), (0, ""))[1]):
         return "dsjson"
     return found
 

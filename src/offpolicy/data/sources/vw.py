@@ -1,5 +1,6 @@
 """Vowpal Wabbit's text formats: `cb`, one line for each event, and `cb_adf`, one for each action."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby, islice
@@ -11,11 +12,13 @@ from offpolicy.data.sources.events import (
     MalformedError,
     action_id,
     number,
+    refuse_kind,
     told_apart,
 )
 from offpolicy.data.sources.files import File
 
 Lines = list[tuple[int, str]]
+OTHER_KINDS = re.compile(r"\s*(ccb|slates|ca)\s+(?:(?:shared|action|slot)\b|[-+.\d])")
 
 
 def parse_features(text: str) -> Features:
@@ -92,9 +95,15 @@ class VowpalWabbit(EventSource):
     def __init__(self, file: File) -> None:
         super().__init__(file, _lists_actions(file))
 
+    def _lines(self) -> Iterator[str]:
+        for place, line in enumerate(self.file.lines(), 1):
+            if kind := OTHER_KINDS.match(line):
+                refuse_kind(self.file, place, kind[1])
+            yield line
+
     def events(self) -> Iterator[Event]:
-        single = ([pair] for pair in enumerate(self.file.lines(), 1) if not pair[1].isspace())
-        for run in _runs(self.file.lines()) if self.describes_actions else single:
+        single = ([pair] for pair in enumerate(self._lines(), 1) if not pair[1].isspace())
+        for run in _runs(self._lines()) if self.describes_actions else single:
             event = Event(run[0][0])
             try:
                 (_read_actions if self.describes_actions else _read_line)(event, run)

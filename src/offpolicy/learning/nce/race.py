@@ -104,7 +104,7 @@ class ItemRace:
 
     def _per_row(self, with_demos: bool) -> float:
         """From a penalty on the summed loss to one beside α times the mean loss, as in eq. 16."""
-        return ((self.settings.alpha or REWARD_ALPHA) if with_demos else 1) / len(self.item)
+        return (REWARD_ALPHA if with_demos else 1) / len(self.item)
 
     def _given_penalties(self, with_demos: bool) -> tuple[list[float], list[float]]:
         l2, tie = (getattr(self.settings, name) for name in ("l2", "tie"))
@@ -144,7 +144,7 @@ class ItemRace:
 
     def _reward_trial(self, with_demos: bool, penalties: Penalties) -> Trial:
         unit, tie = self._per_row(with_demos), penalties.tie
-        alpha = (self.settings.alpha or REWARD_ALPHA) if with_demos else 1.0
+        alpha = REWARD_ALPHA if with_demos else 1.0
         return self._trial(
             "nce-reward",
             {"alpha": alpha, "l2": rounded(penalties.bias * unit), "tie": tie and rounded(tie * unit)},
@@ -234,7 +234,12 @@ class ItemRace:
     # Validation.
 
     def _support(self, kept: Bools) -> Sets:
-        return Sets.from_pairs(self.size + 1, self.item[kept], self.action[kept], self.items)
+        """The pairs that these rows offered or, without offers, tried."""
+        offers = self.job.rows.contexts.eligible
+        if offers is None:
+            return Sets.from_pairs(self.size + 1, self.item[kept], self.action[kept], self.items)
+        offers = offers[kept]
+        return Sets.from_pairs(self.size + 1, self.item[kept][offers.owners()], offers.codes, self.items)
 
     def _rule(self, tables: Tables, temperature: float, support: Sets | None) -> Embedding:
         return Embedding(self.job.schema({}), self.items, tables, temperature, support)
@@ -245,7 +250,8 @@ class ItemRace:
         found = {}
         offers, everything = (
             self.job.rows.contexts.eligible,
-            self.settings.support == "all" and self.size <= 5_000,
+            self.job.rows.contexts.eligible is not None
+            or (self.settings.support == "all" and self.size <= 5_000),
         )
         for fold in self.folds:
             held, support = (
@@ -270,7 +276,7 @@ class ItemRace:
         rows, held = self.job.rows, {}
         for fold, (at, _) in self.judged.items():
             predicted = self.judge[fold].rewards(self.item[at], self.action[at, None])[:, 0]
-            logger = rows.logger[at] * (rows.mixture is None)
+            logger = rows.logger[at] * (rows.mixture is None and self.job.pools_loggers)
             held[fold] = Held(
                 rows.reward[at], predicted, self.denominator[at], rows.weight[at], logger, rows.unit[at]
             )
@@ -383,7 +389,8 @@ class ItemRace:
             )
         tables, vectors, curve = self._refit(winner)
         support = self._support(self._train(-1)) if settings.support == "logged" else None
-        rule = replace(self._rule(tables, winner.temperature, support), vectors=vectors)
+        mean = float(np.average(job.rows.reward, weights=job.rows.weight))
+        rule = replace(self._rule(tables, winner.temperature, support), vectors=vectors, mean_reward=mean)
         return Outcome(
             rule,
             winner.method,
@@ -393,11 +400,18 @@ class ItemRace:
             behaviour=behaviour.describe(rule, job.rows, job.rng(2)),
             curve=curve,
             transfer=transfer,
-            notices=self._notices(),
+            notices=self._notices(winner),
+            within_offers=job.rows.contexts.eligible is not None,
         )
 
-    def _notices(self) -> list[Notice]:
+    def _notices(self, winner: Trial) -> list[Notice]:
         log, notices = self.job.log, []
+        if winner.method == "nce-reward" and 0 < (self.settings.alpha or 0) < 1:
+            message = (
+                "--alpha had no effect on nce-reward, which fits the demos first and the log after them. "
+                "Use --tie to say how closely it must follow the demos."
+            )
+            notices.append(Notice("unused-options", message))
         if ignored := [*log.kinds, *(["--action-features"] if log.action_features is not None else [])]:
             message = (
                 f"An embedding policy looks at the item alone, and ignores {listed(ignored)}. To learn from "

@@ -1,0 +1,145 @@
+"""The pass over the rows that turns policies into sums."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from offpolicy.data.arrays import Floats, Hashes, Ints
+from offpolicy.data.counts import Counts
+from offpolicy.data.fingerprint import Traces
+from offpolicy.data.hashing import uniform
+from offpolicy.data.ids import Ids
+from offpolicy.data.log import LogData, Need
+from offpolicy.data.rows import Rows
+from offpolicy.evaluation.control import Control
+from offpolicy.evaluation.estimates import TARGET
+from offpolicy.evaluation.periods import Clock
+from offpolicy.evaluation.sums import REWARD, Sums, Term
+from offpolicy.evaluation.targets import Named, Target
+from offpolicy.policies.rule import Outlook
+
+WEIGHT_EDGES = 10.0 ** (np.arange(-8.5, 21) / 4)
+"""Of the histogram of importance weights."""
+ANY_LOGGER = -1
+
+
+@dataclass(frozen=True)
+class Tried:
+    """How often each action was logged, by each logger and by any."""
+
+    counts: Counts
+
+    @staticmethod
+    def of(log: LogData) -> "Tried | None":
+        """Over the whole input: an action that a filter happens to leave out could still have been logged."""
+        counts = None if log.roles.label_sets else log.unfiltered_total(_count_actions, Need())
+        return Tried(counts) if counts else None
+
+    def times(self, logger: Ints | int, action: Ints) -> Floats:
+        return np.where(action >= 0, self.counts[_keys(logger, action)], 0)
+
+    def terms(self, rows: Rows, outlooks: list[Outlook], weight: Floats, balanced: bool) -> dict[str, Floats]:
+        logger = np.full(len(rows), ANY_LOGGER) if balanced else rows.logger
+        untried = np.zeros(len(rows))
+        for part in outlooks:
+            assert part.actions is not None
+            untried[part.rows] = (part.shares * (self.times(logger[part.rows, None], part.actions) == 0)).sum(
+                axis=1
+            )
+        return {"untried": untried, "logged once": weight * (self.times(logger, rows.action.codes) == 1)}
+
+
+def _keys(logger: Ints | int, action: Ints) -> Hashes:
+    return np.asarray(((np.asarray(logger, np.int64) + 1) << 32) + action)
+
+
+def _count_actions(rows: Rows) -> Counts:
+    assert isinstance(rows.action, Ids)
+    count = partial(Counts.of, weights=rows.count)
+    return count(_keys(rows.logger, rows.action.codes)) + count(_keys(ANY_LOGGER, rows.action.codes))
+
+
+@dataclass(frozen=True)
+class Findings:
+    sums: Sums
+    traces: Traces | None
+    schedule: Floats
+    histograms: Floats
+    """Of the target's own and balanced weights, from a thinning of each large batch: they are only drawn."""
+
+    def __add__(self, other: "Findings") -> "Findings":
+        traces = self.traces and other.traces and self.traces + other.traces
+        return Findings(
+            self.sums + other.sums, traces, self.schedule + other.schedule, self.histograms + other.histograms
+        )
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Batch to findings."""
+
+    subject: Named
+    rivals: Mapping[str, Target]
+    control: Control | None
+    tried: Tried | None
+    clock: Clock
+    pivot: float
+    seed: int
+
+    @property
+    def policies(self) -> dict[str, Target]:
+        return {TARGET: self.subject.target, **self.rivals}
+
+    @property
+    def need(self) -> Need:
+        needs = [policy.need for policy in self.policies.values()]
+        return Need.of_all([*needs, *([self.control.need] if self.control else [])])
+
+    def __call__(self, rows: Rows) -> Findings:
+        needs_draws = any(policy.is_whole for policy in self.policies.values())
+        draws = uniform(rows.contexts.number, self.seed + 7) if needs_draws else np.zeros(0)
+        found = {name: policy.chances(rows, draws) for name, policy in self.policies.items()}
+        outlooks = {name: parts for name, (_, parts) in found.items() if parts}
+        terms = {REWARD: rows.reward - self.pivot, **self._model_terms(rows, outlooks)}
+        denominators = {False: rows.propensity} | ({} if rows.mixture is None else {True: rows.mixture})
+        for name, (chance, parts) in found.items():
+            for balanced, denominator in denominators.items():
+                weighted = self._weighted_terms(terms, name, chance / denominator)
+                if parts and self.tried:
+                    weighted |= self.tried.terms(rows, parts, weighted["weight"], balanced)
+                terms |= {Term(quantity, name, balanced): values for quantity, values in weighted.items()}
+        fingerprint = self.subject.fingerprint
+        return Findings(
+            Sums.of(terms, rows, self.clock.loggers, self.pivot),
+            fingerprint.traces(self.subject.target.need.features, rows) if fingerprint else None,
+            self.clock.schedule(rows),
+            np.array([_histogram(terms[Term("weight", TARGET, side)], rows) for side in denominators]),
+        )
+
+    def _model_terms(self, rows: Rows, outlooks: Mapping[str, list[Outlook]]) -> dict[Term, Floats]:
+        if self.control is None:
+            return {}
+        predicted, expected = self.control.apply(rows, {} if self.control.blind else outlooks)
+        if self.control.blind:
+            return {Term("expected", TARGET): predicted - self.pivot}
+        terms = {Term("expected", name): values - self.pivot for name, values in expected.items()}
+        return terms | {Term("model"): predicted - self.pivot}
+
+    def _weighted_terms(self, terms: Mapping[Term, Floats], policy: str, weight: Floats) -> dict[str, Floats]:
+        weighted = {"weight": weight, "gain": weight * terms[REWARD]}
+        if Term("model") in terms and Term("expected", policy) in terms:
+            weighted["predicted"] = weight * terms[Term("model")]
+        if self.control and not all(one.is_whole for one in self.policies.values()):
+            weighted["baseline"] = weight * terms[Term("expected", TARGET)]
+        return weighted
+
+
+def _histogram(weights: Floats, rows: Rows) -> Floats:
+    step = max(len(rows) // 2048, 1)
+    bins, counts = (
+        np.searchsorted(WEIGHT_EDGES, weights[::step]),
+        None if rows.count is None else rows.count[::step],
+    )
+    return np.bincount(bins, counts, len(WEIGHT_EDGES) + 1) * float(step)

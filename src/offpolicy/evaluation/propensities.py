@@ -1,0 +1,113 @@
+"""Whether the logged propensities can be the true ones."""
+
+import numpy as np
+
+from offpolicy.data import cells
+from offpolicy.data.arrays import Floats
+from offpolicy.data.ids import Ids, Sets, Vocabulary
+from offpolicy.data.notices import Notice, listed
+from offpolicy.data.rows import Rows
+
+WRONG_PROPENSITIES = "wrong-propensities"
+ROUNDING = 0.02
+"""The relative error that is put down to propensities written with few digits."""
+SURE = 4.0
+"""Standard errors. High, because every action is tried."""
+DETERMINISTIC = 0.999
+
+
+def _by_logger(rows: Rows, loggers: Vocabulary) -> dict[str, Rows]:
+    return {loggers[code]: rows[rows.logger == code] for code in np.unique(rows.logger)}
+
+
+def _is_deterministic(rows: Rows) -> bool:
+    return bool(np.mean(rows.propensity > DETERMINISTIC) > 0.95)
+
+
+def is_experiment(rows: Rows) -> bool:
+    """Whether each logger needs all of its actions to make up a probability of 1, and so rules none out."""
+    if not isinstance(rows.action, Ids):
+        return False
+    for code in np.unique(rows.logger):
+        own, greatest = rows.logger == code, np.zeros(len(rows.action.vocabulary))
+        np.maximum.at(greatest, rows.action.codes[own], rows.propensity[own])
+        if abs(greatest.sum() - 1) > greatest[greatest > 0].min() / 2:
+            return False
+    return True
+
+
+def deterministic_loggers(rows: Rows, loggers: Vocabulary) -> list[Notice]:
+    names = [name for name, own in _by_logger(rows, loggers).items() if _is_deterministic(own)]
+    message = (
+        f"The logger {listed(names)} is deterministic: its propensities are 1, so its rows say nothing of "
+        "other actions. Log a share of random choices, with their propensities."
+    )
+    return [Notice("deterministic-logger", message)] if names else []
+
+
+def wrong_propensities(rows: Rows, loggers: Vocabulary) -> list[Notice]:
+    if isinstance(rows.action, Ids) and _are_amounts(rows, rows.action):
+        message = (
+            "The actions are amounts that hardly ever repeat, so the propensities look like densities. An "
+            "action must be one of a list: round the amounts to steps, and log the probability of the step."
+        )
+        return [Notice(WRONG_PROPENSITIES, message)]
+    for name, own in _by_logger(rows, loggers).items():
+        if _is_deterministic(own):
+            continue
+        if _lacks_alternatives(own):
+            message = (
+                f'"{name}" has too few rows with a propensity under one half. A propensity is the chance of '
+                "the action in its row: if treatment has the chance p, an untreated row has 1 - p."
+            )
+            return [Notice(WRONG_PROPENSITIES, message)]
+        if isinstance(own.action, Ids) and (action := _miscounted(own, own.action)) is not None:
+            message = (
+                f'The propensities of "{name}" disagree with how often the action "{action}" was logged. Log '
+                "the probability with which it was really chosen, and pass --weight if rows were dropped."
+            )
+            return [Notice(WRONG_PROPENSITIES, message)]
+    return []
+
+
+def _are_amounts(rows: Rows, action: Ids) -> bool:
+    """Fractions, and far more of them than a logger with these propensities could choose among."""
+    taken = action.used()
+    if rows.contexts.eligible is not None or len(taken) * np.median(rows.propensity) < 10:
+        return False
+    values = cells.numbers(taken.names)[0]
+    return bool(np.isfinite(values).all() and np.mean(values % 1 > 0) > 0.5)
+
+
+def _lacks_alternatives(rows: Rows) -> bool:
+    """For each row with a propensity p above one half, (1 - p) / p rows must have taken something else."""
+    p = rows.propensity
+    due = rows.weight * np.where(p > 0.5, (1 - p) / p, 0)
+    shortfall = np.bincount(np.unique(rows.unit, return_inverse=True)[1], due - rows.weight * (p < 0.5))
+    # Chance alone varies the number of other rows by about its root, even where the log shows none.
+    error = np.sqrt(max(shortfall @ shortfall - shortfall.sum() ** 2 / len(shortfall), due @ rows.weight))
+    return bool(shortfall.sum() > SURE * error + due.sum() / 2)
+
+
+def _miscounted(rows: Rows, action: Ids) -> str | None:
+    """Σ 1/propensity over an action's rows estimates the number of rows in which it could be chosen.
+
+    More than it was on offer is wrong. Less is wrong only if its propensity never varies and every
+    action falls short: otherwise the logger may simply rule it out in some contexts.
+    """
+    count, offers, inverse = len(action.vocabulary), rows.contexts.eligible, rows.weight / rows.propensity
+    offered = rows.weight.sum() if offers is None else _offered(offers, rows.weight, count)
+    total, seen = np.bincount(action.codes, inverse, count), np.bincount(action.codes, minlength=count)
+    units = np.unique(rows.unit, return_inverse=True)[1]
+    pairs, place = np.unique(units.astype(np.int64) * count + action.codes, return_inverse=True)
+    squares = np.bincount(pairs % count, np.bincount(place, inverse) ** 2, count)
+    error = np.sqrt((squares - total**2 / (units.max() + 1)).clip(min=0)) + total * ROUNDING + 1e-9
+    excess = np.where(seen >= 10, (total - offered) / error, 0)
+    if excess.max() > SURE:
+        return action.vocabulary[int(excess.argmax())]
+    steady = np.ptp(rows.propensity) < 1e-9 and rows.contexts.item is None
+    return action.vocabulary[int(excess.argmin())] if steady and excess[seen > 0].max() < -SURE else None
+
+
+def _offered(offers: Sets, weight: Floats, count: int) -> Floats:
+    return np.bincount(offers.codes, weight[offers.owners()], count)

@@ -1,0 +1,31 @@
+"""What is asked of an evaluation."""
+
+from dataclasses import dataclass
+
+from offpolicy.errors import one_of, require
+from offpolicy.evaluation.estimators import ESTIMATORS
+from offpolicy.evaluation.targets import Named, Target
+
+AGAINST, BEST_ACTION = "against", "best action"
+"""The rivals' names among the terms."""
+
+
+@dataclass(frozen=True)
+class Question:
+    estimator: str = "auto"
+    level: float = 0.95
+    require: str | None = None
+    against: Named | str | None = None
+    """Another policy, or a logger's name."""
+    best_action: Named | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        one_of("--estimator", self.estimator, ("auto", *ESTIMATORS))
+        one_of("--require", self.require, ("better",))
+        require(0 < self.level < 1, f"--level must be between 0 and 1, such as 0.95, not {self.level}.")
+
+    @property
+    def rivals(self) -> dict[str, Target]:
+        named = {AGAINST: self.against, BEST_ACTION: self.best_action}
+        return {key: one.target for key, one in named.items() if isinstance(one, Named)}

@@ -1,0 +1,158 @@
+"""Propensities for a log that has none, from cross-fitted models of each logger's choices."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from offpolicy.data.arrays import Floats, Hashes, Matrix
+from offpolicy.data.counts import Counts
+from offpolicy.data.decisions import Decisions, Space
+from offpolicy.data.hashing import mix
+from offpolicy.data.ids import Ids
+from offpolicy.data.log import LogData, Need, Step
+from offpolicy.data.pool import Threads
+from offpolicy.data.rows import Rows
+from offpolicy.data.splits import FOLDS, Split
+from offpolicy.models.basis import Ramps
+from offpolicy.models.imitation import imitate, log_probabilities, tune_imitation
+from offpolicy.models.linear import Form, Linear
+
+SAMPLE_ROWS = 200_000
+TREE_ACTIONS = 50
+"""Each round grows a tree for every action."""
+TREE_ROWS = 200
+TREE_SHARES = np.linspace(0, 1, 5)
+"""Of the trees, beside the linear model."""
+
+
+def _features(data: Decisions) -> Matrix:
+    return data.x if isinstance(data.x, np.ndarray) else sparse.csr_matrix(data.x)
+
+
+@dataclass(frozen=True)
+class ChoiceModel:
+    """A linear model, mixed with boosted trees for a logger that acted on several features at once."""
+
+    linear: Linear
+    booster: Any = None
+    tree_share: float = 0.0
+
+    def each(self, data: Decisions, space: Space) -> tuple[Floats, Floats]:
+        """The two models' probabilities of the logged actions."""
+        linear = np.exp(log_probabilities(self.linear, data, space))
+        if self.booster is None or not len(data):
+            return linear, linear
+        table = self.booster.predict(_features(data), num_threads=1)
+        offered = 1 if data.offers is None else (table * data.offers.indicators()).sum(axis=1)
+        return linear, table[np.arange(len(data)), data.action] / offered
+
+    def propensities(self, data: Decisions, space: Space) -> Floats:
+        linear, trees = self.each(data, space)
+        return (1 - self.tree_share) * linear + self.tree_share * trees
+
+
+def _grow(train: Decisions, held: Decisions, actions: int) -> Any:
+    import lightgbm
+
+    parameters = {
+        "objective": "multiclass",
+        "num_class": actions,
+        "num_leaves": 6,
+        "learning_rate": 0.1,
+        "lambda_l2": 10,
+        "min_data_in_leaf": int(np.clip(len(train) // 100, 20, 200)),
+        "force_col_wise": True,
+        "num_threads": 1,
+        "verbose": -1,
+    }
+    rows, stop = (lightgbm.Dataset(_features(one), one.action, weight=one.weight) for one in (train, held))
+    stop.set_reference(rows)
+    return lightgbm.train(
+        parameters, rows, 300, [stop], callbacks=[lightgbm.early_stopping(15, verbose=False)]
+    )
+
+
+def _linear_models(space: Space, data: Decisions) -> list[Linear]:
+    options: list[Ramps | None] = [None]
+    if 0 < len(space.encoder.numbers) <= 50 and space.encoder.is_dense and len(data):
+        options.append(Ramps.fit(data.x, len(space.encoder.numbers)))
+    views = [data if basis is None else replace(data, x=basis.expand(data.x)) for basis in options]
+    tuned = [tune_imitation(view, space) for view in views]
+    best = max(range(len(options)), key=lambda k: tuned[k][1])
+    view, form = views[best], Form.of(views[best].x.shape[1], space.traits)
+    fits = (imitate(view[view.fold != fold], space, tuned[best][0]) for fold in range(FOLDS))
+    return [replace(form.unpack(weights), basis=options[best]) for weights in fits]
+
+
+def _fit_logger(space: Space, data: Decisions) -> list[ChoiceModel]:
+    """A model for each fold, fitted without it."""
+    linear, folds = _linear_models(space, data), [data.fold == fold for fold in range(FOLDS)]
+    enough = len(data) >= TREE_ROWS and all(fold.any() for fold in folds)
+    if (
+        data.label_sets
+        or not enough
+        or space.encoder.width == 1
+        or not 2 <= len(space.actions) <= TREE_ACTIONS
+    ):
+        return [ChoiceModel(one) for one in linear]
+    models = [
+        ChoiceModel(one, _grow(data[~fold], data[fold], len(space.actions)))
+        for one, fold in zip(linear, folds, strict=True)
+    ]
+    fits = np.zeros(len(TREE_SHARES))
+    for model, fold in zip(models, folds, strict=True):
+        plain, trees = model.each(data[fold], space)
+        fits += np.log(plain + np.outer(TREE_SHARES, trees - plain) + 1e-30) @ data.weight[fold]
+    share = float(TREE_SHARES[fits.argmax()])
+    return [replace(one, tree_share=share) if share else ChoiceModel(one.linear) for one in models]
+
+
+@dataclass(frozen=True)
+class Modelled:
+    """Each row's propensity comes from its logger's model that did not see the row's group."""
+
+    space: Space
+    split: Split
+    models: dict[tuple[int, int], ChoiceModel]
+    floor: float
+
+    def __call__(self, rows: Rows) -> Rows:
+        data = self.space.decisions(rows, self.split.fold(rows).clip(max=FOLDS - 1))
+        propensity = np.full(len(rows), self.floor)
+        for (logger, fold), model in self.models.items():
+            if (chosen := (data.logger == logger) & (data.fold == fold)).any():
+                propensity[chosen] = model.propensities(data[chosen], self.space)
+        return replace(rows, propensity=propensity.clip(min=self.floor))
+
+
+def _pair_keys(rows: Rows) -> tuple[Hashes, Hashes]:
+    assert rows.contexts.item is not None and isinstance(rows.action, Ids)
+    context = mix(mix(rows.logger) ^ rows.contexts.item.codes.astype(np.uint64))
+    return context, mix(context ^ rows.action.codes.astype(np.uint64))
+
+
+def _count_pairs(rows: Rows) -> Counts:
+    return Counts.of(np.concatenate(_pair_keys(rows)), np.tile(rows.weight, 2))
+
+
+def _counted(counts: Counts, rows: Rows) -> Rows:
+    """How often this logger followed this item with this action (Zhang, Paquet and Hofmann)."""
+    context, pair = _pair_keys(rows)
+    return replace(rows, propensity=counts[pair] / counts[context])
+
+
+def with_propensities(log: LogData, seed: int, threads: Threads) -> LogData:
+    if log.has_items:
+        counts = log.total(_count_pairs, Need())
+        assert counts is not None
+        return log.then(Step(partial(_counted, counts), Need()))
+    rows = log.sample(SAMPLE_ROWS, log.everything, seed)
+    space, split = Space.fit(log, rows, log.kinds), Split.of(rows, 0, seed + 1)
+    data = space.decisions(rows, split.fold(rows))
+    fits = threads.map(lambda k: _fit_logger(space, data[data.logger == k]), range(len(log.loggers)))
+    models = {(logger, fold): model for logger, folds in enumerate(fits) for fold, model in enumerate(folds)}
+    floor = 1e-30 if log.roles.label_sets else 1 / (len(rows) + len(log.actions))
+    return log.then(Step(Modelled(space, split, models, floor), log.everything))
