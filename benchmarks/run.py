@@ -1,7 +1,7 @@
-"""Speed and memory beside the peers: run.py [NAME...]
+"""Quality, speed and memory beside the peers: run.py [NAME...]
 
-The names are streaming, evaluation, learning, growth, nce, serving and noise; the default is all.
-Prints the tables of docs/benchmarks.md. Run it on a quiet machine; it needs about 10 GB of disk.
+The names are quality, coverage, streaming, evaluation, learning, growth, nce, serving and noise; the default
+is all. Prints the tables of docs/benchmarks.md. Run it on a quiet machine; it needs about 10 GB of disk.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import mean
 
 from measure import job, offpolicy, table
 
@@ -23,6 +24,23 @@ def spent(cost, seconds=None):
 
 def best_of_three(run, seconds=lambda cost: cost.cpu):
     return min((run() for _ in range(3)), key=seconds)
+
+
+def quality():
+    rows, learners = [], {"offpolicy": None, "vw": "vw", "trees": None}
+    for task in ("digits", "shop"):
+        runs = []
+        for seed in range(3):
+            job("tasks", task, seed)
+            runs.append([job("quality", name, peer=peer)["worth"] for name, peer in learners.items()])
+        rows.append([task, *(f"{mean(worths):.2f}" for worths in zip(*runs, strict=True))])
+    table("Policy quality", ["task", "`auto`", "Vowpal Wabbit", "boosted trees"], rows)
+
+
+def coverage():
+    table(
+        "Coverage", ["scenario", "truly better", "covered", "refused", "`ship`"], job("coverage", 400)["rows"]
+    )
 
 
 def streaming():
@@ -185,7 +203,10 @@ def noise():
     table("`learn` on 300 logs of pure noise", ["verdict", "logs"], job("noise", 300)["verdicts"].items())
 
 
-BENCHMARKS = {one.__name__: one for one in (streaming, evaluation, learning, growth, nce, serving, noise)}
+BENCHMARKS = {
+    one.__name__: one
+    for one in (quality, coverage, streaming, evaluation, learning, growth, nce, serving, noise)
+}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(BENCHMARKS):

@@ -45,6 +45,8 @@ def run(data, quick, case):
     for title, settings in (("paper's setting", PAPER), ("wide clip", PAPER | {"clip": high / low})):
         learned[f"CRM, {title}"] = learn(both, method="crm", **settings)
         learned[f"WCRM, {title}"] = learn(both, method="wcrm", divergence="self-normalized", **settings)
+    if name == "scene":
+        learned["WCRM, unclipped S"] = learn(both, method="wcrm", divergence="unclipped", **PAPER)
     learned |= {f"{method.upper()}, defaults": learn(both, method=method) for method in ("crm", "wcrm")}
     learned["auto"] = learn(both)
     found = [("1", "good logger", made["loggers"]["second"])]
@@ -53,7 +55,7 @@ def run(data, quick, case):
         for logger, title in (("first", "logger 1 alone"), ("second", "logger 2 alone")):
             own = both[both["logger"] == logger]
             found.append(("2 left", title, hamming(learn(own, method="crm", **PAPER).policy, test)))
-        for method in ("WCRM, paper's setting", "WCRM, defaults"):
+        for method in ("WCRM, paper's setting", "WCRM, unclipped S", "WCRM, defaults"):
             found.append(("2 right", method, learned[method].logger_weights["first"]))
     common = {"seed": seed, "data": name, "a": a}
     return [common | dict(zip(("figure", "method", "value"), one, strict=True)) for one in found]

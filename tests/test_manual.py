@@ -15,9 +15,31 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.M | re.S)
 
 
-def worded(text):
-    """Figures may differ in their last digit from one processor to the next."""
-    return " ".join(re.sub(r"-?\d[\d.,]*|─+", "#", text).split())
+NUMBER = r"[-+]?\d[\d,]*(?:\.\d+)?(?:e-\d+)?"
+
+
+def plain(text):
+    return " ".join(re.sub("─+", "─", text).split())
+
+
+def is_near(quoted, printed):
+    """Counts are exact. Other figures may differ a little from one processor to the next."""
+    ours, theirs = (float(one.replace(",", "")) for one in (quoted, printed))
+    return ours == theirs if "," in quoted else abs(ours - theirs) <= 0.03 * max(abs(ours), 0.1)
+
+
+def is_quoted_from(line, printed):
+    pattern = f"({NUMBER})".join(map(re.escape, re.split(NUMBER, plain(line))))
+    figures = re.findall(NUMBER, plain(line))
+    return any(all(map(is_near, figures, found.groups())) for found in re.finditer(pattern, plain(printed)))
+
+
+def test_a_wrong_figure_is_not_taken_for_a_quote():
+    printed = "Ship: value 0.183 against 0.146, on 12,800 rows."
+    assert is_quoted_from("value 0.184 against 0.146", printed)
+    assert not is_quoted_from("value 0.2 against 0.146", printed) and not is_quoted_from(
+        "12,801 rows", printed
+    )
 
 
 def follow(page, cli):
@@ -28,7 +50,7 @@ def follow(page, cli):
             assert ran.status == int("# exits with 1" in line), ran.err
             printed += ran.out + ran.err
     quoted = "".join(blocks(page, "text")).splitlines()
-    assert quoted and [line for line in quoted if worded(line) not in worded(printed)] == []
+    assert quoted and [line for line in quoted if not is_quoted_from(line, printed)] == [], printed
     return printed
 
 
@@ -78,3 +100,11 @@ def test_every_warning_code_is_listed():
         re.search(rf'{name} = "(.*)"', source)[1] for name in re.findall(r"Notice\(\s*([A-Z_]+),", source)
     }
     assert codes and codes <= set(re.findall("`(.*?)`", (ROOT / "docs" / "verdicts.md").read_text("utf-8")))
+
+
+def test_every_equation_has_its_function():
+    listed = re.findall(r"`(\S+\.py)`: (.*) \|$", (ROOT / "docs" / "papers.md").read_text("utf-8"), re.M)
+    assert len(listed) > 15
+    for path, names in listed:
+        source = (ROOT / "src" / "offpolicy" / path).read_text("utf-8")
+        assert all(f"def {name}(" in source for name in re.findall(r"`(\w+)`", names)), path

@@ -7,13 +7,17 @@ import pytest
 from worlds import ROOT, shop
 
 import offpolicy as op
-from offpolicy.data import journal
+from offpolicy.data.sources import journal
 from offpolicy.policies import file
-from offpolicy.serving.desk import Desk
+from offpolicy.serving.service import DecisionService
 
 STORED = ROOT / "tests" / "stored"
 V1 = STORED / "v1"
-EXPECTED = json.loads((V1 / "policies.json").read_text())
+EXPECTED = {
+    folder / f"{name}.policy": expected
+    for folder in sorted(STORED.iterdir())
+    for name, expected in json.loads((folder / "policies.json").read_text()).items()
+}
 
 
 def test_every_format_version_has_its_files():
@@ -21,11 +25,13 @@ def test_every_format_version_has_its_files():
     assert all(any((STORED / f"v{k + 1}").glob("*.journal")) for k in range(journal.FORMAT_VERSION))
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_policies_of_version_1(name):
-    found = op.load(V1 / f"{name}.policy").top(EXPECTED[name]["contexts"], 3)
-    assert found["action"].to_pylist() == EXPECTED[name]["actions"]
-    assert found["probability"].to_pylist() == pytest.approx(EXPECTED[name]["probabilities"], abs=1e-5)
+@pytest.mark.parametrize("path", EXPECTED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_policies_open_and_survive_another_save(path, tmp_path):
+    op.load(path).save(tmp_path / "again.policy")
+    for file_name in (path, tmp_path / "again.policy"):
+        found = op.load(file_name).top(EXPECTED[path]["contexts"], 3)
+        assert found["action"].to_pylist() == EXPECTED[path]["actions"]
+        assert found["probability"].to_pylist() == pytest.approx(EXPECTED[path]["probabilities"], abs=1e-5)
 
 
 def test_a_policy_of_version_1_still_knows_its_log():
@@ -40,6 +46,6 @@ def test_a_journal_of_version_1(tmp_path):
     assert found.features == {"x": "number", "y": "number", "city": "category", "tags": "sparse"}
     judged = op.evaluate(op.read_log(path, default_reward=0), "uniform", estimator="balanced")
     assert judged.value == pytest.approx(0.492341, abs=1e-5)
-    desk = Desk(V1 / "linear.policy", path, 0.2, 0)
-    assert (desk.name, desk.store.last_decision()) == ("linear", 40)
-    desk.close()
+    service = DecisionService(V1 / "linear.policy", path, 0.2, 0)
+    assert (service.name, service.store.last_decision()) == ("linear", 40)
+    service.close()

@@ -118,7 +118,7 @@ def stays_in_genre(policy):
 
 FIXED = {"l2": 1e-3, "clip": 10.0, "variance_penalty": 1.0, "temperature": 1.0}
 KINDS = ("linear", "trees", "blend", "described", "embedding", "reward embedding", "label sets")
-TRAITS = {"action": ACTIONS, "east": TASTE[:, 0], "north": TASTE[:, 1]}
+ACTION_FEATURES = {"action": ACTIONS, "east": TASTE[:, 0], "north": TASTE[:, 1]}
 
 
 @cache
@@ -136,7 +136,7 @@ def learned(kind):
             op.read_log(shop(1000)), method="auto" if kind == "blend" else kind, temperature=5.0
         )
     else:
-        log = op.read_log(shop(), action_features=TRAITS if kind == "described" else None)
+        log = op.read_log(shop(), action_features=ACTION_FEATURES if kind == "described" else None)
         result = op.learn(log, method="dr", **FIXED)
     contexts = shop_contexts(10, 5)
     contexts.loc[0, "x"], contexts.loc[1, "city"], contexts.loc[2, "city"] = np.nan, None, "Atlantis"

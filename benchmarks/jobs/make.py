@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.special import expit
 
-FEATURES, TRAITS = 10, 4
+FEATURES, ACTION_FEATURES = 10, 4
 rng = np.random.default_rng(0)
 
 
@@ -35,15 +35,18 @@ def stream(folder, files):
 def shop(actions, rows):
     """A uniform logger. A click depends on the context times the action's features, and on the action."""
     count, rows = int(actions), int(rows)
-    traits, taste = rng.normal(size=(count, TRAITS)).round(2), rng.normal(0, 0.2, (FEATURES, TRAITS))
+    action_features, taste = (
+        rng.normal(size=(count, ACTION_FEATURES)).round(2),
+        rng.normal(0, 0.2, (FEATURES, ACTION_FEATURES)),
+    )
     level, tested = rng.normal(-2.5, 0.3, count), rng.normal(size=(1000, FEATURES)).round(2)
     x, action = rng.normal(size=(rows, FEATURES)).round(2), rng.integers(count, size=rows)
-    clicked = rng.random(rows) < expit(((x @ taste) * traits[action]).sum(axis=1) + level[action])
+    clicked = rng.random(rows) < expit(((x @ taste) * action_features[action]).sum(axis=1) + level[action])
     log = contexts(x) | {"action": action, "reward": 1 * clicked, "propensity": np.full(rows, 1 / count)}
-    truth = expit(tested @ taste @ traits.T + level)
+    truth = expit(tested @ taste @ action_features.T + level)
     pq.write_table(pa.table(log), f"log{count}.parquet")
-    pq.write_table(pa.table({"action": range(count)} | contexts(traits)), f"actions{count}.parquet")
-    np.savez(f"truth{count}.npz", x=tested, truth=truth, traits=traits)
+    pq.write_table(pa.table({"action": range(count)} | contexts(action_features)), f"actions{count}.parquet")
+    np.savez(f"truth{count}.npz", x=tested, truth=truth, action_features=action_features)
     return {"best": truth.max(axis=1).mean()}
 
 
@@ -73,7 +76,10 @@ def vw(actions):
     def spelled(values):
         return " ".join(f"{k}:{value:g}" for k, value in enumerate(values))
 
-    lines = [f"|a {spelled(traits)} |i id{k}\n" for k, traits in enumerate(known["traits"])]
+    lines = [
+        f"|a {spelled(action_features)} |i id{k}\n"
+        for k, action_features in enumerate(known["action_features"])
+    ]
     with open(f"log{actions}.vw", "w") as file:
         for *x, action, reward, propensity in zip(*log.values(), strict=True):
             before, after = "".join(lines[:action]), "".join(lines[action:])

@@ -1,8 +1,56 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and advice in the words of whoever is reading.
+
+A message names an option by its flag, and a flag with its value in backticks, as in `--ignore age`. Python
+users read those as keywords: ignore="age".
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+SWITCHES = ("label_sets", "logger_per_file", "skip_bad_rows", "progressive")
+KEYWORDS = {"top": "k"}
+OPTION = re.compile(
+    r'"[^"\n]*"|`--(?P<name>[a-z][\w-]*) (?P<value>[^`\n]*)`|(?<![\w-])--(?P<bare>[a-z][\w-]*)'
+)
+"""Text in quotes is the user's own, and is matched only to be left alone."""
+_on_command_line = False
+
+
+@contextmanager
+def command_line() -> Iterator[None]:
+    global _on_command_line
+    before, _on_command_line = _on_command_line, True
+    try:
+        yield
+    finally:
+        _on_command_line = before
+
+
+def _as_flag(found: re.Match[str]) -> str:
+    if not found["name"]:
+        return found[0]
+    return f'--{found["name"]} "{found["value"]}"' if " " in found["value"] else found[0].strip("`")
+
+
+def _as_keyword(found: re.Match[str]) -> str:
+    if not (flag := found["name"] or found["bare"]):
+        return found[0]
+    name, value = KEYWORDS.get(flag, flag.replace("-", "_")), found["value"]
+    if value is None:
+        return f"{name}=True" if name in SWITCHES else f"{name}="
+    return f"{name}={value}" if re.fullmatch(r"-?[\d.]+(/\d+)?", value) else f'{name}="{value}"'
+
+
+def advice(message: str) -> str:
+    return OPTION.sub(_as_flag if _on_command_line else _as_keyword, message)
 
 
 class InputError(ValueError):
     """Bad input or usage. The message says where, what, and what to do."""
+
+    def __str__(self) -> str:
+        return advice(super().__str__())
 
 
 def require(holds: object, message: str) -> None:

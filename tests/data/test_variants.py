@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from worlds import TRAITS, learned, shop
+from worlds import ACTION_FEATURES, learned, shop
 
 import offpolicy as op
 
@@ -119,7 +119,7 @@ def test_tables(convert, clean):
 def test_encoding(tmp_path, clean):
     TABLE.replace("Oslo", "Osló").to_csv(tmp_path / "a.csv", index=False, encoding="cp1252")
     assert outcome(tmp_path / "a.csv", encoding="cp1252") == clean
-    with pytest.raises(op.InputError, match=r"line \d+.*\n.*--encoding"):
+    with pytest.raises(op.InputError, match=r"line \d+.*\n.*encoding="):
         op.read_log(tmp_path / "a.csv")
 
 
@@ -135,12 +135,14 @@ def test_folder_of_mixed_formats(tmp_path, clean):
 @pytest.mark.parametrize("way", SAVED)
 def test_contexts_and_action_features(way, tmp_path):
     result, contexts = learned("described")
-    traits = pd.concat([pd.DataFrame(TRAITS), pd.DataFrame([{"action": "new", "east": 0.5, "north": 1.5}])])
+    action_features = pd.concat(
+        [pd.DataFrame(ACTION_FEATURES), pd.DataFrame([{"action": "new", "east": 0.5, "north": 1.5}])]
+    )
     files = [
         write(tmp_path / f"{k}.csv", SAVED[way](t.to_csv(index=False)))
-        for k, t in enumerate([contexts, traits])
+        for k, t in enumerate([contexts, action_features])
     ]
-    expected = result.policy.probabilities(contexts, action_features=traits)
+    expected = result.policy.probabilities(contexts, action_features=action_features)
     assert result.policy.probabilities(files[0], action_features=files[1]) == expected
 
 

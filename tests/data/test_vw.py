@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from worlds import choose, shared
 
 import offpolicy as op
-from offpolicy.data.log import Need
 from offpolicy.data.sources.vw import parse_features
+from offpolicy.logs.log import Need
 
 
 def rows_of(path):

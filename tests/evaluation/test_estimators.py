@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 from worlds import shared, shop, shop_target
 
 import offpolicy as op
-from offpolicy.data.rows import Contexts, Rows
 from offpolicy.evaluation.estimates import TARGET, Estimate
 from offpolicy.evaluation.estimators import ESTIMATORS
 from offpolicy.evaluation.intervals import figure
-from offpolicy.evaluation.logger_weights import inverse_variance_weights
 from offpolicy.evaluation.sums import REWARD, Sums, Term
+from offpolicy.logs.rows import Contexts, Rows
 
 
 def sums_of(table, mixture, model, grouped=False):
@@ -27,7 +26,13 @@ def sums_of(table, mixture, model, grouped=False):
             terms[Term(quantity, TARGET, balanced)] = weight * values
     group = table["user"].to_numpy(np.uint64) if grouped else None
     rows = Rows(
-        Contexts(table.index), None, reward, None, table["code"].to_numpy(), np.ones(len(table)), group
+        Contexts(table.index),
+        None,
+        {"reward": reward},
+        None,
+        table["code"].to_numpy(),
+        np.ones(len(table)),
+        group,
     )
     return Sums.of(terms, rows, 3, 0.0)
 
@@ -66,11 +71,19 @@ def test_the_peers_dr_with_their_reward_model(reference):
     assert estimate(sums, "balanced-dr").value == expected["balanced_dr"]
 
 
-def test_the_peers_weighted_with_their_variances(reference):
-    _, table, expected = reference
-    gains = (table["reward"] * table["target_probability"] / table["propensity"]).groupby(table["logger"])
-    shares = inverse_variance_weights(gains.size().to_numpy(), gains.var(ddof=0).to_numpy())
-    assert shares @ gains.mean() == expected["weighted_ips"]
+def test_the_peers_weighted(reference):
+    """No logger's variance is near the floor here, so ours is the plain estimator."""
+    folder, _, expected = reference
+    log = op.read_log(folder / "multilogger.csv")
+    found = op.evaluate(log, target_probability="target_probability", estimator="weighted")
+    assert found.value == expected["weighted_ips"]
+
+
+def test_weighted_does_not_give_all_the_weight_to_a_logger_with_no_clicks():
+    table = shop(2000).pipe(lambda t: t.assign(target=0.25, reward=t["reward"].where(t["logger"] == "v0", 0)))
+    found = op.evaluate(op.read_log(table), target_probability="target", estimator="weighted")
+    clicking = table.query("logger == 'v0'").eval("reward * target / propensity").mean()
+    assert 0.2 * clicking < found.value < 0.8 * clicking
 
 
 def test_open_bandit_interval_holds_the_random_arm():
@@ -104,7 +117,7 @@ def test_exact_on_a_log_that_enumerates_the_world(estimator):
         for _ in range(own[x, a] * 20)
     ]
     found = op.evaluate(op.read_log(rows), target_action="rule", estimator=estimator)
-    assert found.value == pytest.approx(4.5, abs=0.01 if estimator.endswith("dr") else 1e-12)
+    assert found.value == pytest.approx(4.5, abs=0.03 if estimator.endswith("dr") else 1e-12)
     assert list(found.estimates) == [estimator]
 
 

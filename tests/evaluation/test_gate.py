@@ -264,7 +264,9 @@ def test_a_column_that_follows_the_action_stays_out_of_the_model(column):
 
 
 def test_a_model_does_not_speak_for_choices_that_the_log_lacks():
-    """Action 1 gains with x, and is never tried above x = 1.5, where a line through the rest promises most."""
+    """Action 1 gains with x, and is never tried above x = 1.5, where a line through the rest promises
+    most.
+    """
     rng = np.random.default_rng(0)
     x = rng.normal(size=6000)
     action = (rng.random(6000) < 0.5) & (x < 1.3)

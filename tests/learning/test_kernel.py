@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.optimize import approx_fprime, minimize
 from scipy.special import softmax
 from scipy.stats import chisquare
 
@@ -45,11 +46,11 @@ def test_the_gradient_approaches_the_softmaxs_as_k_grows(binary):
     rng = np.random.default_rng(0)
     model, noise = softmax(1.5 * rng.normal(size=SIZE)), softmax(rng.normal(size=SIZE))
     scores, taken, repeats = np.log(model / noise), int(np.argmax(model / noise)), 2000
-    exact = np.eye(SIZE)[taken] - model
+    exact, slopes = np.eye(SIZE)[taken] - model, twin.binary_slopes if binary else twin.ranking_slopes
 
     def error(k):
         drawn = Alias(noise).draw(repeats * k, rng).reshape(repeats, k)
-        in_own, in_others = twin.slopes(np.full(repeats, scores[taken]), scores[drawn], binary)
+        in_own, in_others = slopes(np.full(repeats, scores[taken]), scores[drawn])
         found = (
             np.bincount(drawn.ravel(), in_others.ravel(), SIZE) / repeats
             + np.eye(SIZE)[taken] * in_own.mean()
@@ -67,4 +68,22 @@ def test_noise_follows_its_distribution(weights):
     assert (
         chisquare(np.bincount(drawn + len(weights), minlength=len(both)), 200_000 * both / both.sum()).pvalue
         > 1e-3
+    )
+
+
+def test_equation_15_is_the_gradient_of_equation_14():
+    scores = np.random.default_rng(0).normal(size=6)
+    numeric = approx_fprime(scores, lambda s: twin.binary_objective(s[:1], s[None, 1:])[0])
+    assert np.append(*twin.binary_slopes(scores[:1], scores[None, 1:])) == pytest.approx(numeric, abs=1e-6)
+
+
+def test_the_penalty_step_minimises_equation_16():
+    start = np.array([[1.0, -2.0], [0.5, 3.0]])
+
+    def objective(flat):
+        w = flat.reshape(2, 2)
+        return ((w - start) ** 2).sum() / (2 * 0.7) + 0.3 * (w**2).sum() + 1.1 * ((w[0] - w[1]) ** 2).sum()
+
+    assert twin.penalised(start, 0.7, 0.3, 1.1).ravel() == pytest.approx(
+        minimize(objective, np.zeros(4)).x, abs=1e-5
     )

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from worlds import (
+    ACTION_FEATURES,
     ACTIONS,
     FIXED,
-    TRAITS,
     choose,
     learned,
     matrix,
@@ -169,8 +169,8 @@ def test_the_e_mail_experiment():
 
 
 def test_action_features_need_a_policy_that_has_them():
-    with pytest.raises(op.InputError, match="without --action-features"):
-        learned("linear")[0].policy.top(shop_contexts(1), action_features=TRAITS)
+    with pytest.raises(op.InputError, match="without action_features="):
+        learned("linear")[0].policy.top(shop_contexts(1), action_features=ACTION_FEATURES)
 
 
 def test_a_category_in_another_letter_case_is_the_same():
@@ -178,3 +178,10 @@ def test_a_category_in_another_letter_case_is_the_same():
     cities = ["Oslo", "OSLO", "ｏslo", "Lima", "lima", "Atlantis"]
     found = policy.probability({"x": [0] * 6, "y": [0] * 6, "city": cities}, ["c"] * 6)
     assert found[0] == found[1] == found[2] != found[3] == found[4] != found[5] != found[0]
+
+
+def test_an_option_that_no_learner_in_the_race_takes_is_named():
+    result = op.learn(op.read_log(shop(300)), method="crm", dim=3, divergence="unclipped", **FIXED)
+    assert "divergence=, dim= had no effect" in next(
+        w.message for w in result.warnings if w.code == "unused-options"
+    )

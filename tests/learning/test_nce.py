@@ -43,7 +43,15 @@ def test_demos_help_a_scarce_log(method):
 def test_unrelated_demos_do_no_harm():
     renamed = dict(zip(SONGS, np.random.default_rng(0).permutation(SONGS), strict=True))
     unrelated = op.read_demos([[renamed[song] for song in one] for one in playlists()])
-    assert stays_in_genre(op.learn(op.read_log(radio(8000)), demos=unrelated, test=0).policy) > 0.95
+
+    def mean_share(rows, demos):
+        logs = (op.read_log(radio(rows, seed)) for seed in range(3))
+        results = (op.learn(log, demos=demos, support="all", test=0) for log in logs)
+        return np.mean([stays_in_genre(result.policy) for result in results])
+
+    alone = mean_share(1200, None)
+    assert 0.3 < alone < 0.99, "the log must leave room for help and for harm"
+    assert mean_share(1200, unrelated) > alone - 0.05
 
 
 @pytest.mark.parametrize(("alpha", "domains"), [(0, ["demos"]), (0.3, ["demos", "log"]), (1, ["log"])])
@@ -51,7 +59,9 @@ def test_alpha_chooses_the_domains(alpha, domains):
     policy = op.learn(
         op.read_log(radio()), demos=DEMOS, method="nce-value", alpha=alpha, dim=3, epochs=2
     ).policy
-    assert list(policy._saved.rule.vectors) == domains and policy.vectors(domains[0])["a1"].shape == (3,)
+    assert list(policy._saved.policy.scorer.vectors) == domains and policy.vectors(domains[0])[
+        "a1"
+    ].shape == (3,)
 
 
 def test_a_strong_tie_makes_the_domains_agree():
@@ -78,7 +88,7 @@ def test_support_and_ids_that_one_side_lacks():
 
 def test_the_joint_likelihood_is_the_papers():
     policy, table = learned("embedding")[0].policy, radio(50, 3)
-    tables, code = policy._saved.rule.tables, policy.actions.index
+    tables, code = policy._saved.policy.scorer.tables, policy.actions.index
     scores = tables.context[:-1] @ tables.action[:-1].T + tables.repeat * np.eye(60)
     odds = {r: np.exp(r * scores + tables.bias[:-1]) for r in (1, -1)}
     chances = [

@@ -5,32 +5,30 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import softmax
-from worlds import TRAITS, shop, tags
+from worlds import ACTION_FEATURES, shop, tags
 
 import offpolicy as op
-from offpolicy.data.decisions import Space
-from offpolicy.data.pool import LocalShards, Threads
-from offpolicy.learning.objectives import Counterfactual, DoublyRobust
-from offpolicy.models import choice
+from offpolicy.data.workers import LocalShards, Threads
+from offpolicy.learning.learners.dr import DoublyRobustRisk
+from offpolicy.learning.risk import DIVERGENCES, CounterfactualRisk
+from offpolicy.models import training
+from offpolicy.models.decisions import Encoding
 from offpolicy.models.families import OneRightAction, Scale
 from offpolicy.models.linear import Form, Linear
 
-POOLS = np.array([0, 1])
+STRATA = np.array([0, 1])
 OBJECTIVES = {
-    "crm": Counterfactual(POOLS * 0, 0.4, 0.5, 2.0, 1.5),
-    **{
-        divergence: Counterfactual(POOLS, 0.4, 0.5, 2.0, 1.5, divergence)
-        for divergence in ("guarded", "self-normalized", "empirical")
-    },
-    "dr": DoublyRobust(0.4, 0.5, 2.0, 1.5),
-    "likelihood": choice.RowMean(),
+    "crm": CounterfactualRisk(STRATA * 0, 0.4, 0.5, 2.0, 1.5),
+    **{name: CounterfactualRisk(STRATA, 0.4, 0.5, 2.0, 1.5, one) for name, one in DIVERGENCES.items()},
+    "dr": DoublyRobustRisk(0.4, 0.5, 2.0, 1.5),
+    "likelihood": training.RowMean(),
     "one right action": OneRightAction(Scale(0, 1, True)),
 }
 LOGS = {
     "plain": lambda: op.read_log(shop(120)),
     "weights": lambda: op.read_log(shop(120, balanced=True).assign(n=np.arange(120) % 3 + 1), weight="n"),
-    "offers and traits": lambda: op.read_log(
-        shop(120).pipe(lambda t: t.assign(eligible=t["action"] + "|c|d")), action_features=TRAITS
+    "offers and action features": lambda: op.read_log(
+        shop(120).pipe(lambda t: t.assign(eligible=t["action"] + "|c|d")), action_features=ACTION_FEATURES
     ),
     "label sets": lambda: op.read_log(tags(120).assign(logger=["a", "b"] * 60), label_sets=True, loss="loss"),
 }
@@ -39,13 +37,15 @@ LOGS = {
 def prepared(kind, objective):
     log, rng = LOGS[kind]()._data, np.random.default_rng(0)
     rows = log.sample(1000, log.everything, 0)
-    space = Space.fit(log, rows, log.kinds)
-    data = space.decisions(rows, np.zeros(len(rows), int))
-    data, traits = replace(data, x=data.x.astype(float)), space.traits.astype(float)
-    form = Form.of(data.x.shape[1], traits)
-    model = Linear(0.2 * rng.normal(size=(len(space.actions) + data.label_sets, data.x.shape[1])))
-    shards = [one for part in (data[:50], data[50:]) for one in choice.shards_of(part, 4, traits, model)]
-    loss = choice.loss_of(objective, form, LocalShards(shards, Threads(1)))
+    encoding = Encoding.fit(log, rows, log.kinds)
+    encoding = replace(encoding, action_features=encoding.action_features.astype(float))
+    data = encoding.decisions(rows, np.zeros(len(rows), int))
+    data = replace(data, x=data.x.astype(float))
+    form = Form.of(data.x.shape[1], data.action_features)
+    scores = len(encoding.actions) if log.space.enumerable else len(encoding.actions) + 1
+    model = Linear(0.2 * rng.normal(size=(scores, data.x.shape[1])))
+    shards = [one for part in (data[:50], data[50:]) for one in training.shards_of(part, model)]
+    loss = training.loss_of(objective, form, LocalShards(shards, Threads(1)))
     return loss, 0.3 * rng.normal(size=form.size), data, model
 
 
@@ -57,16 +57,23 @@ def test_gradient(name, kind):
     assert loss(point)[1] == pytest.approx(numeric, abs=1e-6) and np.abs(numeric).max() > 1e-3
 
 
-@pytest.mark.parametrize("name", ["crm", "guarded", "self-normalized", "empirical"])
+@pytest.mark.parametrize("name", ["crm", *DIVERGENCES])
 def test_equation_13(name):
     loss, point, data, _ = prepared("plain", OBJECTIVES[name])
     chances = softmax(data.x @ point.reshape(4, -1).T, axis=1)[np.arange(120), data.action]
-    weight = np.minimum(chances / data.propensity, 2)
-    u = (0.4 - data.reward) / 0.5 * weight
-    sides = [data.logger >= 0] if name == "crm" else [data.logger == k for k in POOLS]
+    weight = chances / data.propensity
+    u = (0.4 - data.reward) / 0.5 * np.minimum(weight, 2)
+    assert 0.05 < np.mean(weight > 2) < 0.5
+    sides = [data.logger >= 0] if name == "crm" else [data.logger == k for k in STRATA]
     n, g, eq8 = np.array([(side.sum(), u[side].mean(), u[side].var(ddof=1)) for side in sides]).T
-    eq12 = np.array([((u[s] / weight[s].mean() - u.mean()) ** 2).sum() / (s.sum() - 1) for s in sides])
-    p = n / {"empirical": eq8, "self-normalized": eq12}.get(name, np.maximum(eq8, eq12))
+
+    def eq12(weights):
+        return np.array([((u[s] / weights[s].mean() - u.mean()) ** 2).sum() / (s.sum() - 1) for s in sides])
+
+    as_printed, clipped = eq12(weight), eq12(np.minimum(weight, 2))
+    p = n / {"empirical": eq8, "unclipped": as_printed, "self-normalized": clipped}.get(
+        name, np.maximum(eq8, clipped)
+    )
     p /= p.sum()
     assert loss(point)[0] == pytest.approx(p @ g + 1.5 * np.sqrt(p**2 @ (eq8 / n)), rel=1e-5)
 
@@ -86,5 +93,5 @@ def test_doubly_robust_value():
 
 def test_two_passes_equal_one(monkeypatch):
     loss, point, *_ = prepared("plain", OBJECTIVES["guarded"])
-    monkeypatch.setattr(choice, "REMEMBERED_CELLS", 0)
+    monkeypatch.setattr(training, "REMEMBERED_CELLS", 0)
     assert prepared("plain", OBJECTIVES["guarded"])[0](point)[1] == pytest.approx(loss(point)[1])

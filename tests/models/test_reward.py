@@ -5,10 +5,9 @@ from sklearn.linear_model import Ridge
 from worlds import shop
 
 import offpolicy as op
-from offpolicy.data.decisions import Space
-from offpolicy.data.pool import Threads
+from offpolicy.data.workers import Threads
 from offpolicy.models import reward
-from offpolicy.models.choice import predict
+from offpolicy.models.decisions import Encoding
 from offpolicy.models.linear import products
 from offpolicy.models.optimise import minimise
 
@@ -16,23 +15,18 @@ from offpolicy.models.optimise import minimise
 def encoded(table):
     log = op.read_log(table)._data
     rows = log.sample(10**6, log.everything, 0)
-    space = Space.fit(log, rows, log.kinds)
-    return space.decisions(rows, np.arange(len(rows)) % 4), space
+    return Encoding.fit(log, rows, log.kinds).decisions(rows, np.arange(len(rows)) % 4)
 
 
 def test_a_blend_finds_a_shape_that_no_line_has():
     table = shop(3000, skills=(0,))
     truth = np.where((table["x"].abs() < 0.7) == (table["action"] == "c"), 0.8, 0.2)
-    data, space = encoded(table.assign(reward=np.random.default_rng(0).binomial(1, truth)))
-    fits = reward.cross_fit(
-        reward.suitable_families(data, space, np.random.default_rng(0)), data, space, Threads(1)
-    )
+    data = encoded(table.assign(reward=np.random.default_rng(0).binomial(1, truth)))
+    fits = reward.cross_fit(reward.suitable_families(data, np.random.default_rng(0)), data, Threads(1))
     model = reward.blend(fits, data)
     assert np.abs(model.predicted - truth).mean() < 0.4 * np.abs(fits[0].predicted - truth).mean()
     held = data.fold == 2
-    assert predict(model.without(2), data[held], space.traits) == pytest.approx(
-        model.predicted[held], abs=1e-4
-    )
+    assert data[held].predict(model.without(2)) == pytest.approx(model.predicted[held], abs=1e-4)
 
 
 def test_the_optimiser_solves_ridge_regression():

@@ -37,7 +37,7 @@ def works_or_is_refused(path):
         policy = op.load(path)
     except op.InputError as error:
         return path.name in str(error)
-    blank = {name: [None] for name in ["any", *policy._saved.rule.schema.required()]}
+    blank = {name: [None] for name in ["any", *policy._saved.policy.schema.required()]}
     return 0 <= policy.top(blank)["probability"][0].as_py() <= 1
 
 

@@ -9,7 +9,8 @@ from worlds import KINDS, learned, shop_contexts
 import offpolicy as op
 from offpolicy.serving import store
 from offpolicy.serving.app import create_app
-from offpolicy.serving.desk import Desk
+from offpolicy.serving.requests import Decide
+from offpolicy.serving.service import DecisionService
 
 CONTEXT = {"x": 1.0, "y": -0.5, "city": "Oslo"}
 
@@ -18,7 +19,7 @@ CONTEXT = {"x": 1.0, "y": -0.5, "city": "Oslo"}
 def serving(folder, kind="linear", explore=0.2, token=None):
     learned(kind)[0].policy.save(folder / "new.policy")
     with TestClient(
-        create_app(Desk(folder / "new.policy", folder / "a.journal", explore, 0), token)
+        create_app(DecisionService(folder / "new.policy", folder / "a.journal", explore, 0), token)
     ) as client:
         yield client
 
@@ -71,7 +72,7 @@ def test_rewards(tmp_path):
 
         log = op.read_log(tmp_path / "a.journal")
         assert (op.check(log).rows, op.check(log).skipped) == (1, 1)
-        with pytest.raises(op.InputError, match="--default-reward 0"):
+        with pytest.raises(op.InputError, match="default_reward=0"):
             op.evaluate(log, "uniform")
         filled = op.read_log(tmp_path / "a.journal", default_reward=0)
         decide(client)
@@ -92,7 +93,7 @@ def test_check_takes_a_journal_with_no_reward_yet(tmp_path, cli):
         ("[]", "body"),
         ("{}", "context"),
         ('{"context": {"x": 1, "y": 2}}', "context.city"),
-        ('{"context": {"x": "tall"}}', "context.x"),
+        ('{"context": {"x": "tall", "y": 2, "city": null}}', "context.x"),
         ('{"context": {"x": NaN}}', "context.x"),
         ('{"context": {"other": 1e999}}', "context.other"),
         ('{"context": {"city": ["a"]}}', "context.city"),
@@ -139,9 +140,9 @@ def test_a_locked_journal_gives_503(tmp_path, monkeypatch):
 
 def test_a_full_journal_gives_503(tmp_path):
     learned("linear")[0].policy.save(tmp_path / "new.policy")
-    desk = Desk(tmp_path / "new.policy", tmp_path / "a.journal", 0.1, 0)
-    desk.store.connection.execute("PRAGMA max_page_count = 1")
-    with TestClient(create_app(desk, None)) as client:
+    service = DecisionService(tmp_path / "new.policy", tmp_path / "a.journal", 0.1, 0)
+    service.store.connection.execute("PRAGMA max_page_count = 1")
+    with TestClient(create_app(service, None)) as client:
         statuses = [client.post("/decide", json={"context": CONTEXT}).status_code for _ in range(80)]
     assert set(statuses) == {200, 503}
     assert len(op.read_log(tmp_path / "a.journal", default_reward=0)) == statuses.count(200)
@@ -180,3 +181,14 @@ def test_another_file_is_not_taken_for_a_journal(tmp_path):
     with pytest.raises(op.InputError, match="not an offpolicy journal"), serving(tmp_path):
         pass
     assert (tmp_path / "a.journal").read_bytes() == before
+
+
+def test_a_bad_cell_fails_only_its_own_request_in_a_batch(tmp_path):
+    learned("linear")[0].policy.save(tmp_path / "new.policy")
+    service = DecisionService(tmp_path / "new.policy", tmp_path / "a.journal", 0.0, 0)
+    cells = [1, "1.0", "tall", True, " 1 "]
+    answers = service._answers([service.checker.check(Decide(context=CONTEXT | {"x": x})) for x in cells])
+    assert answers.pop(2).field == "context.x" and service.store.last_decision() == 4
+    asked = learned("linear")[0].policy.probability([CONTEXT] * 4, [one["action"] for one in answers])
+    assert [one["propensity"] for one in answers] == pytest.approx(asked)
+    service.close()

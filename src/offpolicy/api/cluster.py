@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from offpolicy.data.pool import Pool, Threads, add_up
+from offpolicy.data.workers import Threads, Workers, add_up
 from offpolicy.errors import InputError
 
 A = TypeVar("A")
 B = TypeVar("B")
 
 
-def pool_for(cluster: str | None, threads: int | None) -> Pool:
+def workers_for(cluster: str | None, threads: int | None) -> Workers:
     return Threads(threads) if cluster is None else Cluster(cluster, Threads(threads).count)
 
 

@@ -10,19 +10,18 @@ from threadpoolctl import threadpool_limits
 from offpolicy.api.policy import Policy, load
 from offpolicy.api.reading import Log, Path, usable, with_target
 from offpolicy.api.results import CheckResult, Evaluation
-from offpolicy.data.contexts import read_actions
-from offpolicy.data.inspector import Inspector
-from offpolicy.data.log import LogData
+from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.notices import listed
-from offpolicy.data.pool import Progress, Threads, silent
-from offpolicy.data.roles import ACTION_OF, PROBABILITY_OF, column_for
 from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.tables import Memory, column_of
+from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
 from offpolicy.evaluation.checkup import check_up
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.run import judge
-from offpolicy.evaluation.targets import Named, OfActions, OfProbabilities, OfRule
+from offpolicy.evaluation.targets import Named, OfActions, OfPolicy, OfProbabilities
+from offpolicy.logs.log import LogData
+from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF, column_for
 from offpolicy.policies.baselines import baseline, is_baseline
 
 
@@ -42,27 +41,22 @@ def with_propensities(data: LogData, seed: int, threads: Threads, progress: Prog
 
 def named_policy(given: Policy | Path, log: Log, data: LogData) -> Named:
     if is_baseline(given):
-        return Named(str(given), OfRule(baseline(str(given), data)))
+        return Named(str(given), OfPolicy(baseline(str(given), data)))
     insist(
         isinstance(given, Policy) or FilePath(given).exists(),
         f'"{given}" is neither a policy file nor a baseline (uniform, popularity, repeat, always:ACTION).',
     )
     policy = given if isinstance(given, Policy) else load(given)
-    saved = policy._for_log(data.action_features)
-    rule = saved.rule
+    name, judged = policy._name, policy._for_log(data.action_features)
+    insist(judged.space is data.space, f"{name} chooses {judged.space.description}.")
     insist(
-        rule.label_sets == data.roles.label_sets,
-        f"{policy._name} chooses "
-        f"{'sets of labels: pass' if rule.label_sets else 'one action: leave out'} --label-sets.",
-    )
-    insist(
-        data.has_items or not rule.schema.item,
-        f"{policy._name} follows an item. Name the log's column with --item.",
+        data.has_items or not judged.schema.item,
+        f"{name} follows an item. Name the log's column with --item.",
     )
     for source in log._sources:
-        for name in rule.schema.features:
-            column_for(source, name, f"{policy._name} was learned with it.")
-    return Named(policy._name, OfRule(rule), saved.fingerprint)
+        for feature in judged.schema.features:
+            column_for(source, feature, f"{name} was learned with it.")
+    return Named(name, OfPolicy(judged), policy._saved.fingerprint)
 
 
 def rival(given: Policy | Path | None, log: Log, data: LogData) -> Named | str | None:
@@ -93,9 +87,8 @@ def _subject(log: Log, data: LogData, probability: Any, action: Any) -> tuple[Lo
         data = with_target(log, data, PROBABILITY_OF, probability, "--target-probability")
         return data, Named(probability, OfProbabilities(PROBABILITY_OF + probability))
     if isinstance(action, str):
-        return with_target(log, data, ACTION_OF, action, "--target-action"), Named(
-            action, OfActions(ACTION_OF + action)
-        )
+        data = with_target(log, data, ACTION_OF, action, "--target-action")
+        return data, Named(action, OfActions(ACTION_OF + action, data.space))
     if probability is not None:
         inspector = _column(probability, "target_probability", data)
         subject = Named(
@@ -103,10 +96,7 @@ def _subject(log: Log, data: LogData, probability: Any, action: Any) -> tuple[Lo
         )
     else:
         inspector = _column(action, "target_action", data)
-        if not data.roles.label_sets:
-            inspector.ids("target_action", "Every row needs the target's action.")
-        taken = read_actions(inspector.raw("target_action"), data.roles.label_sets)
-        subject = Named("the target", OfActions(taken))
+        subject = Named("the target", OfActions(data.space.read(inspector, "target_action"), data.space))
     inspector.insist()
     return data, subject
 

@@ -10,15 +10,15 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.data import cells
 from offpolicy.data.arrays import Floats, Index
-from offpolicy.data.contexts import contexts_of
-from offpolicy.data.inspector import Inspector
-from offpolicy.data.journal import Journal
+from offpolicy.data.cells import parse
+from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.files import File
+from offpolicy.data.sources.journal import Journal
+from offpolicy.logs.contexts import contexts_of
 from offpolicy.policies import file as policy_file
-from offpolicy.policies.rule import Rule
+from offpolicy.policies.policy import StochasticPolicy
 
 UNEXPLORED = "propensity_(unexplored)"
 
@@ -35,24 +35,24 @@ class ReplayedJournal(Journal):
         self.columns += [*self.replays, UNEXPLORED]
 
     @cached_property
-    def rules(self) -> dict[str, Rule]:
+    def policies(self) -> dict[str, StochasticPolicy]:
         query = "SELECT policy FROM loggers WHERE number = ?"
         with self.connect() as connection:
             stored = {one.name: connection.execute(query, [one.number]).fetchone()[0] for one in self.loggers}
         return {
-            name: policy_file.read(io.BytesIO(data), f"{self.name}: {name}").rule
+            name: policy_file.read(io.BytesIO(data), f"{self.name}: {name}").policy
             for name, data in stored.items()
         }
 
     def _replay(self, batch: Batch, rows: Index, logger: str, explore: float) -> Floats:
         """A feature that a row lacks, because it is older than this policy, counts as an empty cell."""
-        rule, taken = self.rules[logger], batch.columns["action"]
-        contexts = contexts_of(Inspector(self, batch), rule.schema, self.find("eligible"), 0)
-        action = cells.sets(taken) if rule.label_sets else cells.ids(taken)
-        return rule.explored(contexts[rows], action[rows], explore).clip(max=1)
+        policy = self.policies[logger]
+        contexts = contexts_of(Inspector(self, batch), policy.schema, self.find("eligible"), 0)
+        taken = policy.space.parse(batch.columns["action"])
+        return policy.probability(contexts[rows], taken[rows], explore).clip(max=1)
 
     def _without_exploration(self, batch: Batch) -> Floats:
-        chances, loggers = np.zeros(len(batch)), cells.ids(batch.columns["logger"])
+        chances, loggers = np.zeros(len(batch)), parse.ids(batch.columns["logger"])
         for code, name in enumerate(loggers.vocabulary.tolist()):
             own = np.flatnonzero(loggers.codes == code)
             chances[own] = self._replay(batch, own, name, 0.0)

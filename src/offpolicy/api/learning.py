@@ -1,6 +1,6 @@
 """`learn`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,26 +10,28 @@ from offpolicy.api.evaluating import call_text, rival, with_propensities
 from offpolicy.api.policy import Policy
 from offpolicy.api.reading import Demos, Log, Path, read_demos, usable
 from offpolicy.api.results import Evaluation, LearnResult
-from offpolicy.data.demos import DemoData
-from offpolicy.data.fingerprint import Fingerprint, Sketch
-from offpolicy.data.log import LogData, Need
 from offpolicy.data.notices import Notice
-from offpolicy.data.pool import Progress, Threads, silent
-from offpolicy.data.rows import Rows
-from offpolicy.data.splits import FOLDS, Split
+from offpolicy.data.seeds import Stream
+from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
 from offpolicy.evaluation.periods import periods_of
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.run import judge, untested_notices
-from offpolicy.evaluation.targets import Named, OfRule, Piecewise
+from offpolicy.evaluation.targets import Named, OfPolicy, Piecewise
+from offpolicy.learning import learners
 from offpolicy.learning.job import Job
-from offpolicy.learning.results import Outcome, RowCounts
-from offpolicy.learning.settings import NCE, Settings
+from offpolicy.learning.request import TEST_SHARE, Request
+from offpolicy.learning.results import Learned, RowCounts
+from offpolicy.logs.demos import DemoData
+from offpolicy.logs.fingerprint import Fingerprint, Sketch
+from offpolicy.logs.log import LogData, Need
+from offpolicy.logs.rows import Rows
+from offpolicy.logs.splits import FOLDS, Split
 from offpolicy.policies.file import Saved
 
-TUNING_ROWS = 250_000
-TUNING_CELLS = 25_000_000
+TUNING_ROWS, TUNING_CELLS, LEAST_TUNING_ROWS = 250_000, 25_000_000, 5_000
 ITEM_ROWS = 20_000_000
+"""The rows held in memory while learning: a few hundred megabytes either way."""
 
 
 def learn(
@@ -37,7 +39,7 @@ def learn(
     *,
     demos: Demos | Path | list[Path] | None = None,
     method: str = "auto",
-    test: float = 0.2,
+    test: float = TEST_SHARE,
     progressive: bool = False,
     require: str | None = None,
     against: Policy | Path | None = None,
@@ -67,11 +69,14 @@ def learn(
     once on test rows that nothing else touched. The keywords are the command line's options, which
     docs/reference.md describes. `progress` is called with a short phrase as the work moves on.
     """
-    settings = Settings(
-        method, test, abs(seed), variance_penalty, clip, l2, divergence, start, temperature,
-        dim, negatives, alpha, tie, epochs, nce_loss, tables, support, progressive,
-    )  # fmt: skip
-    question = Question(level=level, require=require, seed=settings.seed)
+    settings = {
+        "variance_penalty": variance_penalty, "clip": clip, "l2": l2, "divergence": divergence,
+        "start": start, "temperature": temperature, "dim": dim, "negatives": negatives, "alpha": alpha,
+        "tie": tie, "epochs": epochs, "nce_loss": nce_loss, "tables": tables,
+    }  # fmt: skip
+    given = {name: value for name, value in settings.items() if value is not None}
+    request = Request(method, test, progressive, support, abs(seed), given)
+    question = Question(level=level, require=require, seed=request.seed)
     insist(log is not None or demos is not None, "Nothing to learn from: give a log, --demos, or both.")
     insist(
         (log is not None and (test > 0 or progressive)) or (require is None and against is None),
@@ -79,83 +84,144 @@ def learn(
     )
     insist(log is not None or not progressive, "--progressive judges on a log, so it needs one.")
     shown = (demos if isinstance(demos, Demos) else read_demos(demos))._data if demos is not None else None
-    call = call_text("learn", log, asdict(settings) | {"require": require, "against": against})
+    call = call_text("learn", log, asdict(request) | given | {"require": require, "against": against})
     data = None if log is None else usable(log, cluster, threads)
-    embedding = data is None or data.has_items
-    _check_method(settings, data, shown)
-    unused = settings.unused(embedding)
-    notices = (
-        [Notice("unused-options", f"{', '.join(unused)} had no effect on this method.")] if unused else []
-    )
+    learners.check_request(request, data, shown)
+    run = _Learning(request, shown, Threads(threads), progress, call)
     with threadpool_limits(1):
         if log is None or data is None:
-            from offpolicy.learning.nce.demos_only import learn_demos
-
-            assert shown is not None
-            outcome, rows = learn_demos(shown, settings, Threads(threads), progress)
-            return _result(outcome, rows, None, None, notices, 1, settings, call)
+            return run.from_demos()
         question = replace(question, against=rival(against, log, data))
-        data = with_propensities(data, settings.seed, Threads(threads), progress)
-        return _learn_log(data, shown, settings, question, Threads(threads), progress, notices, call)
+        return run.from_log(with_propensities(data, request.seed, run.threads, progress), question)
 
 
-def _check_method(settings: Settings, data: LogData | None, demos: DemoData | None) -> None:
-    method = settings.method
-    if data is None:
-        insist(
-            method in ("auto", *NCE),
-            f"--method {method} needs a log. Demos alone are fitted by nce-likelihood.",
-        )
-        insist(not settings.alpha, "--alpha is the weight of the log, so above 0 it needs one.")
-    elif data.has_items:
-        column = data.roles.columns["item"]
-        insist(
-            method in ("auto", *NCE),
-            f'"{column}" is the log\'s item column, which calls for an nce method, not {method}.\n'
-            f"Pass --ignore {column}, or list it in --features to use it as an ordinary feature.",
-        )
-    else:
-        what = "--demos" if demos else f"--method {method}"
-        insist(
-            not demos and method not in NCE,
-            f"{what} needs a log whose context is an item. Name its column with --item.",
+@dataclass(frozen=True)
+class _Learning:
+    request: Request
+    demos: DemoData | None
+    threads: Threads
+    progress: Progress
+    call: str
+
+    def from_demos(self) -> LearnResult:
+        assert self.demos is not None
+        race, held = learners.demo_race(self.demos, self.request, self.threads, self.progress)
+        learned = race.run()
+        held = held if learned.folds else 0
+        return self._result(
+            learned, RowCounts(len(self.demos) - held, held, 0), None, None, [], is_loss=False
         )
 
+    def from_log(self, log: LogData, question: Question) -> LearnResult:
+        request = self.request
+        keys = log.sample(TUNING_ROWS, Need(decision=False), request.seed)
+        test = 1 / (FOLDS + 1) if request.progressive else request.test
+        split = Split.of(keys, test, request.seed, by_time=keys.time is not None)
 
-def _fit(
-    log: LogData,
-    split: Split | None,
-    demos: DemoData | None,
-    settings: Settings,
-    threads: Threads,
-    progress: Progress,
-) -> tuple[Outcome, Job]:
-    """Learn from every row of this log. Without a split, it is cut into folds afresh."""
-    progress("Reading the rows")
-    rows = _sample(log, settings.seed)
-    # Dated loggers that took turns each had their own season, which pooling them would take for skill.
-    when = periods_of(log, rows)
-    pools = not (when.apart and when.dated)
-    if not pools:
-        log, rows = log.without_mixture(), replace(rows, mixture=None)
-    split = split or Split.of(rows, 0, settings.seed + 5, by_time=rows.time is not None)
-    _insist_on_rows(len(np.unique(split.fold(rows))) >= 2, rows)
-    job = Job(log, rows, len(rows) == log.whole.rows, pools, split, settings, threads, progress)
-    if log.has_items:
-        from offpolicy.learning.nce.race import ItemRace
+        def blocks(start: int, stop: int) -> LogData:
+            part = log.where(partial(split.among, range(start, stop)))
+            _insist_on_rows(part.whole.rows, keys)
+            return part
 
-        return ItemRace(job, demos).run(), job
-    from offpolicy.learning.race import Race
+        evaluation = None
+        if request.progressive:
+            earlier = {block: self._fit(blocks(0, block), None)[0] for block in range(1, FOLDS + 1)}
+            learned, job = self._fit(log, None)
+            evaluation = self._judge(blocks(1, FOLDS + 1), log, split, earlier, learned, question)
+        elif request.test:
+            tested, (learned, job) = blocks(FOLDS, FOLDS + 1), self._fit(blocks(0, FOLDS), split)
+            evaluation = self._judge(tested, log, split, {FOLDS: learned}, learned, question)
+        else:
+            learned, job = self._fit(log, split)
 
-    return Race(job).run(), job
+        used = learned.policy.schema.features
+        notices = evaluation.warnings if evaluation else untested_notices(log, job.rows, used)
+        if request.progressive and request.test != TEST_SHARE:
+            notices = [*notices, Notice("unused-options", "--test had no effect beside --progressive.")]
+        held = partial(_count_fold, job.split, job.folds[0])
+        validation = int(job.log.total(held, Need(decision=False)) or 0) if learned.folds else 0
+        sizes = RowCounts(job.log.whole.rows - validation, validation, evaluation.rows if evaluation else 0)
+        sketch = log.total(partial(Sketch.of, used), Need(used))
+        assert sketch is not None
+        return self._result(
+            learned, sizes, evaluation, sketch.fingerprint(), notices, log.roles.reward.is_loss
+        )
+
+    def _fit(self, log: LogData, split: Split | None) -> tuple[Learned, Job]:
+        """Learn from every row of this log. Without a split, it is cut into folds afresh."""
+        self.progress("Reading the rows")
+        rows = _sample(log, self.request.seed)
+        # Dated loggers that took turns each had their own season, which mixing them would take for skill.
+        when = periods_of(log, rows)
+        side_by_side = not (when.apart and when.dated)
+        if not side_by_side:
+            log, rows = log.without_mixture(), replace(rows, mixture=None)
+        salt = Stream.VALIDATION_FOLDS.salt(self.request.seed)
+        split = split or Split.of(rows, 0, salt, by_time=rows.time is not None)
+        _insist_on_rows(len(np.unique(split.fold(rows))) >= 2, rows)
+        job = Job(log, rows, side_by_side, split, self.request, self.threads, self.progress)
+        return learners.race_for(job, self.demos).run(), job
+
+    def _judge(
+        self,
+        tested: LogData,
+        whole: LogData,
+        split: Split,
+        by_block: dict[int, Learned],
+        last: Learned,
+        question: Question,
+    ) -> Evaluation:
+        """Each block of the tested rows, by a policy that was learned without it."""
+        policies = Piecewise(split, {block: OfPolicy(one.policy) for block, one in by_block.items()})
+        if last.best_action:
+            singles = {
+                block: OfPolicy(one.best_action[1]) for block, one in by_block.items() if one.best_action
+            }
+            question = replace(question, best_action=Named(last.best_action[0], Piecewise(split, singles)))
+        subject = Named("the learning procedure" if self.request.progressive else "the new policy", policies)
+        found = judge(tested, subject, question, self.threads, self.progress, whole)
+        return Evaluation(**vars(replace(found, _details=replace(found._details, call=self.call))))
+
+    def _result(
+        self,
+        learned: Learned,
+        rows: RowCounts,
+        evaluation: Evaluation | None,
+        fingerprint: Fingerprint | None,
+        notices: list[Notice],
+        is_loss: bool,
+    ) -> LearnResult:
+        settings = {name: "inf" if value == np.inf else value for name, value in learned.settings.items()}
+        judged = {name: logger.weight for name, logger in evaluation.loggers.items()} if evaluation else {}
+        return LearnResult(
+            method=learned.method,
+            settings=learned.settings,
+            rows=rows,
+            folds=learned.folds,
+            candidates=learned.candidates,
+            learning_curve=learned.curve,
+            logger_weights=learned.logger_weights or judged,
+            demos=learned.transfer,
+            behaviour=learned.behaviour,
+            warnings=[*notices, *learned.notices],
+            _description=learned.description,
+            _is_loss=is_loss,
+            _has_log=fingerprint is not None,
+            _seed=self.request.seed,
+            _progressive=self.request.progressive,
+            _call=self.call,
+            evaluation=evaluation,
+            policy=Policy(
+                Saved(learned.policy, learned.method, settings, fingerprint, learned.within_offers)
+            ),
+        )
 
 
 def _sample(log: LogData, seed: int) -> Rows:
     if log.has_items:
         return log.sample(ITEM_ROWS, Need(), seed)
-    return log.sample(
-        min(TUNING_ROWS, max(TUNING_CELLS // (len(log.kinds) + 1), 5_000)), log.everything, seed
-    )
+    most = min(TUNING_ROWS, max(TUNING_CELLS // (len(log.kinds) + 1), LEAST_TUNING_ROWS))
+    return log.sample(most, log.everything, seed)
 
 
 def _insist_on_rows(enough: object, rows: Rows) -> None:
@@ -166,86 +232,3 @@ def _insist_on_rows(enough: object, rows: Rows) -> None:
 def _count_fold(split: Split, fold: int, rows: Rows) -> int:
     inside = split.fold(rows) == fold
     return int(inside.sum() if rows.count is None else rows.count[inside].sum())
-
-
-def _learn_log(
-    data: LogData,
-    demos: DemoData | None,
-    settings: Settings,
-    question: Question,
-    threads: Threads,
-    progress: Progress,
-    notices: list[Notice],
-    call: str,
-) -> LearnResult:
-    keys = data.sample(TUNING_ROWS, Need(decision=False), settings.seed)
-    test = 1 / (FOLDS + 1) if settings.progressive else settings.test
-    split = Split.of(keys, test, settings.seed, by_time=keys.time is not None)
-    fit = partial(_fit, demos=demos, settings=settings, threads=threads, progress=progress)
-
-    def blocks(start: int, stop: int) -> LogData:
-        part = data.where(partial(split.among, range(start, stop)))
-        _insist_on_rows(part.whole.rows, keys)
-        return part
-
-    earlier: dict[int, Outcome] = {}
-    if settings.progressive:
-        earlier = {block: fit(blocks(0, block), None)[0] for block in range(1, FOLDS + 1)}
-        tested, (outcome, job) = blocks(1, FOLDS + 1), fit(data, None)
-    elif settings.test:
-        tested, (outcome, job) = blocks(FOLDS, FOLDS + 1), fit(blocks(0, FOLDS), split)
-        earlier = {FOLDS: outcome}
-    else:
-        outcome, job = fit(data, split)
-
-    used, evaluation = outcome.rule.schema.features, None
-    if earlier:
-        rules = Piecewise(split, {block: OfRule(one.rule) for block, one in earlier.items()})
-        if outcome.best_action:
-            singles = {block: OfRule(one.best_action[1]) for block, one in earlier.items() if one.best_action}
-            question = replace(question, best_action=Named(outcome.best_action[0], Piecewise(split, singles)))
-        subject = Named("the learning procedure" if settings.progressive else "the new policy", rules)
-        judgement = judge(tested, subject, question, threads, progress, data)
-        evaluation = Evaluation(**vars(replace(judgement, _details=replace(judgement._details, call=call))))
-        notices = [*evaluation.warnings, *notices]
-    else:
-        notices = [*untested_notices(data, job.rows[:: max(len(job.rows) // 60_000, 1)], used), *notices]
-    held = partial(_count_fold, job.split, job.folds()[0])
-    validation = int(job.log.total(held, Need(decision=False)) or 0) if outcome.folds else 0
-    sizes = RowCounts(job.log.whole.rows - validation, validation, evaluation.rows if evaluation else 0)
-    sketch = data.total(partial(Sketch.of, used), Need(used))
-    assert sketch is not None
-    return _result(outcome, sizes, evaluation, sketch.fingerprint(), notices, data.roles.sign, settings, call)
-
-
-def _result(
-    outcome: Outcome,
-    rows: RowCounts,
-    evaluation: Evaluation | None,
-    fingerprint: Fingerprint | None,
-    notices: list[Notice],
-    sign: int,
-    asked: Settings,
-    call: str,
-) -> LearnResult:
-    settings = {name: "inf" if value == np.inf else value for name, value in outcome.settings.items()}
-    judged = {name: logger.weight for name, logger in evaluation.loggers.items()} if evaluation else {}
-    return LearnResult(
-        method=outcome.method,
-        settings=outcome.settings,
-        rows=rows,
-        folds=outcome.folds,
-        candidates=outcome.candidates,
-        learning_curve=outcome.curve,
-        logger_weights=outcome.logger_weights or judged,
-        demos=outcome.transfer,
-        behaviour=outcome.behaviour,
-        warnings=[*notices, *outcome.notices],
-        _is_loss=sign < 0,
-        _has_log=fingerprint is not None,
-        _seed=asked.seed,
-        _progressive=asked.progressive,
-        _call=call,
-        evaluation=evaluation,
-        policy=Policy(Saved(outcome.rule, outcome.method, settings, fingerprint, outcome.within_offers)),
-    )

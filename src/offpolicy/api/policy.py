@@ -10,39 +10,39 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from offpolicy.actions.base import Picks
 from offpolicy.api.reading import Demos, Log, Names, Path, names, usable
 from offpolicy.data.arrays import Floats, Table
-from offpolicy.data.contexts import read_action_features, read_actions, read_contexts
 from offpolicy.data.hashing import uniform
-from offpolicy.data.ids import Ids
-from offpolicy.data.log import Need
 from offpolicy.data.output import whole_file
-from offpolicy.data.rows import Contexts
 from offpolicy.data.sources.opening import open_sources
 from offpolicy.data.sources.tables import column_of
-from offpolicy.data.survey import present
 from offpolicy.errors import InputError, require
+from offpolicy.logs.contexts import read_action_features, read_contexts
+from offpolicy.logs.log import Need
+from offpolicy.logs.rows import Contexts
+from offpolicy.logs.survey import present
 from offpolicy.policies import file
-from offpolicy.policies.embedding import Embedding
-from offpolicy.policies.rule import Picks, Rule
-from offpolicy.policies.scored import Scored
+from offpolicy.policies.embedding import EmbeddingScorer, stream
+from offpolicy.policies.features import FeatureScorer
+from offpolicy.policies.policy import StochasticPolicy
 
-Pick = Callable[[Rule, Contexts], Iterator[Picks]]
+Pick = Callable[[StochasticPolicy, Contexts], Iterator[Picks]]
 
 
 def best(k: int) -> Pick:
     require(k >= 1, "--top must be at least 1.")
-    return lambda rule, contexts: rule.top(contexts, k)
+    return lambda policy, contexts: policy.top(contexts, k)
 
 
 def drawn(seed: int | None) -> Pick:
     """A row's draw depends on its number and the seed alone, not on how the rows are batched."""
     salt = secrets.randbits(62) if seed is None else seed
-    return lambda rule, contexts: rule.sample(contexts, uniform(contexts.number, salt))
+    return lambda policy, contexts: policy.sample(contexts, uniform(contexts.number, salt))
 
 
-def every(rule: Rule, contexts: Contexts) -> Iterator[Picks]:
-    return rule.probabilities(contexts)
+def every(policy: StochasticPolicy, contexts: Contexts) -> Iterator[Picks]:
+    return policy.probabilities(contexts)
 
 
 class Policy:
@@ -55,16 +55,13 @@ class Policy:
         self._saved, self._name = saved, name
 
     def __repr__(self) -> str:
-        rule = self._saved.rule
-        return (
-            f"Policy({self._saved.method}, {len(rule.actions):,} "
-            f"{'labels' if rule.label_sets else 'actions'})"
-        )
+        policy = self._saved.policy
+        return f"Policy({self._saved.method}, {len(policy.actions):,} {policy.space.entry}s)"
 
     @property
     def actions(self) -> list[str]:
         """The ids of the actions, or labels, that it knows."""
-        return self._saved.rule.actions.tolist()
+        return self._saved.policy.actions.tolist()
 
     def save(self, path: Path) -> None:
         with whole_file(path) as scratch:
@@ -86,14 +83,14 @@ class Policy:
 
     def probability(self, contexts: Any, actions: Any, *, action_features: Any = None) -> Floats:
         """Of one action for each row, as a NumPy array."""
-        rule, column = self._rule(action_features), column_of(actions)
-        given, parts, count = read_actions(column, rule.label_sets), [np.zeros(0)], 0
+        policy, column = self._with(action_features), column_of(actions)
+        given, parts, count = policy.space.parse(column), [np.zeros(0)], 0
         for batch, _ in read_contexts(
-            open_sources(contexts, expected=rule.schema.required(), keeps_blanks=True), rule.schema
+            open_sources(contexts, expected=policy.schema.required(), keeps_blanks=True), policy.schema
         ):
             count += len(batch)
             if count <= len(column):
-                parts.append(rule.probability(batch, given[batch.number]))
+                parts.append(policy.probability(batch, given[batch.number]))
         require(
             count == len(column),
             f"There are {count:,} contexts but {len(column):,} actions. Give one for each row.",
@@ -102,20 +99,19 @@ class Policy:
 
     def stream(self, item: str, n: int = 20, seed: int = 0) -> list[str]:
         """The next n items, each drawn after the one before. None comes twice while others are on offer."""
-        require(n >= 0, "-n must not be negative.")
-        rule = self._embedding("stream")
+        require(n >= 0, "The length of a stream must not be negative.")
+        self._embedding("stream")
         self._warn_without_offers("A stream has none, and plays nothing twice")
-        return list(rule.stream(str(item), n, np.random.default_rng(abs(seed))))
+        return list(stream(self._saved.policy, str(item), n, np.random.default_rng(abs(seed))))
 
     def vectors(self, domain: str | None = None) -> dict[str, Floats]:
         """Each id's learned vector in the domain "log" or "demos"; by default the log's, if there was one."""
-        rule = self._embedding("vectors")
-        domain = domain or list(rule.vectors)[-1]
+        vectors = self._embedding("vectors").vectors
+        domain = domain or list(vectors)[-1]
         require(
-            domain in rule.vectors,
-            f'This policy has vectors for {" and ".join(rule.vectors)}, not for "{domain}".',
+            domain in vectors, f'This policy has vectors for {" and ".join(vectors)}, not for "{domain}".'
         )
-        return dict(zip(self.actions, rule.vectors[domain].copy(), strict=False))
+        return dict(zip(self.actions, vectors[domain].copy(), strict=False))
 
     def log_likelihood(self, log: Log | Demos) -> float:
         """The mean of log P(action, reward | item) over a log, or of log P(action | item) over demos.
@@ -124,21 +120,21 @@ class Policy:
         it is above the mean of the log that the policy learned from, and otherwise as -1. A policy that
         holds no such mean uses this log's.
         """
-        rule = self._embedding("log_likelihood")
+        scorer = self._embedding("log_likelihood")
         if isinstance(log, Demos):
-            pairs = (
-                rule.actions.translate(log._data.items, codes)
+            item, action = (
+                scorer.items.translate(log._data.items, codes)
                 for codes in (log._data.context, log._data.action)
             )
-            return float(rule.tables.log_likelihoods(next(pairs), next(pairs)).mean())
+            return float(scorer.tables.log_conditional(item, action).mean())
         data, total = usable(log, None, None), 0.0
         require(data.has_items, "log_likelihood needs a log with an item column.")
-        mean = data.whole.reward / data.whole.weight if rule.mean_reward is None else rule.mean_reward
+        mean = data.whole.reward / data.whole.weight if scorer.mean_reward is None else scorer.mean_reward
         for rows in (rows for piece in data.pieces for rows in data.reader.read(piece, Need())):
-            assert rows.contexts.item is not None and isinstance(rows.action, Ids)
-            sign = np.where(rows.reward > mean, 1.0, -1.0)
-            items, actions = rows.contexts.item.into(rule.actions), rows.action.into(rule.actions)
-            total += rows.weight @ rule.tables.log_likelihoods(items.codes, actions.codes, sign)
+            item, action = rows.contexts.items_in(scorer.items), rows.action.into(scorer.items).codes
+            total += rows.weight @ scorer.tables.log_joint(
+                item, action, np.where(rows.reward > mean, 1.0, -1.0)
+            )
         return float(total / data.whole.weight)
 
     def _warn_without_offers(self, lack: str) -> None:
@@ -149,21 +145,30 @@ class Policy:
             )
             warnings.warn(message, stacklevel=3)
 
-    def _embedding(self, what: str) -> Embedding:
-        if not isinstance(self._saved.rule, Embedding):
+    def _embedding(self, what: str) -> EmbeddingScorer:
+        if not isinstance(scorer := self._saved.policy.scorer, EmbeddingScorer):
             raise InputError(
                 f"{what} needs an embedding policy, learned from demos or from a log with an item column."
             )
-        return self._saved.rule
+        return scorer
 
-    def _rule(self, action_features: Any, encoding: str | None = None) -> Rule:
-        rule = self._saved.rule
+    @property
+    def _describable(self) -> FeatureScorer | None:
+        """The scorer, if it uses features of the actions."""
+        scorer = self._saved.policy.scorer
+        return scorer if isinstance(scorer, FeatureScorer) and scorer.encoding.action_encoder.kinds else None
+
+    def _with(
+        self, action_features: Any, encoding: str | None = None, key: str | None = None
+    ) -> StochasticPolicy:
+        policy = self._saved.policy
         if action_features is None:
-            return rule
-        if not (isinstance(rule, Scored) and rule.space.trait_encoder.kinds):
+            return policy
+        if (scorer := self._describable) is None:
             raise InputError("This policy was learned without --action-features, so it cannot use them.")
-        kinds = rule.space.trait_encoder.kinds
-        return rule.with_actions(read_action_features(action_features, rule.schema.action, encoding, kinds))
+        kinds = scorer.encoding.action_encoder.kinds
+        table = read_action_features(action_features, key or policy.schema.action, encoding, kinds)
+        return replace(policy, scorer=scorer.with_actions(table))
 
     def _predict(
         self,
@@ -175,19 +180,19 @@ class Policy:
         encoding: str | None = None,
     ) -> Iterator[Table]:
         """At least one table."""
-        rule, empty = self._rule(action_features, encoding), True
+        policy, empty = self._with(action_features, encoding), True
         sources = open_sources(
             contexts,
             format=format,
             encoding=encoding,
-            expected=[*rule.schema.required(), *keep],
+            expected=[*policy.schema.required(), *keep],
             keeps_blanks=True,
         )
-        if not all(present(source, [rule.schema.eligible or "eligible", "eligible"]) for source in sources):
-            self._warn_without_offers(f'These contexts have no column "{rule.schema.eligible}"')
+        if not all(present(source, [policy.schema.eligible or "eligible", "eligible"]) for source in sources):
+            self._warn_without_offers(f'These contexts have no column "{policy.schema.eligible}"')
         titles = {name: f"{name}_kept" if name in ("row", "action", "probability") else name for name in keep}
-        for batch, kept in read_contexts(sources, rule.schema, keep):
-            for picks in pick(rule, batch):
+        for batch, kept in read_contexts(sources, policy.schema, keep):
+            for picks in pick(policy, batch):
                 own = {
                     "row": batch.number[picks.rows] + 1,
                     "action": picks.actions,
@@ -199,16 +204,11 @@ class Policy:
             fields = [("row", pa.int64()), ("action", pa.string()), ("probability", pa.float64())]
             yield pa.schema(fields + [(title, pa.string()) for title in titles.values()]).empty_table()
 
-    def _for_log(self, action_features: Table | None) -> file.Saved:
+    def _for_log(self, action_features: Table | None) -> StochasticPolicy:
         """With the features that a log gives of its actions, if the policy can use them."""
-        rule = self._saved.rule
-        if not isinstance(rule, Scored) or action_features is None or rule.spelled:
-            return self._saved
-        kinds = rule.space.trait_encoder.kinds
-        if not kinds:
-            return self._saved
-        table = read_action_features(action_features, action_features.column_names[0], None, kinds)
-        return replace(self._saved, rule=rule.with_actions(table))
+        if action_features is None or self._describable is None or self._describable.spelled:
+            return self._saved.policy
+        return self._with(action_features, key=action_features.column_names[0])
 
 
 def load(path: Path) -> Policy:

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from offpolicy.api.cluster import pool_for
-from offpolicy.data import demos, reading
-from offpolicy.data.contexts import read_action_features, spelled_features
-from offpolicy.data.log import LogData
+from offpolicy.api.cluster import workers_for
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.roles import Options, column_for
 from offpolicy.data.sources.base import Source
 from offpolicy.data.sources.files import File
 from offpolicy.data.sources.opening import open_sources
 from offpolicy.errors import require
+from offpolicy.logs import demos, reading
+from offpolicy.logs.contexts import read_action_features, spelled_features
+from offpolicy.logs.log import LogData
+from offpolicy.logs.roles import Options, column_for
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str]
@@ -115,13 +115,11 @@ def open_log(
     sources = open_sources(
         source, format=format, encoding=encoding, expected=expected, hold=cluster is None, journal=_journal
     )
-    roles = reading.roles_of(
-        sources, replace(options, label_sets=options.label_sets or sources[0].label_sets)
-    )
-    data = reading.read(sources, roles, pool_for(cluster, threads), skim)
+    roles = reading.roles_of(sources, options)
+    data = reading.read(sources, roles, workers_for(cluster, threads), skim)
     if action_features is not None:
         require(
-            not roles.label_sets,
+            roles.space.enumerable,
             "--action-features describes single actions, so it does not go with --label-sets.",
         )
         table = read_action_features(action_features, roles.columns["action"], encoding)
@@ -149,11 +147,11 @@ def usable(log: Log, cluster: str | None, threads: int | None, waiting_is_fine: 
     require(
         waiting_is_fine or not data.waiting or (data.roles.skip_bad_rows and data.tallies),
         f"{log._sources[0].name}: {data.waiting:,} decisions have no reward yet.\n"
-        "If that means that nothing happened, pass --default-reward 0; to leave them out, "
+        "If that means that nothing happened, pass `--default-reward 0`; to leave them out, "
         "pass --skip-bad-rows.",
     )
-    moves = cluster is not None or (threads is not None and not data.pool.remote)
-    return replace(data, pool=pool_for(cluster, threads)) if moves else data
+    moves = cluster is not None or (threads is not None and not data.workers.remote)
+    return replace(data, workers=workers_for(cluster, threads)) if moves else data
 
 
 def with_target(log: Log, data: LogData, kind: str, column: str, option: str) -> LogData:
@@ -163,7 +161,8 @@ def with_target(log: Log, data: LogData, kind: str, column: str, option: str) ->
     if data.roles.skip_bad_rows:
         roles = replace(data.roles, features=tuple(name for name in data.roles.features if name != found))
         data = replace(
-            reading.read(log._sources, roles, data.pool, data.skimmed), action_features=data.action_features
+            reading.read(log._sources, roles, data.workers, data.skimmed),
+            action_features=data.action_features,
         )
     kinds = {name: kind for name, kind in data.kinds.items() if name != found}
     notices = tuple(notice for notice in data.notices if not notice.message.startswith(f'"{found}"'))

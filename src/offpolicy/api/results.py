@@ -87,4 +87,4 @@ class LearnResult(Shown, Account):
         """Write one offline HTML file. `command` is shown as what made it."""
         from offpolicy.reporting import page
 
-        _write(path, page.report(self.evaluation, self, self.policy._saved.rule, command or self._call))
+        _write(path, page.report(self.evaluation, self, self.policy._saved.policy, command or self._call))

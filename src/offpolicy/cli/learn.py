@@ -56,7 +56,7 @@ def learn(
     clip: Annotated[float | None, _setting("Linear methods: the largest importance weight.")] = None,
     l2: Annotated[float | None, _setting("The penalty on squared weights.")] = None,
     divergence: Annotated[
-        str | None, _setting("wcrm: guarded (default), self-normalized or empirical.", "D")
+        str | None, _setting("wcrm: guarded (default), self-normalized, unclipped or empirical.", "D")
     ] = None,
     start: Annotated[str | None, _setting("Linear methods: where the search begins.", "zero|logger")] = None,
     temperature: Annotated[float | None, _setting("1 is the policy as fitted; less is sharper.")] = None,

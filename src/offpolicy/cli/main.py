@@ -9,7 +9,7 @@ import typer
 
 from offpolicy import __version__
 from offpolicy.cli import check, demo, evaluate, learn, predict, serve, simulate, stream
-from offpolicy.errors import InputError
+from offpolicy.errors import InputError, command_line
 
 app = typer.Typer(
     help="Turn logs of past decisions into a better policy, and learn whether it is safe to ship.",
@@ -54,13 +54,21 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"warning: {printable(str(message))}", file=sys.stderr)
 
 
-def main() -> None:
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            app(prog_name="offpolicy")
-    except InputError as error:
-        from offpolicy.reporting.wording import printable
+def _keep_freed_memory() -> None:
+    """glibc keeps freed memory up to twice the largest block that it has had back. Without this one, every
+    batch's temporaries go back to the system and are faulted in again, which is a fifth of a pass.
+    """
+    bytes(16 << 20)
 
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+
+def main() -> None:
+    _keep_freed_memory()
+    with command_line(), warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(prog_name="offpolicy")
+        except InputError as error:
+            from offpolicy.reporting.wording import printable
+
+            print(f"error: {printable(str(error))}", file=sys.stderr)
+            sys.exit(2)

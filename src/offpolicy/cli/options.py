@@ -91,7 +91,7 @@ class Reading:
         """Read the log, and say which roles were assumed."""
         from offpolicy.api.reading import open_log
         from offpolicy.cli import terminal
-        from offpolicy.data.roles import Options
+        from offpolicy.logs.roles import Options
 
         given = {part.name: getattr(self, part.name) for part in fields(Options)}
         given |= {

@@ -49,7 +49,7 @@ def predict(
     from offpolicy.api.policy import best, drawn, every, load
     from offpolicy.cli import terminal
     from offpolicy.data.output import write_csv, write_table
-    from offpolicy.data.pool import Threads
+    from offpolicy.data.workers import Threads
 
     terminal.check_outputs([output], [policy, contexts, action_features])
     pick = drawn(seed) if sample else every if probabilities else best(top or 1)

@@ -48,19 +48,19 @@ def serve(
 
     from offpolicy.cli import terminal
     from offpolicy.serving.app import create_app
-    from offpolicy.serving.desk import Desk
+    from offpolicy.serving.service import DecisionService
 
     terminal.check_outputs([journal], [policy])
     token = None if no_auth else os.environ.get(TOKEN, "").strip() or None
     with _listen(host, port, no_auth or token is not None) as listener:
-        desk = Desk(policy, journal, explore, seed)
+        service = DecisionService(policy, journal, explore, seed)
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         terminal.note(
-            f'Serving "{desk.name}" at {address} ({explore:.0%} exploration), logging to {journal}.'
+            f'Serving "{service.name}" at {address} ({explore:.0%} exploration), logging to {journal}.'
         )
-        if desk.within_offers:
+        if service.within_offers:
             terminal.note(
                 'It was judged among eligible actions: its verdict covers only requests with "eligible".'
             )
-        config = uvicorn.Config(create_app(desk, token), log_level="warning", access_log=False)
+        config = uvicorn.Config(create_app(service, token), log_level="warning", access_log=False)
         uvicorn.Server(config).run([listener])

@@ -69,13 +69,16 @@ def labels(
     from offpolicy.cli import terminal
     from offpolicy.errors import require
     from offpolicy.simulation.labels import DEFAULT_LOGGERS, Logger, simulate_labels
+    from offpolicy.simulation.truth import CLASSES, LABELS
 
     require(listed(labels), "Name the label's column with --labels.")
     loggers = [Logger.parse(text) for text in listed(logger)] or DEFAULT_LOGGERS
     terminal.check_outputs([output, beside(output, "truth")], [table, test])
     with terminal.working("Simulating"):
-        made = simulate_labels(table, test, listed(labels), label_sets, loggers, seed, encoding)
-    _deliver(made, output, ["--label-sets", "--loss", "loss"] * made.is_loss, json)
+        made = simulate_labels(
+            table, test, listed(labels), LABELS if label_sets else CLASSES, loggers, seed, encoding
+        )
+    _deliver(made, output, ["--label-sets", "--loss", "loss"] if made.is_loss else [], json)
 
 
 @app.command()
@@ -90,8 +93,8 @@ def radio(
 ) -> None:
     """Turn playlists into a log of listens and skips, and demos that did not shape the listeners."""
     from offpolicy.cli import terminal
-    from offpolicy.data import demos
     from offpolicy.data.output import write_table
+    from offpolicy.logs import demos
     from offpolicy.simulation.radio import simulate_radio
 
     terminal.check_outputs([output, beside(output, "truth"), beside(output, "demos")], [playlists])
@@ -111,6 +114,5 @@ def score(
     from offpolicy.policies import file
     from offpolicy.simulation.truth import true_value
 
-    rule = file.read(policy, str(policy)).rule
-    value = true_value(rule, truth)
-    print(dumps({"value": value}) if json else f"True {'loss' if rule.label_sets else 'value'}: {value:.4f}")
+    value, is_loss = true_value(file.read(policy, str(policy)).policy, truth)
+    print(dumps({"value": value}) if json else f"True {'loss' if is_loss else 'value'}: {value:.4f}")

@@ -14,10 +14,10 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from offpolicy.api.results import Shown
-from offpolicy.data.log import LogData
-from offpolicy.data.pool import Progress
+from offpolicy.data.workers import Progress
 from offpolicy.errors import require
 from offpolicy.evaluation.checkup import named_roles
+from offpolicy.logs.log import LogData
 from offpolicy.reporting import text
 from offpolicy.reporting.summary import Summary, features_text
 from offpolicy.reporting.wording import printable
@@ -69,15 +69,16 @@ def working(first: str) -> Iterator[Progress]:
 def show_roles(log: LogData) -> None:
     roles, constant = named_roles(log), log.roles.constant_propensity
     parts = [
-        f"{role}={column}" + " (assumed)" * (role in log.roles.assumed)
+        f"{role}={column} (assumed)" if role in log.roles.assumed else f"{role}={column}"
         for role, column in roles.items()
         if not role.startswith("propensity_")
     ]
     if "propensity" not in roles:
         parts.append(f"propensity={'estimate' if constant is None else format(constant, '.4g')}")
-    parts += ["one logger for each file"] * log.roles.logger_per_file + ["balanced weights"] * (
-        log.reader.shares is not None
-    )
+    if log.roles.logger_per_file:
+        parts.append("one logger for each file")
+    if log.reader.shares is not None:
+        parts.append("balanced weights")
     note(f"Read {log.whole.rows:,} rows: {', '.join(parts)}.")
     if not log.skimmed:
         note(f"Features: {features_text(dict(log.kinds))}.")

@@ -12,14 +12,14 @@ from offpolicy.api.learning import learn
 from offpolicy.api.reading import read_log
 from offpolicy.api.results import LearnResult
 from offpolicy.cli import terminal
-from offpolicy.data import demos
 from offpolicy.data.output import write_table
 from offpolicy.errors import InputError
+from offpolicy.logs import demos
 from offpolicy.reporting import summary, text
 from offpolicy.reporting.summary import Grid, Summary
 from offpolicy.simulation.labels import Logger, simulate_labels
 from offpolicy.simulation.radio import made_up_playlists, simulate_radio
-from offpolicy.simulation.truth import Simulated, true_value
+from offpolicy.simulation.truth import CLASSES, Simulated, true_value
 
 LOGGERS = (Logger("good", 1.0, 2), Logger("bad", -0.5, 2))
 
@@ -79,7 +79,7 @@ class Tour:
 
         pixels, digit = load_digits(return_X_y=True)
         table = {f"pixel{k}": column for k, column in enumerate(pixels.T)} | {"digit": digit}
-        made = simulate_labels(table, None, ["digit"], False, LOGGERS, self.seed)
+        made = simulate_labels(table, None, ["digit"], CLASSES, LOGGERS, self.seed)
         terminal.say(Text("1. Two loggers guess handwritten digits", style="bold"))
         terminal.say(f"The log holds {len(made.log):,} guesses, with simulated feedback: right or wrong.\n")
         result = self._learn(self._write(made, "digits"))
@@ -118,7 +118,7 @@ def _row(name: str, result: LearnResult, made: Simulated) -> list[str]:
     assert found is not None
     ends = "{:.3f} to {:.3f}".format(*found.interval) if found.interval else found.verdict
     value = "" if found.value is None else f"{found.value:.3f}"
-    return [name, value, ends, f"{true_value(result.policy._saved.rule, made.truth):.3f}"]
+    return [name, value, ends, f"{true_value(result.policy._saved.policy, made.truth)[0]:.3f}"]
 
 
 def _grid(rows: list[list[str]]) -> Grid:

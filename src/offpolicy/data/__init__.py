@@ -1,1 +1,1 @@
-"""Logs, demos and contexts: from files to clean typed arrays."""
+"""Files and tables to typed columns, and what every package shares: arrays, ids, hashes, workers."""

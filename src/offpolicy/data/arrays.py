@@ -20,15 +20,18 @@ Table: TypeAlias = Any
 """An Arrow table."""
 
 BLOCK_CELLS = 1 << 18
-
-# glibc keeps freed memory up to twice the largest block that it has had back. Without this one, which is
-# never touched, every batch's temporaries go back to the system and are faulted in again: a fifth of a pass.
-np.empty(16 << 20, np.uint8)
+"""Scores computed at once: 1 or 2 MB, which stays in a core's cache."""
+LEAST_WIDTH = 32
+"""A row counts as at least this many cells, for the features and terms that come with its scores."""
+LEAST_BLOCK_ROWS = 8
+"""So that a large table of weights is reused while it is in the cache."""
+CERTAIN = 700.0
+"""Log-odds at which the other outcome rounds away."""
 
 
 def blocks(rows: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
-    """Runs of rows with about `cells` cells each; a few rows at least, so that a large table is reused."""
-    step = max(cells // max(width, 1), 8)
+    """Runs of rows with about `cells` cells each."""
+    step = max(cells // max(width, 1), LEAST_BLOCK_ROWS)
     for start in range(0, rows, step):
         yield slice(start, min(start + step, rows))
 
@@ -50,3 +53,19 @@ def distinct(values: Ints) -> Ints:
     """Sorted distinct values. Sorting beats `np.unique`'s hash table several times over on large keys."""
     ordered = np.sort(values)
     return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
+
+
+def sigmoid(z: Floats) -> Floats:
+    """For training. In single precision it is 7 times as fast as SciPy's `expit`."""
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * z))
+
+
+def softplus(z: Floats) -> Floats:
+    """log(1 + exp(z)), several times faster than `np.logaddexp`."""
+    return np.asarray(np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))))
+
+
+def run_totals(values: Hashes, offsets: Ints) -> Hashes:
+    """The sum of each run `values[offsets[i]:offsets[i + 1]]`. Hashes wrap around."""
+    totals = np.concatenate([np.zeros(1, values.dtype), np.cumsum(values, dtype=values.dtype)])
+    return np.diff(totals[offsets])

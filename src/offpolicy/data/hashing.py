@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.data import cells
-from offpolicy.data.arrays import Column, Floats, Hashes, Ints
-from offpolicy.data.ids import Ids, Sets
+from offpolicy.data.arrays import Column, Floats, Hashes, Ints, run_totals
+from offpolicy.data.cells import parse
+from offpolicy.data.ids import Actions
 
 
 def mix(values: Ints, salt: int = 0) -> Hashes:
@@ -21,12 +21,6 @@ def mix(values: Ints, salt: int = 0) -> Hashes:
     return np.asarray(z ^ (z >> np.uint64(31)))
 
 
-def hash_runs(hashes: Hashes, offsets: Ints) -> Hashes:
-    """The sum of each run `hashes[offsets[i]:offsets[i + 1]]`, which ignores their order."""
-    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashes, dtype=np.uint64)])
-    return np.diff(totals[offsets])
-
-
 def hash_texts(texts: Column) -> Hashes:
     wide = texts.fill_null("").cast(pa.large_string())
     _, ends, data = wide.buffers()
@@ -34,7 +28,7 @@ def hash_texts(texts: Column) -> Hashes:
     letters = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
     offsets = offsets - offsets[0]
     place = np.arange(len(letters)) - np.repeat(offsets[:-1], np.diff(offsets))
-    return mix(hash_runs(mix(place * 256 + letters), offsets))
+    return mix(run_totals(mix(place * 256 + letters), offsets))
 
 
 def hash_numbers(numbers: Floats) -> Hashes:
@@ -58,25 +52,25 @@ def hash_windows(hashes: Hashes, length: int) -> Hashes:
     return mix(area[length:] - area[:-length] - np.uint64(length) * ends[:-length])
 
 
-def hash_ids(ids: Ids | Sets) -> Hashes:
+def hash_ids(ids: Actions) -> Hashes:
     """Of their text, so that the hash does not depend on the codes. An empty cell is ""."""
     names = ids.vocabulary.names
     if len(names) > len(ids.codes):
         hashes = hash_texts(names.take(pa.array(ids.codes, mask=ids.codes < 0)))
     else:
         hashes = hash_texts(pa.concat_arrays([names, pa.array([""])]))[ids.codes]
-    return hash_runs(hashes, ids.offsets) if isinstance(ids, Sets) else hashes
+    return ids.row_totals(hashes)
 
 
 def hash_feature(column: Floats | Column) -> Hashes:
     """Of numbers, text or sparse features."""
     if isinstance(column, np.ndarray):
         return hash_numbers(column)
-    if not cells.is_list(column.type):
-        return hash_ids(cells.ids(column))
+    if not parse.is_list(column.type):
+        return hash_ids(parse.ids(column))
     flat, sizes = column.flatten(), np.asarray(column.value_lengths().fill_null(0))
-    entries = mix(hash_feature(flat.field("name"))) ^ hash_numbers(cells.numbers(flat.field("value"))[0])
-    return hash_runs(entries, np.append(0, np.cumsum(sizes)))
+    entries = mix(hash_feature(flat.field("name"))) ^ hash_numbers(parse.numbers(flat.field("value"))[0])
+    return run_totals(entries, np.append(0, np.cumsum(sizes)))
 
 
 def hash_together(columns: Iterable[Hashes], size: int) -> Hashes:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offpolicy.data.arrays import Bools, Column, Index, Ints, distinct
+from offpolicy.data.arrays import Bools, Column, Hashes, Index, Ints, distinct, run_totals
 
 
 class Vocabulary:
@@ -64,6 +64,38 @@ class Vocabulary:
         return known[1].take(codes)
 
 
+class Actions(Protocol):
+    """Some entries of a vocabulary in each row. Only the action space knows what they mean."""
+
+    @property
+    def codes(self) -> Ints:
+        """Those of all the rows, end to end."""
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    @property
+    def sizes(self) -> Ints:
+        """How many codes each row has."""
+
+    def owners(self) -> Ints:
+        """The row of each code."""
+
+    def __getitem__(self, rows: Index) -> Self: ...
+
+    def into(self, vocabulary: Vocabulary) -> Self: ...
+
+    def used(self) -> Vocabulary: ...
+
+    def texts(self) -> Column: ...
+
+    def row_totals(self, values: Hashes) -> Hashes:
+        """From a value for each code to their sum in each row."""
+
+    def as_ids(self) -> "Ids | None":
+        """For checks that count actions: None unless each is one entry."""
+
+
 @dataclass(frozen=True)
 class Ids:
     """One id for each row; the code -1 stands for an empty cell."""
@@ -73,6 +105,19 @@ class Ids:
 
     def __getitem__(self, rows: Index) -> "Ids":
         return Ids(self.codes[rows], self.vocabulary)
+
+    @property
+    def sizes(self) -> Ints:
+        return np.ones(len(self.codes), int)
+
+    def owners(self) -> Ints:
+        return np.arange(len(self.codes))
+
+    def row_totals(self, values: Hashes) -> Hashes:
+        return values
+
+    def as_ids(self) -> "Ids":
+        return self
 
     def into(self, vocabulary: Vocabulary) -> "Ids":
         return Ids(vocabulary.translate(self.vocabulary, self.codes), vocabulary)
@@ -112,6 +157,12 @@ class Sets:
         """The row of each code."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    def row_totals(self, values: Hashes) -> Hashes:
+        return run_totals(values, self.offsets)
+
+    def as_ids(self) -> None:
+        return None
+
     def __getitem__(self, rows: Index) -> "Sets":
         sizes = self.sizes[rows]
         offsets = np.concatenate([[0], np.cumsum(sizes)])
@@ -138,13 +189,7 @@ class Sets:
         table[np.arange(table.shape[1]) < self.sizes[:, None]] = self.codes
         return table
 
-    def indicators(self) -> Bools:
-        """A column for each id of the vocabulary; unknown ids are left out."""
-        on = np.zeros((len(self.sizes), len(self.vocabulary) + 1), bool)
-        on[self.owners(), self.codes] = True
-        return on[:, :-1]
-
-    def holds(self, ids: Ids) -> Bools:
+    def holds(self, ids: Actions) -> Bools:
         owners = self.owners()
         hits = self.codes == ids.into(self.vocabulary).codes[owners]
         return np.bincount(owners[hits], minlength=len(self.sizes)) > 0

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from offpolicy.errors import advice
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -9,6 +11,9 @@ class Notice:
 
     code: str
     message: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", advice(self.message))
 
 
 def listed(names: list[str], most: int = 5) -> str:

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from offpolicy.data import cells
 from offpolicy.data.arrays import Column, Table
+from offpolicy.data.cells import parse
 from offpolicy.errors import InputError
 
 FORMULA = r"'*[=+\-@\t\r]"
@@ -61,9 +61,9 @@ def write_csv(tables: Iterable[Table], stream: TextIO, separator: str = ",") -> 
 
 
 def _printable(column: Column) -> list[object]:
-    if cells.is_list(column.type):
-        column = cells.sets(column).texts()
-    return list((column if cells.is_number(column.type) else guard(column.cast(pa.string()))).to_pylist())
+    if parse.is_list(column.type):
+        column = parse.sets(column).texts()
+    return list((column if parse.is_number(column.type) else guard(column.cast(pa.string()))).to_pylist())
 
 
 def write_table(tables: Iterable[Table], path: str | os.PathLike[str]) -> None:

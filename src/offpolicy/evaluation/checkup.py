@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
-from offpolicy.data.log import LogData, Need
 from offpolicy.data.notices import Notice
-from offpolicy.data.rows import Rows
 from offpolicy.evaluation import confounds
 from offpolicy.evaluation.periods import periods_of
 from offpolicy.evaluation.propensities import deterministic_loggers, wrong_propensities
-from offpolicy.evaluation.run import SAMPLE_CELLS, log_notices
+from offpolicy.evaluation.run import LEAST_SAMPLE, SAMPLE_CELLS, SAMPLE_ROWS, log_notices
 from offpolicy.evaluation.sums import Extreme
+from offpolicy.logs.log import LogData, Need
+from offpolicy.logs.rows import Rows
 
 FEW_REWARDS = 100
 ID_NAME = re.compile(r"(^|[\W_])(id|uuid|index|row|timestamp|ts|time|date|epoch)$", re.IGNORECASE)
@@ -53,12 +53,12 @@ class Ends:
 
 
 def named_roles(log: LogData) -> dict[str, str]:
-    renamed = {"reward": "loss"} if log.roles.is_loss else {}
+    renamed = {"reward": "loss"} if log.roles.reward.is_loss else {}
     return {renamed.get(role, role): column for role, column in log.roles.columns.items()}
 
 
 def check_up(log: LogData, seed: int) -> Checkup:
-    sign, known, warnings = log.roles.sign, not log.roles.estimates_propensity, log_notices(log)
+    sign, known, warnings = log.roles.reward.sign, not log.roles.estimates_propensity, log_notices(log)
     loggers = {
         name: LoggerFacts(
             tally.rows,
@@ -70,8 +70,8 @@ def check_up(log: LogData, seed: int) -> Checkup:
     if not loggers:
         return Checkup(0, log.skipped, 0, None, None, {}, dict(log.kinds), named_roles(log), warnings)
     whole, ends = log.whole, log.total(Ends.of, Need(decision=False))
-    rows = log.glance(
-        min(100_000, max(2 * SAMPLE_CELLS // (len(log.kinds) + 1), 2_000)), log.everything, seed
+    rows = log.quick_sample(
+        2 * min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), LEAST_SAMPLE)), log.everything, seed
     )
     assert ends is not None
     if (unusual := whole.rows - max(ends.best.rows, ends.worst.rows)) < FEW_REWARDS:
@@ -122,13 +122,13 @@ def _odd_columns(rows: Rows, log: LogData) -> list[Notice]:
         if is_time:
             message = (
                 f'"{name}" looks like a timestamp. '
-                f"Pass --time {name} to test on the latest rows, or --ignore {name}."
+                f"Pass `--time {name}` to test on the latest rows, or `--ignore {name}`."
             )
             notices.append(Notice("timestamp-feature", message))
         elif is_id:
             message = (
                 f'"{name}" looks like an id. '
-                f"Pass --group {name} if its rows belong together, or --ignore {name}."
+                f"Pass `--group {name}` if its rows belong together, or `--ignore {name}`."
             )
             notices.append(Notice("id-feature", message))
     return notices

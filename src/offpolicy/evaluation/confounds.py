@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from offpolicy.data.arrays import Bools, Floats, dense
-from offpolicy.data.features import Encoder
+from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.hashing import hash_ids, mix
-from offpolicy.data.ids import Ids, Vocabulary
+from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.rows import Kinds, Rows
+from offpolicy.logs.rows import Rows
+from offpolicy.models.features import Encoder
 
 SURE = 5.0
 """Standard errors. High, because every column is tried."""
@@ -20,6 +21,26 @@ CONTEXTS_DIFFER = "contexts-differ"
 OUTCOME_AS_FEATURE = "outcome-as-feature"
 UNBALANCED = 3.5
 """Standard errors at which a feature is kept from the reward model. A false alarm only widens an interval."""
+LEAST_ROWS = 50
+"""To say anything about a feature."""
+LEAST_SIDE = 20
+"""Rows of a logger, of a category's value or of an action, below which a mean is mostly noise."""
+RARE_VALUE = 200
+"""A category's value is looked at if one row in this many has it."""
+COMPARED_LOGGERS, TRIED_ACTIONS = 20, 10
+"""The commonest of each. The cost grows with them, and rarer ones have too few rows to show anything."""
+NOTABLE_GAP = 0.2
+"""In standard deviations: a small effect, by Cohen's convention."""
+GIVES_AWAY = 0.95
+"""A correlation with the reward that nothing known beforehand reaches."""
+COVERED_GAP, COVERED_ROWS = 0.1, 100
+"""A policy is covered if its mean weight is this near 1, on this many effective rows."""
+WITHIN_ACTION = 0.1
+"""A column with under this share of its variance left within actions describes the action."""
+SETTLING_ROWS, SETTLING_SHARE, EXPLORING = 15, 0.99, 0.7
+"""A column settles the reward on so many rows, in this share of them, where propensities are below this."""
+EVEN_GAP, EVEN_ROWS = 0.05, 0.3
+"""A log explores evenly if the uniform policy's mean weight is this near 1, on this share of the rows."""
 
 
 def _columns(rows: Rows, kinds: Kinds) -> tuple[Rows, Floats, list[str]]:
@@ -27,7 +48,7 @@ def _columns(rows: Rows, kinds: Kinds) -> tuple[Rows, Floats, list[str]]:
     features = dict(rows.contexts.features)
     if rows.contexts.item is not None:
         features, kinds = features | {"item": rows.contexts.item.texts()}, {**kinds, "item": "category"}
-    encoder = Encoder.fit(features, kinds, len(rows), least=max(len(rows) // 200, 20))
+    encoder = Encoder.fit(features, kinds, len(rows), least=max(len(rows) // RARE_VALUE, LEAST_SIDE))
     thin = slice(None, None, max(len(rows) * encoder.width // MOST_CELLS, 1))
     return rows[thin], dense(encoder.encode(features, len(rows))[thin])[:, 1:], encoder.sources[1:]
 
@@ -52,10 +73,10 @@ def audiences(rows: Rows, kinds: Kinds, loggers: Vocabulary) -> list[Notice]:
     sizes = np.bincount(rows.logger)
     kept, x, sources = _columns(rows, kinds)
     flagged = np.zeros(len(sources), bool)
-    for code in np.argsort(-sizes)[:20]:
-        if 20 <= sizes[code] <= len(rows) - 20:
+    for code in np.argsort(-sizes)[:COMPARED_LOGGERS]:
+        if LEAST_SIDE <= sizes[code] <= len(rows) - LEAST_SIDE:
             own = kept.logger == code
-            flagged |= _differs(x, own, 0.2) & ~_due_to_actions(x, own, kept)
+            flagged |= _differs(x, own, NOTABLE_GAP) & ~_due_to_actions(x, own, kept)
     message = (
         f"The loggers saw different contexts ({listed(_named(flagged, sources))}), so each lift comes from "
         "that logger's own rows, where an easier audience cannot pass for one."
@@ -89,7 +110,7 @@ def leaks(rows: Rows, kinds: Kinds) -> list[Notice]:
         Notice(
             OUTCOME_AS_FEATURE,
             f'"{name}" looks like an outcome of the action, not something known before it. '
-            f"If so, the lift is not real: pass --ignore {name}.",
+            f"If so, the lift is not real: pass `--ignore {name}`.",
         )
         for name in outcomes_among(rows, kinds)
     ]
@@ -97,12 +118,12 @@ def leaks(rows: Rows, kinds: Kinds) -> list[Notice]:
 
 def outcomes_among(rows: Rows, kinds: Kinds) -> list[str]:
     """Features that were measured after the action: they give the reward away, or move with the action."""
-    if not kinds or len(rows) < 50 or rows.reward.min() == rows.reward.max():
+    if not kinds or len(rows) < LEAST_ROWS or rows.reward.min() == rows.reward.max():
         return []
     rows, x, sources = _columns(rows, kinds)
     centred, reward = x - x.mean(axis=0), rows.reward - rows.reward.mean()
     correlation = reward @ centred / (np.linalg.norm(centred, axis=0) * np.linalg.norm(reward) + 1e-30)
-    flagged = (np.abs(correlation) > 0.95) | _settles_reward(x, rows)
+    flagged = (np.abs(correlation) > GIVES_AWAY) | _settles_reward(x, rows)
     related = np.abs(correlation) * np.sqrt(len(rows)) > SURE
     flagged[related] |= _moves_with_action(centred[:, related], rows)
     return [name for name in _named(flagged, sources) if name in kinds]
@@ -115,18 +136,20 @@ def about_the_action(rows: Rows, kinds: Kinds, chance: Floats) -> list[str]:
     With true propensities, no policy's importance weight correlates with what was known beforehand. The
     policies tried are the target, the uniform one, and always taking one of the commonest actions.
     """
-    if not kinds or len(rows) < 50:
+    if not kinds or len(rows) < LEAST_ROWS:
         return []
     chances = [chance]
-    if isinstance(action := rows.action, Ids):
+    if action := rows.action.as_ids():
         offers = rows.contexts.eligible
         chances.append(np.full(len(rows), 1 / len(action.vocabulary)) if offers is None else 1 / offers.sizes)
-        chances += [action.codes == code for code in np.argsort(-np.bincount(action.codes))[:10]]
+        chances += [action.codes == code for code in np.argsort(-np.bincount(action.codes))[:TRIED_ACTIONS]]
     kept, x, sources = _columns(replace(rows, targets={"chances": np.column_stack(chances)}), kinds)
     weights = (kept.targets["chances"] / kept.propensity[:, None]).T
     mean = weights @ kept.weight / kept.weight.sum()
     # Of the other policies, only one that the log covers well can show the identity.
-    covered = (np.abs(mean - 1) < 0.1) & (weights.sum(axis=1) ** 2 > 100 * (weights**2).sum(axis=1))
+    covered = (np.abs(mean - 1) < COVERED_GAP) & (
+        weights.sum(axis=1) ** 2 > COVERED_ROWS * (weights**2).sum(axis=1)
+    )
     covered[0] = True
     pull, centred = (kept.weight * (weights - mean[:, None]))[covered], x - np.average(x, 0, kept.weight)
     flagged = np.abs(pull @ centred) > UNBALANCED * np.sqrt(pull**2 @ centred**2) + 1e-6
@@ -138,10 +161,10 @@ def _fixed_by_action(centred: Floats, rows: Rows) -> Bools:
     action = hash_ids(rows.action)
     order = np.argsort(action, kind="stable")
     pairs = np.flatnonzero(action[order][1:] == action[order][:-1])
-    if len(pairs) < 50:
+    if len(pairs) < LEAST_ROWS:
         return np.zeros(centred.shape[1], bool)
     within = ((centred[order[pairs]] - centred[order[pairs + 1]]) ** 2).mean(axis=0) / 2
-    return np.asarray(within < 0.1 * (centred**2).mean(axis=0))
+    return np.asarray(within < WITHIN_ACTION * (centred**2).mean(axis=0))
 
 
 def _settles_reward(x: Floats, rows: Rows) -> Bools:
@@ -153,11 +176,13 @@ def _settles_reward(x: Floats, rows: Rows) -> Bools:
         return np.zeros(x.shape[1], bool)
     off = x != np.median(x, axis=0)
     count, hits = off.sum(axis=0), off[unusual].sum(axis=0)
-    sure = (count >= 15) & (hits >= 0.99 * count)
+    sure = (count >= SETTLING_ROWS) & (hits >= SETTLING_SHARE * count)
     for column in np.flatnonzero(sure):
         # A logger that knows the right action in some contexts also always wins there.
         chosen = rows[off[:, column]]
-        sure[column] = np.median(chosen.propensity) < 0.7 and len(np.unique(chosen.unit)) >= 15
+        sure[column] = (
+            np.median(chosen.propensity) < EXPLORING and len(np.unique(chosen.unit)) >= SETTLING_ROWS
+        )
     return np.asarray(sure)
 
 
@@ -167,19 +192,18 @@ def _moves_with_action(centred: Floats, rows: Rows) -> Bools:
     The function tried is the action's mean reward, taken from the other half of the rows.
     """
     none = np.zeros(centred.shape[1], bool)
-    if not isinstance(rows.action, Ids) or not centred.size:
+    if rows.action.as_ids() is None or not centred.size:
         return none
     action, offers, count = rows.action.codes, rows.contexts.eligible, len(rows.action.vocabulary)
     weight = rows.weight / (rows.propensity * (count if offers is None else offers.sizes))
-    if abs(weight.sum() / rows.weight.sum() - 1) > 0.05 or weight.sum() ** 2 < 0.3 * len(rows) * (
-        weight @ weight
-    ):
+    mean_weight, effective = weight.sum() / rows.weight.sum(), weight.sum() ** 2 / (weight @ weight)
+    if abs(mean_weight - 1) > EVEN_GAP or effective < EVEN_ROWS * len(rows):
         return none  # too little exploration for the identity to show
     half, pull = mix(rows.unit) % 2 == 0, np.zeros(len(rows))
     reward = rows.reward - rows.reward.mean()
     for side in (half, ~half):
         worth = np.bincount(action[~side], reward[~side], count) / (
-            np.bincount(action[~side], minlength=count) + 20
+            np.bincount(action[~side], minlength=count) + LEAST_SIDE
         )
         usual = (
             worth.mean()

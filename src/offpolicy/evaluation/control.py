@@ -2,35 +2,38 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from offpolicy.data.arrays import Floats, Ints, Matrix
-from offpolicy.data.decisions import Decisions, Space
-from offpolicy.data.features import Encoder
-from offpolicy.data.ids import Vocabulary
-from offpolicy.data.log import LogData, Need
-from offpolicy.data.pool import Threads
-from offpolicy.data.rows import Kinds, Rows
-from offpolicy.data.splits import FOLDS, Split
+from offpolicy.actions import CHOICE
+from offpolicy.actions.base import Marginals
+from offpolicy.data.arrays import Floats
+from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.ids import Ids, Vocabulary
+from offpolicy.data.seeds import Stream
+from offpolicy.data.workers import Threads
+from offpolicy.logs.log import LogData, Need
+from offpolicy.logs.rows import Rows
+from offpolicy.logs.splits import FOLDS, Split
 from offpolicy.models import reward
-from offpolicy.models.choice import logged, predict
-from offpolicy.models.scorer import Scorer
-from offpolicy.policies.rule import Outlook
+from offpolicy.models.decisions import Decisions, Encoding
+from offpolicy.models.features import Encoder
+from offpolicy.models.model import Model
 
 TREE_ROWS = range(500, 1_000_001)
 """Trees need some rows to fit, and are slow to apply to every row of a long log."""
-NEGLIGIBLE = 1e-9
-"""A probability for which the model is not asked."""
+LEAST_TREE_ROWS = 200
+"""With estimated propensities the model is there to remove bias, so trees are used from this many on."""
 
 
 @dataclass(frozen=True)
 class Control:
     """A reward model that never predicts a row whose group it was fitted on."""
 
-    space: Space
+    encoding: Encoding
     split: Split
-    by_fold: Mapping[int, Scorer]
+    by_fold: Mapping[int, Model]
     mean: float
     """The reward that it expects of an action which the log never showed."""
     blind: bool
@@ -40,50 +43,44 @@ class Control:
 
     @staticmethod
     def fit(log: LogData, rows: Rows, kinds: Kinds, blind: bool, seed: int, threads: Threads) -> "Control":
-        space, split = Space.fit(log, rows, kinds), Split.of(rows, 0, seed + 3)
+        encoding, split = Encoding.fit(log, rows, kinds), Split.of(rows, 0, Stream.CONTROL_FOLDS.salt(seed))
         if blind:
-            space = Space(
-                space.encoder, Vocabulary([""]), np.ones((1, 1), np.float32), Encoder.fit({}, {}, 1)
-            )
-        data = _decisions(space, split, rows, blind)
-        families = reward.linear_family(data, space)
-        affordable = log.whole.rows in TREE_ROWS or (log.roles.estimates_propensity and len(rows) >= 200)
-        if kinds and affordable and not data.label_sets:
-            families += reward.tree_families(data, space, np.random.default_rng(seed))[:1]
-        model = reward.blend(reward.cross_fit(families, data, space, threads), data)
+            one_action = Vocabulary([""]), np.ones((1, 1), np.float32), Encoder.fit({}, {}, 1)
+            encoding = Encoding(CHOICE, encoding.encoder, *one_action)
+        data = _decisions(encoding, split, rows, blind)
+        families = [reward.linear_family(data)]
+        needs_trees = log.roles.estimates_propensity and len(rows) >= LEAST_TREE_ROWS
+        if kinds and (needs_trees or log.whole.rows in TREE_ROWS):
+            families += reward.tree_families(data, Stream.REWARD_MODELS.generator(seed))[:1]
+        model = reward.blend(reward.cross_fit(families, data, threads), data)
         by_fold = {fold: model.without(fold) for fold in range(FOLDS)}
-        return Control(space, split, by_fold, float(rows.reward.mean()), blind, rows.reward - model.predicted)
+        return Control(
+            encoding, split, by_fold, float(rows.reward.mean()), blind, rows.reward - model.predicted
+        )
 
     @property
     def need(self) -> Need:
-        return Need(lenient=self.space.encoder.kinds)
+        return Need(lenient=self.encoding.encoder.kinds)
 
-    def apply(self, rows: Rows, outlooks: Mapping[str, list[Outlook]]) -> tuple[Floats, dict[str, Floats]]:
+    def apply(self, rows: Rows, marginals: Mapping[str, list[Marginals]]) -> tuple[Floats, dict[str, Floats]]:
         """Its reward for each logged action, and its expectation under each policy."""
-        data = _decisions(self.space, self.split, rows, self.blind)
-        predicted, expected = np.zeros(len(rows)), {name: np.zeros(len(rows)) for name in outlooks}
+        data = _decisions(self.encoding, self.split, rows, self.blind)
+        predicted, expected = np.zeros(len(rows)), {name: np.zeros(len(rows)) for name in marginals}
         for fold, model in self.by_fold.items():
             if not (inside := data.fold == fold).any():
                 continue
-            predicted[inside] = predict(model, data[inside], self.space.traits)
-            for name, parts in outlooks.items():
+            predicted[inside] = data[inside].predict(model)
+            for name, parts in marginals.items():
                 for part in parts:
                     if (ours := inside[part.rows]).any():
-                        actions = None if part.actions is None else part.actions[ours]
-                        x = data.x[part.rows[ours]]
-                        expected[name][part.rows[ours]] = self._expect(model, x, actions, part.shares[ours])
+                        own = Marginals(part.rows[ours], part.codes[ours], part.shares[ours])
+                        rewards = partial(model.scores, data.x[own.rows], data.action_features)
+                        expected[name][own.rows] = data.space.expected_reward(own, rewards, self.mean)
         return predicted, expected
 
-    def _expect(self, model: Scorer, x: Matrix, actions: Ints | None, shares: Floats) -> Floats:
-        if actions is None:
-            return logged(model.scores(x, self.space.traits, None), shares)
-        width = int((shares > NEGLIGIBLE).sum(axis=1).max())
-        likeliest = np.argsort(-shares, axis=1)[:, :width]
-        actions, shares = (np.take_along_axis(table, likeliest, axis=1) for table in (actions, shares))
-        table = model.scores(x, self.space.traits, actions)
-        return np.asarray((np.where(actions >= 0, table, self.mean) * shares).sum(axis=1))
 
-
-def _decisions(space: Space, split: Split, rows: Rows, blind: bool) -> Decisions:
-    data = space.decisions(rows, split.fold(rows).clip(max=FOLDS - 1))
-    return replace(data, action=np.zeros(len(rows), np.int32), offers=None) if blind else data
+def _decisions(encoding: Encoding, split: Split, rows: Rows, blind: bool) -> Decisions:
+    if blind:
+        same = Ids(np.zeros(len(rows), np.int32), encoding.actions)
+        rows = replace(rows, action=same, contexts=replace(rows.contexts, eligible=None))
+    return encoding.decisions(rows, split.fold(rows).clip(max=FOLDS - 1))

@@ -8,6 +8,9 @@ LEAST_GROUPS = 10
 ROUGH_GROUPS = 100
 """With fewer effective groups, an interval's ends are themselves uncertain."""
 MOST_UNSEEN = 0.2
+"""With more of the policy's probability untried, the interval would be mostly guesswork."""
+NOTABLE_UNSEEN, HEAVY_SHARE, FEW_REWARDS = 1e-3, 0.1, 10
+"""Where the warnings begin. They change no figure."""
 EXPLORE = (
     "Log a share of random choices among all the actions that the policy may take, with their propensities."
 )
@@ -53,7 +56,7 @@ def _wrong_propensities(estimate: Estimate) -> Notice:
 
 def cautions(estimate: Estimate) -> list[Notice]:
     sums, unseen, notices = estimate.sums, estimate.unseen, []
-    if unseen.real > 1e-3:
+    if unseen.real > NOTABLE_UNSEEN:
         message = (
             f"About {unseen.real:.1%} of the policy's probability is on choices that the log does "
             f"not show, so the interval allows them any reward. {EXPLORE}"
@@ -61,7 +64,7 @@ def cautions(estimate: Estimate) -> list[Notice]:
         notices.append(Notice("unseen-actions", message))
     if -unseen.share > REAL_GAP * unseen.error + ROUNDING:
         notices.append(_wrong_propensities(estimate))
-    if (share := estimate.largest_share or 0) > 0.1:
+    if (share := estimate.largest_share or 0) > HEAVY_SHARE:
         message = (
             f"One row carries {share:.0%} of the weight. Log more rows, "
             "or keep small propensities above a floor."
@@ -74,7 +77,7 @@ def cautions(estimate: Estimate) -> list[Notice]:
             f"rough. More {units} would firm it up."
         )
         notices.append(Notice("few-effective-rows", message))
-    if (unusual := int(sums.rows.sum()) - max(sums.best.rows, sums.worst.rows)) < 10:
+    if (unusual := int(sums.rows.sum()) - max(sums.best.rows, sums.worst.rows)) < FEW_REWARDS:
         message = (
             f"Only {unusual} rows differ from the commonest reward. Log more rows, "
             "or use a more frequent outcome."

@@ -8,13 +8,20 @@ import numpy as np
 from offpolicy.data.arrays import Bools, Floats
 from offpolicy.evaluation import estimators
 from offpolicy.evaluation.estimators import Estimator
-from offpolicy.evaluation.logger_weights import inverse_variance_weights, pooled, pools, weight_divergence
+from offpolicy.evaluation.logger_weights import (
+    merge_small_loggers,
+    row_factors,
+    stratum_totals,
+    weight_divergence,
+)
 from offpolicy.evaluation.sums import ONE, REWARD, Sums, Term, Total
 
 TARGET = "target"
 """The name, among the terms, of the policy under judgement."""
 REAL_GAP = 3.0
 """Standard errors beyond which unseen probability is not put down to chance."""
+NO_WEIGHT = 1e-150
+"""The square of a smaller total is no longer a normal number."""
 
 
 def _effective(sum_of_squares: float) -> float:
@@ -97,26 +104,28 @@ class Estimate:
     @cached_property
     def factors(self) -> Floats:
         """How much each logger's rows count, 1 on average over the rows."""
-        sums, size = self.sums, self.sums.totals[:, 0] * self.loggers
+        sums, size = self.sums, np.where(self.loggers, self.sums.totals[:, 0], 0)
         if self.estimator.weighing in ("pooled", "balanced"):
             return self.loggers.astype(float)
-        label, column = pools(sums.rows), sums.column(self._term("weight"))
+        strata, column = merge_small_loggers(sums.rows), sums.column(self._term("weight"))
         divergence = weight_divergence(
-            sums.totals[:, 0], sums.totals[:, column], sums.squares[:, column], label
+            sums.totals[:, 0], sums.totals[:, column], sums.squares[:, column], strata
         )
         if self.estimator.weighing == "by variance":
             divergence = self._guarded_variance(divergence)
-        return np.asarray(inverse_variance_weights(size, divergence) * size.sum() / size.clip(min=1e-300))
+        return row_factors(size, divergence)
 
     def _guarded_variance(self, divergence: Floats) -> Floats:
         """Each logger's variance of w·r, but no less than rewards that vary as the log's do would give."""
-        sums, label, ones = self.sums, pools(self.sums.rows), np.ones(len(divergence))
+        sums, strata, ones = self.sums, merge_small_loggers(self.sums.rows), np.ones(len(divergence))
         form = (
             sums.total(self._term("gain"), ones) + sums.total(self._term("weight"), ones) * sums.pivot
         ).slopes
-        size = pooled(sums.totals[:, 0], label).clip(min=1e-300)
-        mean = pooled((form * sums.totals).sum(axis=1), label) / size
-        variance = pooled(np.einsum("lp,lpq,lq->l", form, sums.products, form), label) / size - mean**2
+        size = stratum_totals(sums.totals[:, 0], strata).clip(min=1e-300)
+        mean = stratum_totals((form * sums.totals).sum(axis=1), strata) / size
+        variance = (
+            stratum_totals(np.einsum("lp,lpq,lq->l", form, sums.products, form), strata) / size - mean**2
+        )
         return np.asarray(np.maximum(variance, (reward_spread(sums) ** 2 or 1) * divergence))
 
     @cached_property
@@ -155,7 +164,7 @@ class Estimate:
 
     @property
     def value(self) -> float | None:
-        return None if self.estimator.normalised and self.weight.value <= 1e-150 else self.total.value
+        return None if self.estimator.normalised and self.weight.value <= NO_WEIGHT else self.total.value
 
     @property
     def unseen_reward(self) -> float:
@@ -191,7 +200,7 @@ class Estimate:
     @cached_property
     def shares(self) -> Total:
         """Each row's weight as a share of all."""
-        return self.weight * (1 / self.weight.value if self.weight.value > 1e-150 else 0)
+        return self.weight * (1 / self.weight.value if self.weight.value > NO_WEIGHT else 0)
 
     @property
     def effective_rows(self) -> float:

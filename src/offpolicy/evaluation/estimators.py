@@ -13,12 +13,12 @@ from offpolicy.evaluation.sums import Total
 
 
 def ips(gain: Total, rows: Total) -> Total:
-    """Inverse propensity scoring (Horvitz and Thompson, 1952; Su, Agarwal and Joachims, eq. 2)."""
+    """Inverse propensity scoring (Horvitz and Thompson, 1952; Su, Agarwal and Joachims, eqs. 4 and 5)."""
     return gain / rows
 
 
 def snips(gain: Total, weight: Total) -> Total:
-    """Self-normalised IPS (Swaminathan and Joachims, 2015). Adding a constant to every reward adds it here."""
+    """Self-normalised IPS (Swaminathan and Joachims, 2015). A shift of every reward shifts it alike."""
     return gain / weight
 
 

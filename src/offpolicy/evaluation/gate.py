@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from offpolicy.data.duplicates import DUPLICATE_ROWS
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.confounds import OUTCOME_AS_FEATURE
 from offpolicy.evaluation.estimates import Estimate
 from offpolicy.evaluation.lifts import Lift
 from offpolicy.evaluation.propensities import WRONG_PROPENSITIES
 from offpolicy.evaluation.results import Comparison, Decision, Requirement
+from offpolicy.logs.duplicates import DUPLICATE_ROWS
 
 OWN_LOG = "learned-from-this-log"
 SERIOUS = (DUPLICATE_ROWS, OWN_LOG, OUTCOME_AS_FEATURE, WRONG_PROPENSITIES)

@@ -15,6 +15,8 @@ from offpolicy.evaluation.estimates import Estimate, LoggedMean
 Rival = Estimate | LoggedMean
 UNSEEN_GROUP = 2.0
 """Times the excess pull of the most influential group. Chosen on groups of log-normal size."""
+LEAST_REMAINDER = 0.05
+"""Of the weight outside one group, so that the correction for its leverage stays finite."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def _influences(side: Rival) -> Floats:
     hides part of its deviation; dividing by √(1 - its share) restores it.
     """
     share = side.sums.by_group(side.weight) / side.weight.value
-    return np.asarray(side.sums.by_group(side.total) / np.sqrt((1 - share).clip(min=0.05)))
+    return np.asarray(side.sums.by_group(side.total) / np.sqrt((1 - share).clip(min=LEAST_REMAINDER)))
 
 
 def _one_more_group(influences: Floats) -> Floats:

@@ -24,6 +24,10 @@ SIZEABLE = 100
 """Rows. That a smaller logger cannot judge the target may be luck, and is no reason to leave it out."""
 DISAGREEMENT = 0.01
 """How often loggers that ran side by side may be taken to disagree."""
+ALIKE = 1e-3
+"""Two policies that differ on less than about this share of the rows are the same."""
+WELL_MEASURED = 0.05
+"""The standard error of a mean weight, below which its being near 1 shows that no context is missed."""
 
 
 def as_run(logger: int) -> str:
@@ -57,8 +61,7 @@ class Lift:
 
     @property
     def is_of_itself(self) -> bool:
-        """Whether the two choose alike on all but about one row in a thousand."""
-        return self.imbalance < 1e-3 * self.target.sums.variance(self.rival_shares)
+        return self.imbalance < ALIKE * self.target.sums.variance(self.rival_shares)
 
     @property
     def is_rough(self) -> bool:
@@ -110,16 +113,16 @@ class Lifts:
 
     @cached_property
     def headline(self) -> Estimate:
-        pool, able = self.estimate(self.estimator, self.everyone), self.everyone & ~self.unable
+        together, able = self.estimate(self.estimator, self.everyone), self.everyone & ~self.unable
         if not self.apart:
-            return pool
+            return together
         own = self._own_rows(able if able.any() else self.everyone)
         largest = self.only(int(self.sums.rows.argmax()))
-        falls_back = refusal(own) and not refusal(pool) and self.season(largest, ~largest) is not None
-        return pool if falls_back else own
+        falls_back = refusal(own) and not refusal(together) and self.season(largest, ~largest) is not None
+        return together if falls_back else own
 
     @property
-    def _rests_on_pool(self) -> bool:
+    def _rests_on_all_loggers(self) -> bool:
         return self.apart and self.headline.estimator.weighing != "pooled"
 
     def loggers_disagree(self) -> bool:
@@ -140,11 +143,11 @@ class Lifts:
         return Lift(self._own_rows(loggers), LoggedMean(self.sums, loggers))
 
     def over_log(self) -> Lift:
-        """Where some loggers' rows can neither judge the target nor be judged from the rest, over the rest."""
+        """Loggers whose rows can neither judge the target nor be judged from the rest are left out."""
         target, whole = self.headline, LoggedMean(self.sums, self.everyone)
         left_out = (
             self.only(int(self.sums.rows.argmax()))
-            if self._rests_on_pool
+            if self._rests_on_all_loggers
             else self.everyone & ~target.loggers
         )
         if not left_out.any():
@@ -188,13 +191,13 @@ class Lifts:
         own = self._paired(target, replace(target, policy=UNEXPLORED))
         assert isinstance(own.rival, Estimate)
         unseen, as_it_ran = own.rival.unseen, Lift(own.rival, LoggedMean(self.sums, target.loggers))
-        everywhere = unseen.error <= 0.05 and abs(unseen.share) <= REAL_GAP * unseen.error + ROUNDING
+        everywhere = unseen.error <= WELL_MEASURED and abs(unseen.share) <= REAL_GAP * unseen.error + ROUNDING
         if not (exact or everywhere) or refusal(own.rival) or as_it_ran.is_of_itself:
             return None
         if self.apart:
             return own if own.figure is not None else self._assumed(own)
-        pool = self._paired(replace(self.headline, contexts=target.loggers), own.rival)
-        return own if own.figure is not None and own.imbalance <= pool.imbalance else pool
+        together = self._paired(replace(self.headline, contexts=target.loggers), own.rival)
+        return own if own.figure is not None and own.imbalance <= together.imbalance else together
 
     def _paired(self, target: Estimate, rival: Rival) -> Lift:
         """Both sides with the same kind of control variate, and the same coefficient for it."""

@@ -1,4 +1,4 @@
-"""How much each logger's rows count."""
+"""How much each logger's rows count: in a verdict, in validation and in WCRM's objective."""
 
 import numpy as np
 
@@ -17,23 +17,27 @@ def inverse_variance_weights(rows: Floats, divergence: Floats) -> Floats:
     return np.asarray(precision / precision.sum())
 
 
-def pools(rows: Ints) -> Ints:
-    """A label for each logger. Small ones share one, and join the largest if still too few together."""
-    small = rows < FEW_ROWS
-    label = np.arange(len(rows))
-    label[small] = np.argmax(small) if rows[small].sum() >= FEW_ROWS else np.argmax(rows)
-    return label
+def row_factors(rows: Floats, divergence: Floats) -> Floats:
+    """The same weights as a factor on each logger's rows, 1 on average: pᵢ·n / nᵢ."""
+    return np.asarray(inverse_variance_weights(rows, divergence) * rows.sum() / rows.clip(min=1e-300))
 
 
-def pooled(values: Floats, label: Ints) -> Floats:
-    """For each logger, the total of its pool."""
-    return np.bincount(label, values, len(label))[label]
+def merge_small_loggers(rows: Ints) -> Ints:
+    """Each logger's stratum, from 0. Small ones share one, and join the largest if still too few together."""
+    small, strata = rows < FEW_ROWS, np.arange(len(rows))
+    strata[small] = np.argmax(small) if rows[small].sum() >= FEW_ROWS else np.argmax(rows)
+    return np.unique(strata, return_inverse=True)[1]
 
 
-def weight_divergence(size: Floats, total: Floats, squares: Floats, label: Ints) -> Floats:
+def stratum_totals(values: Floats, strata: Ints) -> Floats:
+    """For each logger, the total of its stratum."""
+    return np.bincount(strata, values)[strata]
+
+
+def weight_divergence(size: Floats, total: Floats, squares: Floats, strata: Ints) -> Floats:
     """Each logger's mean squared importance weight, counting the one heavy row that it has yet to draw.
 
     Rewards stay out of this: with rare clicks, a logger that saw none would get all the weight.
     """
-    size, total, squares = (pooled(values, label) for values in (size, total, squares))
+    size, total, squares = (stratum_totals(values, strata) for values in (size, total, squares))
     return np.asarray((squares + (size - total).clip(min=0) ** 2) / size.clip(min=1e-300)).clip(min=1e-12)

@@ -6,22 +6,24 @@ from functools import partial
 
 import numpy as np
 
+from offpolicy.actions.base import Marginals
 from offpolicy.data.arrays import Floats, Hashes, Ints
 from offpolicy.data.counts import Counts
-from offpolicy.data.fingerprint import Traces
 from offpolicy.data.hashing import uniform
-from offpolicy.data.ids import Ids
-from offpolicy.data.log import LogData, Need
-from offpolicy.data.rows import Rows
+from offpolicy.data.seeds import Stream
 from offpolicy.evaluation.control import Control
 from offpolicy.evaluation.estimates import TARGET
 from offpolicy.evaluation.periods import Clock
 from offpolicy.evaluation.sums import REWARD, Sums, Term
 from offpolicy.evaluation.targets import Named, Target
-from offpolicy.policies.rule import Outlook
+from offpolicy.logs.fingerprint import Traces
+from offpolicy.logs.log import LogData, Need
+from offpolicy.logs.rows import Rows
 
 WEIGHT_EDGES = 10.0 ** (np.arange(-8.5, 21) / 4)
 """Of the histogram of importance weights."""
+HISTOGRAM_ROWS = 2_048
+"""Of each batch."""
 ANY_LOGGER = -1
 
 
@@ -34,21 +36,22 @@ class Tried:
     @staticmethod
     def of(log: LogData) -> "Tried | None":
         """Over the whole input: an action that a filter happens to leave out could still have been logged."""
-        counts = None if log.roles.label_sets else log.unfiltered_total(_count_actions, Need())
+        counts = log.unfiltered_total(_count_actions, Need()) if log.space.enumerable else None
         return Tried(counts) if counts else None
 
     def times(self, logger: Ints | int, action: Ints) -> Floats:
         return np.where(action >= 0, self.counts[_keys(logger, action)], 0)
 
-    def terms(self, rows: Rows, outlooks: list[Outlook], weight: Floats, balanced: bool) -> dict[str, Floats]:
+    def terms(
+        self, rows: Rows, marginals: list[Marginals], weight: Floats, balanced: bool
+    ) -> dict[str, Floats]:
         logger = np.full(len(rows), ANY_LOGGER) if balanced else rows.logger
         untried = np.zeros(len(rows))
-        for part in outlooks:
-            assert part.actions is not None
-            untried[part.rows] = (part.shares * (self.times(logger[part.rows, None], part.actions) == 0)).sum(
-                axis=1
-            )
-        return {"untried": untried, "logged once": weight * (self.times(logger, rows.action.codes) == 1)}
+        for part in marginals:
+            never = self.times(logger[part.rows, None], part.codes) == 0
+            untried[part.rows] = part.shares.sum(axis=1, where=never)
+        once = self.times(logger, rows.action.codes) == 1
+        return {"untried": untried, "logged once": np.where(once, weight, 0)}
 
 
 def _keys(logger: Ints | int, action: Ints) -> Hashes:
@@ -56,7 +59,6 @@ def _keys(logger: Ints | int, action: Ints) -> Hashes:
 
 
 def _count_actions(rows: Rows) -> Counts:
-    assert isinstance(rows.action, Ids)
     count = partial(Counts.of, weights=rows.count)
     return count(_keys(rows.logger, rows.action.codes)) + count(_keys(ANY_LOGGER, rows.action.codes))
 
@@ -99,10 +101,12 @@ class Measure:
 
     def __call__(self, rows: Rows) -> Findings:
         needs_draws = any(policy.is_whole for policy in self.policies.values())
-        draws = uniform(rows.contexts.number, self.seed + 7) if needs_draws else np.zeros(0)
+        draws = (
+            uniform(rows.contexts.number, Stream.EXPECTATIONS.salt(self.seed)) if needs_draws else np.zeros(0)
+        )
         found = {name: policy.chances(rows, draws) for name, policy in self.policies.items()}
-        outlooks = {name: parts for name, (_, parts) in found.items() if parts}
-        terms = {REWARD: rows.reward - self.pivot, **self._model_terms(rows, outlooks)}
+        marginals = {name: parts for name, (_, parts) in found.items() if parts}
+        terms = {REWARD: rows.reward - self.pivot, **self._model_terms(rows, marginals)}
         denominators = {False: rows.propensity} | ({} if rows.mixture is None else {True: rows.mixture})
         for name, (chance, parts) in found.items():
             for balanced, denominator in denominators.items():
@@ -118,10 +122,10 @@ class Measure:
             np.array([_histogram(terms[Term("weight", TARGET, side)], rows) for side in denominators]),
         )
 
-    def _model_terms(self, rows: Rows, outlooks: Mapping[str, list[Outlook]]) -> dict[Term, Floats]:
+    def _model_terms(self, rows: Rows, marginals: Mapping[str, list[Marginals]]) -> dict[Term, Floats]:
         if self.control is None:
             return {}
-        predicted, expected = self.control.apply(rows, {} if self.control.blind else outlooks)
+        predicted, expected = self.control.apply(rows, {} if self.control.blind else marginals)
         if self.control.blind:
             return {Term("expected", TARGET): predicted - self.pivot}
         terms = {Term("expected", name): values - self.pivot for name, values in expected.items()}
@@ -137,7 +141,7 @@ class Measure:
 
 
 def _histogram(weights: Floats, rows: Rows) -> Floats:
-    step = max(len(rows) // 2048, 1)
+    step = max(len(rows) // HISTOGRAM_ROWS, 1)
     bins, counts = (
         np.searchsorted(WEIGHT_EDGES, weights[::step]),
         None if rows.count is None else rows.count[::step],

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
-from offpolicy.data import times
 from offpolicy.data.arrays import Bools, Floats
+from offpolicy.data.cells import times
 from offpolicy.data.hashing import hash_ids, mix
-from offpolicy.data.log import LogData
 from offpolicy.data.notices import Notice
-from offpolicy.data.rows import Rows
 from offpolicy.evaluation.confounds import looks_like_time
 from offpolicy.evaluation.intervals import Slack
 from offpolicy.evaluation.logger_weights import FEW_ROWS
+from offpolicy.logs.log import LogData
+from offpolicy.logs.rows import Rows
 
 PERIODS_DIFFER = "periods-differ"
 BINS = 64
@@ -134,11 +134,12 @@ def season(rows: Rows, residual: Floats, ours: Bools, others: Bools) -> Slack | 
     Each action's gap counts by the harmonic mean of its two sizes (Cochran, 1954).
     """
     action = np.unique(hash_ids(rows.action), return_inverse=True)[1]
-    first, second = (np.bincount(action, rows.weight * side) for side in (ours, others))
+    first, second = (np.bincount(action, np.where(side, rows.weight, 0)) for side in (ours, others))
     both = (first + second).clip(min=1e-300)
     if (harmonic := float((first * second / both).sum())) < 1:
         return None
-    pull = rows.weight * (others * (first / both)[action] - ours * (second / both)[action]) / harmonic
-    usual = np.bincount(action, rows.weight * (ours | others) * residual) / both
+    contrast = np.where(others, first[action], 0) - np.where(ours, second[action], 0)
+    pull = rows.weight * contrast / both[action] / harmonic
+    usual = np.bincount(action, np.where(ours | others, rows.weight * residual, 0)) / both
     by_unit = np.bincount(np.unique(rows.unit, return_inverse=True)[1], pull * (residual - usual[action]))
     return Slack(float(pull @ residual), float(by_unit @ by_unit))

@@ -2,18 +2,23 @@
 
 import numpy as np
 
-from offpolicy.data import cells
 from offpolicy.data.arrays import Floats
+from offpolicy.data.cells import parse
 from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.rows import Rows
+from offpolicy.logs.rows import Rows
 
 WRONG_PROPENSITIES = "wrong-propensities"
 ROUNDING = 0.02
 """The relative error that is put down to propensities written with few digits."""
 SURE = 4.0
 """Standard errors. High, because every action is tried."""
-DETERMINISTIC = 0.999
+DETERMINISTIC, NEARLY_ALL = 0.999, 0.95
+"""A logger is deterministic if its propensity is above the first in this share of its rows."""
+LEAST_SEEN = 10
+"""Rows of an action, below which the normal curve is no guide to their sum."""
+SURPLUS_ACTIONS = 10
+"""Times as many distinct actions as a logger with these propensities could choose among."""
 
 
 def _by_logger(rows: Rows, loggers: Vocabulary) -> dict[str, Rows]:
@@ -21,12 +26,12 @@ def _by_logger(rows: Rows, loggers: Vocabulary) -> dict[str, Rows]:
 
 
 def _is_deterministic(rows: Rows) -> bool:
-    return bool(np.mean(rows.propensity > DETERMINISTIC) > 0.95)
+    return bool(np.mean(rows.propensity > DETERMINISTIC) > NEARLY_ALL)
 
 
 def is_experiment(rows: Rows) -> bool:
     """Whether each logger needs all of its actions to make up a probability of 1, and so rules none out."""
-    if not isinstance(rows.action, Ids):
+    if rows.action.as_ids() is None:
         return False
     for code in np.unique(rows.logger):
         own, greatest = rows.logger == code, np.zeros(len(rows.action.vocabulary))
@@ -46,7 +51,7 @@ def deterministic_loggers(rows: Rows, loggers: Vocabulary) -> list[Notice]:
 
 
 def wrong_propensities(rows: Rows, loggers: Vocabulary) -> list[Notice]:
-    if isinstance(rows.action, Ids) and _are_amounts(rows, rows.action):
+    if (ids := rows.action.as_ids()) and _are_amounts(rows, ids):
         message = (
             "The actions are amounts that hardly ever repeat, so the propensities look like densities. An "
             "action must be one of a list: round the amounts to steps, and log the probability of the step."
@@ -61,7 +66,7 @@ def wrong_propensities(rows: Rows, loggers: Vocabulary) -> list[Notice]:
                 "the action in its row: if treatment has the chance p, an untreated row has 1 - p."
             )
             return [Notice(WRONG_PROPENSITIES, message)]
-        if isinstance(own.action, Ids) and (action := _miscounted(own, own.action)) is not None:
+        if (ids := own.action.as_ids()) and (action := _miscounted(own, ids)) is not None:
             message = (
                 f'The propensities of "{name}" disagree with how often the action "{action}" was logged. Log '
                 "the probability with which it was really chosen, and pass --weight if rows were dropped."
@@ -73,9 +78,9 @@ def wrong_propensities(rows: Rows, loggers: Vocabulary) -> list[Notice]:
 def _are_amounts(rows: Rows, action: Ids) -> bool:
     """Fractions, and far more of them than a logger with these propensities could choose among."""
     taken = action.used()
-    if rows.contexts.eligible is not None or len(taken) * np.median(rows.propensity) < 10:
+    if rows.contexts.eligible is not None or len(taken) * np.median(rows.propensity) < SURPLUS_ACTIONS:
         return False
-    values = cells.numbers(taken.names)[0]
+    values = parse.numbers(taken.names)[0]
     return bool(np.isfinite(values).all() and np.mean(values % 1 > 0) > 0.5)
 
 
@@ -83,7 +88,9 @@ def _lacks_alternatives(rows: Rows) -> bool:
     """For each row with a propensity p above one half, (1 - p) / p rows must have taken something else."""
     p = rows.propensity
     due = rows.weight * np.where(p > 0.5, (1 - p) / p, 0)
-    shortfall = np.bincount(np.unique(rows.unit, return_inverse=True)[1], due - rows.weight * (p < 0.5))
+    shortfall = np.bincount(
+        np.unique(rows.unit, return_inverse=True)[1], due - np.where(p < 0.5, rows.weight, 0)
+    )
     # Chance alone varies the number of other rows by about its root, even where the log shows none.
     error = np.sqrt(max(shortfall @ shortfall - shortfall.sum() ** 2 / len(shortfall), due @ rows.weight))
     return bool(shortfall.sum() > SURE * error + due.sum() / 2)
@@ -102,7 +109,7 @@ def _miscounted(rows: Rows, action: Ids) -> str | None:
     pairs, place = np.unique(units.astype(np.int64) * count + action.codes, return_inverse=True)
     squares = np.bincount(pairs % count, np.bincount(place, inverse) ** 2, count)
     error = np.sqrt((squares - total**2 / (units.max() + 1)).clip(min=0)) + total * ROUNDING + 1e-9
-    excess = np.where(seen >= 10, (total - offered) / error, 0)
+    excess = np.where(seen >= LEAST_SEEN, (total - offered) / error, 0)
     if excess.max() > SURE:
         return action.vocabulary[int(excess.argmax())]
     steady = np.ptp(rows.propensity) < 1e-9 and rows.contexts.item is None

@@ -6,12 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from offpolicy.data.arrays import Bools
+from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.hashing import uniform
-from offpolicy.data.log import LogData, Need
 from offpolicy.data.notices import Notice
-from offpolicy.data.pool import Progress, Threads, silent
-from offpolicy.data.roles import PROBABILITY_OF
-from offpolicy.data.rows import Kinds, Rows
+from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require
 from offpolicy.evaluation import confounds, periods
 from offpolicy.evaluation.control import Control
@@ -25,15 +23,22 @@ from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.results import Judgement
 from offpolicy.evaluation.targets import FAVOURITE, Favourite, Named, OfProbabilities, Target
 from offpolicy.evaluation.verdict import Judge
+from offpolicy.logs.log import LogData, Need
+from offpolicy.logs.roles import PROBABILITY_OF
+from offpolicy.logs.rows import Rows
 
 SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 4_000_000
+"""For the reward model and the warnings. More rows than these hardly improve either."""
 MOST_REPLAYED = 8
 """Loggers whose own policies are judged on the others' rows; the largest come first."""
 SURE_SEASON = 2.5
 """Standard errors at which the same actions are taken to have earned differently."""
 NEARLY_DETERMINISTIC = 0.95
 """A logger's mean propensity."""
+MOSTLY_FAVOURED = 0.7
+"""The share of a sample's contexts that must seem to have a favourite, for the whole log to be asked."""
+LEAST_SAMPLE = 2_000
 
 
 def log_notices(log: LogData) -> list[Notice]:
@@ -50,6 +55,7 @@ def log_notices(log: LogData) -> list[Notice]:
 
 def untested_notices(log: LogData, rows: Rows, used: Kinds) -> list[Notice]:
     """For a policy that was learned from these rows, with the features `used`, and is not judged."""
+    rows = rows[:: max(len(rows) // SAMPLE_ROWS, 1)]
     found = [*confounds.leaks(rows, used), *periods.periods_of(log, rows).notices()]
     return [
         *found,
@@ -98,12 +104,12 @@ class _Run:
             ]
         require(
             balanced or not ESTIMATORS[asked].balanced or len(log.loggers) == 1,
-            f"--estimator {asked} needs a propensity_<logger> column for every logger, such as "
+            f"`--estimator {asked}` needs a propensity_<logger> column for every logger, such as "
             f'"propensity_{log.loggers[0]}". Add them, or use weighted-snips.',
         )
         require(
             whole or ESTIMATORS[asked].formula != "dr",
-            f"--estimator {asked} needs the target's probability of every action, and --target-probability "
+            f"`--estimator {asked}` needs the target's probability of every action, and --target-probability "
             "gives only the logged one. Use sndr, or pass --policy or --target-action.",
         )
         return [asked]
@@ -117,8 +123,8 @@ class _Run:
         return Estimator("sndr", weighing if self.log.reader.shares is None else "balanced")
 
     def _sample(self, log: LogData) -> Rows:
-        most = min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), 2_000))
-        return log.glance(most, self.subject.target.need | Need(lenient=log.kinds), self.question.seed)
+        most = min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), LEAST_SAMPLE))
+        return log.quick_sample(most, self.subject.target.need | Need(lenient=log.kinds), self.question.seed)
 
     @cached_property
     def sample(self) -> Rows:
@@ -169,10 +175,9 @@ class _Run:
 
     def _may_have_favourites(self) -> bool:
         rows, loggers = self.sample, len(self.log.loggers)
-        favoured = np.bincount(
-            rows.logger, rows.weight * (rows.propensity > FAVOURITE) / rows.propensity, loggers
-        )
-        return bool((favoured >= 0.7 * np.bincount(rows.logger, rows.weight, loggers)).any())
+        standing_for = np.where(rows.propensity > FAVOURITE, rows.weight / rows.propensity, 0)
+        favoured = np.bincount(rows.logger, standing_for, loggers)
+        return bool((favoured >= MOSTLY_FAVOURED * np.bincount(rows.logger, rows.weight, loggers)).any())
 
     def _measure(self, replayed: list[int]) -> Findings:
         columns = {
@@ -235,11 +240,12 @@ class _Run:
             )
             lifts, warnings = replace(lifts, apart=True), [Notice(periods.PERIODS_DIFFER, message), *warnings]
         if lifts.unable.any() and log.reader.shares is not None:
-            largest = np.argsort(-findings.sums.rows * lifts.unable)[: min(lifts.unable.sum(), MOST_REPLAYED)]
+            unable = np.flatnonzero(lifts.unable)
+            largest = unable[np.argsort(-findings.sums.rows[unable])[:MOST_REPLAYED]]
             lifts = replace(lifts, sums=self._measure(largest.tolist()).sums)
         exact = self.unexplored_column is not None
         found = Judge(
-            lifts, self.question, log.loggers.tolist(), when.retired, exact, log.roles.sign
+            lifts, self.question, log.loggers.tolist(), when.retired, exact, log.roles.reward.sign
         ).judgement(estimators, warnings, self.subject.name)
         histogram = findings.histograms[int(lifts.headline.estimator.balanced)]
         return replace(found, _details=replace(found._details, histogram=tuple(histogram.tolist())))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offpolicy.data.arrays import Bools, Floats, Hashes, Index, Ints
-from offpolicy.data.rows import Rows
+from offpolicy.logs.rows import Rows
 
 
 class Term(NamedTuple):

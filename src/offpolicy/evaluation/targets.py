@@ -6,14 +6,14 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
+from offpolicy.actions.base import ActionSpace, Marginals
 from offpolicy.data.arrays import Floats
-from offpolicy.data.fingerprint import AnyFingerprint
-from offpolicy.data.ids import Ids, Sets
-from offpolicy.data.log import Need
-from offpolicy.data.rows import Rows
-from offpolicy.data.splits import Split
-from offpolicy.policies.baselines import certain
-from offpolicy.policies.rule import Outlook, Rule
+from offpolicy.data.ids import Actions
+from offpolicy.logs.fingerprint import AnyFingerprint
+from offpolicy.logs.log import Need
+from offpolicy.logs.rows import Rows
+from offpolicy.logs.splits import Split
+from offpolicy.policies.policy import StochasticPolicy
 
 FAVOURITE = 0.5 + 1e-6
 """A row with a greater propensity took its logger's most probable action."""
@@ -27,8 +27,8 @@ class Target(Protocol):
     def is_whole(self) -> bool:
         """Whether its probability of every action is known, not just that of the logged one."""
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Outlook]]:
-        """Its probability of each logged action and, from these uniform numbers, its outlook."""
+    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        """Its probability of each logged action and, from these uniform numbers, its marginals."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,16 @@ class Named:
 
 
 @dataclass(frozen=True)
-class OfRule:
-    rule: Rule
+class OfPolicy:
+    policy: StochasticPolicy
     is_whole: ClassVar[bool] = True
 
     @property
     def need(self) -> Need:
-        return Need(self.rule.schema.features)
+        return Need(self.policy.schema.features)
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Outlook]]:
-        return self.rule.outlook(rows.contexts, rows.action, draws)
+    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        return self.policy.assess(rows.contexts, rows.action, draws)
 
 
 @dataclass(frozen=True)
@@ -60,29 +60,25 @@ class OfProbabilities:
     need: ClassVar[Need] = Need(decision=False)
     is_whole: ClassVar[bool] = False
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Outlook]]:
-        return rows.targets[self.given] if isinstance(self.given, str) else self.given[
-            rows.contexts.number
-        ], []
+    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        if isinstance(self.given, str):
+            return rows.targets[self.given], []
+        return self.given[rows.contexts.number], []
 
 
 @dataclass(frozen=True)
 class OfActions:
     """An outside rule's actions: those in the log's column with this role, or these."""
 
-    given: str | Ids | Sets
+    given: str | Actions
+    space: ActionSpace
     need: ClassVar[Need] = Need()
     is_whole: ClassVar[bool] = True
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Outlook]]:
+    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         taken = rows.targets[self.given] if isinstance(self.given, str) else self.given[rows.contexts.number]
-        taken = taken.into(rows.action.vocabulary)
-        if isinstance(taken, Sets) and isinstance(rows.action, Sets):
-            same = (taken.indicators() == rows.action.indicators()).all(axis=1)
-            return (same & (taken.sizes == rows.action.sizes)).astype(float), certain(taken)
-        if (offers := rows.contexts.eligible) is not None and isinstance(taken, Ids):
-            taken = replace(taken, codes=np.where(offers.holds(taken), taken.codes, -1))
-        return (taken.codes == rows.action.codes).astype(float), certain(taken)
+        taken = self.space.restrict(taken.into(rows.action.vocabulary), rows.contexts.eligible)
+        return (self.space.mismatches(taken, rows.action) == 0).astype(float), [self.space.certain(taken)]
 
 
 @dataclass(frozen=True)
@@ -92,7 +88,7 @@ class Favourite:
     need: ClassVar[Need] = Need(decision=False)
     is_whole: ClassVar[bool] = False
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Outlook]]:
+    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         return (rows.propensity > FAVOURITE).astype(float), []
 
 
@@ -108,10 +104,10 @@ class Piecewise:
     def need(self) -> Need:
         return Need.of_all(target.need for target in self.by_block.values())
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Outlook]]:
-        blocks, found, outlooks = self.split.fold(rows), np.zeros(len(rows)), []
+    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        blocks, found, marginals = self.split.fold(rows), np.zeros(len(rows)), []
         for block, target in self.by_block.items():
             if len(inside := np.flatnonzero(blocks == block)):
                 found[inside], parts = target.chances(rows[inside], draws[inside])
-                outlooks += [replace(part, rows=inside[part.rows]) for part in parts]
-        return found, outlooks
+                marginals += [replace(part, rows=inside[part.rows]) for part in parts]
+        return found, marginals

@@ -1,72 +1,60 @@
 """What a policy does: its mix of actions beside the log's, and the features that drive it."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
-from offpolicy.data.arrays import Floats, Matrix
-from offpolicy.data.hashing import uniform
-from offpolicy.data.ids import Sets
-from offpolicy.data.rows import Rows
+from offpolicy.actions.base import Distribution
+from offpolicy.data.arrays import Matrix
+from offpolicy.data.seeds import Stream
 from offpolicy.learning.results import Behaviour, Share
-from offpolicy.models.scorer import sigmoid, softmax
-from offpolicy.policies.label_sets import LabelSets
-from offpolicy.policies.rule import Rule
-from offpolicy.policies.scored import Scored
+from offpolicy.logs.rows import Rows
+from offpolicy.models.decisions import Decisions
+from offpolicy.models.model import Model
+from offpolicy.policies.policy import StochasticPolicy
 
 SHOWN = 12
-MOST_SCORES = 400_000
+MIX_ROWS, MIX_SCORES = (50, 4_000), 20_000_000
+DRIVER_ROWS, DRIVER_SCORES, MOST_DRIVERS = (30, 1_000), 400_000, 500
+"""These figures are only shown to the nearest per cent, so a sample within a budget of scores will do."""
+TOP_ROWS = 200
+LEAST_SHARE, LEAST_CHANGE = 1e-3, 0.005
+"""What would be shown as 0."""
 
 
-def describe(rule: Rule, rows: Rows, rng: np.random.Generator) -> Behaviour:
-    offers = rows.contexts.eligible
-    width = len(rule.actions) if offers is None else int(offers.sizes.max())
-    some = rows[rng.permutation(len(rows))[: int(np.clip(50 * MOST_SCORES // width, 50, 4_000))]]
-    drivers = _drivers(rule, some, width, rng) if isinstance(rule, Scored | LabelSets) else {}
-    top = np.concatenate([picks.probability for picks in rule.top(some.contexts[:200], 1)])
-    return Behaviour(_mix(rule, rows, some), drivers, float(top.mean()))
-
-
-def _mix(rule: Rule, rows: Rows, some: Rows) -> dict[str, Share]:
-    action = rows.action
-    count, weight = (
-        len(action.vocabulary),
-        rows.weight[action.owners()] if isinstance(action, Sets) else rows.weight,
-    )
-    logged, ours = np.bincount(action.codes, weight, count) / rows.weight.sum(), np.zeros(count + 1)
-    for part in rule.outlook(some.contexts, some.action, uniform(some.contexts.number, 0))[1]:
-        shares = part.shares * some.weight[part.rows, None] / some.weight.sum()
-        np.add.at(
-            ours,
-            np.broadcast_to(np.arange(count), shares.shape) if part.actions is None else part.actions,
-            shares,
-        )
+def describe(policy: StochasticPolicy, rows: Rows, seed: int) -> Behaviour:
+    rng, offers = Stream.BEHAVIOUR.generator(seed), rows.contexts.eligible
+    width = len(policy.actions) if offers is None else int(offers.sizes.max())
+    some = rows[rng.permutation(len(rows))[: int(np.clip(MIX_SCORES // width, *MIX_ROWS))]]
+    names, logged = rows.action.vocabulary, rows.entry_weights() / rows.weight.sum()
+    ours = np.zeros(len(names) + 1)
+    for part in policy.assess(some.contexts, some.action, rng.random(len(some)))[1]:
+        np.add.at(ours, part.codes, part.shares * some.weight[part.rows, None] / some.weight.sum())
     shown = np.argsort(-np.maximum(logged, ours[:-1]), kind="stable")[:SHOWN]
-    mix = {action.vocabulary[code]: Share(float(logged[code]), float(ours[code])) for code in shown}
-    return mix | ({"(never logged)": Share(0.0, float(ours[-1]))} if ours[-1] > 1e-3 else {})
+    mix = {names[code]: Share(float(logged[code]), float(ours[code])) for code in shown}
+    if ours[-1] > LEAST_SHARE:
+        mix["(never logged)"] = Share(0.0, float(ours[-1]))
+    top = np.concatenate([picks.probability for picks in policy.top(some.contexts[:TOP_ROWS], 1)])
+    return Behaviour(mix, {}, float(top.mean()))
 
 
-def _drivers(rule: Scored | LabelSets, rows: Rows, width: int, rng: np.random.Generator) -> dict[str, float]:
-    space = rule.space
-    labels = np.array(space.encoder.labels)
-    names = list(dict.fromkeys(labels[1:].tolist()))[: 25 * MOST_SCORES // (30 * width)][:500]
-    rows = rows[: int(np.clip(MOST_SCORES // (width * max(len(names), 1)), 30, 1_000))]
-    x, eligible = space.encode(rows.contexts), rows.contexts.eligible
-    offers = None if eligible is None else eligible.padded()
-    shuffled = x[rng.permutation(len(rows))]
+def drivers(model: Model, temperature: float, data: Decisions, seed: int) -> dict[str, float]:
+    """The share of decisions that change when each feature is shuffled, the greatest first."""
+    rng, labels = Stream.BEHAVIOUR.generator(seed), np.array(data.encoding.encoder.labels)
+    affordable = min(DRIVER_SCORES // (DRIVER_ROWS[0] * data.width), MOST_DRIVERS)
+    names = list(dict.fromkeys(labels[1:].tolist()))[:affordable]
+    size = int(np.clip(DRIVER_SCORES // (data.width * max(len(names), 1)), *DRIVER_ROWS))
+    data = data[rng.permutation(len(data))[:size]]
+    offers, shuffled = data.padded_offers(), data.x[rng.permutation(len(data))]
 
-    def chances(x: Matrix) -> Floats:
-        scores = rule.model.scores(x, space.traits, offers) / rule.temperature
-        if rule.label_sets:
-            return sigmoid(scores[:, : len(rule.actions)])
-        return softmax(scores if offers is None else np.where(offers >= 0, scores, -np.inf))
+    def distribution(x: Matrix) -> Distribution:
+        scores = replace(data, x=x.tocsr() if sparse.issparse(x) else x).scores(model, offers)
+        return data.encoding.distribution(scores / temperature, offers)
 
-    usual, changes = chances(x), {}
+    usual, changes = distribution(data.x), {}
     for name in names:
-        moved = (labels == name).astype(x.dtype)
-        mixed = x * (1 - moved) + shuffled * moved
-        change = np.abs(chances(mixed.tocsr() if sparse.issparse(mixed) else mixed) - usual)
-        changes[name] = float(
-            (1 - (1 - change).prod(axis=1) if rule.label_sets else change.sum(axis=1) / 2).mean()
-        )
+        share = np.where(labels == name, 1, 0).astype(data.x.dtype)
+        changes[name] = float(usual.distance(distribution(data.x * (1 - share) + shuffled * share)).mean())
     ranked = sorted(changes.items(), key=lambda pair: -pair[1])[:SHOWN]
-    return {name: change for name, change in ranked if change >= 0.005}
+    return {name: change for name, change in ranked if change >= LEAST_CHANGE}

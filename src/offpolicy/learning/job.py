@@ -1,19 +1,21 @@
 """The rows that a learner may use."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from offpolicy.data.arrays import Ints
-from offpolicy.data.contexts import Schema
-from offpolicy.data.log import LogData
-from offpolicy.data.pool import Progress, Threads
-from offpolicy.data.rows import Kinds, Rows
-from offpolicy.data.splits import FOLDS, Split
-from offpolicy.learning.settings import Settings
+from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.workers import Progress, Threads
+from offpolicy.learning.request import Request
+from offpolicy.logs.contexts import Schema
+from offpolicy.logs.log import LogData
+from offpolicy.logs.rows import Rows
+from offpolicy.logs.splits import FOLDS, Split
 
-SCARCE_ROWS = 20_000
-SCARCE_REWARDS = 2_000
+SCARCE_ROWS, SCARCE_REWARDS = 20_000, 2_000
+"""With fewer rows, or fewer unusual rewards, one fold is too noisy to choose on."""
 
 
 @dataclass(frozen=True)
@@ -22,18 +24,22 @@ class Job:
     """Without its test rows."""
     rows: Rows
     """All of `log`, or a sample of it."""
-    is_whole: bool
-    pools_loggers: bool
+    weighs_loggers: bool
     """Whether one logger's rows may count for more than another's."""
     split: Split
-    settings: Settings
+    request: Request
     threads: Threads
     progress: Progress
 
     @property
+    def is_whole(self) -> bool:
+        return len(self.rows) == self.log.whole.rows
+
+    @cached_property
     def fold(self) -> Ints:
         return self.split.fold(self.rows)
 
+    @cached_property
     def folds(self) -> list[int]:
         """Those to validate on, the usual one first: all of them when rows or rewards are few.
 
@@ -44,9 +50,9 @@ class Job:
         scarce = len(reward) < SCARCE_ROWS or unusual < SCARCE_REWARDS
         return list(filled[: FOLDS if scarce and not self.split.by_time else 1])
 
-    def rng(self, purpose: int) -> np.random.Generator:
-        """A stream of its own for each purpose, so that threads do not change the result."""
-        return np.random.default_rng([self.settings.seed, purpose])
+    def strata(self, logger: Ints) -> Ints:
+        """The loggers to weigh in validation. Balanced weights have done that already."""
+        return logger if self.weighs_loggers and self.rows.mixture is None else np.zeros_like(logger)
 
     def schema(self, features: Kinds) -> Schema:
         columns = self.log.roles.columns

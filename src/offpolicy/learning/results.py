@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from offpolicy.data.notices import Notice
-from offpolicy.policies.rule import Rule
+from offpolicy.policies.policy import StochasticPolicy
 
 
 @dataclass(frozen=True)
@@ -62,20 +62,23 @@ class RowCounts:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    rule: Rule
-    method: str
-    settings: dict[str, Any]
-    candidates: list[Candidate]
-    folds: int
-    """On how many folds the candidates were compared; 0 if there was nothing to tune."""
+class Learned:
+    """The problem gives the policy and what it knows of it; the race adds how it was chosen."""
+
+    policy: StochasticPolicy
     behaviour: Behaviour = field(default_factory=Behaviour)
-    curve: list[Point] = field(default_factory=list)
-    logger_weights: dict[str, float] = field(default_factory=dict)
     transfer: Transfer | None = None
-    best_action: tuple[str, Rule] | None = None
+    best_action: tuple[str, StochasticPolicy] | None = None
     notices: list[Notice] = field(default_factory=list)
     within_offers: bool = False
+    method: str = ""
+    description: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    candidates: list[Candidate] = field(default_factory=list)
+    folds: int = 0
+    """On how many folds the candidates were compared; 0 if there was nothing to tune."""
+    curve: list[Point] = field(default_factory=list)
+    logger_weights: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,6 +96,7 @@ class Account:
     demos: Transfer | None
     behaviour: Behaviour
     warnings: list[Notice]
+    _description: str
     _is_loss: bool
     _has_log: bool
     _seed: int

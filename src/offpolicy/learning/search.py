@@ -1,117 +1,162 @@
-"""Policy search: fit a linear policy to `crm`, `wcrm` or `dr`, on any rows, wherever they are."""
+"""Policy search: what the learners share that fit a linear policy to an objective, wherever the rows are."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from offpolicy.data.arrays import Floats
-from offpolicy.data.decisions import Decisions, Space
-from offpolicy.data.log import Need, Piece, Reader
-from offpolicy.data.pool import Shards
-from offpolicy.data.splits import Split
-from offpolicy.evaluation.logger_weights import pools
-from offpolicy.learning.objectives import Counterfactual, DoublyRobust
-from offpolicy.learning.selection import rounded
-from offpolicy.models.choice import Shard, loss_of, shards_of, sums_at, typical_curvature
-from offpolicy.models.linear import Form, Linear
+from offpolicy.data.workers import LocalShards, Shards, Threads
+from offpolicy.learning.learner import Fit, Move, rounded
+from offpolicy.learning.problems.features import FeatureLearner, FeatureProblem
+from offpolicy.logs.log import Need, Piece, Reader
+from offpolicy.logs.splits import Split
+from offpolicy.models.decisions import Decisions, Encoding
+from offpolicy.models.linear import Linear
+from offpolicy.models.model import Model
 from offpolicy.models.optimise import minimise
-from offpolicy.models.scorer import Scorer
+from offpolicy.models.training import Objective, Shard, loss_of, shards_of, typical_curvature
 
-STEPS = 50
-KEPT_CELLS = 30_000_000
-KEPT_WIDTH = 64
+STEPS, TOLERANCE = 50, 1e-4
+"""Of the optimiser. The policy is sharpened afterwards, so only its direction needs to settle."""
+LEVEL_PENALTY = 0.01
+"""On each action's own level, as a share of that on the other weights."""
+VARIANCE_PENALTIES = (1.0, 4.0)
+LEAST_WIDE_CLIP = 20
+KEPT_CELLS, KEPT_WIDTH = 30_000_000, 64
 """Within either bound a reward model's table is kept; beyond both, it is computed on every step."""
 
 
-def alternatives(method: str, data: Decisions) -> dict[str, list[Any]]:
-    """For each setting, the values to try; the first is the default.
-
-    Without a reward model a policy overfits sooner, so it starts from a stronger penalty. A set's
-    weight is a product over its labels, whose heavy tail calls for a lower clip.
-    """
-    strengths = (3, 30, 0.3) if method == "dr" else (30, 3, 300)
-    return {
-        "l2": [rounded(strength / len(data)) for strength in strengths],
-        "variance_penalty": [1.0, 4.0],
-        "clip": [3.0 if data.label_sets else 10.0, rounded(max(np.sqrt(len(data)), 20))],
-    }
+@dataclass(frozen=True)
+class SearchSettings:
+    l2: float
+    variance_penalty: float
+    clip: float
+    start: str | None = None
 
 
-class Search:
-    def __init__(self, data: Decisions, space: Space, loggers: int) -> None:
-        self.form = Form.of(data.x.shape[1], space.traits)
-        self.curvature = typical_curvature(self.form, data)
-        self.centre, self.scale = (
-            float(np.average(data.reward, weights=data.weight)),
-            float(data.reward.std()) or 1.0,
+S = TypeVar("S", bound=SearchSettings)
+
+
+class PolicySearch(FeatureLearner[S]):
+    """Rewards are centred and scaled, so that the penalties have no unit."""
+
+    settings_type: ClassVar[Any] = SearchSettings
+    strengths: ClassVar[tuple[float, ...]]
+    """L2 penalties on the summed objective; the first is the default."""
+
+    def __init__(self, problem: FeatureProblem) -> None:
+        super().__init__(problem)
+        self.form, self.scale = problem.form, float(self.data.reward.std()) or 1.0
+        self._tuning: dict[int, list[Shard]] = {}
+
+    @abstractmethod
+    def objective(self, settings: S) -> Objective: ...
+
+    def centre(self, settings: S) -> float:
+        """A policy worse than the log's mean, as at zero, would escape that centre by avoiding every logged
+        action. Measured from the worst reward, as in the paper, each logged action attracts.
+        """
+        if settings.start == "zero":
+            return float(self.data.reward.min())
+        return float(np.average(self.data.reward, weights=self.data.weight))
+
+    def start(self, settings: S, fold: int | None) -> Floats:
+        """From zero, WCRM can lock on to a bad logger."""
+        return np.zeros(self.form.size) if settings.start == "zero" else self.problem.clone(fold)
+
+    def tuning_rewards(self, fold: int) -> Model | None:
+        """A reward model for the rows outside this fold, if the objective uses one."""
+        return None
+
+    def final_rewards(self) -> Mapping[int, Model] | None:
+        """The same for each fold's own rows."""
+        return None
+
+    def logger_weights(self, settings: S, shards: Shards[Shard], model: Linear) -> dict[str, float]:
+        return {}
+
+    def entrants(self) -> list[S]:
+        l2 = rounded(self.strengths[0] / len(self.data))
+        return [
+            self.job.request.applied_to(
+                self.settings_type(l2, VARIANCE_PENALTIES[0], self.data.space.usual_clip)
+            )
+        ]
+
+    def moves(self, settings: S) -> Iterable[Move]:
+        rows = len(self.data)
+        yield Move("l2", lambda _: [rounded(strength / rows) for strength in self.strengths[1:]])
+        yield Move("variance_penalty", lambda _: VARIANCE_PENALTIES[1:])
+        yield Move("clip", lambda _: [rounded(max(np.sqrt(rows), LEAST_WIDE_CLIP))])
+
+    def given_in_full(self) -> S | None:
+        return self.entrants()[0] if self.job.request.gives("l2", "clip", "variance_penalty") else None
+
+    def shown(self, settings: Any) -> dict[str, Any]:
+        return {name: value for name, value in asdict(settings).items() if value is not None}
+
+    @cached_property
+    def _curvature(self) -> Floats:
+        return typical_curvature(self.form, self.data)
+
+    def _search(self, settings: S, shards: Shards[Shard], fold: int | None) -> Linear:
+        loss = loss_of(self.objective(settings), self.form, shards)
+        l2 = settings.l2 * self.form.pack(np.append(LEVEL_PENALTY, np.ones(self.form.own[1] - 1)), np.ones(1))
+        return self.form.unpack(
+            minimise(loss, self.start(settings, fold), l2, self._curvature, STEPS, TOLERANCE)
         )
-        self.worst, self.rows = float(data.reward.min()), np.bincount(data.logger, minlength=loggers)
 
-    def objective(self, method: str, settings: Mapping[str, Any]) -> Counterfactual | DoublyRobust:
-        # A policy worse than the log's mean, as at zero, would escape that centre by avoiding every
-        # logged action. Measured from the worst reward, as in the paper, each logged action attracts.
-        centre = self.worst if settings.get("start") == "zero" else self.centre
-        common = centre, self.scale, settings["clip"], settings["variance_penalty"]
-        if method == "dr":
-            return DoublyRobust(*common)
-        pool = np.unique(pools(self.rows), return_inverse=True)[1] * (method == "wcrm")
-        return Counterfactual(pool, *common, settings.get("divergence", "guarded"))
+    def fit(self, settings: S, fold: int) -> Fit[Model]:
+        if fold not in self._tuning:
+            train = self.problem.affordable(self.problem.without(fold))
+            self._tuning[fold] = shards_of(train, self.tuning_rewards(fold))
+        return Fit(self._search(settings, LocalShards(self._tuning[fold], Threads(1)), fold))
 
-    def fit(self, method: str, settings: Mapping[str, Any], shards: Shards[Shard], start: Floats) -> Linear:
-        loss = loss_of(self.objective(method, settings), self.form, shards)
-        l2 = self.form.pack(np.append(0.01, np.ones(self.form.own[1] - 1)), np.ones(1)) * settings["l2"]
-        return self.form.unpack(minimise(loss, start, l2, self.curvature, STEPS, tolerance=1e-4))
-
-    def logger_weights(self, settings: Mapping[str, Any], shards: Shards[Shard], model: Linear) -> Floats:
-        """WCRM's weights at this policy. Pooled loggers share theirs by rows."""
-        objective = self.objective("wcrm", settings)
-        assert isinstance(objective, Counterfactual)
-        shares, pool = (
-            objective.shares(shards.total(partial(sums_at, objective, self.form, model))),
-            objective.pool,
+    def refit(self, settings: S) -> Fit[Model]:
+        self._tuning.clear()
+        job, preparation = (
+            self.job,
+            Preparation(self.data.encoding, self.final_rewards(), self.job.log.whole.rows),
         )
-        return np.asarray(shares[pool] * self.rows / np.bincount(pool, self.rows)[pool].clip(min=1))
-
-    def like(self, reward: Linear, data: Decisions) -> Floats:
-        """Weights that lean towards what a linear reward model prefers."""
-        crossed = reward.crossed if self.form.crossed[0] else np.zeros(1)
-        weights = self.form.pack(reward.own[: self.form.own[0]], crossed)
-        model = self.form.unpack(weights)
-        return np.asarray(weights * 2 / spread(model, data, self.form.traits))
-
-
-def spread(scorer: Scorer, data: Decisions, traits: Any) -> float:
-    """How much the scores typically differ within a row; for label sets, how far they are from zero."""
-    some = data[:: max(len(data) // 300, 1)]
-    if some.label_sets:
-        return float(np.abs(scorer.scores(some.x, traits, None)[:, : traits.shape[0]]).mean()) or 1.0
-    offers = np.tile(np.arange(0, traits.shape[0], max(traits.shape[0] // 200, 1)), (len(some), 1))
-    offers = offers if some.offers is None else some.offers.padded()
-    scores = scorer.scores(some.x, traits, offers).astype(float)
-    return float(np.where(offers >= 0, scores, scores[:, :1]).std(axis=1).mean()) or 1.0
+        shards: Shards[Shard]
+        if job.is_whole and not job.log.workers.remote:
+            shards = LocalShards(preparation.shards(self.data), job.threads)
+        else:
+            shards = job.log.workers.keep(
+                partial(preparation.read, job.log.reader, job.split), job.log.pieces
+            )
+        model = self._search(settings, shards, None)
+        return Fit(
+            model,
+            logger_weights=self.logger_weights(settings, shards, model),
+            notices=self.problem.sampling_notices("every training row"),
+        )
 
 
 @dataclass(frozen=True)
 class Preparation:
     """Turns rows into shards. Each row gets the reward model that did not see its fold."""
 
-    space: Space
-    models: Mapping[int, Scorer] | None
+    encoding: Encoding
+    models: Mapping[int, Model] | None
     rows: int
 
     def shards(self, data: Decisions) -> list[Shard]:
-        width, traits = self.space.width(data), self.space.traits
         if self.models is None:
-            return shards_of(data, width, traits)
-        keep = width <= KEPT_WIDTH or width * self.rows <= KEPT_CELLS
-        parts = ((data[data.fold == fold], model) for fold, model in self.models.items())
-        return [shard for part, model in parts for shard in shards_of(part, width, traits, model, keep)]
+            return shards_of(data)
+        keep = data.width <= KEPT_WIDTH or data.width * self.rows <= KEPT_CELLS
+        return [
+            one
+            for fold, model in self.models.items()
+            for one in shards_of(data[data.fold == fold], model, keep)
+        ]
 
     def read(self, reader: Reader, split: Split, piece: Piece) -> list[Shard]:
-        batches = reader.read(piece, Need(self.space.encoder.kinds))
+        batches = reader.read(piece, Need(self.encoding.encoder.kinds))
         return [
-            shard for rows in batches for shard in self.shards(self.space.decisions(rows, split.fold(rows)))
+            one for rows in batches for one in self.shards(self.encoding.decisions(rows, split.fold(rows)))
         ]

@@ -1,4 +1,8 @@
-"""Extra columns that let a linear model bend."""
+"""Extra columns that let a linear model bend.
+
+A saved policy applies them at every prediction, and importing scikit-learn would add over a second to each
+`predict`. Its `SplineTransformer` also takes 6 times as long as `Ramps` (50,000 rows, 10 numbers).
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +14,12 @@ import numpy as np
 from offpolicy.data.arrays import Floats, Ints, Matrix, dense
 
 RAMPS = 8
+"""For each number."""
+KNOT_ROWS = 20_000
 LANDMARKS = 400
+KERNEL_GAIN = 4
+"""Gives kernel features about the length of a row of standardised numbers, so that the same penalties suit.
+"""
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,7 @@ class Ramps:
 
     @staticmethod
     def fit(x: Matrix, numbers: int) -> "Ramps":
-        sample = dense(x[:: max(x.shape[0] // 20_000, 1), : 1 + numbers])
+        sample = dense(x[:: max(x.shape[0] // KNOT_ROWS, 1), : 1 + numbers])
         knots = [np.unique(np.quantile(column, np.linspace(0, 1, RAMPS + 1))) for column in sample.T]
         spans = [(k, a, b) for k, at in enumerate(knots) if len(at) > 2 for a, b in pairwise(at)]
         columns, low, high = np.array([s for s in spans if s[2] - s[1] > 1e-4], np.float32).reshape(-1, 3).T
@@ -45,7 +54,11 @@ class Ramps:
 
 @dataclass(frozen=True)
 class Landmarks:
-    """Gaussian-kernel features (the Nyström method; Williams and Seeger, 2001)."""
+    """Gaussian-kernel features (the Nyström method; Williams and Seeger, 2001).
+
+    scikit-learn's `Nystroem` keeps the directions that the landmarks hardly span: with two features, 400
+    columns where 57 do, and every fit on them is slower by as much.
+    """
 
     points: Floats
     stretch: Floats
@@ -61,7 +74,7 @@ class Landmarks:
         typical = np.sqrt(np.median(distances[distances > 0]) if distances.any() else 1)
         values, vectors = np.linalg.eigh(np.exp(-distances.astype(float) / typical**2))
         kept = values > 1e-4 * values.mean()
-        whitening = 4 * vectors[:, kept] / np.sqrt(values[kept])
+        whitening = KERNEL_GAIN * vectors[:, kept] / np.sqrt(values[kept])
         mean = np.exp(-distances / typical**2).mean(axis=0)
         return Landmarks(
             *(a.astype(np.float32) for a in (points / typical, stretch / typical, whitening, mean))

@@ -7,15 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from offpolicy.data.arrays import Floats
-from offpolicy.data.decisions import Decisions, Space
-from offpolicy.data.pool import LocalShards, Threads
+from offpolicy.data.arrays import Floats, sigmoid, softplus
+from offpolicy.data.workers import LocalShards, Threads
 from offpolicy.models.basis import Basis
-from offpolicy.models.choice import RowMean, Shard, loss_of, shards_of, typical_curvature
+from offpolicy.models.decisions import Decisions
 from offpolicy.models.linear import Form, Linear, Link, products, weighted_sums
+from offpolicy.models.model import Model
 from offpolicy.models.optimise import Loss, minimise
-from offpolicy.models.scorer import Scorer, sigmoid, softplus
+from offpolicy.models.training import RowMean, Shard, loss_of, shards_of, typical_curvature
 from offpolicy.models.trees import Trees, grow
+
+STRONGEST_PENALTY = {"softmax": 256.0, "logistic": 1024.0, "identity": 16384.0}
+"""On the summed loss, by link: the less a row tells, the less the penalty must hold back."""
+PENALTIES, PENALTY_STEP = 9, 4
+STEPS, TOLERANCE = 60, 2e-6
+"""Of the optimiser. Rare clicks move the mean loss very little, so it must stop late."""
+MOST_HIT_CHANCE = 0.999
+"""So that a miss which the model rules out costs a bounded loss."""
+UNTUNED_ROUNDS = 30
+MORE_ROUNDS = 1.15
+"""A refit has a third more rows than a fold's model, and so can grow somewhat longer."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +39,7 @@ class Scale:
 
     @staticmethod
     def of(data: Decisions) -> "Scale":
-        return Scale.of_rewards(data.reward, data.weight, may_be_binary=not data.label_sets)
+        return Scale.of_rewards(data.reward, data.weight, may_be_binary=data.space.enumerable)
 
     @staticmethod
     def of_rewards(reward: Floats, weight: Floats, may_be_binary: bool = True) -> "Scale":
@@ -52,22 +63,22 @@ class Family(ABC):
     name: str
     grid: Sequence[dict[str, Any]]
     """Settings to try, from the simplest model on."""
+    complexity: int
+    """Its place among the families; a plain linear model is first."""
 
     def view(self, data: Decisions) -> Decisions:
         """The rows as `fit` wants them."""
         return data
 
     @abstractmethod
-    def fit(
-        self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any
-    ) -> Scorer:
-        """A scorer of viewed rows. `previous` was fitted on the same rows, and may serve as a start."""
+    def fit(self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any) -> Model:
+        """A model of viewed rows. `previous` was fitted on the same rows, and may serve as a start."""
 
-    def finish(self, scorer: Scorer) -> Scorer:
-        """The same scorer for rows that have not been through `view`."""
-        return scorer
+    def finish(self, model: Model) -> Model:
+        """The same model for rows that have not been through `view`."""
+        return model
 
-    def settle(self, settings: dict[str, Any], fitted: Sequence[Scorer]) -> dict[str, Any]:
+    def settle(self, settings: dict[str, Any], fitted: Sequence[Model]) -> dict[str, Any]:
         """The settings for a refit with no held-out rows."""
         return settings
 
@@ -79,43 +90,37 @@ class OneRightAction(RowMean):
         self.scale = scale
 
     def term(self, shard: Shard, log_probability: Floats) -> tuple[Floats, Floats]:
-        hit, chance = self.scale.target(shard.data.reward) > 0.5, 0.999 * np.exp(log_probability)
+        hit, chance = self.scale.target(shard.data.reward) > 0.5, MOST_HIT_CHANCE * np.exp(log_probability)
         return np.where(hit, -log_probability, -np.log1p(-chance)), np.where(hit, -1, chance / (1 - chance))
 
 
 class LinearFamily(Family):
-    def __init__(
-        self, name: str, space: Space, scale: Scale, basis: Basis | None = None, exclusive: bool = False
-    ) -> None:
-        self.name, self.space, self.scale, self.basis = name, space, scale, basis
+    def __init__(self, name: str, scale: Scale, basis: Basis | None = None, exclusive: bool = False) -> None:
+        self.name, self.scale, self.basis = name, scale, basis
+        self.complexity = 2 if exclusive else 0 if basis is None else 1
         self.link: Link = "softmax" if exclusive else "logistic" if scale.binary else "identity"
-        top = 256.0 if exclusive else 1024.0 if scale.binary else 16384.0
-        self.grid = [{"penalty": top / 4**k} for k in range(9)]
+        self.grid = [{"penalty": STRONGEST_PENALTY[self.link] / PENALTY_STEP**k} for k in range(PENALTIES)]
 
     def view(self, data: Decisions) -> Decisions:
         return data if self.basis is None else replace(data, x=self.basis.expand(data.x))
 
-    def finish(self, scorer: Scorer) -> Scorer:
-        assert isinstance(scorer, Linear)
-        return replace(scorer, basis=self.basis)
+    def finish(self, model: Model) -> Model:
+        assert isinstance(model, Linear)
+        return replace(model, basis=self.basis)
 
-    def fit(
-        self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any
-    ) -> Scorer:
+    def fit(self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any) -> Model:
         """Effects common to all actions, and each action's own level, are shrunk less than interactions."""
         penalty = settings["penalty"]
         mild = min(penalty, 2 * np.sqrt(penalty))
-        if train.label_sets:
-            return _fit_label_effects(train, self.scale, penalty)
         exclusive = self.link == "softmax"
-        form = Form.of(train.x.shape[1], self.space.traits, shared=not exclusive)
+        form = Form.of(train.x.shape[1], train.action_features, shared=not exclusive)
         crossed = np.full(form.crossed, penalty)
         crossed[:, :1] = crossed[:1] = mild
         crossed[:1, :1] = 0
         l2 = form.pack(np.append(mild, np.full(form.own[1] - 1, penalty)), crossed) / len(train)
         start = np.zeros(form.size)
         if exclusive:
-            shards = LocalShards(shards_of(train, form.own[0], form.traits), Threads(1))
+            shards = LocalShards(shards_of(train), Threads(1))
             loss, curvature = (
                 loss_of(OneRightAction(self.scale), form, shards),
                 typical_curvature(form, train) / 4,
@@ -123,7 +128,7 @@ class LinearFamily(Family):
         else:
             loss, curvature, start[form.own[0] * form.own[1]] = self._regression(form, train)
         start = start if previous is None else form.pack(previous.own, previous.crossed)
-        weights = minimise(loss, start, l2, curvature, steps=60, tolerance=2e-6)
+        weights = minimise(loss, start, l2, curvature, STEPS, TOLERANCE)
         return replace(form.unpack(weights), link=self.link, offset=self.scale.offset, span=self.scale.span)
 
     def _regression(self, form: Form, train: Decisions) -> tuple[Loss, Floats, float]:
@@ -133,7 +138,7 @@ class LinearFamily(Family):
         rate = float((share * target).sum().clip(1e-5, 1 - 1e-5))
 
         def loss(weights: Floats) -> tuple[float, Floats]:
-            z = form.unpack(weights).margins(train.x, form.traits, action).astype(float)
+            z = form.unpack(weights).margins(train.x, form.action_features, action).astype(float)
             if self.scale.binary:
                 losses, errors = softplus(z) - target * z, sigmoid(z) - target
             else:
@@ -146,44 +151,49 @@ class LinearFamily(Family):
         return loss, form.curvature(train.x, action, (share * bend).astype(train.x.dtype)), intercept
 
 
-def _fit_label_effects(train: Decisions, scale: Scale, penalty: float) -> Linear:
-    """Ridge regression of the reward on x and on x times each label."""
-    share, target = train.weight / train.weight.sum(), scale.target(train.reward)
-    usual = share @ train.action
-    design = np.asfortranarray(np.column_stack([train.action - usual, np.ones(len(train))]), train.x.dtype)
-    shape = design.shape[1], train.x.shape[1]
+class AdditiveFamily(LinearFamily):
+    """For actions that combine entries: ridge regression on x, and on x times each entry's indicator."""
 
-    def loss(weights: Floats) -> tuple[float, Floats]:
-        effects = products(train.x, weights.reshape(shape).astype(design.dtype), None)
-        errors = np.einsum("nl,nl->n", effects, design) - target
-        pull = design * (share * errors).astype(design.dtype)[:, None]
-        return float(share @ errors**2) / 2, weighted_sums(pull, train.x).astype(float).ravel()
+    TOLERANCE = 1e-5
 
-    curvature = np.asarray((design**2 * share.astype(design.dtype)[:, None]).T @ (train.x * train.x), float)
-    l2 = np.full(shape, penalty / len(train))
-    l2[:, 0] = 1 / len(train)
-    effects = minimise(
-        loss, np.zeros(l2.size), l2.ravel(), curvature.ravel(), steps=60, tolerance=1e-5
-    ).reshape(shape)
-    effects[-1] -= usual @ effects[:-1]
-    effects *= scale.span
-    effects[-1, 0] += scale.offset
-    return Linear(effects.astype(design.dtype))
+    def fit(self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any) -> Model:
+        share, target = train.weight / train.weight.sum(), self.scale.target(train.reward)
+        usual = share @ train.action
+        design = np.asfortranarray(
+            np.column_stack([train.action - usual, np.ones(len(train))]), train.x.dtype
+        )
+        shape = design.shape[1], train.x.shape[1]
+
+        def loss(weights: Floats) -> tuple[float, Floats]:
+            effects = products(train.x, weights.reshape(shape).astype(design.dtype), None)
+            errors = np.einsum("nl,nl->n", effects, design) - target
+            pull = design * (share * errors).astype(design.dtype)[:, None]
+            return float(share @ errors**2) / 2, weighted_sums(pull, train.x).astype(float).ravel()
+
+        curvature = np.asarray(
+            (design**2 * share.astype(design.dtype)[:, None]).T @ (train.x * train.x), float
+        )
+        l2 = np.full(shape, settings["penalty"] / len(train))
+        l2[:, 0] = 1 / len(train)
+        effects = minimise(loss, np.zeros(l2.size), l2.ravel(), curvature.ravel(), STEPS, self.TOLERANCE)
+        effects = effects.reshape(shape)
+        effects[-1] -= usual @ effects[:-1]
+        effects *= self.scale.span
+        effects[-1, 0] += self.scale.offset
+        return Linear(effects.astype(design.dtype))
 
 
 class TreeFamily(Family):
-    def __init__(self, name: str, space: Space, scale: Scale, seed: int, **settings: Any) -> None:
-        self.name, self.space, self.scale, self.seed, self.grid = name, space, scale, seed % 2**31, [settings]
+    complexity = 3
 
-    def fit(
-        self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any
-    ) -> Scorer:
+    def __init__(self, name: str, scale: Scale, seed: int, **settings: Any) -> None:
+        self.name, self.scale, self.seed, self.grid = name, scale, seed % 2**31, [settings]
+
+    def fit(self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any) -> Model:
         options = {name: value for name, value in settings.items() if name != "rounds"} | {"seed": self.seed}
-        stop = held if held is not None and len(held) else int(settings.get("rounds", 30))
-        return grow(
-            train, stop, self.space.traits, (self.scale.offset, self.scale.span), self.scale.binary, options
-        )
+        stop = held if held is not None and len(held) else int(settings.get("rounds", UNTUNED_ROUNDS))
+        return grow(train, stop, (self.scale.offset, self.scale.span), self.scale.binary, options)
 
-    def settle(self, settings: dict[str, Any], fitted: Sequence[Scorer]) -> dict[str, Any]:
+    def settle(self, settings: dict[str, Any], fitted: Sequence[Model]) -> dict[str, Any]:
         rounds = [trees.booster.num_trees() for trees in fitted if isinstance(trees, Trees)]
-        return settings | {"rounds": max(round(1.15 * float(np.mean(rounds))), 1)}
+        return settings | {"rounds": max(round(MORE_ROUNDS * float(np.mean(rounds))), 1)}

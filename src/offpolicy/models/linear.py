@@ -1,4 +1,4 @@
-"""The linear score x·own[a] + x·crossed·traits[a], and its gradient."""
+"""The linear score x·own[a] + x·crossed·action_features[a], and its gradient."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,13 +7,16 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, dense
+from offpolicy.actions.choice import softmax
+from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, dense, sigmoid
 from offpolicy.models.basis import Basis, restore_basis
-from offpolicy.models.scorer import sigmoid, softmax
 
 Link = Literal["identity", "logistic", "softmax"]
 MOST_WEIGHTS = 1_000_000
 """In each of the two tables. Past it, only the leading columns of a context get weights there."""
+WHOLE_TABLE = 12
+"""One product with every action is faster than gathering rows, until it computes this many times too much."""
+THIN_ACTIONS, THIN_COLUMNS = 16, range(32, 1025)
 UNPACKED_PRODUCT = 900_000
 """Multiplications. Up to a million, OpenBLAS has a kernel that works on the operands in place."""
 
@@ -27,7 +30,7 @@ def _thin_runs(x: Matrix, actions: int) -> list[slice] | None:
 
     BLAS repacks the operands of a large product, which for a thin one is half of the work.
     """
-    thin = isinstance(x, np.ndarray) and len(x) and actions <= 16 and 32 <= x.shape[1] <= 1024
+    thin = isinstance(x, np.ndarray) and len(x) and actions <= THIN_ACTIONS and x.shape[1] in THIN_COLUMNS
     return list(blocks(len(x), x.shape[1] * actions, UNPACKED_PRODUCT)) if thin else None
 
 
@@ -39,7 +42,7 @@ def products(left: Matrix, right: Matrix, actions: Ints | None) -> Floats:
             columns = np.ascontiguousarray(right.T)
             return np.asfortranarray(np.concatenate([left[rows] @ columns for rows in runs]))
         return dense(right @ left.T).T
-    if right.shape[0] <= 12 * actions.shape[1]:
+    if right.shape[0] <= WHOLE_TABLE * actions.shape[1]:
         return np.take_along_axis(products(left, right, None), actions, axis=1)
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return np.asarray(np.einsum("nd,nmd->nm", left, right.take(actions, axis=0)))
@@ -68,24 +71,24 @@ class Linear:
     offset: float = 0.0
     span: float = 1.0
 
-    def margins(self, x: Matrix, traits: Matrix, actions: Ints | None) -> Floats:
+    def margins(self, x: Matrix, action_features: Matrix, actions: Ints | None) -> Floats:
         """Before the link, and with the basis already applied."""
         own = self.own
-        if traits.shape[0] > len(own):
-            own = np.pad(own, [(0, traits.shape[0] - len(own)), (0, 0)])
+        if action_features.shape[0] > len(own):
+            own = np.pad(own, [(0, action_features.shape[0] - len(own)), (0, 0)])
         z = products(_leading(x, own.shape[1]), own, actions)
         if len(self.crossed):
             taste = _leading(x, len(self.crossed)) @ self.crossed
-            z += taste if traits.shape[1] == 1 else products(taste, traits, actions)
+            z += taste if action_features.shape[1] == 1 else products(taste, action_features, actions)
         return z
 
-    def scores(self, x: Matrix, traits: Matrix, actions: Ints | None) -> Floats:
+    def scores(self, x: Matrix, action_features: Matrix, actions: Ints | None) -> Floats:
         x = x if self.basis is None else self.basis.expand(x)
         if self.link == "softmax":
-            z = softmax(self.margins(x, traits, None))
+            z = softmax(self.margins(x, action_features, None))[0]
             z = z if actions is None else np.take_along_axis(z, actions, axis=1)
         else:
-            z = self.margins(x, traits, actions)
+            z = self.margins(x, action_features, actions)
             z = sigmoid(z) if self.link == "logistic" else z
         return z if (self.offset, self.span) == (0, 1) else self.offset + self.span * z
 
@@ -104,25 +107,25 @@ class Linear:
 class Form:
     """The shape of a `Linear`, whose weights an optimiser sees as one vector."""
 
-    traits: Matrix
+    action_features: Matrix
     own: tuple[int, int]
     crossed: tuple[int, int]
 
     @staticmethod
-    def of(columns: int, traits: Matrix, shared: bool = False) -> "Form":
+    def of(columns: int, action_features: Matrix, shared: bool = False) -> "Form":
         """With `shared`, the context also has an effect common to all actions, as a reward does."""
-        actions, features = traits.shape
+        actions, features = action_features.shape
         crossed = min(columns, max(MOST_WEIGHTS // features, 1)) if shared or features > 1 else 0
         fits = MOST_WEIGHTS // actions >= columns
         own = columns if fits else 1 if features > 1 else max(MOST_WEIGHTS // actions, 1)
-        return Form(traits, (actions, own), (crossed, features))
+        return Form(action_features, (actions, own), (crossed, features))
 
     @property
     def size(self) -> int:
         return self.own[0] * self.own[1] + self.crossed[0] * self.crossed[1]
 
     def unpack(self, weights: Floats) -> Linear:
-        own, crossed = np.split(weights.astype(self.traits.dtype), [self.own[0] * self.own[1]])
+        own, crossed = np.split(weights.astype(self.action_features.dtype), [self.own[0] * self.own[1]])
         return Linear(own.reshape(self.own), crossed.reshape(self.crossed))
 
     def pack(self, own: Floats, crossed: Floats) -> Floats:
@@ -140,9 +143,11 @@ class Form:
         own = weighted_sums(pull, _leading(x, self.own[1]))
         crossed = np.zeros(self.crossed)
         if self.crossed[0]:
-            crossed = dense(_leading(x, self.crossed[0]).T @ (pull @ self.traits))
+            crossed = dense(_leading(x, self.crossed[0]).T @ (pull @ self.action_features))
         return self.pack(own, crossed)
 
     def curvature(self, x: Matrix, actions: Ints | None, weights: Floats) -> Floats:
         """The diagonal of the Hessian of Σ weights · margins² / 2."""
-        return Form(self.traits * self.traits, self.own, self.crossed).gradient(x * x, actions, weights)
+        return Form(self.action_features * self.action_features, self.own, self.crossed).gradient(
+            x * x, actions, weights
+        )

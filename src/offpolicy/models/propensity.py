@@ -9,14 +9,14 @@ from scipy import sparse
 
 from offpolicy.data.arrays import Floats, Hashes, Matrix
 from offpolicy.data.counts import Counts
-from offpolicy.data.decisions import Decisions, Space
 from offpolicy.data.hashing import mix
-from offpolicy.data.ids import Ids
-from offpolicy.data.log import LogData, Need, Step
-from offpolicy.data.pool import Threads
-from offpolicy.data.rows import Rows
-from offpolicy.data.splits import FOLDS, Split
+from offpolicy.data.seeds import Stream
+from offpolicy.data.workers import Threads
+from offpolicy.logs.log import LogData, Need, Step
+from offpolicy.logs.rows import Rows
+from offpolicy.logs.splits import FOLDS, Split
 from offpolicy.models.basis import Ramps
+from offpolicy.models.decisions import Decisions, Encoding
 from offpolicy.models.imitation import imitate, log_probabilities, tune_imitation
 from offpolicy.models.linear import Form, Linear
 
@@ -24,6 +24,11 @@ SAMPLE_ROWS = 200_000
 TREE_ACTIONS = 50
 """Each round grows a tree for every action."""
 TREE_ROWS = 200
+CURVED_NUMBERS = 50
+BOOSTING = {"num_leaves": 6, "learning_rate": 0.1, "lambda_l2": 10}
+"""Small, steady trees: a propensity is divided by, so a rough one does more harm than a blunt one."""
+ROWS_PER_LEAF_ROW, LEAF_ROWS = 100, (20, 200)
+MOST_ROUNDS, PATIENCE = 300, 15
 TREE_SHARES = np.linspace(0, 1, 5)
 """Of the trees, beside the linear model."""
 
@@ -40,17 +45,18 @@ class ChoiceModel:
     booster: Any = None
     tree_share: float = 0.0
 
-    def each(self, data: Decisions, space: Space) -> tuple[Floats, Floats]:
+    def each(self, data: Decisions) -> tuple[Floats, Floats]:
         """The two models' probabilities of the logged actions."""
-        linear = np.exp(log_probabilities(self.linear, data, space))
+        linear = np.exp(log_probabilities(self.linear, data))
         if self.booster is None or not len(data):
             return linear, linear
         table = self.booster.predict(_features(data), num_threads=1)
-        offered = 1 if data.offers is None else (table * data.offers.indicators()).sum(axis=1)
+        offers = data.offers
+        offered = 1 if offers is None else np.bincount(offers.owners(), table[offers.owners(), offers.codes])
         return linear, table[np.arange(len(data)), data.action] / offered
 
-    def propensities(self, data: Decisions, space: Space) -> Floats:
-        linear, trees = self.each(data, space)
+    def propensities(self, data: Decisions) -> Floats:
+        linear, trees = self.each(data)
         return (1 - self.tree_share) * linear + self.tree_share * trees
 
 
@@ -60,10 +66,8 @@ def _grow(train: Decisions, held: Decisions, actions: int) -> Any:
     parameters = {
         "objective": "multiclass",
         "num_class": actions,
-        "num_leaves": 6,
-        "learning_rate": 0.1,
-        "lambda_l2": 10,
-        "min_data_in_leaf": int(np.clip(len(train) // 100, 20, 200)),
+        **BOOSTING,
+        "min_data_in_leaf": int(np.clip(len(train) // ROWS_PER_LEAF_ROW, *LEAF_ROWS)),
         "force_col_wise": True,
         "num_threads": 1,
         "verbose": -1,
@@ -71,40 +75,37 @@ def _grow(train: Decisions, held: Decisions, actions: int) -> Any:
     rows, stop = (lightgbm.Dataset(_features(one), one.action, weight=one.weight) for one in (train, held))
     stop.set_reference(rows)
     return lightgbm.train(
-        parameters, rows, 300, [stop], callbacks=[lightgbm.early_stopping(15, verbose=False)]
+        parameters, rows, MOST_ROUNDS, [stop], callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)]
     )
 
 
-def _linear_models(space: Space, data: Decisions) -> list[Linear]:
+def _linear_models(data: Decisions) -> list[Linear]:
+    encoder = data.encoding.encoder
     options: list[Ramps | None] = [None]
-    if 0 < len(space.encoder.numbers) <= 50 and space.encoder.is_dense and len(data):
-        options.append(Ramps.fit(data.x, len(space.encoder.numbers)))
+    if 0 < len(encoder.numbers) <= CURVED_NUMBERS and encoder.is_dense and len(data):
+        options.append(Ramps.fit(data.x, len(encoder.numbers)))
     views = [data if basis is None else replace(data, x=basis.expand(data.x)) for basis in options]
-    tuned = [tune_imitation(view, space) for view in views]
+    tuned = [tune_imitation(view) for view in views]
     best = max(range(len(options)), key=lambda k: tuned[k][1])
-    view, form = views[best], Form.of(views[best].x.shape[1], space.traits)
-    fits = (imitate(view[view.fold != fold], space, tuned[best][0]) for fold in range(FOLDS))
+    view, form = views[best], Form.of(views[best].x.shape[1], data.action_features)
+    fits = (imitate(view[view.fold != fold], tuned[best][0]) for fold in range(FOLDS))
     return [replace(form.unpack(weights), basis=options[best]) for weights in fits]
 
 
-def _fit_logger(space: Space, data: Decisions) -> list[ChoiceModel]:
+def _fit_logger(data: Decisions) -> list[ChoiceModel]:
     """A model for each fold, fitted without it."""
-    linear, folds = _linear_models(space, data), [data.fold == fold for fold in range(FOLDS)]
+    linear, folds = _linear_models(data), [data.fold == fold for fold in range(FOLDS)]
     enough = len(data) >= TREE_ROWS and all(fold.any() for fold in folds)
-    if (
-        data.label_sets
-        or not enough
-        or space.encoder.width == 1
-        or not 2 <= len(space.actions) <= TREE_ACTIONS
-    ):
+    actions = len(data.encoding.actions)
+    if not (enough and data.space.enumerable and data.x.shape[1] > 1 and 2 <= actions <= TREE_ACTIONS):
         return [ChoiceModel(one) for one in linear]
     models = [
-        ChoiceModel(one, _grow(data[~fold], data[fold], len(space.actions)))
+        ChoiceModel(one, _grow(data[~fold], data[fold], actions))
         for one, fold in zip(linear, folds, strict=True)
     ]
     fits = np.zeros(len(TREE_SHARES))
     for model, fold in zip(models, folds, strict=True):
-        plain, trees = model.each(data[fold], space)
+        plain, trees = model.each(data[fold])
         fits += np.log(plain + np.outer(TREE_SHARES, trees - plain) + 1e-30) @ data.weight[fold]
     share = float(TREE_SHARES[fits.argmax()])
     return [replace(one, tree_share=share) if share else ChoiceModel(one.linear) for one in models]
@@ -114,22 +115,22 @@ def _fit_logger(space: Space, data: Decisions) -> list[ChoiceModel]:
 class Modelled:
     """Each row's propensity comes from its logger's model that did not see the row's group."""
 
-    space: Space
+    encoding: Encoding
     split: Split
     models: dict[tuple[int, int], ChoiceModel]
     floor: float
 
     def __call__(self, rows: Rows) -> Rows:
-        data = self.space.decisions(rows, self.split.fold(rows).clip(max=FOLDS - 1))
+        data = self.encoding.decisions(rows, self.split.fold(rows).clip(max=FOLDS - 1))
         propensity = np.full(len(rows), self.floor)
         for (logger, fold), model in self.models.items():
             if (chosen := (data.logger == logger) & (data.fold == fold)).any():
-                propensity[chosen] = model.propensities(data[chosen], self.space)
+                propensity[chosen] = model.propensities(data[chosen])
         return replace(rows, propensity=propensity.clip(min=self.floor))
 
 
 def _pair_keys(rows: Rows) -> tuple[Hashes, Hashes]:
-    assert rows.contexts.item is not None and isinstance(rows.action, Ids)
+    assert rows.contexts.item is not None
     context = mix(mix(rows.logger) ^ rows.contexts.item.codes.astype(np.uint64))
     return context, mix(context ^ rows.action.codes.astype(np.uint64))
 
@@ -150,9 +151,12 @@ def with_propensities(log: LogData, seed: int, threads: Threads) -> LogData:
         assert counts is not None
         return log.then(Step(partial(_counted, counts), Need()))
     rows = log.sample(SAMPLE_ROWS, log.everything, seed)
-    space, split = Space.fit(log, rows, log.kinds), Split.of(rows, 0, seed + 1)
-    data = space.decisions(rows, split.fold(rows))
-    fits = threads.map(lambda k: _fit_logger(space, data[data.logger == k]), range(len(log.loggers)))
+    encoding, split = (
+        Encoding.fit(log, rows, log.kinds),
+        Split.of(rows, 0, Stream.PROPENSITY_FOLDS.salt(seed)),
+    )
+    data = encoding.decisions(rows, split.fold(rows))
+    fits = threads.map(lambda k: _fit_logger(data[data.logger == k]), range(len(log.loggers)))
     models = {(logger, fold): model for logger, folds in enumerate(fits) for fold, model in enumerate(folds)}
-    floor = 1e-30 if log.roles.label_sets else 1 / (len(rows) + len(log.actions))
-    return log.then(Step(Modelled(space, split, models, floor), log.everything))
+    floor = 1 / (len(rows) + log.space.count(len(log.actions)))
+    return log.then(Step(Modelled(encoding, split, models, floor), log.everything))

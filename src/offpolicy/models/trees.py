@@ -9,16 +9,22 @@ from typing import Any
 import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, side_by_side
-from offpolicy.data.decisions import Decisions
+from offpolicy.models.decisions import Decisions
 
 MOST_ROUNDS = 600
+PATIENCE = 25
+"""Rounds without a better held-out loss."""
+PAIR_CELLS, WIDEST_PAIR = 1 << 21, 200
+"""Cells handed to LightGBM at once. A wider row is sparse, and counts as this many."""
+TABLE = {"max_bin": 63, "min_data_per_group": 10, "max_cat_to_onehot": 16}
+"""Noisy rewards cannot place a split finely, and coarse bins train faster."""
 
 
-def pairs(x: Matrix, traits: Matrix, actions: Ints) -> Matrix:
+def pairs(x: Matrix, action_features: Matrix, actions: Ints) -> Matrix:
     """The action's code takes the place of the context's constant."""
     owners, flat = np.repeat(np.arange(len(actions)), actions.shape[1]), actions.ravel()
     parts = [flat[:, None].astype(np.float32), x[:, 1:][owners]]
-    table = side_by_side(parts + ([traits[:, 1:][flat]] if traits.shape[1] > 1 else []))
+    table = side_by_side(parts + ([action_features[:, 1:][flat]] if action_features.shape[1] > 1 else []))
     if isinstance(table, np.ndarray):
         return table
     from scipy.sparse import csr_matrix  # LightGBM does not take the newer array type
@@ -39,12 +45,20 @@ class Trees:
 
         return lightgbm.Booster(model_str=self.text)
 
-    def scores(self, x: Matrix, traits: Matrix, actions: Ints | None) -> Floats:
+    def scores(self, x: Matrix, action_features: Matrix, actions: Ints | None) -> Floats:
         if actions is None:
-            actions = np.broadcast_to(np.arange(traits.shape[0]), (x.shape[0], traits.shape[0]))
+            actions = np.broadcast_to(
+                np.arange(action_features.shape[0]), (x.shape[0], action_features.shape[0])
+            )
+        if self.booster.num_feature() != x.shape[1] + action_features.shape[1] - 1:
+            raise ValueError("its trees were grown on other features")
         scores = np.empty(actions.shape, x.dtype)
-        for rows in blocks(len(actions), actions.shape[1] * min(x.shape[1] + traits.shape[1], 200), 1 << 21):
-            predicted = self.booster.predict(pairs(x[rows], traits, actions[rows]), num_threads=1)
+        for rows in blocks(
+            len(actions),
+            actions.shape[1] * min(x.shape[1] + action_features.shape[1], WIDEST_PAIR),
+            PAIR_CELLS,
+        ):
+            predicted = self.booster.predict(pairs(x[rows], action_features, actions[rows]), num_threads=1)
             scores[rows] = predicted.reshape(-1, actions.shape[1])
         return self.offset + self.span * scores
 
@@ -69,7 +83,6 @@ class Trees:
 def grow(
     train: Decisions,
     held: Decisions | int,
-    traits: Matrix,
     scale: tuple[float, float],
     binary: bool,
     settings: Mapping[str, Any],
@@ -78,7 +91,10 @@ def grow(
     import lightgbm
 
     def dataset(data: Decisions, **options: Any) -> Any:
-        table, target = pairs(data.x, traits, data.action[:, None]), (data.reward - scale[0]) / scale[1]
+        table, target = (
+            pairs(data.x, data.action_features, data.action[:, None]),
+            (data.reward - scale[0]) / scale[1],
+        )
         return lightgbm.Dataset(
             table, target, weight=data.weight / data.weight.mean(), categorical_feature=[0], **options
         )
@@ -88,16 +104,14 @@ def grow(
         "verbose": -1,
         "num_threads": 1,
         "force_col_wise": True,
-        "max_bin": 63,
-        "min_data_per_group": 10,
-        "max_cat_to_onehot": 16,
+        **TABLE,
         **settings,
     }
     rows = dataset(train)
     if isinstance(held, int):
         booster = lightgbm.train(parameters, rows, held)
     else:
-        stop = lightgbm.early_stopping(25, verbose=False)
+        stop = lightgbm.early_stopping(PATIENCE, verbose=False)
         booster = lightgbm.train(
             parameters, rows, MOST_ROUNDS, [dataset(held, reference=rows)], callbacks=[stop]
         )

@@ -1,1 +1,1 @@
-"""Policies give probabilities and nothing else, so serving one loads no training code."""
+"""A policy is an action space and a scorer. Serving one loads no training code."""

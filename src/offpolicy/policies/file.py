@@ -12,21 +12,23 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
+from offpolicy.actions import SPACES
+from offpolicy.actions.base import ActionSpace
 from offpolicy.data import limits
-from offpolicy.data.contexts import Schema, read_contexts
-from offpolicy.data.fingerprint import AnyFingerprint, restore_fingerprint
 from offpolicy.data.sources.tables import Memory
 from offpolicy.errors import InputError, require
-from offpolicy.policies.embedding import Embedding
-from offpolicy.policies.label_sets import LabelSets
-from offpolicy.policies.rule import Rule
-from offpolicy.policies.scored import Scored
+from offpolicy.logs.contexts import Schema, read_contexts
+from offpolicy.logs.fingerprint import AnyFingerprint, restore_fingerprint
+from offpolicy.policies import format_1
+from offpolicy.policies.embedding import EmbeddingScorer
+from offpolicy.policies.features import FeatureScorer
+from offpolicy.policies.policy import StochasticPolicy
+from offpolicy.policies.scorer import Scorer
 
-FORMAT_VERSION = 1
-KINDS: dict[str, Callable[[Schema, Mapping[str, Any]], Rule]] = {
-    "scored": Scored.restore,
-    "label-sets": LabelSets.restore,
-    "embedding": Embedding.restore,
+FORMAT_VERSION = 2
+SCORERS: dict[str, Callable[[Mapping[str, Any], ActionSpace], Scorer]] = {
+    "features": FeatureScorer.restore,
+    "embedding": EmbeddingScorer.restore,
 }
 DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, pa.ArrowException),
@@ -38,7 +40,7 @@ DAMAGE = (
 class Saved:
     """A policy with what is known of its making."""
 
-    rule: Rule
+    policy: StochasticPolicy
     method: str
     settings: dict[str, Any] = field(default_factory=dict)
     fingerprint: AnyFingerprint | None = None
@@ -52,10 +54,12 @@ def write(saved: Saved, target: Path | IO[bytes]) -> None:
         "format_version": FORMAT_VERSION,
         "method": saved.method,
         "settings": saved.settings,
-        "columns": asdict(saved.rule.schema),
+        "columns": asdict(saved.policy.schema),
         "learned_from": saved.fingerprint and saved.fingerprint.record(),
         "within_offers": saved.within_offers,
-        **saved.rule.record(),
+        "space": saved.policy.space.name,
+        "temperature": saved.policy.temperature,
+        "scorer": saved.policy.scorer.record(),
     }
     members: dict[int, tuple[str, Any]] = {}
 
@@ -102,11 +106,16 @@ def _read(archive: zipfile.ZipFile, name: str) -> Saved:
         f"can read ({FORMAT_VERSION}). Upgrade offpolicy.",
     )
     record = _resolve(record, archive, {})
-    rule = KINDS[record["kind"]](Schema(**record["columns"]), record)
-    _try_out(rule)
+    if record["format_version"] == 1:
+        record = format_1.upgraded(record)
+    space, scorer = SPACES[record["space"]], record["scorer"]
+    policy = StochasticPolicy(
+        Schema(**record["columns"]), space, SCORERS[scorer["type"]](scorer, space), record["temperature"]
+    )
+    _try_out(policy)
     learned_from = record["learned_from"] and restore_fingerprint(record["learned_from"])
     return Saved(
-        rule, str(record["method"]), dict(record["settings"]), learned_from, bool(record.get("within_offers"))
+        policy, str(record["method"]), dict(record["settings"]), learned_from, bool(record["within_offers"])
     )
 
 
@@ -142,12 +151,13 @@ def _member(archive: zipfile.ZipFile, name: str) -> Any:
     return array
 
 
-def _try_out(rule: Rule) -> None:
+def _try_out(policy: StochasticPolicy) -> None:
     """Parts that do not fit together must fail now, not in the middle of serving."""
-    names = rule.actions.names
-    blank = Memory({"": [None]} | {name: [None] for name in rule.schema.required()})
-    ((contexts, _),) = read_contexts([blank], rule.schema)
+    names = policy.actions.names
+    blank = Memory({"": [None]} | {name: [None] for name in policy.schema.required()})
+    ((contexts, _),) = read_contexts([blank], policy.schema)
     with np.errstate(invalid="raise", divide="raise", over="raise"):
-        (best,) = rule.top(contexts, 1)
-    if names.null_count or len(names.unique()) != len(names) or not 0 <= best.probability[0] <= 1:
+        (best,) = policy.top(contexts, 1)
+    distinct = not names.null_count and len(names.unique()) == len(names)
+    if not (distinct and policy.temperature > 0 and 0 <= best.probability[0] <= 1):
         raise ValueError("its actions or scores make no sense")

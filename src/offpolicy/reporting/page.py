@@ -6,8 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from offpolicy.evaluation.results import Judgement
 from offpolicy.learning.results import Account
-from offpolicy.policies.embedding import Embedding
-from offpolicy.policies.rule import Rule
+from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.reporting import wording
 from offpolicy.reporting.summary import Summary
 
@@ -25,7 +24,9 @@ def compact(shown: Summary) -> str:
     return TEMPLATES.get_template("compact.html").render(summary=shown)
 
 
-def report(found: Judgement | None, account: Account | None, rule: Rule | None, command: str) -> str:
+def report(
+    found: Judgement | None, account: Account | None, policy: StochasticPolicy | None, command: str
+) -> str:
     from offpolicy.reporting import sections
 
     warnings = account.warnings if account else found.warnings if found else []
@@ -36,7 +37,7 @@ def report(found: Judgement | None, account: Account | None, rule: Rule | None, 
         sections=[
             *(sections.of_judgement(found) if found else ()),
             *(sections.of_account(account) if account else ()),
-            *(sections.of_embedding(rule) if isinstance(rule, Embedding) else ()),
+            *(sections.of_embedding(policy) if policy else ()),
         ],
         command=wording.shortened(command, 5_000),
         seed=account._seed if account else found._details.seed if found else 0,

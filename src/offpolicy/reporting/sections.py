@@ -8,7 +8,8 @@ from markupsafe import Markup
 
 from offpolicy.evaluation.results import Judgement
 from offpolicy.learning.results import Account
-from offpolicy.policies.embedding import Embedding
+from offpolicy.policies.embedding import EmbeddingScorer, stream
+from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.reporting import plots, summary, wording
 from offpolicy.reporting.plots import Mark
 from offpolicy.reporting.summary import Grid, Sentence
@@ -55,7 +56,11 @@ def opening(found: Judgement | None, account: Account | None) -> list[Sentence |
         for one in (found.against, found.best_action)
         if one and one.value is not None and one.verdict != "unsupported" and one.name not in found.loggers
     ]
-    some = f" The best {FIRST_LOGGERS} of {len(loggers)} loggers are shown." * (len(loggers) > FIRST_LOGGERS)
+    some = (
+        f" The best {FIRST_LOGGERS} of {len(loggers)} loggers are shown."
+        if len(loggers) > FIRST_LOGGERS
+        else ""
+    )
     caption = f"Bars are {100 * found.level:g}% intervals, from {found.rows:,} rows.{some}"
     verdict, *others = summary.verdict_sentences(found)
     return [verdict, Plot(plots.intervals(marks, _unit(details.is_loss)), caption), *others]
@@ -125,18 +130,20 @@ def of_account(account: Account) -> Iterator[Section]:
         yield Section("Learning curve", [Plot(plots.curve(account.learning_curve), caption)])
 
 
-def of_embedding(rule: Embedding) -> Iterator[Section]:
-    vectors = next(iter(rule.vectors.values()))[:-1]
-    favourites = np.argsort(-rule.tables.bias[:-1], kind="stable")
+def of_embedding(policy: StochasticPolicy) -> Iterator[Section]:
+    if not isinstance(scorer := policy.scorer, EmbeddingScorer):
+        return
+    vectors = next(iter(scorer.vectors.values()))[:-1]
+    favourites = np.argsort(-scorer.tables.bias[:-1], kind="stable")
     shown = favourites[np.asarray(vectors.any(axis=1))[favourites]][:MAPPED_ITEMS]
     if len(shown) >= 5 and vectors.shape[1] >= 2:
-        names = [rule.actions[code] for code in shown]
+        names = [scorer.actions[code] for code in shown]
         caption = f"The policy's {len(shown)} favourite items. Those with similar vectors lie close together."
         yield Section("Map of the items", [Plot(plots.item_map(names, _flattened(vectors[shown])), caption)])
     rng = np.random.default_rng(0)
-    starts = [rule.actions[code] for code in favourites[:40:10]]
+    starts = [scorer.actions[code] for code in favourites[:40:10]]
     streams = [
-        [wording.shortened(start), " → ".join(map(wording.shortened, rule.stream(start, 8, rng)))]
+        [wording.shortened(start), " → ".join(map(wording.shortened, stream(policy, start, 8, rng)))]
         for start in starts
     ]
     yield Section("Sample streams", [Sentence(UNJUDGED_STREAMS), Grid(["after", "it plays"], "ll", streams)])

@@ -58,7 +58,8 @@ def comparisons(found: Judgement, most: int = MOST_ROWS) -> Grid:
 
     ranked = ranked_loggers(found)
     rows = [row(one, one.name, one.rows, one.weight) for one in ranked[:most]] if len(ranked) > 1 else []
-    rows += [[f"and {len(ranked) - most} more loggers", *[""] * 6]] * (len(ranked) > most)
+    if len(ranked) > most:
+        rows.append([f"and {len(ranked) - most} more loggers", *[""] * 6])
     assert found._details.whole is not None
     rows.append(row(found._details.whole, "the whole log", found.rows))
     rows += [
@@ -93,7 +94,7 @@ def candidates(account: Account, every: bool = False) -> Grid:
     unit = "log-likelihood" if not account._has_log else "loss" if account._is_loss else "value"
     rows = [
         [
-            one.method + " *" * one.chosen,
+            f"{one.method} *" if one.chosen else one.method,
             show(one.validation_value),
             show(one.standard_error or None),
             wording.settings_text(one.settings),
@@ -146,7 +147,7 @@ def behaviour_sentences(account: Account) -> list[Sentence]:
     if does._top_share < SHARP:
         text += (
             f" It takes its best action {does._top_share:.0%} of the time. A verdict is on its draws, "
-            "as from predict --sample, not on always taking the best."
+            "as sample makes them, not on always taking the best."
         )
     return [Sentence(text)] if text else []
 
@@ -186,6 +187,6 @@ def of_checkup(found: Checkup) -> Summary:
         Grid(["logger", "rows", f"mean {unit}", "mean propensity"], "lrrr", rows),
         Sentence(f"Features: {features_text(found.features)}."),
     ]
-    return Summary(
-        parts + [Sentence("Nothing in it looks misleading.")] * (not found.warnings), found.warnings
-    )
+    if not found.warnings:
+        parts.append(Sentence("Nothing in it looks misleading."))
+    return Summary(parts, found.warnings)

@@ -46,6 +46,6 @@ def warning(notice: Notice) -> Text:
 def as_text(summary: Summary) -> str:
     written = io.StringIO()
     console = Console(file=written, width=100, color_system=None, force_jupyter=False)
-    for part in (*renderables(summary), *[""] * bool(summary.warnings), *map(warning, summary.warnings)):
+    for part in (*renderables(summary), *([""] if summary.warnings else []), *map(warning, summary.warnings)):
         console.print(part)
     return "\n".join(line.rstrip() for line in written.getvalue().splitlines())

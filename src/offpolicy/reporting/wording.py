@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any
 
+from offpolicy.errors import advice
 from offpolicy.evaluation.results import Comparison, Interval, Judgement
 from offpolicy.learning.results import Account, Transfer
 
@@ -12,18 +13,6 @@ CAVEATS = {
     "estimated-propensities": "estimated propensities",
     "few-effective-rows": "little evidence",
     "pooled-across-periods": "loggers' periods being alike",
-}
-METHODS = {
-    "constant": "the best single action",
-    "clone": "a sharpened copy of the best logger",
-    "blend": "the best action under a blend of reward models",
-    "trees": "the best action under boosted trees",
-    "dr": "a linear policy, doubly robust objective",
-    "crm": "a linear policy, counterfactual risk minimisation",
-    "wcrm": "a linear policy, weighted counterfactual risk minimisation",
-    "nce-likelihood": "an embedding, fitted by likelihood",
-    "nce-value": "an embedding, fitted by weighted value",
-    "nce-reward": "an embedding with a reward model",
 }
 
 
@@ -104,7 +93,7 @@ def _more_rows(found: Judgement, reach: float) -> str:
     if "unseen-actions" in codes:
         return "More rows of the same kind may not settle it: see the warning."
     if found._details.deciding.retired:
-        return "No more rows of a retired logger will come; --against names another to compare with."
+        return advice("No more rows of a retired logger will come; --against names another to compare with.")
     return f"These rows can show a lift of about {digits_of(found)(reach)}; four times as many, half of that."
 
 
@@ -174,7 +163,7 @@ def learned_sentence(account: Account) -> str:
             "policies that were learned in the same way from the blocks before them"
         )
     return (
-        f"Learned {account.method} ({METHODS[account.method]}) from {rows.train + rows.validation:,} "
+        f"Learned {account.method} ({account._description}) from {rows.train + rows.validation:,} "
         f"{unit}{how}{tested}."
     )
 

@@ -13,8 +13,8 @@ from starlette.requests import ClientDisconnect
 
 from offpolicy import __version__
 from offpolicy.data import limits
-from offpolicy.serving.desk import Desk
 from offpolicy.serving.requests import Decide, Decision, RefusedError, Reward
+from offpolicy.serving.service import DecisionService
 
 Body = TypeVar("Body", bound=BaseModel)
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
@@ -46,11 +46,11 @@ def _takes(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def create_app(desk: Desk, token: str | None) -> FastAPI:
+def create_app(service: DecisionService, token: str | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        desk.close()
+        service.close()
 
     app = FastAPI(title="offpolicy", version=__version__, lifespan=lifespan, redoc_url=None)
     registry = prometheus.CollectorRegistry()
@@ -80,7 +80,7 @@ def create_app(desk: Desk, token: str | None) -> FastAPI:
         """Choose an action, and log it with its propensity."""
         authorise(request)
         with deciding.time():
-            reply = await desk.submit(desk.checker.check(await _read(request, Decide)))
+            reply = await service.submit(service.checker.check(await _read(request, Decide)))
         decisions.inc()
         return JSONResponse(reply)
 
@@ -89,12 +89,12 @@ def create_app(desk: Desk, token: str | None) -> FastAPI:
         """Record a decision's outcome. The same again is fine; another reward is 409, an unknown id 404."""
         authorise(request)
         with rewarding.time():
-            rewards.inc(await desk.submit(await _read(request, Reward)))
+            rewards.inc(await service.submit(await _read(request, Reward)))
         return Response(status_code=204)
 
     @app.get("/health")
     async def health() -> Response:
-        return JSONResponse({"status": "ok", "logger": desk.name, "explore": desk.explore})
+        return JSONResponse({"status": "ok", "logger": service.name, "explore": service.explore})
 
     @app.get("/metrics")
     async def metrics(request: Request) -> Response:

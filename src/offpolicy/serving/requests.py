@@ -8,11 +8,16 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field
 
-from offpolicy.data import cells, limits
-from offpolicy.data.journal import OWN_COLUMNS
-from offpolicy.data.rows import Contexts, Kind
-from offpolicy.data.sources.base import key
-from offpolicy.policies.rule import Rule
+from offpolicy.data import limits
+from offpolicy.data.cells import parse
+from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.cells.parse import Kind
+from offpolicy.data.sources.base import Batch, key
+from offpolicy.data.sources.journal import OWN_COLUMNS
+from offpolicy.data.sources.tables import Memory, json_column
+from offpolicy.logs.contexts import contexts_of
+from offpolicy.logs.rows import Contexts
+from offpolicy.policies.policy import StochasticPolicy
 
 MOST_KEYS = limits.COLUMNS // 2
 
@@ -43,60 +48,37 @@ class RefusedError(Exception):
 
 
 @dataclass(frozen=True)
-class Question:
+class Checked:
     context: dict[str, Any]
     eligible: list[str] | None
 
 
-def _number(value: Any, field: str) -> float:
-    try:
-        if abs(number := float(value)) <= limits.LARGEST_NUMBER:
-            return number
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise RefusedError(field, "must be a finite number within ±1e30")
-
-
-def _id(value: Any, field: str) -> str:
-    """Spelled as a table's cell would be: 7.0 is "7", and true is "true"."""
-    if isinstance(value, float) and _number(value, field).is_integer():
-        value = int(value)
-    if not isinstance(value, str | int | float):
+def _check_scalar(value: Any, field: str) -> None:
+    if not (value is None or isinstance(value, str | int | float)):
         raise RefusedError(field, "must be text or a number")
-    return str(value).lower() if isinstance(value, bool) else str(value).strip()
+    if isinstance(value, int | float) and not abs(value) <= limits.LARGEST_NUMBER:
+        raise RefusedError(field, "must be a finite number within ±1e30")
 
 
-def _sparse(value: Any, field: str) -> list[dict[str, Any]]:
-    if isinstance(value, str):
-        value = value.split("|")
-    if isinstance(value, list):
-        by_position = any(isinstance(member, float) for member in value)
-        pairs = list(enumerate(value)) if by_position else [(member, 1) for member in value]
-    elif isinstance(value, dict):
-        pairs = list(value.items())
-    else:
-        raise RefusedError(field, "must be a list, or an object of numbers")
-    return [{"name": _id(name, field), "value": _number(amount, field)} for name, amount in pairs]
-
-
-def _value(value: Any, kind: Kind | None, field: str) -> Any:
-    """`kind` is None for a key that the policy does not use."""
-    if value is None or value == "":
-        return None
-    if kind == "number":
-        return _number(value, field)
-    if kind == "sparse" or (kind is None and isinstance(value, list)):
-        return _sparse(value, field)
-    if kind is None and isinstance(value, float):
-        return _number(value, field)
-    return _id(value, field) or None
+def _storable(value: Any, kind: Kind | None, field: str) -> Any:
+    """Only its shape is checked here. `kind` is None for a key that the policy does not use."""
+    if isinstance(value, dict) and kind in parse.LISTS:
+        if not all(
+            isinstance(one, int | float) and abs(one) <= limits.LARGEST_NUMBER for one in value.values()
+        ):
+            raise RefusedError(field, "must be a list, or an object of finite numbers")
+        return [{"name": name, "value": float(amount)} for name, amount in value.items()]
+    for member in value if isinstance(value, list) and kind in (None, *parse.LISTS) else [value]:
+        _check_scalar(member, field)
+    return value
 
 
 class Checker:
-    def __init__(self, rule: Rule) -> None:
-        self.rule, item = rule, rule.schema.item
-        self.kinds: dict[str, Kind] = {**rule.schema.features, **({item: "category"} if item else {})}
+    def __init__(self, policy: StochasticPolicy) -> None:
+        self.policy, item = policy, policy.schema.item
+        self.kinds: dict[str, Kind] = {**policy.schema.features, **({item: "category"} if item else {})}
         self.spellings = {key(name): name for name in self.kinds}
+        self.source = Memory({name: [] for name in (*self.kinds, "eligible")}, "the request")
 
     def _flat(self, context: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         """Nested objects become keys such as `user.age`, spelled as the policy spells them."""
@@ -113,9 +95,9 @@ class Checker:
             else:
                 yield name, value
 
-    def check(self, request: Decide) -> Question:
+    def check(self, request: Decide) -> Checked:
         context = {
-            name: _value(value, self.kinds.get(name), f"context.{name}")
+            name: _storable(value, self.kinds.get(name), f"context.{name}")
             for name, value in self._flat(request.context)
         }
         if len(context) > len(self.kinds) + MOST_KEYS:
@@ -123,32 +105,35 @@ class Checker:
         for name in self.kinds:
             if name not in context:
                 raise RefusedError(f"context.{name}", "is missing; the policy needs it, if only as null")
-        if (item := self.rule.schema.item) and context[item] is None:
+        if (item := self.policy.schema.item) and not str(
+            context[item] if context[item] is not None else ""
+        ).strip():
             raise RefusedError(f"context.{item}", "must name the current item")
         if request.eligible is None:
-            return Question(context, None)
-        if self.rule.label_sets:
-            raise RefusedError("eligible", "does not apply to a policy over sets of labels")
-        eligible = list(dict.fromkeys(_id(action, "eligible") for action in request.eligible))
-        if "" in eligible:
+            return Checked(context, None)
+        if not self.policy.space.takes_offers:
+            raise RefusedError("eligible", "does not apply to this policy's kind of action")
+        for action in request.eligible:
+            _check_scalar(action, "eligible")
+        offers = parse.texts(json_column(request.eligible, "category"))
+        if offers.null_count:
             raise RefusedError("eligible", "holds an empty id")
-        return Question(context, eligible)
+        return Checked(context, offers.unique().to_pylist())
 
-    def contexts(self, questions: Sequence[Question]) -> Contexts:
-        schema, offers = self.rule.schema, [one.eligible for one in questions]
-
-        def column(name: str, kind: Kind) -> Any:
-            values = [one.context[name] for one in questions]
-            if kind == "number":
-                return np.array(values, float)
-            return pa.array(values, pa.string() if kind == "category" else cells.SPARSE)
-
-        return Contexts(
-            np.arange(len(questions)),
-            {name: column(name, kind) for name, kind in schema.features.items()},
-            cells.ids(column(schema.item, "category")) if schema.item else None,
-            cells.sets(pa.array(offers, pa.list_(pa.string()))) if any(offers) else None,
-        )
+    def contexts(self, checked: Sequence[Checked]) -> Contexts:
+        """Their cells are read as a file's are. One bad cell refuses them all."""
+        columns = {
+            name: json_column([one.context[name] for one in checked], kind)
+            for name, kind in self.kinds.items()
+        }
+        offers = [one.eligible for one in checked]
+        columns["eligible"] = pa.array(offers, pa.list_(pa.string()))
+        inspector = Inspector(self.source, Batch(columns, np.arange(len(checked))))
+        contexts = contexts_of(inspector, self.policy.schema, "eligible" if any(offers) else None, 0)
+        if inspector.first:
+            _, name, problem = inspector.first
+            raise RefusedError(f"context.{name}", problem.replace("\n", " "))
+        return contexts
 
 
 def is_reserved(name: str) -> bool:

@@ -1,7 +1,6 @@
 """Writing the journal."""
 
 import hashlib
-import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from offpolicy.data import limits
-from offpolicy.data.journal import SCHEMA, check_format
 from offpolicy.data.sources.base import key
+from offpolicy.data.sources.journal import SCHEMA, Served, check_format
 from offpolicy.errors import InputError, require
-from offpolicy.policies.rule import Rule
+from offpolicy.policies.policy import StochasticPolicy
 
 PATIENCE = 2.0
 """Seconds to wait for another writer's lock."""
@@ -45,28 +44,29 @@ class Store:
         with self.connection:
             yield
 
-    def enrol(self, stem: str, policy: bytes, rule: Rule, explore: float) -> tuple[int, str]:
-        """The number and name of the logger that is this policy with this exploration."""
-        digest = hashlib.sha256(policy).hexdigest()
+    def enrol(self, stem: str, stored: bytes, policy: StochasticPolicy, explore: float) -> Served:
+        """The logger that is this policy with this exploration."""
+        digest = hashlib.sha256(stored).hexdigest()
         with self._explained(), self.transaction():
             known = self.connection.execute(
-                "SELECT number, name, digest, explore, columns FROM loggers"
+                "SELECT number, name, explore, columns, digest FROM loggers"
             ).fetchall()
-            for number, name, *same, columns in known:
-                if same == [digest, explore]:
-                    return number, name
+            for *row, known_digest in known:
+                served = Served.of(*row)
+                if (known_digest, served.explore) == (digest, explore):
+                    return served
                 require(
-                    json.loads(columns)["label_sets"] == rule.label_sets,
-                    f"{self.name} cannot hold both single actions and sets of labels. Start a new journal.",
+                    served.space == policy.space.name,
+                    f"{self.name} holds another kind of action than this policy's. Start a new journal.",
                 )
             require(len(known) < limits.LOGGERS, f"{self.name} has too many loggers. Start a new journal.")
             taken, stem = {key(row[1]) for row in known}, stem.strip() or "policy"
             names = (stem if k == 1 else f"{stem}-{k}" for k in count(1))
             name = next(name for name in names if key(name) not in taken)
-            columns = json.dumps({"item": rule.schema.item, "label_sets": rule.label_sets})
-            values = len(known) + 1, name, explore, digest, columns, policy
+            served = Served(len(known) + 1, name, explore, policy.schema.item, policy.space.name)
+            values = served.number, name, explore, digest, served.columns, stored
             self.connection.execute("INSERT INTO loggers VALUES (?, ?, ?, ?, ?, ?)", values)
-        return len(known) + 1, name
+        return served
 
     def last_decision(self) -> int:
         return int(self.connection.execute("SELECT coalesce(max(number), 0) FROM decisions").fetchone()[0])

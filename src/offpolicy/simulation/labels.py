@@ -12,22 +12,22 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import expit, log_expit
 
-from offpolicy.data.arrays import Bools, Column, Floats, Matrix, Table
-from offpolicy.data.contexts import read_whole
-from offpolicy.data.features import Encoder
-from offpolicy.data.ids import Sets, Vocabulary
-from offpolicy.data.inspector import Inspector
-from offpolicy.data.roles import ASSUMED, column_for
-from offpolicy.data.rows import Columnar, Kinds
+from offpolicy.actions.base import Distribution
+from offpolicy.data import limits
+from offpolicy.data.arrays import Bools, Column, Floats, Ints, Matrix, Table
+from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.ids import Actions, Sets, Vocabulary
 from offpolicy.data.sources.base import Source, key
 from offpolicy.data.sources.opening import open_sources
 from offpolicy.errors import InputError, require
-from offpolicy.models.scorer import softmax
-from offpolicy.policies.one_of_k import draw
+from offpolicy.logs.contexts import read_whole
+from offpolicy.logs.roles import ASSUMED, column_for
+from offpolicy.logs.rows import Columnar
+from offpolicy.models.features import Encoder
 from offpolicy.simulation import truth
-from offpolicy.simulation.truth import Simulated
+from offpolicy.simulation.truth import Simulated, Task
 
 TAUGHT = 0.2
 KEPT_BACK = 0.25
@@ -56,8 +56,8 @@ DEFAULT_LOGGERS = (Logger("good", 1.0), Logger("bad", -0.5))
 @dataclass(frozen=True)
 class Examples(Columnar):
     features: dict[str, Floats | Column]
-    right: Bools
-    """Rows × labels."""
+    right: Column
+    """The right action, as a log spells it."""
 
     def table(self, **more: Any) -> Table:
         return pa.table({name: pa.array(c, from_pandas=True) for name, c in self.features.items()} | more)
@@ -71,36 +71,31 @@ def _label_columns(source: Source, patterns: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name for names in found for name in names))
 
 
-def _labels(inspector: Inspector, columns: list[str], label_sets: bool) -> Sets:
-    if len(columns) > 1:
-        on = np.column_stack([inspector.numbers(name) for name in columns])
-        for name, values in zip(columns, on.T, strict=True):
-            inspector.reject(
-                (values != 0) & (values != 1), name, "{} is not 0 or 1.\nSay if the label applies."
-            )
-        rows, codes = np.nonzero(on == 1)
-        return Sets.from_pairs(len(on), rows, codes, Vocabulary(columns))
-    if label_sets:
-        return inspector.sets(columns[0])
-    classes = inspector.ids(columns[0], "Every row needs its class.")
-    return Sets(np.arange(len(classes.codes) + 1), classes.codes, classes.vocabulary)
+def _right_actions(inspector: Inspector, columns: list[str], task: Task) -> Actions:
+    if len(columns) == 1:
+        return task.space.read(inspector, columns[0])
+    on = np.column_stack([inspector.numbers(name) for name in columns])
+    for name, values in zip(columns, on.T, strict=True):
+        inspector.reject((values != 0) & (values != 1), name, "{} is not 0 or 1.\nSay if the label applies.")
+    rows, codes = np.nonzero(on == 1)
+    return Sets.from_pairs(len(on), rows, codes, Vocabulary(columns))
 
 
-def _read(sources: list[Source], columns: list[str], label_sets: bool) -> tuple[Examples, Kinds, Vocabulary]:
+def _read(sources: list[Source], columns: list[str], task: Task) -> tuple[Examples, Kinds, Vocabulary]:
     inspectors, kinds = read_whole(sources, None, columns)
     for name in kinds:
         clashes = key(name) in ROLES or key(name).startswith(("propensity_", "true_"))
         require(not clashes, f'{sources[0].name}: a log gives "{name}" a role. Rename the column.')
     features = [{name: one.feature(name, kind) for name, kind in kinds.items()} for one in inspectors]
-    sets = [_labels(one, columns, label_sets) for one in inspectors]
+    rights = [_right_actions(one, columns, task) for one in inspectors]
     for inspector in inspectors:
         inspector.insist()
-    labels = Vocabulary.union(part.vocabulary for part in sets)
+    labels = Vocabulary.union(right.vocabulary for right in rights)
     require(
         2 <= len(labels) <= MOST_CLASSES,
         f"--labels has {len(labels):,} distinct values; a simulation takes from 2 to {MOST_CLASSES:,}.",
     )
-    parts = [Examples(one, part.into(labels).indicators()) for one, part in zip(features, sets, strict=True)]
+    parts = [Examples(one, right.texts()) for one, right in zip(features, rights, strict=True)]
     return Examples.join(parts), kinds, labels
 
 
@@ -118,22 +113,11 @@ def _teach(x: Matrix, taught: Matrix, right: Bools) -> Floats:
     return np.column_stack([log_odds(on) for on in right.T]).astype(float)
 
 
-def _chance(scores: Floats, taken: Bools, label_sets: bool) -> Floats:
-    if label_sets:
-        return np.asarray(np.exp(log_expit(np.where(taken, scores, -scores)).sum(axis=1)).clip(min=1e-30))
-    return softmax(scores)[taken]
-
-
-def _spell(on: Bools, labels: Vocabulary) -> Column:
-    rows, codes = np.nonzero(on)
-    return Sets.from_pairs(len(on), rows, codes, labels).texts()
-
-
 def simulate_labels(
     table: Any,
     test: Any,
     patterns: Sequence[str],
-    label_sets: bool,
+    task: Task,
     loggers: Sequence[Logger],
     seed: int,
     encoding: str | None = None,
@@ -142,9 +126,9 @@ def simulate_labels(
     require(len({key(one.name) for one in loggers}) == len(loggers), "Give each --logger its own name.")
     sources = open_sources(table, encoding=encoding, expected=patterns)
     columns = _label_columns(sources[0], patterns)
-    label_sets = label_sets or len(columns) > 1
+    task = truth.LABELS if len(columns) > 1 else task
     extra = [] if test is None else open_sources(test, encoding=encoding, expected=patterns)
-    examples, kinds, labels = _read(sources + extra, columns, label_sets)
+    examples, kinds, labels = _read(sources + extra, columns, task)
     size, rng = len(examples.right), np.random.default_rng(seed)
     tested = sum(
         len(batch) for source in extra for batch in source.batches([column_for(source, columns[0], "")])
@@ -154,35 +138,37 @@ def simulate_labels(
     require(len(seen) >= 10, f"{sources[0].name} has too few rows to simulate a log.")
     taught, replayed = np.split(seen, [round(TAUGHT * len(seen))])
     x = Encoder.fit(examples.features, kinds, size).encode(examples.features, size)
-    scores = _teach(x, x[taught], examples.right[taught])
+    right, on = task.space.parse(examples.right).into(labels), np.zeros((size, len(labels)), bool)
+    on[right.owners(), right.codes] = True
+    scores = _teach(x, x[taught], on[taught])
+
+    def choices(logger: Logger, rows: Ints) -> Distribution:
+        return task.space.distribution(logger.multiplier * scores[rows], labels)
 
     def write(logger: Logger) -> Table:
         rows = np.tile(replayed, logger.replays)
-        own, right = logger.multiplier * scores[rows], examples.right[rows]
-        if label_sets:
-            taken = rng.random(own.shape) < expit(own)
-        else:
-            taken = draw(softmax(own), rng.random((len(own), 1))) == np.arange(len(labels))
-        outcome = {"loss": (taken != right).sum(axis=1)} if label_sets else {"reward": right[taken] * 1}
-        chances = {one.name: _chance(one.multiplier * scores[rows], taken, label_sets) for one in loggers}
+        drawn = choices(logger, rows).sample(rng.random(len(rows))).actions
+        taken = task.space.parse(drawn)
+        chances = {
+            one.name: choices(one, rows).probability(taken).clip(min=1 / limits.LARGEST_NUMBER)
+            for one in loggers
+        }
         return examples[rows].table(
-            action=_spell(taken, labels),
-            **outcome,
+            action=drawn,
+            **{"loss" if task.is_loss else "reward": task.outcome(task.space.mismatches(taken, right[rows]))},
             propensity=chances[logger.name],
             logger=[logger.name] * len(rows),
             group=rows + 1,
             **{f"propensity_{name}": chance for name, chance in chances.items() if len(loggers) > 1},
         )
 
-    def value(logger: Logger) -> float:
-        own, right = logger.multiplier * scores[kept], examples.right[kept]
-        return float((np.abs(expit(own) - right).sum(axis=1) if label_sets else softmax(own)[right]).mean())
-
     log = pa.concat_tables(map(write, loggers))
-    answers = {truth.LABELS if label_sets else truth.ACTION: _spell(examples.right[kept], labels)}
     return Simulated(
         log.take(rng.permutation(len(log))),
-        examples[kept].table(**answers),
-        {one.name: value(one) for one in loggers},
-        label_sets,
+        examples[kept].table(**{task.column: examples[kept].right}),
+        {
+            one.name: float(task.outcome(choices(one, kept).expected_mismatches(right[kept])).mean())
+            for one in loggers
+        },
+        task.is_loss,
     )

@@ -10,11 +10,11 @@ from scipy import sparse
 from scipy.sparse.linalg import svds
 from scipy.special import expit
 
+from offpolicy.actions.choice import draw
 from offpolicy.data.arrays import Floats, Ints, Table
-from offpolicy.data.demos import DemoData
 from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.errors import require
-from offpolicy.policies.one_of_k import draw
+from offpolicy.logs.demos import DemoData
 from offpolicy.simulation import truth
 from offpolicy.simulation.truth import Simulated
 

@@ -46,7 +46,8 @@ class Source(ABC):
     """Columns of the format itself that are features only if asked for."""
     describes_actions = False
     """Whether an action's id spells out its features, as in Vowpal Wabbit."""
-    label_sets = False
+    space: str | None = None
+    """The name of the action space, where the format says."""
     chronological = False
     """Whether the rows are known to come in order of time."""
     unexplored: str | None = None

@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offpolicy.data import cells, limits
+from offpolicy.data import limits
 from offpolicy.data.arrays import Bools, Table
+from offpolicy.data.cells import parse
 from offpolicy.data.output import unguard
 from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names, key
 from offpolicy.data.sources.files import File
@@ -111,16 +112,16 @@ class Delimited(Source):
                 raw, places, shape = raw.filter(kept), places[kept], shape[kept]
             faults = {int(row): SHAPES[shape[row]] for row in np.flatnonzero(shape % BLANK)}
             if len(places):
-                texts = {name: unguard(cells.texts(raw.column(k))) for k, name in enumerate(columns)}
+                texts = {name: unguard(parse.texts(raw.column(k))) for k, name in enumerate(columns)}
                 yield Batch(texts, places, faults)
 
     def _blanks_are_data(self, raw: Table, shape: Bools, places: Bools) -> Bools | bool:
         if not self.keeps_blanks or not (shape == BLANK).any():
             return False
         filled = raw.filter((shape != BLANK) & (places >= self.layout.skipped))
-        plausible = len(self.columns) == 1 or all(cells.texts(c).null_count for c in filled.columns[:-1])
+        plausible = len(self.columns) == 1 or all(parse.texts(c).null_count for c in filled.columns[:-1])
         whole = pc.is_valid(raw.column(len(self.columns) - 1))
-        return cells.flags(whole) & plausible
+        return parse.flags(whole) & plausible
 
     def _raw(self, columns: Sequence[str]) -> Iterator[Table]:
         """Cells that a row lacks come back null and empty cells as '', so one query finds ragged rows."""

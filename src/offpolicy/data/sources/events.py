@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.data import cells
+from offpolicy.data.cells import parse
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.sources.files import File
 from offpolicy.errors import InputError
@@ -24,7 +24,7 @@ TYPES = {
     "propensity": pa.float64(),
     "weight": pa.float64(),
     "eligible": pa.list_(pa.string()),
-    "features": cells.SPARSE,
+    "features": parse.SPARSE,
 }
 ESCAPES = str.maketrans({mark: f"%{ord(mark):02X}" for mark in "%|: \t\n\r#"})
 

@@ -47,7 +47,7 @@ class JsonLines(Source):
 
     def __init__(self, file: File) -> None:
         self.file, self.name = file, file.name
-        self.paths: dict[str, tuple[str, str]] = {}
+        self.paths: dict[str, tuple[str, bool]] = {}
         for _, answer in self._ask(
             "SELECT json_group_structure(line) FROM objects WHERE line IS NOT NULL", 1 << 14
         ):
@@ -62,10 +62,7 @@ class JsonLines(Source):
                 self._add(inner, (*keys, name))
         elif keys and (structure != "NULL" or ".".join(keys) not in self.paths):
             pointer = "".join("/" + name.replace("~", "~0").replace("/", "~1") for name in keys)
-            kind = (
-                "" if not isinstance(structure, list) else "DOUBLE" if structure == ["DOUBLE"] else "VARCHAR"
-            )
-            self.paths[".".join(keys)] = pointer, kind
+            self.paths[".".join(keys)] = pointer, isinstance(structure, list)
 
     def _ask(
         self, query: str, rows: int, values: dict[str, Any] | None = None
@@ -85,8 +82,8 @@ class JsonLines(Source):
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         picked = [self.paths[name] for name in columns]
         cells = "".join(
-            f", try_cast(try_cast(cell[{k}] AS JSON) AS {kind}[])" if kind else f", cell[{k}]"
-            for k, (_, kind) in enumerate(picked, 1)
+            f", try_cast(try_cast(cell[{k}] AS JSON) AS VARCHAR[])" if is_list else f", cell[{k}]"
+            for k, (_, is_list) in enumerate(picked, 1)
         )
         query = (
             f"SELECT bad {cells} FROM (SELECT line IS NULL AS bad, json_extract_string(line, "

@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from offpolicy.data.arrays import Column, Table
+from offpolicy.data.cells import parse
+from offpolicy.data.cells.kinds import holds_vectors
+from offpolicy.data.cells.parse import Kind
 from offpolicy.data.sources.base import Batch, Source, arrays_of, batch_rows, check_names, flattened
 from offpolicy.data.sources.files import File
 from offpolicy.errors import InputError
@@ -114,9 +118,27 @@ def column_of(values: Any) -> Column:
 
 
 def _as_text(value: Any) -> str | None:
+    """Spelled as `parse.texts` would spell it in a column of its own type."""
     if isinstance(value, list | tuple | set):
-        return "|".join(map(str, value))
-    return None if value is None or (isinstance(value, float) and np.isnan(value)) else str(value)
+        return "|".join(_as_text(member) or "" for member in value)
+    if isinstance(value, float):
+        return None if np.isnan(value) else str(int(value)) if value.is_integer() else str(value)
+    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def json_column(values: Sequence[Any], kind: Kind | None = None) -> Column:
+    """Of one key in several requests, some of which may hold pairs of a name and a value."""
+    if kind == "category":
+        return pa.array([_as_text(value) for value in values], pa.string())
+    named = [isinstance(value, list) and bool(value) and isinstance(value[0], dict) for value in values]
+    plain = column_of([None if has_names else value for value, has_names in zip(values, named, strict=True)])
+    if not any(named):
+        return plain
+    pairs = pa.array(
+        [value if has_names else None for value, has_names in zip(values, named, strict=True)], parse.SPARSE
+    )
+    is_vector = kind == "vector" if kind else holds_vectors(plain)
+    return pc.if_else(named, pairs, parse.vector(plain)[0] if is_vector else parse.sparse(plain))
 
 
 class Held(Source):

@@ -14,15 +14,24 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from offpolicy.data.arrays import Bools, Floats, Ints
+from offpolicy.data.arrays import Bools, Floats, Ints, sigmoid, softplus
 from offpolicy.data.ids import Sets
+from offpolicy.models.embedding import Tables
 from offpolicy.models.families import Scale
 from offpolicy.models.optimise import minimise
-from offpolicy.models.scorer import sigmoid, softplus
-from offpolicy.policies.embedding import Tables
 
 MOST_FREED = 20_000
 """Only the most logged items get vectors of their own; the others have too few rows to move one."""
+OFFER_DIRECTIONS, LEAST_OFFERED, DENSEST_OFFERS = 16, 40, 0.5
+"""Offers show a similarity only among enough items, and where each is followed by a minority of them."""
+SHARED_PENALTY, ITEM_PENALTY, UNTIED = 0.1, 3, 0.6
+"""The few shared weights are hardly held. An item's level tells less than an action's, and is held so many
+times as hard. An item that the demos lack has nothing to be tied to, and is held by this share of the tie."""
+FIRST_SPREAD = 0.05
+"""Of freed vectors: at exactly zero their product has no gradient."""
+STEPS = 60
+TYPICAL_VARIANCE = 0.2
+"""Of a hit or miss, which is the logistic loss's curvature."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +46,10 @@ class View:
     def of(vectors: Floats, counts: Floats) -> "View":
         known = np.append(counts > 0, False)
         vectors = np.pad(vectors[: len(counts)], [(0, 1), (0, 0)])
-        vectors = (vectors - vectors[known].mean(axis=0)) * known[:, None]
+        vectors = np.where(known[:, None], vectors - vectors[known].mean(axis=0), 0)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9
         logs = np.log(np.append(counts, 1).clip(min=1))
-        return View(vectors.astype(np.float32), known, (logs - logs[known].mean()) * known)
+        return View(vectors.astype(np.float32), known, np.where(known, logs - logs[known].mean(), 0))
 
 
 def view_of_offers(item: Ints, offers: Sets, size: int, rng: np.random.Generator) -> View | None:
@@ -54,16 +63,18 @@ def view_of_offers(item: Ints, offers: Sets, size: int, rng: np.random.Generator
     )
     both = offered + offered.T
     counts = both.sum(axis=1)
-    if np.count_nonzero(counts) < 40 or offered.nnz > 0.5 * len(first) * np.count_nonzero(counts):
+    if np.count_nonzero(counts) < LEAST_OFFERED or offered.nnz > DENSEST_OFFERS * len(
+        first
+    ) * np.count_nonzero(counts):
         return None
     scaling = sparse.diags_array(1 / np.sqrt(counts + counts.mean()))
-    left, strengths, _ = svds(scaling @ both @ scaling, 17, v0=rng.random(size), tol=1e-3)
+    left, strengths, _ = svds(scaling @ both @ scaling, OFFER_DIRECTIONS + 1, v0=rng.random(size), tol=1e-3)
     order = np.argsort(-strengths)[1:]
     return View.of(left[:, order] * strengths[order], counts)
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class PairRewards:
     """Each distinct pair once, with its total weight and mean reward."""
 
     item: Ints
@@ -72,10 +83,10 @@ class Outcomes:
     target: Floats
 
     @staticmethod
-    def of(item: Ints, action: Ints, target: Floats, weight: Floats, size: int) -> "Outcomes":
+    def of(item: Ints, action: Ints, target: Floats, weight: Floats, size: int) -> "PairRewards":
         keys, place = np.unique(item.astype(np.int64) * size + action, return_inverse=True)
         total = np.bincount(place, weight)
-        return Outcomes(
+        return PairRewards(
             *np.divmod(keys, size), total / weight.mean(), np.bincount(place, weight * target) / total
         )
 
@@ -94,9 +105,10 @@ def _dots(left: Floats, right: Floats, item: Ints, action: Ints) -> Floats:
 
 
 class RewardFit:
-    def __init__(self, seen: Outcomes, views: Sequence[View], size: int, binary: bool) -> None:
+    def __init__(self, seen: PairRewards, views: Sequence[View], size: int, binary: bool) -> None:
         """The first view, if it is the demos', is the one that freed vectors start from."""
         self.seen, self.views, self.size, self.binary = seen, views, size, binary
+        self.bend = TYPICAL_VARIANCE if binary else 1
         item, action = seen.item, seen.action
         columns = [np.ones(len(item)), item == action]
         for view in views:
@@ -114,7 +126,7 @@ class RewardFit:
         marks = [sparse.csr_array((ones[0], places, ones[1])) for places in (rows, slots)]
         self.design = sparse.hstack([sparse.csr_array(np.column_stack(columns)), *marks], format="csr")
         self.shared = len(columns)
-        self.curvature = (self.design * self.design).T @ seen.weight * (0.2 if binary else 1)
+        self.curvature = (self.design * self.design).T @ seen.weight * self.bend
 
     def _errors(self, z: Floats) -> tuple[float, Floats]:
         target, weight = self.seen.target, self.seen.weight
@@ -124,10 +136,8 @@ class RewardFit:
 
     def _l2(self, bias: float) -> Floats:
         l2 = np.full(self.design.shape[1], bias)
-        l2[: self.shared], l2[0] = 0.1, 1e-6
-        l2[self.shared : self.shared + len(self.items)] *= (
-            3  # an item's own level tells less than an action's
-        )
+        l2[: self.shared], l2[0] = SHARED_PENALTY, 1e-6
+        l2[self.shared : self.shared + len(self.items)] *= ITEM_PENALTY
         return l2
 
     def held_fixed(self, bias: float) -> Floats:
@@ -135,7 +145,7 @@ class RewardFit:
             value, errors = self._errors(self.design @ weights)
             return value, self.design.T @ errors
 
-        return minimise(loss, np.zeros(self.design.shape[1]), self._l2(bias), self.curvature, steps=60)
+        return minimise(loss, np.zeros(self.design.shape[1]), self._l2(bias), self.curvature, steps=STEPS)
 
     def fit(
         self, penalties: Penalties, dim: int, tied: bool, rng: np.random.Generator
@@ -179,15 +189,17 @@ class RewardFit:
                 [self.design.T @ errors, (pull @ right)[freed].ravel(), (pull.T @ left)[freed].ravel()]
             )
 
-        # An item that the demos lack has nothing to be tied to, and is held more loosely.
-        loose = np.where(base[freed].any(axis=1) | ~base.any(), 1.0, 0.6)
+        loose = np.where(base[freed].any(axis=1) | ~base.any(), 1.0, UNTIED)
         tie = np.tile(np.repeat(loose * float(penalties.tie or 0), dim), 2)
-        start = np.concatenate([weights, rng.normal(0, 0.05, len(tie))])
-        curvature = np.concatenate(
-            [self.curvature, np.repeat(rows[:, freed].ravel(), dim) * (0.2 if self.binary else 1) / dim]
-        )
+        start = np.concatenate([weights, rng.normal(0, FIRST_SPREAD, len(tie))])
+        curvature = np.concatenate([self.curvature, np.repeat(rows[:, freed].ravel(), dim) * self.bend / dim])
         point = minimise(
-            loss, start, np.concatenate([self._l2(penalties.bias), tie]), curvature, steps=60, tolerance=1e-5
+            loss,
+            start,
+            np.concatenate([self._l2(penalties.bias), tie]),
+            curvature,
+            steps=STEPS,
+            tolerance=1e-5,
         )
         left, right = anchor.copy(), anchor.copy()
         left[used], right[used] = moved(point)
@@ -206,9 +218,9 @@ class RewardFit:
                 cosine -= float(
                     (freed[0] ** 2).sum(axis=1).max()
                 )  # the freed vectors hold this much of it already
-            left += [cosine * view.vectors, both * view.known[:, None]]
+            left += [cosine * view.vectors, np.where(view.known, both, 0)[:, None]]
             right += [view.vectors, view.known[:, None]]
-            bias += known * view.known + popular * view.popularity
+            bias += np.where(view.known, known, 0) + popular * view.popularity
         context, action = (
             np.hstack(parts or [np.zeros((self.size + 1, 1))], dtype=np.float32) for parts in (left, right)
         )

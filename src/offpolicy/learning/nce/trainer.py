@@ -1,83 +1,37 @@
 """Collective NCE: steps on the demos and on the log, mixed by the task weight α."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
 
-from offpolicy.data.arrays import Floats, Index, Ints
-from offpolicy.data.pool import Progress, Threads
+from offpolicy.data.arrays import Ints
+from offpolicy.data.workers import Progress, Threads
 from offpolicy.learning.nce import kernel
 from offpolicy.learning.nce.layout import BIAS, BLOCK, SQUARES, TOUCHED, Shape
 from offpolicy.learning.nce.noise import Alias
+from offpolicy.learning.nce.pairs import HeldPairs, Pairs
 from offpolicy.learning.nce.vectors import LANES
 from offpolicy.learning.results import Point
-from offpolicy.policies.embedding import Tables
+from offpolicy.models.embedding import Tables
 
-RATE = 0.3
-FIRST_SQUARES = 0.1
+RATE, FIRST_SQUARES = 0.3, 0.1
+"""Adagrad's. With them a row's first step is about its gradient, which suited every catalogue tried."""
+FIRST_LENGTH = 0.5
+"""Of the cube from which a vector is drawn, in units of 1 / √dim: scores then start near the biases."""
 THREADED_ITEMS = 50_000
 """Below this, cores fight over the same rows and one thread is faster than two."""
-MOST_EPOCHS = 60
-MOST_PAIRS = 150_000_000
+EPOCHS, MOST_PAIRS = (3, 60), 150_000_000
 """The budget of one fit whose epochs are not given."""
-HELD_PAIRS = 20_000
-EXACT_ITEMS = 3_000
+LEAST_GAIN, PATIENCE = 1e-3, 3
+"""Training stops after so many epochs that did not add this many nats."""
+NOISE_AT_ONCE = 1 << 17
+"""Draws, which then stay in a core's cache until the kernel has used them."""
 
 
-@dataclass(frozen=True)
-class Exposure:
-    """How often each action is on offer, and how much more often (in logs) as a repeat.
-
-    Objective 2's policy is normalised over the logger's support. Noise drawn from that support stands
-    in for this: what the scores add to the exposure is then the reward's doing, and is the policy.
-    """
-
-    counts: Floats
-    repeat: float
-
-    @staticmethod
-    def of(item: Ints, action: Ints, weight: Floats, size: int) -> "Exposure":
-        counts = np.bincount(action, weight, size) + weight.mean()
-        by_chance = weight @ counts[item] / counts.sum()
-        return Exposure(
-            counts, float(np.log((weight @ (item == action) + weight.mean()) / (by_chance + weight.mean())))
-        )
-
-    def removed_from(self, tables: Tables) -> Tables:
-        bias = tables.bias[:-1] - np.log(self.counts / self.counts.sum()).astype(np.float32)
-        return replace(tables, bias=np.append(bias, np.float32(0)), repeat=tables.repeat - self.repeat)
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """One domain's examples."""
-
-    item: Ints
-    action: Ints
-    reward: Floats | None = None
-    """±1, for the joint model of objective 1."""
-    weight: Floats | None = None
-    """Rows are drawn in proportion to it: as step sizes, inverse propensities would blow up."""
-    exposure: Exposure | None = None
-
-    def __len__(self) -> int:
-        return len(self.item)
-
-    def __getitem__(self, rows: Index) -> "Pairs":
-        reward, weight = (None if part is None else part[rows] for part in (self.reward, self.weight))
-        return Pairs(self.item[rows], self.action[rows], reward, weight, self.exposure)
-
-    def noise(self, size: int) -> Floats:
-        """How often each action comes, smoothed the more the fewer rows there are for each."""
-        weight = (
-            np.ones(len(self))
-            if self.weight is None
-            else self.weight * self.weight.sum() / (self.weight @ self.weight)
-        )
-        return np.bincount(self.action, weight, size) + 1.0
+def task_weights(alpha: float) -> tuple[float, float]:
+    """Of the demos' objective and of the log's (Zhang, Paquet and Hofmann, eqs. 6 and 9)."""
+    return 1 - alpha, alpha
 
 
 @dataclass(frozen=True)
@@ -90,9 +44,6 @@ class Config:
     nce_loss: str = "ranking"
     tables: str = "separate"
     epochs: int | None = None
-
-    def changed(self, settings: Mapping[str, Any]) -> "Config":
-        return replace(self, **settings)
 
 
 class Trainer:
@@ -112,7 +63,9 @@ class Trainer:
         self.rows = self.state.reshape(-1, self.shape.stride)
         for start in range(0, len(self.rows), 1 << 16):
             part = self.rows[start : start + (1 << 16)]
-            first = (rng.random((len(part), config.dim), np.float32) - 0.5) * (0.5 / np.sqrt(config.dim))
+            first = (rng.random((len(part), config.dim), np.float32) - 0.5) * (
+                FIRST_LENGTH / np.sqrt(config.dim)
+            )
             for domain in range(len(domains)):
                 part[:, domain * width : domain * width + config.dim] = first
         self.extras = self.rows[:, len(domains) * width :]
@@ -126,13 +79,13 @@ class Trainer:
         ]
 
         total = sum(map(len, domains))
-        shares = [1.0] if len(domains) == 1 else [1 - config.alpha, config.alpha]
+        shares = (1.0,) if len(domains) == 1 else task_weights(config.alpha)
         self.blocks = [max(int(np.ceil(share * total / BLOCK)), 1) for share in shares]
         self.drawn = [None if pairs.weight is None else Alias(pairs.weight) for pairs in domains]
-        self.pools = [self._pool(pairs, rng.permutation(len(pairs))) for pairs in domains]
+        self.examples = [self._arranged(pairs, rng.permutation(len(pairs))) for pairs in domains]
 
     @staticmethod
-    def _pool(pairs: Pairs, order: Ints) -> tuple[Ints, Ints]:
+    def _arranged(pairs: Pairs, order: Ints) -> tuple[Ints, Ints]:
         """Items and signed actions in this order, filled up to whole blocks."""
         order = np.resize(order, -(-len(order) // BLOCK) * BLOCK)
         action = (
@@ -146,20 +99,24 @@ class Trainer:
         """As many steps as there are pairs in both domains."""
         for domain, (pairs, drawn) in enumerate(zip(self.domains, self.drawn, strict=True)):
             if drawn is not None:
-                self.pools[domain] = self._pool(pairs, drawn.draw(self.blocks[domain] * BLOCK, self.rng))
+                self.examples[domain] = self._arranged(
+                    pairs, drawn.draw(self.blocks[domain] * BLOCK, self.rng)
+                )
         items, actions = (
-            self.pools[0] if len(self.pools) == 1 else map(np.concatenate, zip(*self.pools, strict=True))
+            self.examples[0]
+            if len(self.examples) == 1
+            else map(np.concatenate, zip(*self.examples, strict=True))
         )
-        offsets = np.cumsum([0, *(len(pool[0]) for pool in self.pools)])
+        offsets = np.cumsum([0, *(len(own[0]) for own in self.examples)])
         starts = np.concatenate(
             [
-                offset + BLOCK * np.resize(self.rng.permutation(len(pool[0]) // BLOCK), count)
-                for offset, pool, count in zip(offsets, self.pools, self.blocks, strict=False)
+                offset + BLOCK * np.resize(self.rng.permutation(len(own[0]) // BLOCK), count)
+                for offset, own, count in zip(offsets, self.examples, self.blocks, strict=False)
             ]
         )
         self.rng.shuffle(starts)
         count, k = self.threads.count, self.config.negatives
-        step = max((1 << 17) // k, 1)
+        step = max(NOISE_AT_ONCE // k, 1)
 
         def run(job: tuple[int, np.random.Generator]) -> None:
             thread, rng = job
@@ -200,28 +157,6 @@ class Trainer:
         return Tables(context, action, np.append(bias, bias.min()), float(self.repeats[2 * domain]))
 
 
-def held_out_fit(held: Pairs, size: int, rng: np.random.Generator) -> Callable[[Tables], float]:
-    """Mean log-likelihood. In a large catalogue the normaliser is estimated from one fixed draw of items."""
-    held = held[rng.permutation(len(held))[:HELD_PAIRS]]
-    if size <= EXACT_ITEMS:
-        return lambda tables: float(
-            np.average(tables.log_likelihoods(held.item, held.action, held.reward), weights=held.weight)
-        )
-    held, noise = held[: HELD_PAIRS // 4], Alias(held.noise(size) - 1 + len(held) / size)
-    drawn = noise.draw(1_000, rng)
-
-    def fit(tables: Tables) -> float:
-        own = tables.scores(held.item, held.action[:, None], 1.0 if held.reward is None else held.reward)
-        dots = tables.context[held.item] @ tables.action[drawn].T
-        offset = (tables.bias[drawn] - np.log(len(drawn) * noise.chances[drawn])).astype(np.float32)
-        others = [sign * dots + offset for sign in ((1,) if held.reward is None else (1, -1))]
-        return float(
-            np.average(own[:, 0] - logsumexp(np.hstack([own, *others]), axis=1), weights=held.weight)
-        )
-
-    return fit
-
-
 @dataclass(frozen=True)
 class Trained:
     tables: list[Tables]
@@ -234,21 +169,21 @@ class Trained:
         return self.curve[self.epochs - 1].validation_fit
 
 
-def train(trainer: Trainer, fit: Callable[[Tables], float] | None, progress: Progress) -> Trained:
+def train(trainer: Trainer, held: HeldPairs | None, progress: Progress) -> Trained:
     """Exactly the configured epochs, or until the validation fit stops rising."""
     given, domains = trainer.config.epochs, range(len(trainer.domains))
-    most = given or int(np.clip(MOST_PAIRS // (sum(trainer.blocks) * BLOCK), 3, MOST_EPOCHS))
+    most = given or int(np.clip(MOST_PAIRS // (sum(trainer.blocks) * BLOCK), *EPOCHS))
     curve: list[Point] = []
     best, record, gained_at = Trained([], 0, curve), -np.inf, 0
     for epoch in range(1, most + 1):
         progress(f"epoch {epoch} of {'' if given else 'at most '}{most}")
         trainer.epoch()
-        if fit is not None:
-            curve.append(Point(epoch, fit(tables := trainer.tables())))
+        if held is not None:
+            curve.append(Point(epoch, held.fit(tables := trainer.tables())))
             if not given and (not best.tables or curve[-1].validation_fit > best.fit):
                 best = Trained([*(trainer.tables(domain) for domain in domains[:-1]), tables], epoch, curve)
-            if curve[-1].validation_fit > record + 1e-3:
+            if curve[-1].validation_fit > record + LEAST_GAIN:
                 record, gained_at = curve[-1].validation_fit, epoch
-            if not given and epoch - gained_at >= 3:
+            if not given and epoch - gained_at >= PATIENCE:
                 break
     return best if best.tables else Trained([trainer.tables(domain) for domain in domains], most, curve)

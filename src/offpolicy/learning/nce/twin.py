@@ -1,23 +1,44 @@
 """The NCE step in plain NumPy: the definition that the kernel is tested against."""
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, log_expit, softmax
 
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.learning.nce.layout import BIAS, BLOCK, SQUARES, TOUCHED, Shape
+from offpolicy.models.embedding import pair_score
 
 
-def slopes(positive: Floats, negatives: Floats, binary: bool) -> tuple[Floats, Floats]:
-    """Of the NCE objective in the scores, which have had log q taken off.
+def binary_objective(positive: Floats, negatives: Floats) -> Floats:
+    """The log-probability of telling each pair from its noise (Zhang, Paquet and Hofmann, eq. 14).
 
-    Binary is eq. 15 of Zhang, Paquet and Hofmann. The ranking form (Ma and Collins, 2018) is the
-    log-probability of picking the positive out of the k + 1, and needs no self-normalisation.
+    Here and below, the scores have had log q taken off.
     """
-    if binary:
-        shift = np.log(negatives.shape[1])
-        return expit(shift - positive), -expit(negatives - shift)
+    shift = np.log(negatives.shape[1])
+    return np.asarray(log_expit(positive - shift) + log_expit(shift - negatives).sum(axis=1))
+
+
+def binary_slopes(positive: Floats, negatives: Floats) -> tuple[Floats, Floats]:
+    """Its gradient in the scores (Zhang, Paquet and Hofmann, eq. 15)."""
+    shift = np.log(negatives.shape[1])
+    return expit(shift - positive), -expit(negatives - shift)
+
+
+def ranking_slopes(positive: Floats, negatives: Floats) -> tuple[Floats, Floats]:
+    """Of the log-probability of picking the pair out of the k + 1 (Ma and Collins, 2018).
+
+    Unlike eq. 14, it does not need the model to normalise itself.
+    """
     chances = softmax(np.column_stack([positive, negatives]), axis=1)
     return 1 - chances[:, 0], -chances[:, 1:]
+
+
+def penalised(vectors: Floats, step: float, l2: float, tie: float) -> Floats:
+    """An item's vector in each domain, after a proximal step on the penalties of eq. 16.
+
+    It minimises |w - vectors|² / (2·step) + λ₁·Σ|w|² + λ₂·|wᵖ - wʳ|² (Zhang, Paquet and Hofmann).
+    """
+    mean = vectors.mean(axis=0)
+    return np.asarray(mean / (1 + 2 * step * l2) + (vectors - mean) / (1 + 2 * step * (l2 + 2 * tie)))
 
 
 def _update(row: Floats, domain: int, slope: Floats, in_bias: float, now: float, shape: Shape) -> None:
@@ -29,10 +50,10 @@ def _update(row: Floats, domain: int, slope: Floats, in_bias: float, now: float,
     rate = shape.rate / np.sqrt(extras[SQUARES])
     vectors[domain] += rate * slope
     extras[BIAS + domain] += rate * in_bias
-    # Eq. 16 as a proximal step: a decay on each touch would punish popular items most.
-    due, mean = 2 * rate * BLOCK * max(now - extras[TOUCHED], 0), vectors.mean(axis=0)
-    vectors[:] = mean / (1 + due * shape.l2) + (vectors - mean) / (1 + due * (shape.l2 + 2 * shape.tie))
-    extras[BIAS : BIAS + shape.domains] /= 1 + due * shape.l2
+    # For all the time since the row was last touched: a decay on each touch would punish popular items most.
+    step = rate * BLOCK * max(now - extras[TOUCHED], 0)
+    vectors[:] = penalised(vectors, step, shape.l2, shape.tie)
+    extras[BIAS : BIAS + shape.domains] /= 1 + 2 * step * shape.l2
     extras[TOUCHED] = now
 
 
@@ -58,10 +79,12 @@ def train(
             repeats[2 * domain : 2 * domain + 2],
         )
         u, v, n = vectors[shape.contexts + item], vectors[action], vectors[negative]
-        same, again = item == action, item[:, None] == negative
+        repeated = np.where(item == action, 1.0, 0.0)
+        repeated_noise = np.where(item[:, None] == negative, 1.0, 0.0)
 
-        own = reward * ((u * v).sum(axis=1) + repeat[0] * same) + bias[action]  # eq. 2
-        in_own, in_others = slopes(own, sign * (u @ n.T + repeat[0] * again) + bias[negative], shape.binary)
+        own = pair_score(reward, (u * v).sum(axis=1) + repeat[0] * repeated, bias[action])
+        others = pair_score(sign, u @ n.T + repeat[0] * repeated_noise, bias[negative])
+        in_own, in_others = (binary_slopes if shape.binary else ranking_slopes)(own, others)
         pull, push = reward * in_own, sign * in_others
         for targets, in_vectors, in_biases in (
             (shape.contexts + item, pull[:, None] * v + push @ n, np.zeros(BLOCK)),
@@ -70,6 +93,6 @@ def train(
         ):
             for target, in_vector, in_bias in zip(targets, in_vectors, in_biases, strict=True):
                 _update(rows[target], domain, in_vector, in_bias, now, shape)
-        in_repeat = pull @ same + (push * again).sum()
+        in_repeat = pull @ repeated + (push * repeated_noise).sum()
         repeat[1] += in_repeat**2
         repeat[0] += shape.rate * in_repeat / np.sqrt(repeat[1])

@@ -1,0 +1,84 @@
+"""The learners, and which of them enter a race. No other module knows one by its name."""
+
+from typing import Any
+
+from offpolicy.data.workers import Progress, Threads
+from offpolicy.errors import one_of, require
+from offpolicy.learning.job import Job
+from offpolicy.learning.learners.blend import BlendedRewards
+from offpolicy.learning.learners.clone import Clone
+from offpolicy.learning.learners.constant import Constant
+from offpolicy.learning.learners.crm import Crm
+from offpolicy.learning.learners.dr import DoublyRobust
+from offpolicy.learning.learners.trees import BoostedTrees
+from offpolicy.learning.learners.wcrm import Wcrm
+from offpolicy.learning.problems.features import FeatureProblem
+from offpolicy.learning.race import Race
+from offpolicy.learning.request import Request
+from offpolicy.logs.demos import DemoData
+from offpolicy.logs.log import LogData
+
+AUTO = "auto"
+FEATURE_LEARNERS = (Constant, Clone, BlendedRewards, BoostedTrees, DoublyRobust, Wcrm, Crm)
+"""The simplest first."""
+FEATURE_METHODS = ("crm", "wcrm", "dr", "trees")
+ITEM_METHODS = ("nce-likelihood", "nce-value", "nce-reward")
+"""Those that `--method` may name. The item learners are imported only when needed, since Numba is slow to."""
+
+
+def check_request(request: Request, log: LogData | None, demos: DemoData | None) -> None:
+    method, alpha = request.method, request.given.get("alpha")
+    one_of("--method", method, (AUTO, *FEATURE_METHODS, *ITEM_METHODS))
+    if log is None:
+        require(
+            method not in FEATURE_METHODS,
+            f"`--method {method}` needs a log. Demos alone are fitted by nce-likelihood.",
+        )
+        require(not alpha, "--alpha is the weight of the log, so above 0 it needs one.")
+    elif column := log.roles.columns.get("item"):
+        require(
+            method not in FEATURE_METHODS,
+            f'"{column}" is the log\'s item column, which calls for an nce method, not {method}.\n'
+            f"Pass `--ignore {column}`, or list it in --features to use it as an ordinary feature.",
+        )
+        require(demos or alpha != 0, "`--alpha 0` learns from the demos alone, so it needs --demos.")
+    else:
+        what = "--demos" if demos else f"`--method {method}`"
+        require(
+            not demos and method not in ITEM_METHODS,
+            f"{what} needs a log whose context is an item. Name its column with --item.",
+        )
+
+
+def race_for(job: Job, demos: DemoData | None) -> Race[Any]:
+    return _item_race(job, demos) if job.log.has_items else _feature_race(job)
+
+
+def _feature_race(job: Job) -> Race[Any]:
+    problem, method = FeatureProblem(job), job.request.method
+    learners = [learner(problem) for learner in FEATURE_LEARNERS]
+    problem.learners = [one for one in learners if (one.suits() if method == AUTO else one.name == method)]
+    return Race(problem, problem.learners)
+
+
+def _item_race(job: Job, demos: DemoData | None) -> Race[Any]:
+    from offpolicy.learning.learners.nce_likelihood import NceLikelihood
+    from offpolicy.learning.learners.nce_reward import NceReward
+    from offpolicy.learning.learners.nce_value import NceValue
+    from offpolicy.learning.problems.items import ItemProblem
+
+    method = NceLikelihood.name if job.request.given.get("alpha") == 0 else job.request.method
+    chosen = [one for one in (NceReward, NceLikelihood, NceValue) if method in (AUTO, one.name)]
+    problem = ItemProblem(job, demos, rewards_compete=NceReward in chosen)
+    return Race(problem, [learner(problem, alone=len(chosen) == 1) for learner in chosen])
+
+
+def demo_race(
+    demos: DemoData, request: Request, threads: Threads, progress: Progress
+) -> tuple[Race[Any], int]:
+    """The race on demos alone, and how many pairs it may validate on."""
+    from offpolicy.learning.learners.nce_demos import NceDemos
+    from offpolicy.learning.problems.demos import DemoProblem
+
+    problem = DemoProblem(demos, request, threads, progress)
+    return Race(problem, [NceDemos(problem)]), int(problem.demos.held.sum())

@@ -1,0 +1,34 @@
+"""One action for everyone."""
+
+from dataclasses import dataclass
+
+from offpolicy.learning.learner import Fit
+from offpolicy.learning.problems.features import FeatureLearner
+from offpolicy.learning.single_action import action_ranks
+from offpolicy.models.linear import Linear
+from offpolicy.models.model import Model
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    pass
+
+
+class Constant(FeatureLearner[NoSettings]):
+    name = "constant"
+    description = "the best single action"
+    settings_type = NoSettings
+    is_greedy = True
+
+    def suits(self) -> bool:
+        return self.data.space.enumerable
+
+    def entrants(self) -> list[NoSettings]:
+        return [NoSettings()]
+
+    def fit(self, settings: NoSettings, fold: int) -> Fit[Model]:
+        return Fit(Linear(action_ranks(self.problem.without(fold))[:, None]))
+
+    def refit(self, settings: NoSettings) -> Fit[Model]:
+        model = Linear(action_ranks(self.data)[:, None])
+        return Fit(model, notices=self.problem.sampling_notices("the same rows"))

@@ -1,0 +1,25 @@
+"""The direct method with boosted trees alone."""
+
+from offpolicy.errors import require
+from offpolicy.learning.learners.blend import BlendedRewards, BlendSettings
+from offpolicy.models import reward
+from offpolicy.models.families import Family, TreeFamily
+
+
+class BoostedTrees(BlendedRewards):
+    name = "trees"
+    description = "the best action under boosted trees"
+
+    def suits(self) -> bool:
+        return bool(reward.suitable_trees(self.data, self._rng()))
+
+    def reward_families(self) -> list[Family]:
+        families = reward.tree_families(self.data, self._rng())
+        require(
+            families, "`--method trees` chooses one action, not a set of labels. Use auto, crm, wcrm or dr."
+        )
+        return families
+
+    def entrants(self) -> list[BlendSettings]:
+        trees = [fit for fit in self.problem.reward_fits if isinstance(fit.family, TreeFamily)]
+        return [BlendSettings(reward.blend(trees, self.data))]

@@ -1,0 +1,46 @@
+"""Demos with no log. Embeddings are judged by the likelihood of held-out pairs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from offpolicy.actions import CHOICE
+from offpolicy.data.arrays import Floats
+from offpolicy.data.workers import Progress, Threads
+from offpolicy.learning.learner import Fit, Problem
+from offpolicy.learning.nce.demos import DemoEmbedder
+from offpolicy.learning.nce.pairs import HeldPairs
+from offpolicy.learning.request import Request
+from offpolicy.learning.results import Learned
+from offpolicy.learning.validation import Trial, Validation
+from offpolicy.logs.contexts import Schema
+from offpolicy.logs.demos import DemoData
+from offpolicy.models.embedding import Tables
+from offpolicy.policies.embedding import EmbeddingScorer
+from offpolicy.policies.policy import StochasticPolicy
+
+
+class DemoProblem(Problem[Tables]):
+    temperatures = (1.0,)
+
+    def __init__(self, demos: DemoData, request: Request, threads: Threads, progress: Progress) -> None:
+        self.request, self.threads, self.progress, self.folds = request, threads, progress, [0]
+        self.demos = DemoEmbedder(demos, demos.items, request.seed, threads, progress)
+
+    @property
+    def _held(self) -> HeldPairs:
+        assert self.demos.held_pairs is not None
+        return self.demos.held_pairs
+
+    @cached_property
+    def validation(self) -> Validation:
+        size = len(self._held.pairs)
+        return Validation({0: np.ones(size)}, {0: np.arange(size)})
+
+    def values(self, model: Tables, fold: int, temperatures: Sequence[float]) -> Floats:
+        return self._held.log_likelihoods(model)[None]
+
+    def learned(self, fit: Fit[Tables], winner: Trial, trials: Sequence[Trial]) -> Learned:
+        scorer = EmbeddingScorer(self.demos.items, fit.model, None, fit.vectors)
+        return Learned(StochasticPolicy(Schema({}, item="item"), CHOICE, scorer, winner.temperature))

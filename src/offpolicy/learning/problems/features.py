@@ -1,0 +1,192 @@
+"""A log whose contexts have features. A cross-fitted reward model judges every learner."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from offpolicy.data.arrays import CERTAIN, Floats
+from offpolicy.data.notices import Notice, listed
+from offpolicy.data.seeds import Stream
+from offpolicy.evaluation.logger_weights import FEW_ROWS
+from offpolicy.learning import behaviour
+from offpolicy.learning.job import Job
+from offpolicy.learning.learner import Fit, Learner, Problem, S
+from offpolicy.learning.results import Learned
+from offpolicy.learning.single_action import action_ranks
+from offpolicy.learning.validation import HeldOut, Trial, Validation
+from offpolicy.models import reward
+from offpolicy.models.decisions import Decisions, Encoding
+from offpolicy.models.families import Family
+from offpolicy.models.imitation import imitate, tune_imitation
+from offpolicy.models.linear import Form
+from offpolicy.models.model import Blend, Model
+from offpolicy.models.training import Shard, shards_of
+from offpolicy.policies.baselines import ALWAYS, fixed
+from offpolicy.policies.features import FeatureScorer
+from offpolicy.policies.policy import StochasticPolicy
+
+TUNING_CELLS = 8_000_000
+"""Rows × offers on which one setting is fitted, or judged, while tuning."""
+SPREAD_ROWS, SPREAD_ACTIONS = 300, 200
+"""Enough to know the scale of a model's scores to a tenth."""
+
+
+class FeatureLearner(Learner[Model, S]):
+    def __init__(self, problem: "FeatureProblem") -> None:
+        self.problem, self.job, self.data = problem, problem.job, problem.data
+
+    def suits(self) -> bool:
+        """Whether `auto` should try it."""
+        return True
+
+    def reward_families(self) -> list[Family]:
+        """The reward models that it needs."""
+        return [reward.linear_family(self.data)]
+
+    def _rng(self) -> np.random.Generator:
+        return Stream.REWARD_MODELS.generator(self.job.request.seed)
+
+
+class FeatureProblem(Problem[Model]):
+    def __init__(self, job: Job) -> None:
+        self.job, self.request, self.threads, self.progress = job, job.request, job.threads, job.progress
+        self.folds = job.folds
+        self.data = Encoding.fit(job.log, job.rows, job.log.kinds).decisions(job.rows, job.fold)
+        self.form = Form.of(self.data.x.shape[1], self.data.action_features)
+        self.learners: Sequence[FeatureLearner[Any]] = ()
+        self._clones: dict[int | None, Floats] = {}
+
+    def without(self, fold: int | None) -> Decisions:
+        return self.data if fold is None else self.data[self.data.fold != fold]
+
+    def affordable(self, data: Decisions) -> Decisions:
+        return data.thinned(TUNING_CELLS // self.data.width)
+
+    @cached_property
+    def reward_fits(self) -> list[reward.Fitted]:
+        """Of every family that some learner needs, the simplest first."""
+        families: dict[str, Family] = {}
+        for learner in self.learners:
+            families = {one.name: one for one in learner.reward_families()} | families
+        ordered = sorted(families.values(), key=lambda family: family.complexity)
+        return reward.cross_fit(ordered, self.data, self.threads, self.progress)
+
+    @cached_property
+    def rewards(self) -> reward.RewardModel:
+        return reward.blend(self.reward_fits, self.data)
+
+    @cached_property
+    def best_logger(self) -> int:
+        """By mean reward less a standard error, among those with enough rows."""
+        data = self.data
+        rows, size = np.bincount(data.logger), np.bincount(data.logger, data.weight).clip(min=1e-300)
+        mean = np.bincount(data.logger, data.weight * data.reward) / size
+        error = data.reward.std() / np.sqrt(rows.clip(min=1))
+        return int(np.argmax(np.where(rows >= min(FEW_ROWS, rows.max()), mean - error, -np.inf)))
+
+    @cached_property
+    def _clone_strength(self) -> float:
+        return tune_imitation(self.data[self.data.logger == self.best_logger])[0]
+
+    def clone(self, fold: int | None) -> Floats:
+        """The weights of a linear policy that acts as the best logger did outside this fold."""
+        if fold not in self._clones:
+            train = self.without(fold)
+            self._clones[fold] = imitate(train[train.logger == self.best_logger], self._clone_strength)
+        return self._clones[fold]
+
+    def spread(self, model: Model) -> float:
+        """How far a model's scores typically are from uniform choice."""
+        some, actions = self.data.thinned(SPREAD_ROWS), len(self.data.encoding.actions)
+        offers = some.padded_offers()
+        if offers is None and some.space.enumerable:
+            offers = np.tile(np.arange(0, actions, max(actions // SPREAD_ACTIONS, 1)), (len(some), 1))
+        scores = some.scores(model, offers).astype(float)
+        scores = scores[:, :actions] if offers is None else np.where(offers >= 0, scores, scores[:, :1])
+        return some.space.spread(scores) or 1.0
+
+    @cached_property
+    def _shards(self) -> dict[int, list[Shard]]:
+        rewards = self.rewards
+
+        def prepare(fold: int) -> list[Shard]:
+            return shards_of(self.affordable(self.data[self.data.fold == fold]), rewards.without(fold))
+
+        return dict(zip(self.folds, self.threads.map(prepare, self.folds), strict=True))
+
+    def _column(self, fold: int, name: str) -> Floats:
+        return np.concatenate([getattr(shard.data, name) for shard in self._shards[fold]])
+
+    @cached_property
+    def _held(self) -> dict[int, HeldOut]:
+        return {
+            fold: HeldOut(
+                self._column(fold, "reward"),
+                np.concatenate([np.asarray(shard.predicted) for shard in shards]),
+                self._column(fold, "denominator"),
+                self._column(fold, "weight"),
+                self.job.strata(self._column(fold, "logger")),
+            )
+            for fold, shards in self._shards.items()
+        }
+
+    @cached_property
+    def validation(self) -> Validation:
+        weights = {fold: held.weight for fold, held in self._held.items()}
+        return Validation(
+            weights, {fold: self._column(fold, "unit") for fold in weights}, self.job.log.roles.reward.sign
+        )
+
+    def values(self, model: Model, fold: int, temperatures: Sequence[float]) -> Floats:
+        passes = []
+        for shard in self._shards[fold]:
+            if isinstance(model, Blend) and model.parts[0] is self.rewards.without(fold):
+                scores = np.asarray(shard.rewards) * model.weights[0]  # scored already
+            else:
+                scores = shard.data.scores(model, shard.offers)
+            each = (shard.forward(scores / temperature) for temperature in temperatures)
+            passes.append([(np.exp(one.log_probability), one.expected) for one in each])
+        held, clip = self._held[fold], self.validation.clip
+        return np.array(
+            [held.values(chance, expected, clip) for chance, expected in np.concatenate(passes, axis=2)]
+        )
+
+    def learned(self, fit: Fit[Model], winner: Trial, trials: Sequence[Trial]) -> Learned:
+        job, encoding, seed = self.job, self.data.encoding, self.request.seed
+        scorer = FeatureScorer(encoding, fit.model, job.log.pieces[0].source.describes_actions)
+        policy = StochasticPolicy(
+            job.schema(encoding.encoder.kinds), encoding.space, scorer, winner.temperature
+        )
+        notices = []
+        if unused := [name for name in job.log.kinds if name not in policy.schema.features]:
+            message = (
+                "Left out, because hardly any value comes twice, as in an id or a timestamp: "
+                f"{listed(unused)}."
+            )
+            notices.append(Notice("unused-features", message))
+        drivers = behaviour.drivers(fit.model, winner.temperature, self.data, seed)
+        return Learned(
+            policy,
+            replace(behaviour.describe(policy, job.rows, seed), features=drivers),
+            best_action=self._best_action(),
+            notices=notices,
+            within_offers=self.data.offers is not None,
+        )
+
+    def _best_action(self) -> tuple[str, StochasticPolicy] | None:
+        if not self.data.space.enumerable:
+            return None
+        actions, ranks = self.data.encoding.actions, action_ranks(self.data)
+        return ALWAYS + actions[int(ranks.argmax())], fixed(
+            self.data.space, actions, CERTAIN * ranks.astype(float)
+        )
+
+    def sampling_notices(self, fitted_on: str) -> list[Notice]:
+        message = (
+            f"Models were tuned on a sample of {len(self.data):,} rows; the policy was then fitted on "
+            f"{fitted_on}."
+        )
+        return [] if self.job.is_whole else [Notice("tuned-on-sample", message)]

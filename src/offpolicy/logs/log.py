@@ -1,0 +1,295 @@
+"""A log that has been checked once, and can be read again in batches, anywhere."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from itertools import chain
+from operator import or_
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from offpolicy.actions.base import ActionSpace
+from offpolicy.data.arrays import Bools, Floats, Ints, Table
+from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.hashing import uniform
+from offpolicy.data.ids import Sets, Vocabulary
+from offpolicy.data.notices import Notice
+from offpolicy.data.seeds import Stream
+from offpolicy.data.sources.base import Batch, Source
+from offpolicy.data.workers import Workers, add_up
+from offpolicy.logs import counted
+from offpolicy.logs.parsing import Parser
+from offpolicy.logs.roles import Roles
+from offpolicy.logs.rows import Contexts, Rows
+from offpolicy.logs.survey import Tally, present, tally
+
+T = TypeVar("T")
+DECISION = ("action", "item", "eligible")
+
+
+@dataclass(frozen=True)
+class Need:
+    """The columns that a pass must read, beyond reward, propensity, logger, weight, group and time."""
+
+    features: Kinds = field(default_factory=dict)
+    decision: bool = True
+    """The action, the item and the eligible actions."""
+    lenient: Kinds = field(default_factory=dict)
+    """Features whose unreadable cells count as empty."""
+
+    def __or__(self, other: "Need") -> "Need":
+        return Need(
+            {**other.features, **self.features},
+            self.decision or other.decision,
+            {**other.lenient, **self.lenient},
+        )
+
+    @staticmethod
+    def of_all(needs: Iterable["Need"]) -> "Need":
+        return reduce(or_, needs, Need(decision=False))
+
+
+@dataclass(frozen=True)
+class Step:
+    """Something done to each batch as it is read: a filter, or estimated propensities."""
+
+    apply: Callable[[Rows], Rows]
+    need: Need = Need(decision=False)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A part of the log that one worker reads."""
+
+    source: Source
+    file_logger: str
+    start: int
+    """How many rows of the log come before it."""
+    dropped: Ints
+
+
+@dataclass(frozen=True)
+class Reader:
+    """All that a worker needs to turn a piece into rows."""
+
+    roles: Roles
+    actions: Vocabulary
+    items: Vocabulary
+    loggers: Vocabulary
+    shares: Floats | None
+    """Each logger's share of the log, where each has a `propensity_<logger>` column."""
+    steps: tuple[Step, ...] = ()
+
+    def read(self, piece: Piece, need: Need) -> Iterator[Rows]:
+        for step in self.steps:
+            need |= step.need
+        wanted = [role for role in self.roles.columns if need.decision or role not in DECISION]
+        names = [*(self.roles.columns[role] for role in wanted), *need.features, *need.lenient]
+        start = piece.start
+        for batch in piece.source.batches(present(piece.source, names)):
+            dropped = _dropped(batch, piece.dropped)
+            inspector = Inspector(piece.source, batch, dropped)
+            number = (
+                np.arange(start, start + len(batch)) if dropped is None else start + np.cumsum(~dropped) - 1
+            )
+            rows = self._rows(Parser(inspector, self.roles, wanted, piece.file_logger), need, number)
+            inspector.insist()
+            rows = rows if dropped is None else rows[~dropped]
+            start += len(rows)
+            for part in [rows] if rows.count is None else counted.dealt(rows):
+                for step in self.steps:
+                    part = step.apply(part) if len(part) else part
+                if len(part):
+                    yield part
+
+    def _rows(self, parser: Parser, need: Need, number: Ints) -> Rows:
+        inspector = parser.inspector
+        forgiving = Inspector(inspector.source, inspector.batch)
+        features = {name: forgiving.feature(name, kind) for name, kind in need.lenient.items()}
+        features |= {name: inspector.feature(name, kind) for name, kind in need.features.items()}
+        action, item = parser.action(), parser.item()
+        eligible = parser.eligible(action)
+        logger, propensity = parser.logger().into(self.loggers).codes, parser.propensity()
+        weight, count = parser.weight(), parser.count()
+        return Rows(
+            Contexts(number, features, item and item.into(self.items), eligible and self._offers(eligible)),
+            action.into(self.actions) if need.decision else action,
+            parser.outcomes(),
+            propensity,
+            logger,
+            weight if count is None else weight * count,
+            parser.group(),
+            parser.time(),
+            self._mixture(inspector, logger, propensity),
+            parser.targets(),
+            count,
+        )
+
+    def _offers(self, eligible: Sets) -> Sets:
+        return eligible.into(self.actions).or_everything()
+
+    def _mixture(self, inspector: Inspector, logger: Ints, propensity: Floats) -> Floats | None:
+        if self.shares is None:
+            return None
+        mixture = np.zeros(len(logger))
+        for code, (name, share) in enumerate(zip(self.loggers.tolist(), self.shares, strict=True)):
+            column = self.roles.columns[f"propensity_{name}"]
+            chance, own = inspector.probabilities(column, may_be_zero=True), logger == code
+            inspector.reject(
+                own & (np.abs(chance - propensity) > 0.02 * propensity + 1e-3),
+                column,
+                "{} is not the propensity of this row, which that logger wrote.\n"
+                "The column must hold the logger's probability of the logged action; if not, --ignore it.",
+            )
+            mixture += share * np.where(own, propensity, chance)
+        return mixture
+
+
+def _dropped(batch: Batch, places: Ints) -> Bools | None:
+    if not len(places):
+        return None
+    return np.asarray(places[np.searchsorted(places, batch.places).clip(max=len(places) - 1)] == batch.places)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogData:
+    pieces: Sequence[Piece]
+    length: int
+    """Rows in the input, before any filter. With a count column, the tallies have more."""
+    reader: Reader
+    tallies: Mapping[str, Tally]
+    """By logger, in the order of `loggers`."""
+    kinds: Kinds
+    workers: Workers
+    skipped: int = 0
+    waiting: int = 0
+    notices: tuple[Notice, ...] = ()
+    action_features: Table | None = None
+    """The first column is the action's id; the others have been read as features."""
+    skimmed: bool = False
+    """Whether `kinds` rests on the first rows only, because no policy will use the features."""
+
+    @property
+    def roles(self) -> Roles:
+        return self.reader.roles
+
+    @property
+    def space(self) -> ActionSpace:
+        return self.roles.space
+
+    @property
+    def actions(self) -> Vocabulary:
+        """Every entry that was taken or on offer."""
+        return self.reader.actions
+
+    @property
+    def loggers(self) -> Vocabulary:
+        return self.reader.loggers
+
+    @property
+    def has_items(self) -> bool:
+        return "item" in self.roles.columns
+
+    @cached_property
+    def whole(self) -> Tally:
+        return add_up([Tally(), *self.tallies.values()])
+
+    @property
+    def everything(self) -> Need:
+        return Need(lenient=self.kinds) if self.skimmed else Need(self.kinds)
+
+    def then(self, step: Step) -> "LogData":
+        return replace(self, reader=replace(self.reader, steps=(*self.reader.steps, step)))
+
+    def where(self, keep: Callable[[Rows], Bools]) -> "LogData":
+        """The log of these rows alone, with its own tallies and so its own mixture of loggers."""
+        kept = self.then(Step(partial(_kept, keep)))
+        found = kept.total(partial(_tallied, self.loggers), Need(decision=False))
+        tallies = np.full(len(self.loggers), Tally()) if found is None else found
+        weights = np.array([one.weight for one in tallies])
+        shares = None if self.reader.shares is None or found is None else weights / weights.sum()
+        named = dict(zip(self.loggers.tolist(), tallies, strict=True))
+        return replace(kept, tallies=named, reader=replace(kept.reader, shares=shares))
+
+    def with_roles(self, columns: Mapping[str, str]) -> "LogData":
+        roles = replace(self.roles, columns={**self.roles.columns, **columns})
+        return replace(self, reader=replace(self.reader, roles=roles))
+
+    def without_mixture(self) -> "LogData":
+        columns = {
+            role: name for role, name in self.roles.columns.items() if not role.startswith("propensity_")
+        }
+        return replace(
+            self, reader=replace(self.reader, roles=replace(self.roles, columns=columns), shares=None)
+        )
+
+    def unfiltered_total(self, function: Callable[[Rows], T], need: Need) -> T | None:
+        """Like `total`, over every row of the input."""
+        whole = self.without_mixture()
+        return replace(whole, reader=replace(whole.reader, steps=())).total(function, need)
+
+    def total(self, function: Callable[[Rows], T], need: Need) -> T | None:
+        """`function` of every batch, added up; None if there is no row."""
+        return _merge(self.workers.map(partial(_piece_total, self.reader, need, function), self.pieces))
+
+    def sample(self, most: int, need: Need, seed: int) -> Rows:
+        """Every row, or about `most` of them in whole groups. There must be a row to draw."""
+        return Rows.join(self._draw(most, need, seed))
+
+    def _draw(self, most: int, need: Need, seed: int) -> list[Rows]:
+        share = most / self.whole.rows
+        if "count" in self.roles.columns:
+            step = Step(partial(counted.single_decisions, share=share, seed=seed))
+            return self.then(step).total(_listed, need) or []
+        if share >= 1:
+            return self.total(_listed, need) or []
+        batches = self.then(Step(partial(_thin, share, seed, True))).total(_listed, need) or []
+        if most / 20 < sum(map(len, batches)) < most * 2:
+            return batches
+        # A few huge groups cannot be sampled whole.
+        return self.then(Step(partial(_thin, share, seed, False))).total(_listed, need) or []
+
+    def quick_sample(self, most: int, need: Need, seed: int) -> Rows:
+        """Like `sample`, but of a long log in many pieces only the first batches of a few are read."""
+        batches = []
+        if len(self.pieces) > 1 and self.whole.rows > 1 << 20 and "count" not in self.roles.columns:
+            spread = [self.pieces[k] for k in np.unique(np.linspace(0, len(self.pieces) - 1, 8).astype(int))]
+            firsts = self.workers.map(partial(_first_rows, self.reader, need, most // len(spread)), spread)
+            batches = [rows for found in firsts for rows in found]
+        return Rows.join(batches or self._draw(most, need, seed))
+
+
+def _listed(rows: Rows) -> list[Rows]:
+    return [rows]
+
+
+def _kept(keep: Callable[[Rows], Bools], rows: Rows) -> Rows:
+    return rows[keep(rows)]
+
+
+def _tallied(loggers: Vocabulary, rows: Rows) -> NDArray[np.object_]:
+    """An array, so that those of two batches add up logger by logger."""
+    return np.array(list(tally(rows, loggers).values()))
+
+
+def _thin(share: float, seed: int, by_group: bool, rows: Rows) -> Rows:
+    return rows[uniform(rows.unit if by_group else rows.contexts.number, Stream.SAMPLE.salt(seed)) < share]
+
+
+def _first_rows(reader: Reader, need: Need, count: int, piece: Piece) -> list[Rows]:
+    for rows in reader.read(piece, need):
+        return [rows[np.arange(0, len(rows), max(len(rows) // count, 1))]]
+    return []
+
+
+def _piece_total(reader: Reader, need: Need, function: Callable[[Rows], T], piece: Piece) -> T | None:
+    return _merge(map(function, reader.read(piece, need)))
+
+
+def _merge(parts: Iterable[T | None]) -> T | None:
+    present = (part for part in parts if part is not None)
+    first = next(present, None)
+    return None if first is None else add_up(chain([first], present))

@@ -1,0 +1,219 @@
+"""Which column plays which part."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from offpolicy.actions import CHOICE, LABEL_SETS, SPACES
+from offpolicy.actions.base import ActionSpace
+from offpolicy.data import limits
+from offpolicy.data.sources.base import Source, key
+from offpolicy.errors import InputError, require
+from offpolicy.logs.rows import REWARD
+
+ASSUMED = ("logger", "item", "group", "eligible")
+"""Roles that a column takes by its name alone."""
+PROBABILITY_OF, ACTION_OF = "probability:", "action:"
+"""With a column's name, the role of holding another policy's probability of the logged action, or its
+action.
+"""
+INDEX_COLUMN = re.compile(r"unnamed:_\d+(\.\d+)?|_index_level_\d+_")
+SYNONYMS = {
+    "action": (
+        "arm",
+        "treatment",
+        "variant",
+        "segment",
+        "choice",
+        "chosen",
+        "offer",
+        "item",
+        "product",
+        "ad",
+    ),
+    "reward": (
+        "click",
+        "clicked",
+        "conversion",
+        "converted",
+        "outcome",
+        "visit",
+        "revenue",
+        "purchase",
+        "label",
+    ),
+    "propensity": ("prob", "probability", "pscore", "p", "propensity"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """The reading options, as the user gave them."""
+
+    action: str | None = None
+    reward: str | None = None
+    loss: str | None = None
+    propensity: str | float | None = None
+    logger: str | None = None
+    logger_per_file: bool = False
+    item: str | None = None
+    group: str | None = None
+    time: str | None = None
+    weight: str | None = None
+    eligible: str | None = None
+    features: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    label_sets: bool = False
+    skip_bad_rows: bool = False
+    default_reward: float | None = None
+    count: str | None = None
+
+    def expected_columns(self) -> list[str]:
+        return [
+            self.action or "action",
+            self.loss or self.reward or "reward",
+            str(self.propensity or "propensity"),
+        ]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A result of a decision. Its column is the one whose role is its name."""
+
+    is_loss: bool = False
+    default: float | None = None
+    """For an empty cell."""
+
+    @property
+    def sign(self) -> int:
+        """Turns the user's scale into ours, where higher is better, and back."""
+        return -1 if self.is_loss else 1
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The options, resolved against the columns that are there."""
+
+    columns: dict[str, str]
+    """Role to column, for the roles that a column fills."""
+    space: ActionSpace
+    outcomes: dict[str, Outcome]
+    features: tuple[str, ...] = ()
+    logger_propensities: tuple[str, ...] = ()
+    constant_propensity: float | None = None
+    skip_bad_rows: bool = False
+    logger_per_file: bool = False
+    day_first: bool = False
+    assumed: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def estimates_propensity(self) -> bool:
+        return self.constant_propensity is None and "propensity" not in self.columns
+
+    @property
+    def reward(self) -> Outcome:
+        return self.outcomes[REWARD]
+
+
+def column_for(source: Source, name: str, option: str) -> str:
+    """The source's spelling of a column that must be there; the error suggests the likely one."""
+    found = source.find(name)
+    if found is not None:
+        return found
+    role = option.removeprefix("--")
+    likely = difflib.get_close_matches(key(name), list(map(key, source.columns)), 1, 0.7)
+    for word in (role, *SYNONYMS.get(role, ())):
+        holding = (column for column in source.columns if word in re.split(r"[\W_]+", key(column)))
+        likely += sorted(holding, key=len)
+    losses = [column for column in source.columns if key(column) in ("loss", "cost") and role == "reward"]
+    spelled = [str(source.find(column)) for column in losses + likely]
+    if not option.startswith("--"):
+        advice = option + (f' Is it "{spelled[0]}"?' if spelled else "")
+    elif spelled:
+        advice = f'If it is "{spelled[0]}", pass `{"--loss" if losses else option} {spelled[0]}`.'
+    else:
+        advice = f"Name the right one with {option}."
+    if role == "propensity":
+        advice += " A constant (`--propensity 1/3`) or `--propensity estimate` also works."
+    shown = ", ".join(column[:40] for column in source.columns[:15])
+    if len(source.columns) > 15:
+        shown += ", ..."
+    raise InputError(f'{source.name} has no column "{name}". Its columns are: {shown}.\n{advice}')
+
+
+def _constant(given: str | float | None, source: Source) -> float | None:
+    if given is None or source.find(str(given)) is not None:
+        return None
+    try:
+        value = float(Fraction(given) if "/" in str(given) else given)
+    except (ValueError, ZeroDivisionError):
+        return None
+    require(
+        1 / limits.LARGEST_NUMBER <= value <= 1, f"`--propensity {given}` is not a probability in (0, 1]."
+    )
+    return value
+
+
+def resolve(options: Options, source: Source) -> Roles:
+    require(not (options.reward and options.loss), "Pass --reward or --loss, not both.")
+    require(not (options.logger and options.logger_per_file), "Pass --logger or --logger-per-file, not both.")
+    default = options.default_reward
+    require(
+        default is None or abs(default) <= limits.LARGEST_NUMBER, "--default-reward must be a finite number."
+    )
+    require(
+        not (options.reward and "loss" in source.defaults),
+        f"{source.name} records a cost, so it is read as a loss. Leave out --reward.",
+    )
+    loss = options.loss or source.defaults.get("loss")
+    constant = _constant(options.propensity, source)
+    named = {
+        role: getattr(options, role) or source.defaults.get(role)
+        for role in (*ASSUMED, "time", "weight", "count")
+    }
+    named = {"action": options.action or "action", "reward": loss or options.reward or "reward"} | named
+    if constant is None and options.propensity != "estimate":
+        named["propensity"] = str(options.propensity or "propensity")
+    columns = {
+        role: column_for(source, name, "--loss" if role == "reward" and loss else f"--{role}")
+        for role, name in named.items()
+        if name
+    }
+    ignored = {column_for(source, name, "--ignore") for name in options.ignore}
+    chosen = [column_for(source, name, "--features") for name in options.features or ()]
+    for role in ("action", "reward", "propensity", *(["count"] if options.count else [])):
+        name = columns.get(role)
+        others = [other for other in columns if other != role and columns[other] == name]
+        require(not others, f'"{name}" cannot be both the {role} and the {"".join(others[:1])}.')
+        require(name not in ignored, f'"{name}" is the {role}, so it cannot be ignored.')
+        require(name not in chosen, f'"{name}" is the {role}, so it cannot be a feature.')
+
+    taken = {*columns.values(), *ignored, *chosen}
+    found = {role: source.find(role) for role in ASSUMED if role not in columns}
+    assumed = {role: name for role, name in found.items() if name and name not in taken}
+    taken |= set(assumed.values())
+    if options.logger_per_file:
+        assumed.pop("logger", None)
+    columns |= assumed
+    space = LABEL_SETS if options.label_sets else SPACES[source.space or CHOICE.name]
+    require(
+        space.takes_offers or not {"item", "eligible"} & set(columns),
+        "--label-sets does not go with an item or eligible column. Cancel it with --ignore.",
+    )
+    others = [name for name in source.columns if name not in taken and not INDEX_COLUMN.fullmatch(key(name))]
+    others = [name for name in others if name and name not in source.bookkeeping]
+    propensities = [name for name in others if key(name).startswith("propensity_")]
+    features = [name for name in others if name not in propensities and key(name) != "propensity"]
+    return Roles(
+        columns,
+        space,
+        {REWARD: Outcome(loss is not None, default)},
+        tuple(features if options.features is None else dict.fromkeys(n for n in chosen if n not in ignored)),
+        tuple(propensities),
+        constant_propensity=constant,
+        skip_bad_rows=options.skip_bad_rows,
+        logger_per_file=options.logger_per_file,
+        assumed=frozenset(assumed),
+    )

@@ -1,0 +1,126 @@
+"""Batches of clean, typed rows: what everything past the reader sees."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from offpolicy.data.arrays import Column, Floats, Hashes, Index, Ints
+from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary
+
+REWARD = "reward"
+"""The name of the outcome that policies are learned for and judged on."""
+SHARED = {"shared": True}
+"""Marks a field of a `Columnar` that holds for all its rows."""
+
+
+def _take(value: Any, rows: Index) -> Any:
+    if isinstance(value, dict):
+        return {name: _take(column, rows) for name, column in value.items()}
+    if isinstance(value, pa.Array) and not isinstance(rows, slice):
+        return value.filter(rows) if rows.dtype == bool else value.take(rows)
+    return None if value is None else value[rows]
+
+
+def _join(values: Sequence[Any]) -> Any:
+    first = values[0]
+    if first is None:
+        return None
+    if isinstance(first, dict):
+        return {name: _join([value[name] for value in values]) for name in first}
+    if isinstance(first, np.ndarray):
+        return np.concatenate(values)
+    return pa.concat_arrays(values) if isinstance(first, pa.Array) else first.join(values)
+
+
+@dataclass(frozen=True)
+class Columnar:
+    """A dataclass in which every field that is not `SHARED` has one entry for each row."""
+
+    def _by_row(self) -> list[str]:
+        return [part.name for part in fields(self) if part.metadata != SHARED]
+
+    def __getitem__(self, rows: Index) -> Self:
+        return replace(self, **{name: _take(getattr(self, name), rows) for name in self._by_row()})
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        return replace(
+            parts[0], **{name: _join([getattr(one, name) for one in parts]) for name in parts[0]._by_row()}
+        )
+
+
+@dataclass(frozen=True)
+class Contexts(Columnar):
+    """What a policy may look at."""
+
+    number: Ints
+    """Each row's position in the whole input, from 0."""
+    features: dict[str, Floats | Column] = field(default_factory=dict)
+    """Numbers as floats with NaN, categories as Arrow text, sparse features as `parse.SPARSE`."""
+    item: Ids | None = None
+    eligible: Sets | None = None
+
+    def __len__(self) -> int:
+        return len(self.number)
+
+    def items_in(self, vocabulary: Vocabulary) -> Ints:
+        """The code of each row's item, in contexts that have one."""
+        assert self.item is not None
+        return self.item.into(vocabulary).codes
+
+
+@dataclass(frozen=True)
+class Rows(Columnar):
+    contexts: Contexts
+    action: Actions
+    outcomes: dict[str, Floats]
+    """By name. Higher is better: a loss has been negated."""
+    propensity: Floats
+    logger: Ints
+    weight: Floats
+    """How many of the system's decisions the row stands for: its sampling weight times its count."""
+    group: Hashes | None = None
+    time: Floats | None = None
+    mixture: Floats | None = None
+    """Σᵢ (nᵢ/n)·πᵢ(a|x), where every logger's probability is known."""
+    targets: dict[str, Any] = field(default_factory=dict)
+    """Columns that hold another policy's probability or action, by role."""
+    count: Ints | None = None
+    """How many identical decisions were summed into the row."""
+    lot: Ints | None = None
+    """See `counted.py`."""
+    serial: Hashes | None = None
+    """Tells apart the decisions of one counted row, once each has a row of its own."""
+
+    def __len__(self) -> int:
+        return len(self.contexts)
+
+    @property
+    def reward(self) -> Floats:
+        return self.outcomes[REWARD]
+
+    @property
+    def denominator(self) -> Floats:
+        """Of the importance weight: balanced where the log allows."""
+        return self.propensity if self.mixture is None else self.mixture
+
+    def entry_weights(self) -> Floats:
+        """For each entry of the vocabulary, the weight of the rows whose action has it."""
+        return np.bincount(self.action.codes, self.weight[self.action.owners()], len(self.action.vocabulary))
+
+    @property
+    def unit(self) -> Ints:
+        """Rows with different units are independent."""
+        if self.group is not None:
+            return self.group
+        return self.contexts.number if self.serial is None else self.serial
+
+    @property
+    def split_key(self) -> Ints:
+        """Rows with the same key stay on one side of a split."""
+        return self.unit if self.lot is None else self.lot

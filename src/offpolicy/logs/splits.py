@@ -1,0 +1,42 @@
+"""Which rows are for testing, and which fold each of the others is in.
+
+A row's side follows from the row alone, so every batch and worker agrees on it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from offpolicy.data.arrays import Bools, Floats, Ints
+from offpolicy.data.hashing import uniform
+from offpolicy.logs.rows import Rows
+
+FOLDS = 4
+
+
+@dataclass(frozen=True)
+class Split:
+    """Rows lie along a line, by time or by a hash of their group. Folds come first, test rows last."""
+
+    cuts: Floats
+    """Where each fold after the first begins, and then where the test rows do."""
+    seed: int
+    by_time: bool
+
+    @staticmethod
+    def of(rows: Rows, test: float, seed: int, by_time: bool = False) -> "Split":
+        """Cut at the quantiles of these rows, which are the log or a fair sample of it."""
+        line = np.sort(Split(np.zeros(0), seed, by_time)._line(rows))
+        places = np.round(len(line) * (1 - test) * np.arange(1, FOLDS + 1) / FOLDS).astype(int)
+        return Split(np.append(line, np.inf)[places], seed, by_time)
+
+    def _line(self, rows: Rows) -> Floats:
+        return rows.time if self.by_time and rows.time is not None else uniform(rows.split_key, self.seed)
+
+    def fold(self, rows: Rows) -> Ints:
+        """From 0 to `FOLDS - 1`, the last being the validation rows; `FOLDS` for a test row."""
+        return np.searchsorted(self.cuts, self._line(rows), side="right")
+
+    def among(self, folds: range, rows: Rows) -> Bools:
+        fold = self.fold(rows)
+        return np.asarray((fold >= folds.start) & (fold < folds.stop))

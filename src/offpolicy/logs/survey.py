@@ -1,0 +1,197 @@
+"""The first pass over a log: check every row, and gather what later passes need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from offpolicy.data import limits
+from offpolicy.data.arrays import Floats, Hashes, Ints, distinct
+from offpolicy.data.cells import parse
+from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.cells.kinds import Profile, holds_vectors, profile
+from offpolicy.data.hashing import hash_feature, hash_ids, hash_numbers, hash_together, mix, spaced
+from offpolicy.data.ids import Vocabulary
+from offpolicy.data.sources.base import Source, key
+from offpolicy.errors import require
+from offpolicy.logs import duplicates
+from offpolicy.logs.duplicates import Repeats
+from offpolicy.logs.parsing import Parser
+from offpolicy.logs.roles import Roles
+from offpolicy.logs.rows import Contexts, Rows
+
+FEW_GROUPS = 20
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One logger's decisions. Sums count each by its weight."""
+
+    rows: int = 0
+    weight: float = 0.0
+    reward: float = 0.0
+    propensity: float = 0.0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.rows + other.rows,
+            self.weight + other.weight,
+            self.reward + other.reward,
+            self.propensity + other.propensity,
+        )
+
+
+@dataclass
+class Survey:
+    loggers: dict[str, Tally] = field(default_factory=dict)
+    actions: list[Vocabulary] = field(default_factory=list)
+    items: list[Vocabulary] = field(default_factory=list)
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    groups: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """Collected only until there are `FEW_GROUPS`."""
+    dropped: list[Ints] = field(default_factory=list)
+    """The places of rows that later passes leave out."""
+    bad: int = 0
+    unlabelled: int = 0
+    waiting: int = 0
+    first_fault: str | None = None
+    rows: int = 0
+    """That are kept; with a count column, fewer than the decisions."""
+    repeats: Repeats | None = None
+
+    def absorb(self, other: "Survey") -> None:
+        for name, tally in other.loggers.items():
+            self.loggers[name] = self.loggers.get(name, Tally()) + tally
+        require(
+            len(self.loggers) <= limits.LOGGERS,
+            f"The log names more than {limits.LOGGERS:,} loggers, the limit.\n"
+            "A logger is a model version or an A/B arm; if the column is something else, --ignore it.",
+        )
+        for name, found in other.profiles.items():
+            self.profiles[name] = self.profiles.get(name, Profile()) + found
+        for ours, theirs in ((self.actions, other.actions), (self.items, other.items)):
+            ours += theirs
+            if len(ours) > 2 and sum(map(len, ours[1:])) > len(ours[0]) + 100_000:
+                ours[:] = [Vocabulary.union(ours)]
+        self.groups = distinct(np.concatenate([self.groups, other.groups]))[:FEW_GROUPS]
+        self.dropped += other.dropped
+        self.rows += other.rows
+        if other.repeats is not None:
+            self.repeats = other.repeats if self.repeats is None else self.repeats + other.repeats
+        self.bad += other.bad
+        self.unlabelled += other.unlabelled
+        self.waiting += other.waiting
+        self.first_fault = self.first_fault or other.first_fault
+
+
+def present(source: Source, names: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(found for name in names if (found := source.find(name)) is not None))
+
+
+def names_logger(column: str, logger: str) -> bool:
+    return key(column) == key(f"propensity_{logger}")
+
+
+def survey(piece: tuple[Source, str], roles: Roles, features: Sequence[str]) -> Survey:
+    """`features` are those whose cells are to be checked."""
+    source, file_logger = piece
+    total = Survey()
+    for batch in source.batches(
+        present(source, [*roles.columns.values(), *features, *spaced(roles.features)])
+    ):
+        inspector = Inspector(source, batch, batch.unlabelled)
+        total.absorb(_survey_batch(Parser(inspector, roles, roles.columns, file_logger), features, total))
+    return total
+
+
+def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Survey:
+    inspector, roles, found = parser.inspector, parser.roles, Survey()
+    action, item, outcomes = parser.action(), parser.item(), parser.outcomes()
+    propensity, weight, count, logger = parser.propensity(), parser.weight(), parser.count(), parser.logger()
+    contexts = Contexts(inspector.batch.places, {}, item, parser.eligible(action))
+    group, time = parser.group(), parser.time()
+    parser.targets()
+    for role, column in roles.columns.items():
+        if role.startswith("propensity_"):
+            inspector.probabilities(column, may_be_zero=True)
+    found.profiles = {name: profile(inspector, name) for name in features}
+    if not roles.skip_bad_rows:
+        inspector.insist()
+    contexts = replace(
+        contexts, features={name: _cell_hashes(inspector, name) for name in spaced(roles.features)}
+    )
+    rows = Rows(contexts, action, outcomes, propensity, logger.codes, weight, group, time, count=count)
+
+    dropped = inspector.bad | inspector.excused
+    if inspector.source.awaits_rewards:
+        waiting = np.isnan(rows.reward)
+        found.waiting = int((waiting & ~dropped).sum())
+        dropped |= waiting
+    if dropped.any():
+        found.bad, found.unlabelled = int(inspector.bad.sum()), int(inspector.excused.sum())
+        found.dropped = [inspector.batch.places[dropped]]
+        found.first_fault = so_far.first_fault or inspector.complaint()
+        rows = rows[~dropped]
+    found.rows = len(rows)
+    if rows.count is not None:
+        rows = rows[rows.count > 0]
+    if not len(rows):
+        return found
+    found.repeats = Repeats.of(_hashed(rows, roles), so_far.repeats)
+    if rows.count is not None:
+        rows = replace(rows, weight=rows.weight * rows.count)
+    found.loggers = {name: one for name, one in tally(rows, logger.vocabulary).items() if one.rows}
+    found.actions = [ids.used() for ids in (rows.action, rows.contexts.eligible) if ids]
+    found.items = [rows.contexts.item.used()] if rows.contexts.item else []
+    if rows.group is not None and len(so_far.groups) < FEW_GROUPS:
+        found.groups = distinct(rows.group)
+    return found
+
+
+def _cell_hashes(inspector: Inspector, column: str) -> Hashes:
+    """The column's kind is not known yet, so numbers are hashed as numbers and anything else as text."""
+    raw = inspector.raw(column)
+    try:
+        if parse.is_list(raw.type):
+            return hash_feature(parse.vector(raw)[0] if holds_vectors(raw) else parse.sparse(raw))
+        values, words = parse.numbers(raw, inspector.source.decimal_comma)
+        return hash_numbers(values) if words is None else hash_feature(raw)
+    except pa.ArrowException:
+        return np.zeros(len(raw), np.uint64)
+
+
+def _hashed(rows: Rows, roles: Roles) -> duplicates.Decisions:
+    context = list(rows.contexts.features.values())
+    if rows.contexts.item is not None:
+        context.append(hash_ids(rows.contexts.item))
+    if rows.time is not None:
+        context.append(mix(rows.time.astype(float).view(np.uint64)))
+    action, reward = hash_ids(rows.action), hash_numbers(rows.reward)
+    outcome = [action, reward, hash_numbers(rows.propensity)]
+    if rows.count is not None:
+        outcome.append(mix(rows.count))
+    return duplicates.Decisions(
+        hash_together(context, len(rows)),
+        action,
+        reward,
+        hash_together(outcome, len(rows)),
+        np.full(len(rows), np.nan) if roles.estimates_propensity else rows.propensity,
+        rows.weight,
+        rows.group,
+    )
+
+
+def tally(rows: Rows, loggers: Vocabulary) -> dict[str, Tally]:
+    # With few bins, each of bincount's additions waits for the one before, and a product is faster.
+    few = (
+        np.array([rows.logger == code for code in range(len(loggers))], float) if len(loggers) <= 4 else None
+    )
+
+    def total(values: Floats) -> Floats:
+        return np.bincount(rows.logger, values, len(loggers)) if few is None else few @ values
+
+    count = total(np.ones(len(rows)) if rows.count is None else rows.count.astype(float))
+    weight = np.ascontiguousarray(rows.weight)
+    sums = np.column_stack([total(weight), total(weight * rows.reward), total(weight * rows.propensity)])
+    return {name: Tally(int(count[k]), *sums[k].tolist()) for k, name in enumerate(loggers.tolist())}

@@ -1,0 +1,122 @@
+"""Rows encoded for a model."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from offpolicy.actions.base import ActionSpace, Distribution
+from offpolicy.data.arrays import LEAST_WIDTH, Floats, Ints, Matrix, blocks
+from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.ids import Sets, Vocabulary
+from offpolicy.logs.contexts import features_for, kinds_of
+from offpolicy.logs.log import LogData
+from offpolicy.logs.rows import SHARED, Columnar, Contexts, Rows
+from offpolicy.models.features import Encoder, Features
+from offpolicy.models.model import Model
+
+ITEM = "\0item"
+"""The name under which an item is a category to models that are not embeddings."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a log's contexts and actions look to a model."""
+
+    space: ActionSpace
+    encoder: Encoder
+    actions: Vocabulary
+    action_features: Matrix
+    """A row of features for each action. The first is a constant, and may be the only one."""
+    action_encoder: Encoder
+
+    @staticmethod
+    def fit(log: LogData, rows: Rows, kinds: Kinds) -> "Encoding":
+        kinds = {**kinds, ITEM: "category"} if log.has_items else kinds
+        encoder = Encoder.fit(_features(rows.contexts), kinds, len(rows))
+        table, actions = log.action_features, log.actions
+        described: Features = {}
+        action_kinds: Kinds = {}
+        if table is not None:
+            actions = actions.extended(Vocabulary.union([Vocabulary(table.column(0).combine_chunks())]))
+            described, action_kinds = features_for(actions, table), kinds_of(table)
+        action_encoder = Encoder.fit(described, action_kinds, len(actions), least=2)
+        return Encoding(
+            log.space, encoder, actions, action_encoder.encode(described, len(actions)), action_encoder
+        )
+
+    def encode(self, contexts: Contexts) -> Matrix:
+        return self.encoder.encode(_features(contexts), len(contexts))
+
+    def distribution(self, scores: Floats, offers: Ints | None) -> Distribution:
+        return self.space.distribution(scores, self.actions, offers)
+
+    def decisions(self, rows: Rows, fold: Ints) -> "Decisions":
+        """The log's codes hold here too: its actions come first."""
+        return Decisions(
+            self.encode(rows.contexts),
+            self.space.encode(rows.action),
+            rows.contexts.eligible,
+            rows.reward,
+            rows.propensity,
+            rows.denominator,
+            np.array(rows.weight),
+            rows.logger,
+            rows.unit,
+            fold,
+            self,
+        )
+
+
+@dataclass(frozen=True)
+class Decisions(Columnar):
+    x: Matrix
+    action: Ints
+    """As the action space encodes it."""
+    offers: Sets | None
+    reward: Floats
+    propensity: Floats
+    denominator: Floats
+    weight: Floats
+    logger: Ints
+    unit: Ints
+    fold: Ints
+    encoding: Encoding = field(metadata=SHARED)
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    @property
+    def space(self) -> ActionSpace:
+        return self.encoding.space
+
+    @property
+    def action_features(self) -> Matrix:
+        return self.encoding.action_features
+
+    @property
+    def width(self) -> int:
+        """How many actions are scored in each row, at most."""
+        return len(self.encoding.actions) if self.offers is None else int(self.offers.sizes.max(initial=1))
+
+    def padded_offers(self) -> Ints | None:
+        return None if self.offers is None else self.offers.padded()
+
+    def scores(self, model: Model, offers: Ints | None) -> Floats:
+        return model.scores(self.x, self.action_features, offers)
+
+    def predict(self, model: Model) -> Floats:
+        """A reward model's estimate for each logged action."""
+        parts = [
+            self.space.reward_of(self.action[rows], partial(model.scores, self.x[rows], self.action_features))
+            for rows in blocks(len(self), LEAST_WIDTH)
+        ]
+        return np.concatenate([np.zeros(0), *parts])
+
+    def thinned(self, most: int) -> "Decisions":
+        """Evenly spaced rows: all of them, or from `most` to twice that."""
+        return self[:: max(len(self) // max(most, 1), 1)]
+
+
+def _features(contexts: Contexts) -> Features:
+    return contexts.features if contexts.item is None else {**contexts.features, ITEM: contexts.item.texts()}

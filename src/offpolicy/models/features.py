@@ -1,0 +1,184 @@
+"""Feature columns to a matrix of numbers, the same way at learning and at prediction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from scipy import sparse
+
+from offpolicy.data.arrays import Column, Floats, Ints, Matrix, side_by_side
+from offpolicy.data.cells import parse
+from offpolicy.data.cells.parse import Kind, Kinds
+from offpolicy.data.ids import Vocabulary
+
+MOST_LEVELS = 2_000
+"""For each category. Rarer values, and those never seen, are all encoded as zeros."""
+MOST_SPARSE = 20_000
+TAIL = 4.0
+"""Standard deviations beyond which a number is squeezed, so that one outlier cannot decide."""
+
+Features = Mapping[str, Floats | Column]
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A category's values, or a sparse column's names."""
+
+    name: str
+    kind: Kind
+    names: Vocabulary
+    scale: Floats
+
+    def encode(self, column: Column) -> tuple[Ints, Ints, Floats]:
+        """The row, column and value of each entry that is not zero."""
+        owners, names, values = _entries(column, self.kind)
+        codes = self.names.find(names)
+        if self.kind == "category" and (unseen := codes < 0).any():
+            codes = codes.copy()
+            codes[unseen] = self._folded.find(_fold(names.filter(unseen)))
+        known = codes >= 0
+        return owners[known], codes[known], _squeeze(values[known] / self.scale[codes[known]])
+
+    @cached_property
+    def _folded(self) -> Vocabulary:
+        """`OSLO`, if it was never seen, is `Oslo`. Of two values that fold alike, the commoner is found."""
+        folded = _fold(self.names.names)
+        first = np.asarray(pc.index_in(folded, value_set=folded)) == np.arange(len(folded))
+        return Vocabulary(pc.if_else(first, folded, None))
+
+
+def _fold(names: Column) -> Column:
+    return pc.utf8_lower(pc.utf8_normalize(names, "NFKC"))
+
+
+def _entries(column: Column, kind: Kind) -> tuple[Ints, Column, Floats]:
+    if kind == "category":
+        return np.arange(len(column)), column.fill_null(""), np.ones(len(column))
+    flat, sizes = column.flatten(), np.asarray(pc.list_value_length(column).fill_null(0))
+    values = np.nan_to_num(parse.numbers(flat.field("value"))[0])
+    return np.repeat(np.arange(len(column)), sizes), flat.field("name").fill_null(""), values
+
+
+def _squeeze(z: Floats) -> Floats:
+    kept = z.clip(-TAIL, TAIL)
+    return z if np.array_equal(kept, z) else kept + np.arcsinh(z - kept)
+
+
+def _fit_levels(name: str, kind: Kind, column: Column, least: int) -> Levels:
+    _, names, values = _entries(column, kind)
+    encoded = names.dictionary_encode()
+    codes, size = np.asarray(encoded.indices), len(encoded.dictionary)
+    counts = np.bincount(codes, minlength=size)
+    ranked = np.lexsort((np.asarray(pc.rank(encoded.dictionary)), -counts))
+    few = size <= min(50, max(len(column) // 2, 2))
+    kept = ranked[counts[ranked] >= (1 if few else least)][
+        : MOST_LEVELS if kind == "category" else MOST_SPARSE
+    ]
+    scale = np.sqrt(np.bincount(codes, values**2, size)[kept] / counts[kept])
+    return Levels(name, kind, Vocabulary(encoded.dictionary.take(kept)), np.where(scale > 0, scale, 1))
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The columns are: a constant, the standardised numbers, marks for empty numbers, then the levels."""
+
+    numbers: tuple[str, ...]
+    centre: Floats
+    scale: Floats
+    gaps: Ints
+    """The numbers that had empty cells. An empty cell counts as the mean, plus its mark."""
+    levels: tuple[Levels, ...]
+    is_dense: bool
+
+    @staticmethod
+    def fit(features: Features, kinds: Kinds, size: int, least: int = 3) -> "Encoder":
+        """A category in which no value comes `least` times, such as an id, is left out."""
+        numbers = tuple(name for name, kind in kinds.items() if kind == "number")
+        known = [features[name][~np.isnan(features[name])] for name in numbers]
+        centre = np.array([values.mean() if len(values) else 0.0 for values in known])
+        spread = np.array([values.std() if len(values) else 0.0 for values in known])
+        varies = spread > 1e-12 * np.abs(centre)
+        gaps = np.flatnonzero([len(values) < size for values in known])
+        fitted = [
+            _fit_levels(name, kind, features[name], least) for name, kind in kinds.items() if kind != "number"
+        ]
+        levels = tuple(one for one in fitted if len(one.names))
+        filled = (
+            1 + len(numbers) + sum(len(_entries(features[one.name], one.kind)[0]) / size for one in levels)
+        )
+        is_dense = sum(len(one.names) for one in levels) <= max(64, 4 * filled)
+        return Encoder(numbers, centre, np.where(varies, spread, 1e300), gaps, levels, is_dense)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        numbers: dict[str, Kind] = dict.fromkeys(self.numbers, "number")
+        return numbers | {one.name: one.kind for one in self.levels}
+
+    @cached_property
+    def sources(self) -> list[str]:
+        """The feature behind each column; "" for the constant."""
+        levels = (one.name for one in self.levels for _ in range(len(one.names)))
+        return ["", *self.numbers, *(self.numbers[k] for k in self.gaps), *levels]
+
+    @property
+    def labels(self) -> list[str]:
+        """Like `sources`, but a sparse column is told apart into its names: `city=Paris` is `city`."""
+        plain = self.sources[: 1 + len(self.numbers) + len(self.gaps)]
+        names = ((one, name) for one in self.levels for name in one.names.tolist())
+        return plain + [one.name if one.kind == "category" else name.partition("=")[0] for one, name in names]
+
+    @property
+    def width(self) -> int:
+        return len(self.sources)
+
+    def encode(self, features: Features, size: int) -> Matrix:
+        count = len(self.numbers)
+        plain = 1 + count + len(self.gaps)
+        x = np.zeros((size, self.width if self.is_dense else plain), np.float32)
+        x[:, 0] = 1
+        if count:
+            z = (np.array([features[name] for name in self.numbers]).T - self.centre) / self.scale
+            empty = np.isnan(z)
+            z[empty] = 0
+            x[:, 1 : 1 + count], x[:, 1 + count : plain] = _squeeze(z), empty[:, self.gaps]
+        parts, start = [x], plain
+        for one in self.levels:
+            rows, columns, values = one.encode(features[one.name])
+            if self.is_dense:
+                np.add.at(x, (rows, start + columns), values.astype(np.float32))
+            else:
+                parts.append(sparse.csr_array((values, (rows, columns)), (size, len(one.names))))
+            start += len(one.names)
+        return x if self.is_dense else side_by_side(parts)
+
+    def record(self) -> dict[str, Any]:
+        levels = [
+            {"name": one.name, "kind": one.kind, "names": one.names.tolist(), "scale": one.scale}
+            for one in self.levels
+        ]
+        return {
+            "numbers": list(self.numbers),
+            "centre": self.centre,
+            "scale": self.scale,
+            "gaps": self.gaps,
+            "levels": levels,
+            "dense": self.is_dense,
+        }
+
+    @staticmethod
+    def restore(record: Mapping[str, Any]) -> "Encoder":
+        levels = tuple(
+            Levels(one["name"], one["kind"], Vocabulary(one["names"]), one["scale"])
+            for one in record["levels"]
+        )
+        return Encoder(
+            tuple(record["numbers"]),
+            record["centre"],
+            record["scale"],
+            record["gaps"],
+            levels,
+            record["dense"],
+        )

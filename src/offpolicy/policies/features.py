@@ -1,0 +1,91 @@
+"""Scores from a model of the context's features: linear, trees, or a blend of reward models."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from offpolicy.actions.base import ActionSpace
+from offpolicy.data.arrays import Floats, Ints, Table
+from offpolicy.data.ids import Vocabulary
+from offpolicy.logs.contexts import features_for, spelled_features
+from offpolicy.logs.rows import Contexts
+from offpolicy.models.decisions import Encoding
+from offpolicy.models.features import Encoder
+from offpolicy.models.linear import Linear
+from offpolicy.models.model import Blend, Model
+from offpolicy.models.trees import Trees
+from offpolicy.policies.scorer import Scorer, Scoring
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureScorer(Scorer):
+    encoding: Encoding
+    model: Model
+    spelled: bool = False
+    """Whether an action's id spells out its features, so that any new one can be scored."""
+
+    @property
+    def actions(self) -> Vocabulary:
+        return self.encoding.actions
+
+    def prepare(self, contexts: Contexts) -> Scoring:
+        encoding = self._knowing_offers(contexts).encoding
+        x = encoding.encode(contexts)
+
+        def score(rows: Ints, offers: Ints | None) -> Floats:
+            # In double precision, or a sharp policy's probabilities would vary with the shape of the batch.
+            return self.model.scores(x[rows].astype(float), encoding.action_features, offers)
+
+        return Scoring(encoding.actions, score)
+
+    def _knowing_offers(self, contexts: Contexts) -> "FeatureScorer":
+        if not self.spelled or contexts.eligible is None:
+            return self
+        offered = contexts.eligible.vocabulary.names
+        new = offered.filter(self.actions.find(offered) < 0)
+        return self.with_actions(spelled_features(Vocabulary(new))) if len(new) else self
+
+    def with_actions(self, table: Table) -> "FeatureScorer":
+        """Add the table's actions, and update the features of those already known."""
+        encoding, given = self.encoding, Vocabulary(table.column(0).combine_chunks())
+        actions = encoding.actions.extended(given)
+        described = encoding.action_encoder.encode(features_for(given, table), len(given))
+        stack = sparse.vstack if sparse.issparse(described) else np.vstack
+        found = given.find(actions.names)
+        order = np.where(found >= 0, len(encoding.actions) + found, np.arange(len(actions)))
+        features = stack([encoding.action_features, described])[order]
+        return replace(self, encoding=replace(encoding, actions=actions, action_features=features))
+
+    def record(self) -> dict[str, Any]:
+        encoding, table = self.encoding, self.encoding.action_features
+        if sparse.issparse(table):
+            table = {"data": table.data, "indices": table.indices, "indptr": table.indptr}
+        return {
+            "type": "features",
+            "actions": encoding.actions.tolist(),
+            "features": encoding.encoder.record(),
+            "action_features": encoding.action_encoder.record() | {"table": table},
+            "model": self.model.record(),
+            "spelled": self.spelled,
+        }
+
+    @staticmethod
+    def restore(record: Mapping[str, Any], space: ActionSpace) -> "FeatureScorer":
+        actions, action_encoder = Vocabulary(record["actions"]), Encoder.restore(record["action_features"])
+        table, shape = record["action_features"]["table"], (len(actions), action_encoder.width)
+        if isinstance(table, dict):
+            table = sparse.csr_array((table["data"], table["indices"], table["indptr"]), shape)
+            table.check_format()
+        if table.shape != shape:
+            raise ValueError("its parts do not fit together")
+        encoding = Encoding(space, Encoder.restore(record["features"]), actions, table, action_encoder)
+        return FeatureScorer(encoding, restore_model(record["model"]), record["spelled"])
+
+
+def restore_model(record: Mapping[str, Any]) -> Model:
+    if record["type"] == "blend":
+        return Blend([restore_model(part) for part in record["parts"]], record["weights"])
+    return Trees.restore(record) if record["type"] == "trees" else Linear.restore(record)
