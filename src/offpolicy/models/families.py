@@ -72,7 +72,7 @@ class Family(ABC):
 
     @abstractmethod
     def fit(self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any) -> Model:
-        """A model of viewed rows. `previous` was fitted on the same rows, and may serve as a start."""
+        """A model of viewed rows. `previous` was fitted on like rows, and may serve as a start."""
 
     def finish(self, model: Model) -> Model:
         """The same model for rows that have not been through `view`."""

@@ -69,7 +69,9 @@ class RewardModel:
 
     def refit(self, data: Decisions, threads: Threads) -> Model:
         def fit(part: Fitted) -> Model:
-            return part.family.finish(part.family.fit(part.family.view(data), part.settings, None, None))
+            # Under a weak penalty a fit from zero can stall far from where the folds' fits were led.
+            family, start = part.family, part.by_fold[FOLDS - 1]
+            return family.finish(family.fit(family.view(data), part.settings, None, start))
 
         return Blend(list(threads.map(fit, self.parts)), self.weights)
 
