@@ -3,6 +3,7 @@
 import gzip
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -22,16 +23,20 @@ def plain(text):
     return " ".join(re.sub("─+", "─", text).split())
 
 
-def is_near(quoted, printed):
-    """Counts are exact. Other figures may differ a little from one processor to the next."""
+def is_near(error, quoted, printed):
+    """Counts are exact. Other figures differ from one processor to the next, well within their own error."""
     ours, theirs = (float(one.replace(",", "")) for one in (quoted, printed))
-    return ours == theirs if "," in quoted else abs(ours - theirs) <= 0.03 * max(abs(ours), 0.1)
+    return ours == theirs if "," in quoted else abs(ours - theirs) <= max(0.03 * abs(ours), 0.003, error / 2)
 
 
 def is_quoted_from(line, printed):
+    error = max(map(float, re.findall(r"± (\d\.\d+)", line)), default=0)
     pattern = f"({NUMBER})".join(map(re.escape, re.split(NUMBER, plain(line))))
     figures = re.findall(NUMBER, plain(line))
-    return any(all(map(is_near, figures, found.groups())) for found in re.finditer(pattern, plain(printed)))
+    return any(
+        all(map(partial(is_near, error), figures, found.groups()))
+        for found in re.finditer(pattern, plain(printed))
+    )
 
 
 def test_a_wrong_figure_is_not_taken_for_a_quote():

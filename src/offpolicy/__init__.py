@@ -11,6 +11,7 @@ from offpolicy.errors import InputError
 
 if TYPE_CHECKING:
     from offpolicy.api.evaluating import check, evaluate
+    from offpolicy.api.joining import join
     from offpolicy.api.learning import learn
     from offpolicy.api.policy import Policy, load
     from offpolicy.api.reading import Demos, Log, read_demos, read_log
@@ -27,6 +28,7 @@ __all__ = [
     "Policy",
     "check",
     "evaluate",
+    "join",
     "learn",
     "load",
     "read_demos",
@@ -34,6 +36,7 @@ __all__ = [
 ]
 _HOMES = {
     "evaluating": ("check", "evaluate"),
+    "joining": ("join",),
     "learning": ("learn",),
     "policy": ("Policy", "load"),
     "reading": ("Demos", "Log", "read_demos", "read_log"),

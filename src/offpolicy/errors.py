@@ -5,6 +5,8 @@ users read those as keywords: ignore="age".
 """
 
 import re
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -63,3 +65,11 @@ def one_of(option: str, value: str | None, allowed: tuple[str, ...]) -> None:
     require(
         value is None or value in allowed, f'{option} must be one of {", ".join(allowed)}, not "{value}".'
     )
+
+
+def warn(message: str) -> None:
+    """Where there is no result to carry a notice. It points at the caller's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("offpolicy", "pyarrow"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(advice(message), stacklevel=level)

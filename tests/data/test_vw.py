@@ -125,3 +125,36 @@ def test_slates_and_amounts_are_refused_by_name(name, text, kind, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(op.InputError, match=f"line 1: this is a Vowpal Wabbit {kind} log"):
         op.read_log(tmp_path / name, skip_bad_rows=True)
+
+
+def test_tags_are_no_labels(tmp_path):
+    (tmp_path / "a.vw").write_text("sku:1| a\n0:2:0.5 12:30:45| b\n'x:y:z | c\n\n0:1:0.25| a\nid| b\n")
+    _, rows = rows_of(tmp_path / "a.vw")
+    assert (rows.action.texts().to_pylist(), rows.propensity.tolist()) == (["b", "a"], [0.5, 0.25])
+
+
+def test_cb_lists_its_eligible_actions(tmp_path):
+    (tmp_path / "a.vw").write_text("1:2:0.5 3 | a\n2:0:0.2 | b\n2 4:1:0.5 tag| c:nan d\n")
+    _, rows = rows_of(tmp_path / "a.vw")
+    assert rows.contexts.eligible.texts().to_pylist() == ["1|3", "1|2|3|4", "2|4"]
+    assert rows.contexts.features["features"][2].as_py() == [{"name": "d", "value": 1}]
+
+
+def test_dsjson_keeps_repeated_keys_and_passes_over_bookkeeping(tmp_path):
+    event = '{"_label_cost":1,"_label_probability":0.5,"_labelIndex":0,'
+    event += '"c":{"_multi":[{"n":{"a":1},"n":{"b":1}},{}]}}'
+    (tmp_path / "a.json").write_text(f'[{{"Offset":3}}]\n{{"RewardValue":1,"EventId":"x"}}\n{event}\n')
+    data, rows = rows_of(tmp_path / "a.json")
+    assert (rows.action.texts().to_pylist(), data.skipped) == (["n^a n^b"], 0)
+
+
+def test_actions_that_are_always_new(tmp_path):
+    rng = np.random.default_rng(0)
+    events = [f"0:{-a:.6f}:0.5 |A q:{a:.6f}\n|A q:{b:.6f}\n" for a, b in rng.random((300, 2))]
+    (
+        (tmp_path / "a.vw").write_text("\n".join(events)),
+        (tmp_path / "one.vw").write_text("|A q:0.1\n|A q:0.9 z:nan\n"),
+    )
+    result = op.learn(op.read_log(tmp_path / "a.vw"), method="dr")
+    assert result.evaluation.best_action is None
+    assert result.policy.top(tmp_path / "one.vw")["action"].to_pylist() == ["A^q:0.9"]

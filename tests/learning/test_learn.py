@@ -176,7 +176,7 @@ def test_action_features_need_a_policy_that_has_them():
 def test_a_category_in_another_letter_case_is_the_same():
     policy = learned("linear")[0].policy
     cities = ["Oslo", "OSLO", "ｏslo", "Lima", "lima", "Atlantis"]
-    found = policy.probability({"x": [0] * 6, "y": [0] * 6, "city": cities}, ["c"] * 6)
+    found = policy.probability({"x": [0] * 6, "y": [0] * 6, "city": cities}, ["c"] * 6).round(12)
     assert found[0] == found[1] == found[2] != found[3] == found[4] != found[5] != found[0]
 
 

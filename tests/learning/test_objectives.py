@@ -41,7 +41,7 @@ def prepared(kind, objective):
     encoding = replace(encoding, action_features=encoding.action_features.astype(float))
     data = encoding.decisions(rows, np.zeros(len(rows), int))
     data = replace(data, x=data.x.astype(float))
-    form = Form.of(data.x.shape[1], data.action_features)
+    form = Form.of(data.inputs)
     scores = len(encoding.actions) if log.space.enumerable else len(encoding.actions) + 1
     model = Linear(0.2 * rng.normal(size=(scores, data.x.shape[1])))
     shards = [one for part in (data[:50], data[50:]) for one in training.shards_of(part, model)]

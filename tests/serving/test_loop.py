@@ -1,6 +1,7 @@
 """A real server process."""
 
 import re
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -98,3 +99,14 @@ def test_without_the_extra_it_says_what_to_install(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastapi", None)
     ran = cli("serve a.policy --journal a.journal")
     assert ran.status == 2 and ".[serve]" in ran.err
+
+
+def test_a_half_sent_request_does_not_block_shutdown(cli):
+    learned("linear")[0].policy.save("a.policy")
+    with server("a.policy") as (process, client):
+        head = b"POST /decide HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: 99"
+        with socket.create_connection((client.base_url.host, client.base_url.port)) as half:
+            half.sendall(head + b"\r\n\r\n{")
+            assert client.get("/health").status_code == 200
+            process.terminate()
+            assert "Traceback" not in process.communicate(timeout=25)[1]

@@ -4,7 +4,7 @@ from contextlib import closing, contextmanager
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
-from worlds import KINDS, learned, shop_contexts
+from worlds import FIXED, KINDS, codes, learned, shop_contexts
 
 import offpolicy as op
 from offpolicy.serving import store
@@ -134,7 +134,9 @@ def test_a_locked_journal_gives_503(tmp_path, monkeypatch):
     with serving(tmp_path) as client, closing(sqlite3.connect(tmp_path / "a.journal")) as other:
         other.execute("BEGIN IMMEDIATE")
         assert client.post("/decide", json={"context": CONTEXT}).status_code == 503
+        assert client.get("/health").status_code == 503
         other.rollback()
+        assert client.get("/health").json()["status"] == "ok"
         assert decide(client)["id"].startswith("1-")
 
 
@@ -144,6 +146,7 @@ def test_a_full_journal_gives_503(tmp_path):
     service.store.connection.execute("PRAGMA max_page_count = 1")
     with TestClient(create_app(service, None)) as client:
         statuses = [client.post("/decide", json={"context": CONTEXT}).status_code for _ in range(80)]
+        assert client.get("/health").status_code == 503
     assert set(statuses) == {200, 503}
     assert len(op.read_log(tmp_path / "a.journal", default_reward=0)) == statuses.count(200)
 
@@ -192,3 +195,53 @@ def test_a_bad_cell_fails_only_its_own_request_in_a_batch(tmp_path):
     asked = learned("linear")[0].policy.probability([CONTEXT] * 4, [one["action"] for one in answers])
     assert [one["propensity"] for one in answers] == pytest.approx(asked)
     service.close()
+
+
+def test_whatever_is_accepted_stays_readable(tmp_path):
+    odd = ["inf", "1e999", [1, "a"], 10**25, "01/02/2024", "13/13/2024", "$5", {"a": [None]}, {}, True, "\0"]
+    with serving(tmp_path) as client:
+        for call in range(3):
+            decide(client, CONTEXT | {f"k{call}_{k}": k for k in range(7000)})
+        for value in odd:
+            decide(client, CONTEXT | {"odd": value, "huge": "1e999", "action\0x": 1})
+    found = op.check(op.read_log(tmp_path / "a.journal", default_reward=0))
+    assert found.rows == 14 and {"x", "odd", "huge"} <= set(found.features) and len(found.features) < 10
+    assert "rare-keys" in codes(found)
+
+
+def test_a_journal_in_a_read_only_folder(tmp_path, monkeypatch):
+    with serving(tmp_path) as client:
+        decide(client)
+    before = set(tmp_path.iterdir())
+    monkeypatch.setattr("os.access", lambda *_: False)
+    assert len(op.read_log(tmp_path / "a.journal", default_reward=0)) == 1
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_dates_and_per_action_values_are_served_and_replayed(tmp_path):
+    rng, at = np.random.default_rng(0), np.arange(600)
+    score, action = rng.random((600, 2)), rng.integers(2, size=600)
+    table = {
+        "score_a": score[:, 0],
+        "score_b": score[:, 1],
+        "at": 1.7e9 + at,
+        "joined_at": 1.7e9 - 1e7 * rng.random(600),
+    }
+    table |= {"action": np.take(["a", "b"], action), "reward": score[at, action]}
+    log = op.read_log(table, propensity=0.5, per_action="score", time="at")
+    op.learn(log, method="dr", test=0, **FIXED).policy.save(tmp_path / "new.policy")
+    forms = [
+        ({"score_a": 0, "Score_b": 1}, {}),
+        ({"score": {"a": 0, "b": 1}}, {}),
+        ({"score": [1, 0]}, {"eligible": ["b", "a"]}),
+    ]
+    for explore in (0, 0.01):
+        service = DecisionService(tmp_path / "new.policy", tmp_path / "a.journal", explore, 0)
+        with TestClient(create_app(service, None)) as client:
+            for when in ({}, {"at": "2023-11-20"}):
+                replies = [
+                    decide(client, {"joined_at": "2023-11-01"} | when | own, **more) for own, more in forms
+                ]
+            assert [reply["action"] for reply in replies] == ["b"] * 3
+    journal = op.read_log(tmp_path / "a.journal", default_reward=0, per_action="score", time="decision_time")
+    assert op.evaluate(journal, tmp_path / "new.policy").rows == 12

@@ -5,12 +5,13 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from offpolicy.data.workers import Threads, Workers, add_up
-from offpolicy.errors import InputError
+from offpolicy.errors import InputError, require
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -68,6 +69,13 @@ class Cluster:
             raise InputError(
                 f"--cluster: {address} has no workers. Start one with: dask worker {address}"
             ) from None
+        # Asked with a function of the standard library, since ours could not even be unpacked there.
+        probe = partial(find_spec, "offpolicy")
+        places = {"the scheduler": self.client.run_on_scheduler(probe), **self.client.run(probe)}
+        lacking = [name for name, found in places.items() if found is None]
+        require(
+            not lacking, f"--cluster: offpolicy is not installed on {', '.join(lacking)}. Install it there."
+        )
         self.client.run(_one_blas_thread)
 
     def map(self, function: Callable[[A], B], items: Sequence[A]) -> Iterable[B]:

@@ -21,7 +21,7 @@ from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.run import judge
 from offpolicy.evaluation.targets import Named, OfActions, OfPolicy, OfProbabilities
 from offpolicy.logs.log import LogData
-from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF, column_for
+from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF, require_features
 from offpolicy.policies.baselines import baseline, is_baseline
 
 
@@ -54,8 +54,12 @@ def named_policy(given: Policy | Path, log: Log, data: LogData) -> Named:
         f"{name} follows an item. Name the log's column with --item.",
     )
     for source in log._sources:
-        for feature in judged.schema.features:
-            column_for(source, feature, f"{name} was learned with it.")
+        require_features(source, judged.schema.features, f"{name} was learned with it.")
+    insist(
+        "time" in data.roles.columns or not judged.schema.time,
+        f"{name} uses the age of a date. Name the column with each decision's time, as in "
+        f"`--time {log._sources[0].clock or judged.schema.time}`.",
+    )
     return Named(name, OfPolicy(judged), policy._saved.fingerprint)
 
 

@@ -3,7 +3,7 @@ that of the row's own logger without its exploration.
 """
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 from offpolicy.data.arrays import Floats, Index
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.sources.base import Batch
+from offpolicy.data.sources.base import Batch, key
 from offpolicy.data.sources.files import File
 from offpolicy.data.sources.journal import Journal
 from offpolicy.logs.contexts import contexts_of
@@ -43,6 +43,14 @@ class ReplayedJournal(Journal):
             name: policy_file.read(io.BytesIO(data), f"{self.name}: {name}").policy
             for name, data in stored.items()
         }
+
+    def needed_keys(self, sent: Iterable[str]) -> set[str]:
+        schemas = [policy.schema for policy in self.policies.values()]
+        own = {key(name) for schema in schemas for name in (*schema.required(), schema.time or "")}
+        stems = tuple(
+            key(name) for one in schemas for name, kind in one.features.items() if kind == "per-action"
+        )
+        return {name for name in sent if key(name) in own or key(name).startswith(stems)}
 
     def _replay(self, batch: Batch, rows: Index, logger: str, explore: float) -> Floats:
         """A feature that a row lacks, because it is older than this policy, counts as an empty cell."""

@@ -1,7 +1,6 @@
 """The public face of a policy."""
 
 import secrets
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path as FilePath
@@ -12,16 +11,16 @@ import pyarrow as pa
 
 from offpolicy.actions.base import Picks
 from offpolicy.api.reading import Demos, Log, Names, Path, names, usable
-from offpolicy.data.arrays import Floats, Table
+from offpolicy.data.arrays import Column, Floats, Table
 from offpolicy.data.hashing import uniform
 from offpolicy.data.output import whole_file
-from offpolicy.data.sources.opening import open_sources
+from offpolicy.data.sources.base import Source
+from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.sources.tables import column_of
-from offpolicy.errors import InputError, require
+from offpolicy.errors import InputError, require, warn
 from offpolicy.logs.contexts import read_action_features, read_contexts
 from offpolicy.logs.log import Need
 from offpolicy.logs.rows import Contexts
-from offpolicy.logs.survey import present
 from offpolicy.policies import file
 from offpolicy.policies.embedding import EmbeddingScorer, stream
 from offpolicy.policies.features import FeatureScorer
@@ -85,9 +84,7 @@ class Policy:
         """Of one action for each row, as a NumPy array."""
         policy, column = self._with(action_features), column_of(actions)
         given, parts, count = policy.space.parse(column), [np.zeros(0)], 0
-        for batch, _ in read_contexts(
-            open_sources(contexts, expected=policy.schema.required(), keeps_blanks=True), policy.schema
-        ):
+        for batch, _ in self._read(policy, self._open(contexts)):
             count += len(batch)
             if count <= len(column):
                 parts.append(policy.probability(batch, given[batch.number]))
@@ -143,7 +140,7 @@ class Policy:
                 f"{self._name} was learned and judged among each row's eligible actions. {lack}, "
                 "so the verdict does not cover these choices."
             )
-            warnings.warn(message, stacklevel=3)
+            warn(message)
 
     def _embedding(self, what: str) -> EmbeddingScorer:
         if not isinstance(scorer := self._saved.policy.scorer, EmbeddingScorer):
@@ -170,6 +167,29 @@ class Policy:
         table = read_action_features(action_features, key or policy.schema.action, encoding, kinds)
         return replace(policy, scorer=scorer.with_actions(table))
 
+    def _open(
+        self, contexts: Any, keep: Sequence[str] = (), format: str | None = None, encoding: str | None = None
+    ) -> list[Source]:
+        policy = self._saved.policy
+        spelled = isinstance(policy.scorer, FeatureScorer) and policy.scorer.spelled
+        hints = Hints([*policy.schema.required(), *keep], keeps_blanks=True, lists_actions=spelled)
+        return open_sources(contexts, hints, format=format, encoding=encoding)
+
+    @staticmethod
+    def _read(
+        policy: StochasticPolicy, sources: Sequence[Source], keep: Sequence[str] = ()
+    ) -> Iterator[tuple[Contexts, dict[str, Column]]]:
+        """With one warning for each thing that was passed over, and for each column that has drifted."""
+        for notice in (one for source in sources for one in source.notices):
+            warn(notice.message)
+        said: set[str] = set()
+        for batch, kept in read_contexts(sources, policy.schema, keep):
+            for name, message in policy.scorer.drift(batch).items():
+                if name not in said:
+                    said.add(name)
+                    warn(message)
+            yield batch, kept
+
     def _predict(
         self,
         contexts: Any,
@@ -181,17 +201,11 @@ class Policy:
     ) -> Iterator[Table]:
         """At least one table."""
         policy, empty = self._with(action_features, encoding), True
-        sources = open_sources(
-            contexts,
-            format=format,
-            encoding=encoding,
-            expected=[*policy.schema.required(), *keep],
-            keeps_blanks=True,
-        )
-        if not all(present(source, [policy.schema.eligible or "eligible", "eligible"]) for source in sources):
+        sources = self._open(contexts, keep, format, encoding)
+        if not all(source.present([policy.schema.eligible or "eligible", "eligible"]) for source in sources):
             self._warn_without_offers(f'These contexts have no column "{policy.schema.eligible}"')
         titles = {name: f"{name}_kept" if name in ("row", "action", "probability") else name for name in keep}
-        for batch, kept in read_contexts(sources, policy.schema, keep):
+        for batch, kept in self._read(policy, sources, keep):
             for picks in pick(policy, batch):
                 own = {
                     "row": batch.number[picks.rows] + 1,

@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from offpolicy.api.cluster import workers_for
+from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.sources.base import Source
 from offpolicy.data.sources.files import File
-from offpolicy.data.sources.opening import open_sources
+from offpolicy.data.sources.opening import Hints, open_sources
+from offpolicy.data.sources.wrappers import aligned
 from offpolicy.errors import require
 from offpolicy.logs import demos, reading
 from offpolicy.logs.contexts import read_action_features, spelled_features
@@ -74,6 +76,7 @@ def read_log(
     features: Names | None = None,
     ignore: Names = (),
     action_features: Any = None,
+    per_action: Names = (),
     label_sets: bool = False,
     skip_bad_rows: bool = False,
     default_reward: float | None = None,
@@ -90,7 +93,7 @@ def read_log(
     options = Options(
         action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
         None if features is None else names(features), names(ignore), label_sets, skip_bad_rows,
-        default_reward, count,
+        default_reward, count, names(per_action),
     )  # fmt: skip
     return open_log(source, options, action_features, format, encoding, cluster, threads)
 
@@ -111,9 +114,9 @@ def open_log(
     threads: int | None,
     skim: bool = False,
 ) -> Log:
-    expected = options.expected_columns()
-    sources = open_sources(
-        source, format=format, encoding=encoding, expected=expected, hold=cluster is None, journal=_journal
+    hints = Hints(options.expected_columns())
+    sources = aligned(
+        open_sources(source, hints, format=format, encoding=encoding, hold=cluster is None, journal=_journal)
     )
     roles = reading.roles_of(sources, options)
     data = reading.read(sources, roles, workers_for(cluster, threads), skim)
@@ -123,8 +126,8 @@ def open_log(
             "--action-features describes single actions, so it does not go with --label-sets.",
         )
         table = read_action_features(action_features, roles.columns["action"], encoding)
-        described = set(table.column(0).to_pylist())
-        lacking = [name for name in data.actions.tolist() if name not in described]
+        described = Vocabulary(table.column(0).combine_chunks())
+        lacking = data.actions.names.filter(described.find(data.actions.names) < 0).to_pylist()
         require(
             len(lacking) < len(data.actions),
             f"The action features describe none of the log's actions, such as {listed(lacking, 3)}. "

@@ -53,7 +53,9 @@ def evaluate(
     from offpolicy.api import evaluating
     from offpolicy.cli import terminal
 
-    terminal.check_outputs([report], [*logs, policy, against, reading.action_features])
+    terminal.check_outputs(
+        [report], [*logs, policy, against, reading.action_features], reading.format is not None
+    )
     log = reading.read(
         logs, threads, skim=target_probability is not None and reading.propensity != "estimate"
     )
@@ -71,8 +73,9 @@ def evaluate(
             threads=threads,
             progress=progress,
         )
-    terminal.show(result, json)
     if report:
         result.report(report, command=terminal.command_line())
+    terminal.show(result, json)
+    if report:
         terminal.note(f"Wrote {report}.")
     raise typer.Exit(int(result.passed is False))

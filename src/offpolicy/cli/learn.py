@@ -78,7 +78,11 @@ def learn(
     from offpolicy.api.reading import read_demos
     from offpolicy.cli import terminal
 
-    terminal.check_outputs([output, report], [*(logs or ()), *(demos or ()), reading.action_features])
+    terminal.check_outputs(
+        [output, report], [*(logs or ()), reading.action_features], reading.format is not None
+    )
+    terminal.check_outputs([output, report], demos or (), any_suffix=True)
+    terminal.check_outputs([report], [against])  # the new policy may take the place of its rival
     log = reading.read(logs, threads) if logs else None
     with terminal.working("Learning") as progress:
         shown = read_demos(demos, encoding=reading.encoding) if demos else None
@@ -92,9 +96,10 @@ def learn(
     failed = result.evaluation is not None and result.evaluation.passed is False
     if not failed:
         result.policy.save(output)
+    if report:
+        result.report(report, command=terminal.command_line())
     terminal.show(result, json)
     terminal.note(f"{output} was not written." if failed else f"Wrote {output}.")
     if report:
-        result.report(report, command=terminal.command_line())
         terminal.note(f"Wrote {report}.")
     raise typer.Exit(int(failed))

@@ -1,19 +1,24 @@
 """The entry point. Commands import the library only once they run, so that `--help` is instant."""
 
+import io
 import os
 import sys
+import traceback
 import warnings
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, NoReturn
 
 import typer
 
 from offpolicy import __version__
-from offpolicy.cli import check, demo, evaluate, learn, predict, serve, simulate, stream
+from offpolicy.cli import check, demo, evaluate, join, learn, predict, serve, simulate, stream
 from offpolicy.errors import InputError, command_line
+
+BAD_INPUT, CRASH, CLOSED_PIPE = 2, 3, 141
 
 app = typer.Typer(
     help="Turn logs of past decisions into a better policy, and learn whether it is safe to ship.",
-    epilog="Exit status: 0 done, 1 --require not met, 2 bad input or usage.",
+    epilog="Exit status: 0 done, 1 --require not met, 2 bad input, usage or output, 3 a fault of its own.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -21,6 +26,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    join.join,
     check.check,
     learn.learn,
     evaluate.evaluate,
@@ -61,14 +67,48 @@ def _keep_freed_memory() -> None:
     bytes(16 << 20)
 
 
+def _fail(message: str, status: int) -> NoReturn:
+    from offpolicy.reporting.wording import printable
+
+    with suppress(OSError):
+        print(f"error: {printable(message)}", file=sys.stderr)
+    _exit(status)
+
+
+def _exit(status: int) -> NoReturn:
+    """Python flushes the streams once more as it ends, and a failure there would change the status."""
+    for output in (sys.stdout, sys.stderr):
+        try:
+            output.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
+    sys.exit(status)
+
+
+def _run() -> None:
+    try:
+        app(prog_name="offpolicy")
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # Typer and Rich turn that into status 1
+            raise stop.__context__ from None
+        sys.stdout.flush()
+        raise
+
+
 def main() -> None:
+    """Status 1 means only that the gate was not met, so nothing may escape to Python, which would use it."""
     _keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with command_line(), warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            app(prog_name="offpolicy")
+            _run()
         except InputError as error:
-            from offpolicy.reporting.wording import printable
-
-            print(f"error: {printable(str(error))}", file=sys.stderr)
-            sys.exit(2)
+            _fail(str(error), BAD_INPUT)
+        except BrokenPipeError:
+            _exit(CLOSED_PIPE)
+        except OSError as error:
+            _fail(f"cannot use {error.filename or 'the output'}: {error.strerror or error}.", BAD_INPUT)
+        except Exception:
+            _fail(f"offpolicy failed by a fault of its own.\n{traceback.format_exc().rstrip()}", CRASH)

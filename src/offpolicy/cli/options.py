@@ -38,11 +38,15 @@ Against = Annotated[
 ]
 Report = Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report that opens offline.")]
 Format = Annotated[
-    str | None, _reading("csv, jsonl, parquet, vw, dsjson or journal. Default: by suffix.", "F")
+    str | None,
+    _reading("csv, jsonl, parquet, feather, excel, vw, dsjson or journal. Default: by suffix.", "F"),
 ]
 Encoding = Annotated[str | None, _reading("Of text files. Default: UTF-8.", "E")]
 LogPaths = Annotated[
-    list[Path], typer.Argument(metavar="LOG...", help="Files or folders.", show_default=False)
+    list[Path],
+    typer.Argument(
+        metavar="LOG...", help="Files, folders, patterns, or - for standard input.", show_default=False
+    ),
 ]
 PolicyPath = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.", show_default=False)]
 
@@ -76,6 +80,9 @@ class Reading:
     features: Annotated[list[str] | None, _reading("Default: every column with no role.", "A,B")] = None
     ignore: Annotated[list[str] | None, _reading("Columns to leave out.", "A,B")] = None
     action_features: Annotated[Path | None, _reading("A table with one row for each action.", "FILE")] = None
+    per_action: Annotated[
+        list[str] | None, _reading("A value for each action: the columns NAME_<action>, or a list.", "NAME")
+    ] = None
     label_sets: Annotated[bool, _reading("An action is a set of labels, as a|b|c.", None, "--label-sets")] = (
         False
     )
@@ -97,6 +104,7 @@ class Reading:
         given |= {
             "features": None if self.features is None else listed(self.features),
             "ignore": listed(self.ignore),
+            "per_action": listed(self.per_action),
         }
         with terminal.working("Reading the log"):
             log = open_log(

@@ -1,6 +1,5 @@
 """`offpolicy predict`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +16,12 @@ def predict(
     ],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="OUT", help="CSV or Parquet. Default: CSV on stdout."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="CSV, JSON Lines, Parquet or Feather, by its suffix. Default: CSV on stdout.",
+        ),
     ] = None,
     top: Annotated[
         int | None, typer.Option(min=1, metavar="K", help="The K most probable actions. Default: 1.")
@@ -51,12 +55,12 @@ def predict(
     from offpolicy.data.output import write_csv, write_table
     from offpolicy.data.workers import Threads
 
-    terminal.check_outputs([output], [policy, contexts, action_features])
+    terminal.check_outputs([output], [policy, contexts, action_features], any_suffix=format is not None)
     pick = drawn(seed) if sample else every if probabilities else best(top or 1)
     tables = load(policy)._predict(contexts, pick, listed(keep), action_features, format, encoding)
     with threadpool_limits(Threads(threads).count if threads else None):
         if output is None:
-            write_csv(tables, sys.stdout)
+            write_csv(tables, terminal.data_stream())
             return
         with terminal.working("Predicting"):
             write_table(tables, output)

@@ -13,6 +13,8 @@ from offpolicy.cli.options import DrawSeed, PolicyPath
 from offpolicy.errors import InputError, require
 
 TOKEN = "OFFPOLICY_TOKEN"
+STOP_SECONDS = 3
+"""For requests under way to finish. One that is cut off then was never acknowledged."""
 
 
 def _listen(host: str, port: int, guarded: bool) -> socket.socket:
@@ -62,5 +64,10 @@ def serve(
             terminal.note(
                 'It was judged among eligible actions: its verdict covers only requests with "eligible".'
             )
-        config = uvicorn.Config(create_app(service, token), log_level="warning", access_log=False)
+        config = uvicorn.Config(
+            create_app(service, token),
+            log_level="warning",
+            access_log=False,
+            timeout_graceful_shutdown=STOP_SECONDS,
+        )
         uvicorn.Server(config).run([listener])

@@ -28,4 +28,4 @@ def stream(
             f'warning: the policy has never met "{item}", '
             f"so the stream starts from its general favourites.{likely}"
         )
-    print("\n".join(map(printable, played)))
+    print("\n".join(map(printable, played)), file=terminal.data_stream())

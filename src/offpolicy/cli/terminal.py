@@ -1,5 +1,6 @@
 """Results go to stdout; progress, roles and warnings to stderr."""
 
+import io
 import json
 import os
 import re
@@ -9,14 +10,16 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from rich.console import Console, RenderableType
 from rich.text import Text
 
 from offpolicy.api.results import Shown
+from offpolicy.data.sources.listing import below
 from offpolicy.data.workers import Progress
 from offpolicy.errors import require
-from offpolicy.evaluation.checkup import named_roles
+from offpolicy.evaluation.checkup import named_roles, shown_kinds
 from offpolicy.logs.log import LogData
 from offpolicy.reporting import text
 from offpolicy.reporting.summary import Summary, features_text
@@ -81,7 +84,7 @@ def show_roles(log: LogData) -> None:
         parts.append("balanced weights")
     note(f"Read {log.whole.rows:,} rows: {', '.join(parts)}.")
     if not log.skimmed:
-        note(f"Features: {features_text(dict(log.kinds))}.")
+        note(f"Features: {features_text(shown_kinds(log))}.")
 
 
 def show_summary(summary: Summary) -> None:
@@ -103,9 +106,20 @@ def command_line() -> str:
     return shlex.join(["offpolicy", *sys.argv[1:]])
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
+def data_stream() -> TextIO:
+    """Standard output for ids, which must come out whole whatever the terminal's code page is."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    return sys.stdout
+
+
+def check_outputs(
+    outputs: Iterable[Path | None], inputs: Iterable[Path | str | None], any_suffix: bool = False
+) -> None:
     """Before the work, not after it. An output may replace an older one, but never an input."""
-    taken = {Path(path).resolve() for path in inputs if path}
+    taken = {
+        file.resolve() for path in inputs if path for file in (Path(path), *below(Path(path), any_suffix)[0])
+    }
     for path in filter(None, outputs):
         target = path.resolve()
         require(

@@ -1,5 +1,10 @@
-"""Ids are text at the edge and dense integers inside."""
+"""Ids are text at the edge and dense integers inside.
 
+An id keeps the user's spelling. `7` and `7.0` are one id, and so are two Unicode forms of the same text.
+"""
+
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +15,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Bools, Column, Hashes, Index, Ints, distinct, run_totals
+
+WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+
+
+def _canonical(name: str) -> str:
+    whole = WHOLE_DECIMAL.fullmatch(name)
+    return whole[1] if whole else unicodedata.normalize("NFC", name)
+
+
+def canonical(names: Column) -> Column:
+    """The one spelling that all of an id's spellings share. The same array, if it has no other."""
+    suspect = pc.or_(pc.invert(pc.string_is_ascii(names)), pc.match_substring(names, ".0")).fill_null(False)
+    if not pc.any(suspect).as_py():
+        return names
+    written = names.filter(suspect).dictionary_encode()
+    plain = pa.array(map(_canonical, written.dictionary.to_pylist()), pa.string())
+    if plain.equals(written.dictionary):
+        return names
+    return pc.replace_with_mask(names, suspect, plain.take(written.indices))
+
+
+def one_spelling(names: Column) -> Column:
+    """Distinct names, of which those that are one id get its canonical spelling."""
+    if (plain := canonical(names)) is names:
+        return names
+    codes = np.asarray(plain.dictionary_encode(null_encoding="encode").indices)
+    return pc.if_else(np.bincount(codes)[codes] > 1, plain, names)
 
 
 class Vocabulary:
@@ -22,7 +54,9 @@ class Vocabulary:
     @classmethod
     def union(cls, parts: Iterable["Vocabulary"]) -> Self:
         """Sorted, so that codes do not depend on the order of rows or files."""
-        return cls(pc.unique(pa.chunked_array([part.names for part in parts], pa.string())).sort())
+        names = pc.unique(pa.chunked_array([part.names for part in parts], pa.string()))
+        merged = one_spelling(names)
+        return cls((names if merged is names else pc.unique(merged)).sort())
 
     def __len__(self) -> int:
         return len(self.names)
@@ -44,15 +78,25 @@ class Vocabulary:
     def _codes(self) -> dict[str, int]:
         return {name: code for code, name in enumerate(self.tolist())}
 
+    @cached_property
+    def _canonical(self) -> "Vocabulary":
+        return Vocabulary(canonical(self.names))
+
     def code(self, name: str) -> int:
         """-1 for an unknown id."""
-        return self._codes.get(name, -1)
+        found = self._codes.get(name)
+        return self._canonical._codes.get(_canonical(name), -1) if found is None else found
 
     def find(self, names: Column) -> Ints:
         """Each name's code, or -1. Arrow builds its hash table anew on each call, so few names use a dict."""
         if len(names) <= 64:
-            return np.array([self.code(name) for name in names.to_pylist()], np.int32)
-        return np.asarray(pc.index_in(names, value_set=self.names).fill_null(-1))
+            return np.array([-1 if one is None else self.code(one) for one in names.to_pylist()], np.int32)
+        codes = pc.index_in(names, value_set=self.names)
+        if codes.null_count:
+            ours, theirs = self._canonical.names, canonical(names)
+            if ours is not self.names or theirs is not names:
+                codes = pc.coalesce(codes, pc.index_in(theirs, value_set=ours))
+        return np.asarray(codes.fill_null(-1))
 
     def translate(self, other: "Vocabulary", codes: Ints) -> Ints:
         """Turn the other vocabulary's codes into ours; unknown ids and -1 give -1."""

@@ -1,6 +1,7 @@
 """The limits on input that the manual states, each far above real use."""
 
 LINE_BYTES = 16 << 20
+WORKBOOK_BYTES = 2 << 30
 COLUMNS = 20_000
 JSON_DEPTH = 64
 LOGGERS = 1_000

@@ -1,22 +1,31 @@
 """Files that are written whole or not at all, and tables that are safe in a spreadsheet."""
 
 import csv
-import gzip
+import io
+import json
+import math
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from offpolicy.data.arrays import Column, Table
 from offpolicy.data.cells import parse
-from offpolicy.errors import InputError
+from offpolicy.data.sources.files import codec_of, suffix_of
+from offpolicy.data.sources.listing import format_by_suffix
+from offpolicy.errors import InputError, require
 
+PLAIN = (".dat", ".data")
+"""Suffixes that say nothing of a table that is to be written."""
 FORMULA = r"'*[=+\-@\t\r]"
 
 
@@ -31,6 +40,8 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     except OSError as error:
         raise InputError(
@@ -61,23 +72,53 @@ def write_csv(tables: Iterable[Table], stream: TextIO, separator: str = ",") -> 
 
 
 def _printable(column: Column) -> list[object]:
-    if parse.is_list(column.type):
-        column = parse.sets(column).texts()
+    if parse.is_list(column.type):  # in their own order, which a per-action list or a vector depends on
+        require(not parse.has_names(column.type), "Named values do not fit in a CSV cell. Write Parquet.")
+        members = parse.texts(column.flatten())
+        offsets = pa.array(np.append(0, np.cumsum(parse.sizes_of(column))), pa.int32())
+        column = pc.binary_join(pa.ListArray.from_arrays(offsets, members.fill_null("")), "|")
     return list((column if parse.is_number(column.type) else guard(column.cast(pa.string()))).to_pylist())
 
 
+def _json_records(tables: Iterable[Table]) -> Iterator[str]:
+    for table in tables:
+        for row in table.to_pylist():
+            cells = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
+            yield json.dumps(cells, ensure_ascii=False, default=str)
+
+
+def _write_text(tables: Iterable[Table], stream: TextIO, suffix: str) -> None:
+    if suffix in (".jsonl", ".ndjson"):
+        stream.writelines(f"{record}\n" for record in _json_records(tables))
+    elif suffix == ".json":
+        stream.write("[")
+        stream.writelines(f"{',' * (k > 0)}\n{record}" for k, record in enumerate(_json_records(tables)))
+        stream.write("\n]\n")
+    else:
+        write_csv(tables, stream, "\t" if suffix in (".tsv", ".tab") else ",")
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Whether a table can be written in the format that this name asks for."""
+    require(
+        format_by_suffix(str(path)) not in ("excel", "vw", "dsjson", "journal")
+        or suffix_of(str(path)) in PLAIN,
+        f"cannot write a table as {path}. End its name in .csv, .tsv, .jsonl, .json, .parquet or .feather.",
+    )
+
+
 def write_table(tables: Iterable[Table], path: str | os.PathLike[str]) -> None:
-    """Parquet, TSV or CSV by the suffix; there is at least one table."""
-    name = Path(path).name.lower()
-    with whole_file(path) as scratch:
-        if name.endswith((".parquet", ".pq")):
-            tables = iter(tables)
+    """In the format that the suffix names, or as CSV. There is at least one table."""
+    check_writable(path)
+    name, tables = str(path), iter(tables)
+    with whole_file(path) as scratch, pa.output_stream(scratch, codec_of(name)) as sink:
+        if opener := {"parquet": pq.ParquetWriter, "feather": pa.ipc.new_file}.get(
+            format_by_suffix(name) or ""
+        ):
             first = next(tables)
-            with pq.ParquetWriter(scratch, first.schema) as writer:
-                writer.write_table(first)
-                for table in tables:
+            with opener(sink, first.schema) as writer:
+                for table in chain([first], tables):
                     writer.write_table(table.cast(first.schema))
-            return
-        opener = gzip.open if name.endswith(".gz") else open
-        with opener(scratch, "wt", encoding="utf-8", newline="") as stream:
-            write_csv(tables, stream, "\t" if name.removesuffix(".gz").endswith(".tsv") else ",")
+        else:
+            with io.TextIOWrapper(sink, "utf-8", newline="") as stream:
+                _write_text(tables, stream, suffix_of(name))

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow.compute as pc
 
+from offpolicy.data.arrays import Column
+from offpolicy.data.cells import times
+from offpolicy.data.cells.parse import DATES
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation import confounds
 from offpolicy.evaluation.periods import periods_of
@@ -57,6 +60,10 @@ def named_roles(log: LogData) -> dict[str, str]:
     return {renamed.get(role, role): column for role, column in log.roles.columns.items()}
 
 
+def shown_kinds(log: LogData) -> dict[str, str]:
+    return {name: "date" if kind in DATES else kind for name, kind in log.kinds.items()}
+
+
 def check_up(log: LogData, seed: int) -> Checkup:
     sign, known, warnings = log.roles.reward.sign, not log.roles.estimates_propensity, log_notices(log)
     loggers = {
@@ -68,7 +75,7 @@ def check_up(log: LogData, seed: int) -> Checkup:
         for name, tally in log.tallies.items()
     }
     if not loggers:
-        return Checkup(0, log.skipped, 0, None, None, {}, dict(log.kinds), named_roles(log), warnings)
+        return Checkup(0, log.skipped, 0, None, None, {}, shown_kinds(log), named_roles(log), warnings)
     whole, ends = log.whole, log.total(Ends.of, Need(decision=False))
     rows = log.quick_sample(
         2 * min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), LEAST_SAMPLE)), log.everything, seed
@@ -92,7 +99,7 @@ def check_up(log: LogData, seed: int) -> Checkup:
         sign * whole.reward / whole.weight + 0.0,
         whole.propensity / whole.weight if known else None,
         loggers,
-        dict(log.kinds),
+        shown_kinds(log),
         named_roles(log),
         warnings,
     )
@@ -101,7 +108,7 @@ def check_up(log: LogData, seed: int) -> Checkup:
 def _odd_columns(rows: Rows, log: LogData) -> list[Notice]:
     notices = []
     for name, kind in log.kinds.items():
-        column, is_time = rows.contexts.features[name], False
+        column: Column = rows.contexts.features[name]
         if kind == "number":
             values = column[~np.isnan(column)]
             if len(values) < 20:
@@ -115,14 +122,16 @@ def _odd_columns(rows: Rows, log: LogData) -> list[Notice]:
                 counts or (unique > 0.1 and bool(ID_NAME.search(name)))
             )
         elif kind == "category":
-            filled, is_time = pc.count(column).as_py(), confounds.looks_like_time(column)
+            filled, is_time = pc.count(column).as_py(), times.is_written_out(column.drop_null()[:1])
             is_id = filled >= 20 and pc.count_distinct(column).as_py() > max(filled / 2, 15)
+        elif kind in DATES:
+            is_time, is_id = "time" not in log.roles.columns, False
         else:
             continue
         if is_time:
             message = (
                 f'"{name}" looks like a timestamp. '
-                f"Pass `--time {name}` to test on the latest rows, or `--ignore {name}`."
+                f"If it is the decision's, pass `--time {name}` to test on the latest rows."
             )
             notices.append(Notice("timestamp-feature", message))
         elif is_id:

@@ -1,18 +1,18 @@
 """What can pass for lift: loggers that saw different worlds, and outcomes used as features."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
-from offpolicy.data.arrays import Bools, Floats, dense
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.arrays import Bools, Column, Floats, dense
+from offpolicy.data.cells import times
+from offpolicy.data.cells.parse import DATES, Kind, Kinds
 from offpolicy.data.hashing import hash_ids, mix
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice, listed
 from offpolicy.logs.rows import Rows
 from offpolicy.models.features import Encoder
+from offpolicy.models.paired import entries
 
 SURE = 5.0
 """Standard errors. High, because every column is tried."""
@@ -57,16 +57,13 @@ def _named(flagged: Bools, sources: list[str]) -> list[str]:
     return list(dict.fromkeys(source for source, flag in zip(sources, flagged, strict=True) if flag))
 
 
-def looks_like_time(column: Floats | pa.Array) -> bool:
-    present = column.drop_null() if isinstance(column, pa.Array) and column.type == pa.string() else []
-    return len(present) > 0 and bool(
-        re.match(r"\d{4}[-/]\d\d[-/]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}", present[0].as_py())
-    )
+def _is_date(kind: Kind, column: Column) -> bool:
+    return kind in DATES or (kind == "category" and times.is_written_out(column.drop_null()[:1]))
 
 
 def audiences(rows: Rows, kinds: Kinds, loggers: Vocabulary) -> list[Notice]:
     """Whether the loggers saw different contexts. Dates are left to `periods.py`."""
-    kinds = {name: kind for name, kind in kinds.items() if not looks_like_time(rows.contexts.features[name])}
+    kinds = {name: kind for name, kind in kinds.items() if not _is_date(kind, rows.contexts.features[name])}
     if len(loggers) < 2 or not (kinds or rows.contexts.item):
         return []
     rows = rows[np.unique(mix(rows.unit) ^ mix(rows.logger, 1), return_index=True)[1]]
@@ -120,13 +117,29 @@ def outcomes_among(rows: Rows, kinds: Kinds) -> list[str]:
     """Features that were measured after the action: they give the reward away, or move with the action."""
     if not kinds or len(rows) < LEAST_ROWS or rows.reward.min() == rows.reward.max():
         return []
+    filled_in = [
+        name for name, kind in kinds.items() if kind == "per-action" and _filled_in_later(rows, name)
+    ]
     rows, x, sources = _columns(rows, kinds)
     centred, reward = x - x.mean(axis=0), rows.reward - rows.reward.mean()
     correlation = reward @ centred / (np.linalg.norm(centred, axis=0) * np.linalg.norm(reward) + 1e-30)
     flagged = (np.abs(correlation) > GIVES_AWAY) | _settles_reward(x, rows)
     related = np.abs(correlation) * np.sqrt(len(rows)) > SURE
     flagged[related] |= _moves_with_action(centred[:, related], rows)
-    return [name for name in _named(flagged, sources) if name in kinds]
+    found = {*filled_in, *_named(flagged, sources)}
+    return [name for name in kinds if name in found]
+
+
+def _filled_in_later(rows: Rows, name: str) -> bool:
+    """Whether a per-action feature gives the reward away, or is there for the logged action alone."""
+    owners, codes, values = entries(rows.contexts.features[name], rows.action.vocabulary)
+    taken = codes == rows.action.codes[owners]
+    if taken.sum() < LEAST_ROWS:
+        return False
+    own, reward = values[taken], rows.reward[owners[taken]]
+    if np.ptp(own) and np.ptp(reward) and abs(np.corrcoef(own, reward)[0, 1]) > GIVES_AWAY:
+        return True
+    return bool(taken.mean() > SETTLING_SHARE and np.median(rows.propensity[owners]) < EXPLORING)
 
 
 def about_the_action(rows: Rows, kinds: Kinds, chance: Floats) -> list[str]:

@@ -60,7 +60,7 @@ class Control:
 
     @property
     def need(self) -> Need:
-        return Need(lenient=self.encoding.encoder.kinds)
+        return Need(lenient=self.encoding.kinds)
 
     def apply(self, rows: Rows, marginals: Mapping[str, list[Marginals]]) -> tuple[Floats, dict[str, Floats]]:
         """Its reward for each logged action, and its expectation under each policy."""
@@ -74,7 +74,7 @@ class Control:
                 for part in parts:
                     if (ours := inside[part.rows]).any():
                         own = Marginals(part.rows[ours], part.codes[ours], part.shares[ours])
-                        rewards = partial(model.scores, data.x[own.rows], data.action_features)
+                        rewards = partial(model.scores, data.inputs[own.rows])
                         expected[name][own.rows] = data.space.expected_reward(own, rewards, self.mean)
         return predicted, expected
 

@@ -10,9 +10,10 @@ from offpolicy.evaluation.lifts import Lift
 from offpolicy.evaluation.propensities import WRONG_PROPENSITIES
 from offpolicy.evaluation.results import Comparison, Decision, Requirement
 from offpolicy.logs.duplicates import DUPLICATE_ROWS
+from offpolicy.logs.extremes import EXTREME_REWARD
 
 OWN_LOG = "learned-from-this-log"
-SERIOUS = (DUPLICATE_ROWS, OWN_LOG, OUTCOME_AS_FEATURE, WRONG_PROPENSITIES)
+SERIOUS = (DUPLICATE_ROWS, EXTREME_REWARD, OWN_LOG, OUTCOME_AS_FEATURE, WRONG_PROPENSITIES)
 """Warnings under which no figure can be believed."""
 ROUGH_MARGIN = 10
 """On few effective groups, a lift must also hold with this many times less room for error. Few rows need no

@@ -4,6 +4,7 @@ Only then may one logger's rows say what a policy would have earned on another's
 after another, or were rolled out in stages, each had their own season.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +12,9 @@ from scipy.special import chdtrc
 
 from offpolicy.data.arrays import Bools, Floats
 from offpolicy.data.cells import times
+from offpolicy.data.cells.parse import DATES
 from offpolicy.data.hashing import hash_ids, mix
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.confounds import looks_like_time
 from offpolicy.evaluation.intervals import Slack
 from offpolicy.evaluation.logger_weights import FEW_ROWS
 from offpolicy.logs.log import LogData
@@ -119,13 +120,22 @@ def periods_of(log: LogData, sample: Rows, schedule: Floats | None = None) -> Pe
     says more than the order of the rows.
     """
     clock = Clock.of(log, sample)
-    for column in () if clock.dated else filter(looks_like_time, sample.contexts.features.values()):
-        if np.isfinite(when := times.seconds(column, False, False)).all():
+    for when in () if clock.dated else _dates(log, sample):
+        if np.isfinite(when).all():
             # It may be a birthday, so it can show that loggers ran apart, but never that one has retired.
             by_date = Periods.of(_schedule(sample, when, _edges(when), clock.loggers), dated=True)
             if by_date.apart:
                 return Periods(True, True, np.zeros(clock.loggers, bool))
     return Periods.of(clock.schedule(sample) if schedule is None else schedule, clock.dated)
+
+
+def _dates(log: LogData, sample: Rows) -> Iterator[Floats]:
+    """A policy may hold a date as a category. Its order of day and month then hardly matters here."""
+    for name, column in sample.contexts.features.items():
+        if isinstance(column, np.ndarray):
+            yield from [column] if log.kinds.get(name) in DATES else []
+        elif times.is_written_out(column.drop_null()[:1]):
+            yield times.seconds(column, times.Order.of(column).kind)
 
 
 def season(rows: Rows, residual: Floats, ours: Bools, others: Bools) -> Slack | None:

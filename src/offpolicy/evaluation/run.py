@@ -21,7 +21,7 @@ from offpolicy.evaluation.measure import Findings, Measure, Tried
 from offpolicy.evaluation.propensities import is_experiment, wrong_propensities
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.results import Judgement
-from offpolicy.evaluation.targets import FAVOURITE, Favourite, Named, OfProbabilities, Target
+from offpolicy.evaluation.targets import FAVOURITE, Favourite, Named, OfPolicy, OfProbabilities, Target
 from offpolicy.evaluation.verdict import Judge
 from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.roles import PROBABILITY_OF
@@ -211,6 +211,9 @@ class _Run:
         found = [*confounds.leaks(rows, self.subject.target.need.features), *self.audiences]
         if not self.log.roles.estimates_propensity:
             found += wrong_propensities(rows, self.log.loggers)
+        if isinstance(target := self.subject.target, OfPolicy):
+            drift = target.policy.scorer.drift(replace(rows.contexts, eligible=None))
+            found += [Notice("contexts-changed", message) for message in drift.values()]
         if fingerprint and findings.traces and fingerprint.recognises(findings.traces):
             message = (
                 "The policy learned from this log, so these figures flatter it. "

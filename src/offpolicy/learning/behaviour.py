@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from offpolicy.actions.base import Distribution
-from offpolicy.data.arrays import Matrix
+from offpolicy.data.arrays import Bools, Matrix
 from offpolicy.data.seeds import Stream
 from offpolicy.learning.results import Behaviour, Share
 from offpolicy.logs.rows import Rows
@@ -43,18 +43,27 @@ def drivers(model: Model, temperature: float, data: Decisions, seed: int) -> dic
     """The share of decisions that change when each feature is shuffled, the greatest first."""
     rng, labels = Stream.BEHAVIOUR.generator(seed), np.array(data.encoding.encoder.labels)
     affordable = min(DRIVER_SCORES // (DRIVER_ROWS[0] * data.width), MOST_DRIVERS)
-    names = list(dict.fromkeys(labels[1:].tolist()))[:affordable]
+    paired = np.array(data.encoding.pair_encoder.sources, str)
+    names = list(dict.fromkeys([*paired.tolist(), *labels[1:].tolist()]))[:affordable]
     size = int(np.clip(DRIVER_SCORES // (data.width * max(len(names), 1)), *DRIVER_ROWS))
     data = data[rng.permutation(len(data))[:size]]
-    offers, shuffled = data.padded_offers(), data.x[rng.permutation(len(data))]
+    offers, order = data.padded_offers(), rng.permutation(len(data))
 
-    def distribution(x: Matrix) -> Distribution:
-        scores = replace(data, x=x.tocsr() if sparse.issparse(x) else x).scores(model, offers)
-        return data.encoding.distribution(scores / temperature, offers)
+    def distribution(changed: Decisions) -> Distribution:
+        return data.encoding.distribution(changed.scores(model, offers) / temperature, offers)
 
-    usual, changes = distribution(data.x), {}
+    def shuffled(table: Matrix, columns: Bools) -> Matrix:
+        share = columns.astype(table.dtype)
+        mixed = table * (1 - share) + table[order] * share
+        return mixed.tocsr() if sparse.issparse(mixed) else mixed
+
+    usual, changes = distribution(data), {}
     for name in names:
-        share = np.where(labels == name, 1, 0).astype(data.x.dtype)
-        changes[name] = float(usual.distance(distribution(data.x * (1 - share) + shuffled * share)).mean())
+        if name in paired:
+            columns = np.tile(paired == name, len(data.encoding.actions))
+            changed = replace(data, pairs=shuffled(data.pairs, columns))
+        else:
+            changed = replace(data, x=shuffled(data.x, labels == name))
+        changes[name] = float(usual.distance(distribution(changed)).mean())
     ranked = sorted(changes.items(), key=lambda pair: -pair[1])[:SHOWN]
     return {name: change for name, change in ranked if change >= LEAST_CHANGE}

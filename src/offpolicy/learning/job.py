@@ -1,6 +1,6 @@
 """The rows that a learner may use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,6 +54,11 @@ class Job:
         """The loggers to weigh in validation. Balanced weights have done that already."""
         return logger if self.weighs_loggers and self.rows.mixture is None else np.zeros_like(logger)
 
-    def schema(self, features: Kinds) -> Schema:
+    def schema(self, features: Kinds, needs_time: bool = False) -> Schema:
         columns = self.log.roles.columns
-        return Schema(features, columns["action"], columns.get("item"), columns.get("eligible", "eligible"))
+        schema = Schema(features, columns["action"], columns.get("item"), columns.get("eligible", "eligible"))
+        return (
+            replace(schema, time=columns["time"], time_kind=self.log.roles.time_kind)
+            if needs_time
+            else schema
+        )

@@ -105,7 +105,9 @@ class PolicySearch(FeatureLearner[S]):
 
     def _search(self, settings: S, shards: Shards[Shard], fold: int | None) -> Linear:
         loss = loss_of(self.objective(settings), self.form, shards)
-        l2 = settings.l2 * self.form.pack(np.append(LEVEL_PENALTY, np.ones(self.form.own[1] - 1)), np.ones(1))
+        l2 = settings.l2 * self.form.pack(
+            np.append(LEVEL_PENALTY, np.ones(self.form.own[1] - 1)), np.ones(1), LEVEL_PENALTY
+        )
         return self.form.unpack(
             minimise(loss, self.start(settings, fold), l2, self._curvature, STEPS, TOLERANCE)
         )
@@ -156,7 +158,7 @@ class Preparation:
         ]
 
     def read(self, reader: Reader, split: Split, piece: Piece) -> list[Shard]:
-        batches = reader.read(piece, Need(self.encoding.encoder.kinds))
+        batches = reader.read(piece, Need(self.encoding.kinds))
         return [
             one for rows in batches for one in self.shards(self.encoding.decisions(rows, split.fold(rows)))
         ]

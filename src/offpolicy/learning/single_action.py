@@ -8,6 +8,14 @@ from offpolicy.models.decisions import Decisions
 CLIPPED_QUANTILE = 0.999
 LEAST_SIGNAL = 0.1
 """Of the least noise. Actions that seem all alike must still be put in some order."""
+LEAST_OFFERS = 3
+
+
+def has_lasting_actions(data: Decisions) -> bool:
+    """Whether single actions can be ranked. Where every event brings new ones, none is ever offered again."""
+    if not data.space.enumerable or data.offers is None:
+        return data.space.enumerable
+    return bool(np.median(np.bincount(data.offers.codes)[data.action]) >= LEAST_OFFERS)
 
 
 def action_ranks(data: Decisions) -> Floats:

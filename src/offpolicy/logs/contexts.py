@@ -1,5 +1,7 @@
 """Tables that are not logs: contexts to decide for, and the features of actions."""
 
+import json
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,19 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from offpolicy.data.arrays import Column, Floats, Table
-from offpolicy.data.cells import parse
+from offpolicy.data.cells import parse, times
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.kinds import Profile, profile
-from offpolicy.data.cells.parse import Kind, Kinds
-from offpolicy.data.ids import Vocabulary
+from offpolicy.data.cells.parse import DateKind, Kind, Kinds
+from offpolicy.data.ids import Vocabulary, canonical
 from offpolicy.data.sources.base import Source, key
 from offpolicy.data.sources.events import action_features
-from offpolicy.data.sources.opening import open_sources
+from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.workers import add_up
 from offpolicy.errors import require
-from offpolicy.logs.roles import INDEX_COLUMN, column_for
+from offpolicy.logs.roles import INDEX_COLUMN, column_for, require_features
 from offpolicy.logs.rows import Contexts
-from offpolicy.logs.survey import present
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,12 @@ class Schema:
     action: str = "action"
     item: str | None = None
     eligible: str | None = "eligible"
+    time: str | None = None
+    """Set if a date's age is used. Contexts without this column are decided now."""
+    time_kind: DateKind = "date"
 
-    def required(self) -> list[str]:
-        return [*self.features, *([self.item] if self.item else [])]
+    def required(self) -> Kinds:
+        return {**self.features, **({self.item: "category"} if self.item else {})}
 
 
 def read_contexts(
@@ -42,31 +46,37 @@ def read_contexts(
     """Batches of contexts, each with its columns to keep."""
     start = 0
     for source in sources:
-        names = [column_for(source, name, "The policy was learned with it.") for name in schema.required()]
+        require_features(source, schema.required(), "The policy was learned with it.")
+        names = [*source.behind(schema.required()), *source.present([schema.time] if schema.time else [])]
         kept = {name: column_for(source, name, "--keep") for name in keep}
-        offers = present(source, [schema.eligible, "eligible"] if schema.eligible else [])
+        offers = source.present([schema.eligible, "eligible"] if schema.eligible else [])
         offers = [name for name in offers if name not in names][:1]
         for batch in source.batches(list(dict.fromkeys([*names, *offers, *kept.values()]))):
             inspector = Inspector(source, batch)
             contexts = contexts_of(inspector, schema, offers[0] if offers else None, start)
             inspector.insist()
             start += len(batch)
-            yield contexts, {name: _plain(batch.columns[found]) for name, found in kept.items()}
+            yield contexts, {name: decoded(batch.columns[found]) for name, found in kept.items()}
 
 
 def contexts_of(inspector: Inspector, schema: Schema, eligible: str | None, start: int) -> Contexts:
+    cells = inspector.for_features()
     return Contexts(
         np.arange(start, start + len(inspector.batch)),
-        {name: inspector.feature(name, kind) for name, kind in schema.features.items()},
+        {name: cells.feature(name, kind, eligible) for name, kind in schema.features.items()},
         inspector.ids(schema.item) if schema.item else None,
         inspector.sets(eligible) if eligible else None,
+        _decision_times(cells, schema.time, schema.time_kind) if schema.time else None,
     )
 
 
-def _plain(column: Column) -> Column:
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+def _decision_times(inspector: Inspector, column: str, kind: DateKind) -> Floats:
+    given, clock = inspector.dates(column, kind), inspector.source.clock
+    return np.where(np.isnan(given), inspector.numbers(clock) if clock else time.time(), given)
+
+
+def decoded(column: Column) -> Column:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def read_whole(
@@ -80,7 +90,7 @@ def read_whole(
         else [
             name
             for name in first.columns
-            if name not in present(first, skip) and not INDEX_COLUMN.fullmatch(key(name))
+            if name not in first.present(skip) and not INDEX_COLUMN.fullmatch(key(name))
         ]
     )
     inspectors = []
@@ -97,7 +107,7 @@ def read_whole(
 
 def read_action_features(data: Any, action: str, encoding: str | None, kinds: Kinds | None = None) -> Table:
     """One row for each action: its id, then its features."""
-    sources = open_sources(data, encoding=encoding, expected=[action])
+    sources = open_sources(data, Hints([action]), encoding=encoding)
     column_for(sources[0], action, "Action features are keyed by the name of the log's action column.")
     inspectors, kinds = read_whole(sources, kinds, [action])
     require(kinds, f"{sources[0].name} has no column but the action's id.")
@@ -105,27 +115,35 @@ def read_action_features(data: Any, action: str, encoding: str | None, kinds: Ki
     for inspector in inspectors:
         names = inspector.ids(action, "Every row needs its action's id.").texts()
         repeated = np.zeros(len(names), bool)
-        for row, name in enumerate(names.to_pylist()):
+        for row, name in enumerate(canonical(names).to_pylist()):
             repeated[row] = name in seen
             seen.add(name)
         inspector.reject(repeated, action, '"{}" has a row already.\nKeep one row for each action.')
-        parts.append(
-            pa.table({action: names} | {name: inspector.feature(name, kind) for name, kind in kinds.items()})
-        )
+        features = {name: _stored(inspector.feature(name, kind), kind) for name, kind in kinds.items()}
+        parts.append(pa.table({action: names} | features))
         inspector.insist()
-    return pa.concat_tables(parts).combine_chunks()
+    return pa.concat_tables(parts).combine_chunks().replace_schema_metadata({"kinds": json.dumps(kinds)})
+
+
+def _stored(feature: Floats | Column, kind: Kind) -> Floats | Column:
+    """In a type from which it reads back as it is."""
+    if kind not in parse.DATES:
+        return feature
+    return pa.array(np.round(feature * 1e3), from_pandas=True).cast(pa.int64()).cast(pa.timestamp("ms"))
 
 
 def spelled_features(actions: Vocabulary) -> Table:
     """The action features of a Vowpal Wabbit log, which its ids spell out."""
     features = pa.array([action_features(action) for action in actions.tolist()], parse.SPARSE)
-    return pa.table({"action": actions.names, "features": features})
+    return pa.table(
+        {"action": actions.names, "features": features},
+        metadata={"kinds": json.dumps({"features": "sparse"})},
+    )
 
 
 def kinds_of(table: Table) -> dict[str, Kind]:
     """Of a table of action features."""
-    named: dict[Any, Kind] = {pa.float64(): "number", pa.string(): "category"}
-    return {field.name: named.get(field.type, "sparse") for field in list(table.schema)[1:]}
+    return dict(json.loads(table.schema.metadata[b"kinds"]))
 
 
 def features_for(actions: Vocabulary, table: Table) -> dict[str, Floats | Column]:
@@ -133,4 +151,5 @@ def features_for(actions: Vocabulary, table: Table) -> dict[str, Floats | Column
     found = Vocabulary(table.column(0).combine_chunks()).find(actions.names)
     ordered = table.take(pa.array(found, mask=found < 0))
     columns = {name: ordered.column(name).combine_chunks() for name in kinds_of(table)}
-    return {name: parse.numbers(c)[0] if c.type == pa.float64() else c for name, c in columns.items()}
+    numeric = {name: c for name, c in columns.items() if c.type == pa.float64() or times.is_date(c.type)}
+    return columns | {name: times.seconds(column, "date") for name, column in numeric.items()}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,10 @@ from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.ids import Ids, Vocabulary
 from offpolicy.data.sources.base import Source
-from offpolicy.data.sources.files import File
-from offpolicy.data.sources.opening import is_path, list_files, open_sources, suffix_of
+from offpolicy.data.sources.files import File, suffix_of
+from offpolicy.data.sources.listing import Listing, are_paths, list_files
+from offpolicy.data.sources.opening import Hints, open_files
+from offpolicy.data.sources.tables import Memory
 from offpolicy.errors import require
 from offpolicy.logs.roles import column_for
 
@@ -40,19 +41,19 @@ def read(data: Any, encoding: str | None = None) -> DemoData:
     """From files, a table, or a list of sequences."""
     parts: list[Plays] = []
     many = isinstance(data, list | tuple) and len(data) > 0
-    if is_path(data) or (many and all(map(is_path, data))):
-        files = list_files(data, encoding, any_suffix=True)
+    if are_paths(data):
+        files = list_files(data, encoding, any_suffix=True).files
         name = files[0].name if len(files) == 1 else "The demos"
-        for file in files:
-            is_text = suffix_of(Path(file.name)) == ".txt"
-            parts += _lines(file) if is_text else [_table(_open(file.name, encoding))]
+        parts += [part for file in files if suffix_of(file.name) == ".txt" for part in _lines(file)]
+        if tables := [file for file in files if suffix_of(file.name) != ".txt"]:
+            parts += map(_table, open_files(Listing(tables), Hints(("sequence", "item", "action"))))
     elif many and all(isinstance(one, list | tuple) for one in data):
         name, parts = (
             "The demos",
             [_flat(pa.array([[str(item) for item in one] for one in data], pa.list_(pa.string())))],
         )
     else:
-        name, parts = "The demos", [_table(_open(data, encoding))]
+        name, parts = "The demos", [_table(Memory(data))]
     demos = _pairs(parts)
     require(
         len(demos),
@@ -61,10 +62,6 @@ def read(data: Any, encoding: str | None = None) -> DemoData:
         "or a table with columns sequence,item or item,action.",
     )
     return demos
-
-
-def _open(data: Any, encoding: str | None) -> Source:
-    return open_sources(data, encoding=encoding, expected=("sequence", "item", "action"))[0]
 
 
 def _flat(lists: Column) -> Plays:
@@ -86,8 +83,14 @@ def _table(source: Source) -> Plays:
         for name in (("item", "action") if in_pairs else ("sequence", "item"))
     ]
     read: list[list[Column]] = [[], []]
-    for batch in source.batches(names):
+    ordering, positions = [] if in_pairs else source.present(["position"]), [np.zeros(0)]
+    for batch in source.batches(names + ordering):
         inspector = Inspector(source, batch)
+        for name in ordering:
+            positions.append(inspector.numbers(name))
+            inspector.reject(
+                np.isnan(positions[-1]), name, "{} is no position.\nFill it in, or remove the row."
+            )
         for column, name in zip(read, names, strict=True):
             column.append(inspector.ids(name, "Fill it in, or remove the row.").texts())
         inspector.insist()
@@ -96,18 +99,16 @@ def _table(source: Source) -> Plays:
         order = np.arange(2 * len(first)).reshape(2, -1).T.ravel()
         return pa.concat_arrays([first, second]).take(order), np.repeat(np.arange(len(first)), 2)
     sequence = parse.ids(first).codes
-    order = np.argsort(sequence, kind="stable")
+    order = np.lexsort([np.concatenate(positions), sequence] if ordering else [sequence])
     return second.take(order), sequence[order]
 
 
 def _pairs(parts: Sequence[Plays]) -> DemoData:
-    encoded = (
-        pa.chunked_array([plays for plays, _ in parts], pa.string()).combine_chunks().dictionary_encode()
-    )
+    encoded = parse.ids(pa.chunked_array([plays for plays, _ in parts], pa.string()).combine_chunks())
     starts = np.concatenate([np.zeros(0, bool), *(np.diff(owners, prepend=-1) != 0 for _, owners in parts)])
-    plays, follows = np.asarray(encoded.indices), ~starts[1:]
+    plays, follows = encoded.codes, ~starts[1:]
     context, action = plays[:-1][follows], plays[1:][follows]
-    both = Ids(np.concatenate([context, action]), Vocabulary(encoded.dictionary))
+    both = Ids(np.concatenate([context, action]), encoded.vocabulary)
     both = both.into(both.used())
     sequence = np.cumsum(starts, dtype=np.int32)[1:][follows]
     return DemoData(both.vocabulary, both.codes[: len(context)], both.codes[len(context) :], sequence)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Bools, Floats, Ints, Table
+from offpolicy.data.cells import parse, times
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.hashing import uniform
@@ -24,7 +25,7 @@ from offpolicy.logs import counted
 from offpolicy.logs.parsing import Parser
 from offpolicy.logs.roles import Roles
 from offpolicy.logs.rows import Contexts, Rows
-from offpolicy.logs.survey import Tally, present, tally
+from offpolicy.logs.survey import Tally, tally
 
 T = TypeVar("T")
 DECISION = ("action", "item", "eligible")
@@ -39,6 +40,10 @@ class Need:
     """The action, the item and the eligible actions."""
     lenient: Kinds = field(default_factory=dict)
     """Features whose unreadable cells count as empty."""
+
+    @property
+    def kinds(self) -> Kinds:
+        return {**self.lenient, **self.features}
 
     def __or__(self, other: "Need") -> "Need":
         return Need(
@@ -87,9 +92,9 @@ class Reader:
         for step in self.steps:
             need |= step.need
         wanted = [role for role in self.roles.columns if need.decision or role not in DECISION]
-        names = [*(self.roles.columns[role] for role in wanted), *need.features, *need.lenient]
+        names = [*(self.roles.columns[role] for role in wanted), *piece.source.behind(need.kinds)]
         start = piece.start
-        for batch in piece.source.batches(present(piece.source, names)):
+        for batch in piece.source.batches(piece.source.present(names)):
             dropped = _dropped(batch, piece.dropped)
             inspector = Inspector(piece.source, batch, dropped)
             number = (
@@ -108,21 +113,29 @@ class Reader:
     def _rows(self, parser: Parser, need: Need, number: Ints) -> Rows:
         inspector = parser.inspector
         forgiving = Inspector(inspector.source, inspector.batch)
-        features = {name: forgiving.feature(name, kind) for name, kind in need.lenient.items()}
-        features |= {name: inspector.feature(name, kind) for name, kind in need.features.items()}
+        cells, offers, time = inspector.for_features(), self.roles.columns.get("eligible"), parser.time()
+        features = {name: forgiving.feature(name, kind, offers) for name, kind in need.lenient.items()}
+        features |= {name: cells.feature(name, kind, offers) for name, kind in need.features.items()}
+        has_dates = any(kind in parse.DATES for kind in need.kinds.values())
         action, item = parser.action(), parser.item()
         eligible = parser.eligible(action)
         logger, propensity = parser.logger().into(self.loggers).codes, parser.propensity()
         weight, count = parser.weight(), parser.count()
         return Rows(
-            Contexts(number, features, item and item.into(self.items), eligible and self._offers(eligible)),
+            Contexts(
+                number,
+                features,
+                item and item.into(self.items),
+                eligible and self._offers(eligible),
+                times.from_epoch(time) if has_dates and time is not None else None,
+            ),
             action.into(self.actions) if need.decision else action,
             parser.outcomes(),
             propensity,
             logger,
             weight if count is None else weight * count,
             parser.group(),
-            parser.time(),
+            time,
             self._mixture(inspector, logger, propensity),
             parser.targets(),
             count,

@@ -11,7 +11,8 @@ from offpolicy.data.arrays import Floats, Hashes, Ints
 from offpolicy.data.cells import times
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.hashing import hash_texts
-from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary
+from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary, canonical
+from offpolicy.data.sources.files import unpacked_name
 from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF, Outcome, Roles
 
 ONE_LOGGER = "log"
@@ -117,13 +118,13 @@ class Parser:
         if not (column := self._column("group")):
             return None
         groups = self.inspector.ids(column, f"Name the group in every row, or pass `--ignore {column}`.")
-        return np.append(hash_texts(groups.vocabulary.names), np.uint64(0))[groups.codes]
+        return np.append(hash_texts(canonical(groups.vocabulary.names)), np.uint64(0))[groups.codes]
 
     def time(self) -> Floats | None:
         if not (column := self._column("time")):
             return None
-        comma = self.inspector.source.decimal_comma
-        values = self.inspector.read(lambda raw: times.seconds(raw, self.roles.day_first, comma), column)
+        mark = self.inspector.source.decimal_mark
+        values = self.inspector.read(lambda raw: times.seconds(raw, self.roles.time_kind, mark), column)
         self.inspector.reject(
             ~np.isfinite(values), column, "{} is not a time.\nWrite it as 2024-03-31 14:05:00."
         )
@@ -132,5 +133,5 @@ class Parser:
 
 def file_loggers(names: list[str]) -> list[str]:
     """A file's name without its suffixes, or its whole path where that would name two files."""
-    stems = [Path(name.removesuffix(".gz")).stem for name in names]
+    stems = [Path(unpacked_name(name)).stem for name in names]
     return stems if len(set(stems)) == len(stems) else names

@@ -13,34 +13,33 @@ from offpolicy.data.cells.kinds import Profile, profile
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.sources.base import Source
+from offpolicy.data.sources.wrappers import missing_columns
 from offpolicy.data.workers import Workers
 from offpolicy.errors import require
 from offpolicy.logs.log import LogData, Piece, Reader
+from offpolicy.logs.pairs import find_actions
 from offpolicy.logs.parsing import ONE_LOGGER, file_loggers
-from offpolicy.logs.roles import Options, Roles, column_for, resolve
-from offpolicy.logs.survey import FEW_GROUPS, Survey, names_logger, present, survey
+from offpolicy.logs.roles import Options, Roles, resolve
+from offpolicy.logs.survey import FEW_GROUPS, Survey, names_logger, survey
+
+EXAMPLES = {"numbers": "1234.5", "dates": "2024-03-31"}
 
 
 def roles_of(sources: Sequence[Source], options: Options) -> Roles:
-    """Every file must have the same columns, so that none is dropped or left empty unnoticed."""
-    each = [resolve(options, source) for source in sources]
-    for source, roles in zip(sources, each, strict=True):
-        for one, other, theirs in ((sources[0], source, roles), (source, sources[0], each[0])):
-            for name in (*theirs.columns.values(), *theirs.features) if one is not other else ():
-                column_for(one, name, f"{other.name} has it. Add it, or leave it out with --ignore.")
-    roles = each[0]
+    """The sources have been aligned. A feature may be missing from some files, but a role may not."""
+    roles, *_ = (resolve(options, source) for source in sources)
+    for source in sources:
+        for role, name in roles.columns.items():
+            require(
+                source.find(name) not in (None, *source.lacking),
+                f'{source.name} has no column "{name}", which is the {role} in the other files.\n'
+                "Add it" + (", or leave it out with --ignore." if role in roles.assumed else "."),
+            )
     shared = tuple(name for name in roles.logger_propensities if all(s.find(name) for s in sources))
     roles = replace(roles, logger_propensities=shared)
     if column := roles.columns.get("time"):
-        cells = (
-            batch.columns[name]
-            for s in sources
-            for name in present(s, [column])
-            for batch in s.batches([name])
-        )
-        roles = replace(
-            roles, day_first=times.days_come_first(cells, f'{sources[0].name}, column "{column}"')
-        )
+        cells = (b.columns[name] for s in sources for name in s.present([column]) for b in s.batches([name]))
+        roles = replace(roles, time_kind=times.order_of(cells, f'{sources[0].name}, column "{column}"'))
     return roles
 
 
@@ -87,12 +86,16 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
     profiles = _skim(sources[0], roles.features) if skim else total.profiles
     notices = [*_skipped(total), *_strays(profiles, sources), *_unmatched(roles, own, list(tallies))]
     notices += total.repeats.notices() if total.repeats else []
+    notices += total.largest.notices(sources, roles.columns["reward"]) if total.largest else []
+    notices += [one for source in sources for one in source.notices]
+    notices += missing_columns(sources, [*roles.features, *sources[0].behind(roles.paired)])
+    notices += _undescribed(total.described, actions)
     return LogData(
         pieces,
         total.rows,
         reader,
         tallies,
-        {name: found.kind for name, found in profiles.items()},
+        {name: found.kind for name, found in profiles.items()} | dict(roles.paired),
         workers,
         skipped=total.bad + total.unlabelled + total.waiting,
         waiting=total.waiting,
@@ -102,7 +105,7 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
 
 
 def _skim(source: Source, features: Sequence[str]) -> dict[str, Profile]:
-    first = islice(source.batches(present(source, features)), 1 if features else 0)
+    first = islice(source.batches(source.present(features)), 1 if features else 0)
     return {name: profile(Inspector(source, batch), name) for batch in first for name in features}
 
 
@@ -140,14 +143,36 @@ def _skipped(total: Survey) -> list[Notice]:
 def _strays(profiles: dict[str, Profile], sources: Sequence[Source]) -> list[Notice]:
     notices = []
     for name, found in profiles.items():
-        if found.nearly_numbers and found.first_word:
+        if found.nearly and found.first_word:
             file, place, word = found.first_word
             where = next(source for source in sources if source.name == file).where(place)
             message = (
-                f'"{name}" mostly holds numbers but is read as a category, because of "{word}" ({where}). '
-                "If it is a number, empty such cells or write them as 1234.5."
+                f'"{name}" mostly holds {found.nearly} but is read as a category, because of "{word}" '
+                f"({where}). If that is wrong, empty such cells or write them as {EXAMPLES[found.nearly]}."
             )
             notices.append(Notice("words-among-numbers", message))
+        elif found.dates and found.order.doubt:
+            message = f'"{name}" is read as a category: {found.order.doubt}'.replace("\n", " ")
+            notices.append(Notice("ambiguous-dates", message))
+    return notices
+
+
+def _undescribed(described: dict[str, Vocabulary], actions: Vocabulary) -> list[Notice]:
+    notices = []
+    for name, named in described.items() if len(actions) else ():
+        codes = find_actions(actions, named.names)
+        require(
+            (codes >= 0).any(),
+            f"`--per-action {name}` gives a value for none of the log's actions, such as "
+            f"{listed(actions.tolist(), 3)}. Name its columns as in {name}_{actions[0]}.",
+        )
+        lacking = actions.names.take(np.setdiff1d(np.arange(len(actions)), codes)).to_pylist()
+        if lacking and (strays := named.names.filter(codes < 0).to_pylist()):
+            message = (
+                f'"{name}" has values for {listed(strays, 3)}, which the log never shows, and none for '
+                f"{listed(lacking, 3)}. If they are the same actions, spell them alike."
+            )
+            notices.append(Notice("undescribed-actions", message))
     return notices
 
 

@@ -9,6 +9,7 @@ from fractions import Fraction
 from offpolicy.actions import CHOICE, LABEL_SETS, SPACES
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data import limits
+from offpolicy.data.cells.parse import DateKind, Kinds
 from offpolicy.data.sources.base import Source, key
 from offpolicy.errors import InputError, require
 from offpolicy.logs.rows import REWARD
@@ -69,12 +70,14 @@ class Options:
     skip_bad_rows: bool = False
     default_reward: float | None = None
     count: str | None = None
+    per_action: Sequence[str] = ()
 
     def expected_columns(self) -> list[str]:
         return [
             self.action or "action",
             self.loss or self.reward or "reward",
             str(self.propensity or "propensity"),
+            *filter(None, (self.logger, self.time)),
         ]
 
 
@@ -105,8 +108,14 @@ class Roles:
     constant_propensity: float | None = None
     skip_bad_rows: bool = False
     logger_per_file: bool = False
-    day_first: bool = False
+    time_kind: DateKind = "date"
     assumed: frozenset[str] = field(default_factory=frozenset)
+    per_action: tuple[str, ...] = ()
+
+    @property
+    def paired(self) -> Kinds:
+        """The features of a context and an action together."""
+        return dict.fromkeys(self.per_action, "per-action")
 
     @property
     def estimates_propensity(self) -> bool:
@@ -141,6 +150,18 @@ def column_for(source: Source, name: str, option: str) -> str:
     if len(source.columns) > 15:
         shown += ", ..."
     raise InputError(f'{source.name} has no column "{name}". Its columns are: {shown}.\n{advice}')
+
+
+def require_features(source: Source, kinds: Kinds, advice: str) -> None:
+    for name, kind in kinds.items():
+        if kind != "per-action" or not source.family(name):
+            column_for(source, name, advice)
+
+
+def _named_columns(source: Source, name: str, option: str) -> list[str]:
+    """The name of a nested record stands for all that is in it."""
+    nested = [column for column in source.columns if key(column).startswith(key(name) + ".")]
+    return [*source.present([name]), *nested] or [column_for(source, name, option)]
 
 
 def _constant(given: str | float | None, source: Source) -> float | None:
@@ -181,8 +202,17 @@ def resolve(options: Options, source: Source) -> Roles:
         for role, name in named.items()
         if name
     }
-    ignored = {column_for(source, name, "--ignore") for name in options.ignore}
-    chosen = [column_for(source, name, "--features") for name in options.features or ()]
+    ignored = {one for name in options.ignore for one in _named_columns(source, name, "--ignore")}
+    named_features = (name for name in options.features or () if name not in options.per_action)
+    chosen = [one for name in named_features for one in _named_columns(source, name, "--features")]
+    per_action = tuple(dict.fromkeys(source.find(name) or name for name in options.per_action))
+    paired: Kinds = dict.fromkeys(per_action, "per-action")
+    require_features(
+        source, paired, "--per-action needs a list column of that name, or a column NAME_<action>."
+    )
+    for column in source.behind(paired):
+        require(column not in columns.values(), f'"{column}" has a role, so --per-action cannot use it.')
+        ignored.add(column)
     for role in ("action", "reward", "propensity", *(["count"] if options.count else [])):
         name = columns.get(role)
         others = [other for other in columns if other != role and columns[other] == name]
@@ -202,6 +232,10 @@ def resolve(options: Options, source: Source) -> Roles:
         space.takes_offers or not {"item", "eligible"} & set(columns),
         "--label-sets does not go with an item or eligible column. Cancel it with --ignore.",
     )
+    require(
+        not per_action or (space.enumerable and "item" not in columns),
+        "--per-action does not go with --label-sets or an item column.",
+    )
     others = [name for name in source.columns if name not in taken and not INDEX_COLUMN.fullmatch(key(name))]
     others = [name for name in others if name and name not in source.bookkeeping]
     propensities = [name for name in others if key(name).startswith("propensity_")]
@@ -216,4 +250,5 @@ def resolve(options: Options, source: Source) -> Roles:
         skip_bad_rows=options.skip_bad_rows,
         logger_per_file=options.logger_per_file,
         assumed=frozenset(assumed),
+        per_action=per_action,
     )

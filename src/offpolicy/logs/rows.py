@@ -61,9 +61,11 @@ class Contexts(Columnar):
     number: Ints
     """Each row's position in the whole input, from 0."""
     features: dict[str, Floats | Column] = field(default_factory=dict)
-    """Numbers as floats with NaN, categories as Arrow text, sparse features as `parse.SPARSE`."""
+    """Numbers and dates as floats with NaN, categories as Arrow text, the others as `parse.SPARSE`."""
     item: Ids | None = None
     eligible: Sets | None = None
+    time: Floats | None = None
+    """Of the decision, in seconds since 1970, where a date's age is measured against it."""
 
     def __len__(self) -> int:
         return len(self.number)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from offpolicy.data import limits
-from offpolicy.data.arrays import Floats, Hashes, Ints, distinct
+from offpolicy.data.arrays import Column, Floats, Hashes, Ints, distinct
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.kinds import Profile, holds_vectors, profile
@@ -17,6 +17,7 @@ from offpolicy.data.sources.base import Source, key
 from offpolicy.errors import require
 from offpolicy.logs import duplicates
 from offpolicy.logs.duplicates import Repeats
+from offpolicy.logs.extremes import Largest
 from offpolicy.logs.parsing import Parser
 from offpolicy.logs.roles import Roles
 from offpolicy.logs.rows import Contexts, Rows
@@ -59,6 +60,9 @@ class Survey:
     rows: int = 0
     """That are kept; with a count column, fewer than the decisions."""
     repeats: Repeats | None = None
+    largest: Largest | None = None
+    described: dict[str, Vocabulary] = field(default_factory=dict)
+    """The actions that have a value of each per-action feature."""
 
     def absorb(self, other: "Survey") -> None:
         for name, tally in other.loggers.items():
@@ -79,14 +83,14 @@ class Survey:
         self.rows += other.rows
         if other.repeats is not None:
             self.repeats = other.repeats if self.repeats is None else self.repeats + other.repeats
+        if other.largest is not None:
+            self.largest = other.largest if self.largest is None else self.largest + other.largest
+        for name, actions in other.described.items():
+            self.described[name] = self.described.get(name, actions).extended(actions)
         self.bad += other.bad
         self.unlabelled += other.unlabelled
         self.waiting += other.waiting
         self.first_fault = self.first_fault or other.first_fault
-
-
-def present(source: Source, names: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(found for name in names if (found := source.find(name)) is not None))
 
 
 def names_logger(column: str, logger: str) -> bool:
@@ -97,9 +101,8 @@ def survey(piece: tuple[Source, str], roles: Roles, features: Sequence[str]) -> 
     """`features` are those whose cells are to be checked."""
     source, file_logger = piece
     total = Survey()
-    for batch in source.batches(
-        present(source, [*roles.columns.values(), *features, *spaced(roles.features)])
-    ):
+    names = source.present([*roles.columns.values(), *features, *spaced(roles.features)])
+    for batch in source.batches(list(dict.fromkeys(names + source.behind(roles.paired)))):
         inspector = Inspector(source, batch, batch.unlabelled)
         total.absorb(_survey_batch(Parser(inspector, roles, roles.columns, file_logger), features, total))
     return total
@@ -115,7 +118,11 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Su
     for role, column in roles.columns.items():
         if role.startswith("propensity_"):
             inspector.probabilities(column, may_be_zero=True)
-    found.profiles = {name: profile(inspector, name) for name in features}
+    cells = inspector.for_features()
+    found.profiles = {name: profile(cells, name) for name in features}
+    for name, kind in roles.paired.items():
+        entries: Column = cells.feature(name, kind, roles.columns.get("eligible"))
+        found.described[name] = parse.ids(entries.flatten().field("name")).vocabulary
     if not roles.skip_bad_rows:
         inspector.insist()
     contexts = replace(
@@ -139,6 +146,7 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Su
     if not len(rows):
         return found
     found.repeats = Repeats.of(_hashed(rows, roles), so_far.repeats)
+    found.largest = Largest.of(rows.reward, rows.count, inspector.source.name, rows.contexts.number)
     if rows.count is not None:
         rows = replace(rows, weight=rows.weight * rows.count)
     found.loggers = {name: one for name, one in tally(rows, logger.vocabulary).items() if one.rows}
@@ -155,7 +163,7 @@ def _cell_hashes(inspector: Inspector, column: str) -> Hashes:
     try:
         if parse.is_list(raw.type):
             return hash_feature(parse.vector(raw)[0] if holds_vectors(raw) else parse.sparse(raw))
-        values, words = parse.numbers(raw, inspector.source.decimal_comma)
+        values, words = parse.numbers(raw, inspector.source.decimal_mark)
         return hash_numbers(values) if words is None else hash_feature(raw)
     except pa.ArrowException:
         return np.zeros(len(raw), np.uint64)

@@ -12,8 +12,10 @@ from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.logs.contexts import features_for, kinds_of
 from offpolicy.logs.log import LogData
 from offpolicy.logs.rows import SHARED, Columnar, Contexts, Rows
+from offpolicy.models.dates import TIME
 from offpolicy.models.features import Encoder, Features
-from offpolicy.models.model import Model
+from offpolicy.models.model import Inputs, Model
+from offpolicy.models.paired import PairEncoder
 
 ITEM = "\0item"
 """The name under which an item is a category to models that are not embeddings."""
@@ -29,11 +31,15 @@ class Encoding:
     action_features: Matrix
     """A row of features for each action. The first is a constant, and may be the only one."""
     action_encoder: Encoder
+    pair_encoder: PairEncoder = field(default_factory=PairEncoder)
 
     @staticmethod
-    def fit(log: LogData, rows: Rows, kinds: Kinds) -> "Encoding":
-        kinds = {**kinds, ITEM: "category"} if log.has_items else kinds
-        encoder = Encoder.fit(_features(rows.contexts), kinds, len(rows))
+    def fit(log: LogData, rows: Rows, kinds: Kinds, trend: bool = True) -> "Encoding":
+        """Without `trend`, for a model that is to be used on later days."""
+        paired = [name for name, kind in kinds.items() if kind == "per-action"]
+        kinds = {name: kind for name, kind in kinds.items() if name not in paired}
+        kinds |= {ITEM: "category"} if log.has_items else {}
+        encoder = Encoder.fit(features_of(rows.contexts), kinds, len(rows), trend=trend)
         table, actions = log.action_features, log.actions
         described: Features = {}
         action_kinds: Kinds = {}
@@ -42,19 +48,32 @@ class Encoding:
             described, action_kinds = features_for(actions, table), kinds_of(table)
         action_encoder = Encoder.fit(described, action_kinds, len(actions), least=2)
         return Encoding(
-            log.space, encoder, actions, action_encoder.encode(described, len(actions)), action_encoder
+            log.space,
+            encoder,
+            actions,
+            action_encoder.encode(described, len(actions)),
+            action_encoder,
+            PairEncoder.fit(rows.contexts, paired, actions),
         )
 
-    def encode(self, contexts: Contexts) -> Matrix:
-        return self.encoder.encode(_features(contexts), len(contexts))
+    @property
+    def kinds(self) -> Kinds:
+        """Of the columns that it reads."""
+        return self.encoder.kinds | self.pair_encoder.kinds
+
+    def encode(self, contexts: Contexts) -> Inputs:
+        x = self.encoder.encode(features_of(contexts), len(contexts))
+        return Inputs(x, self.action_features, self.pair_encoder.encode(contexts, self.actions))
 
     def distribution(self, scores: Floats, offers: Ints | None) -> Distribution:
         return self.space.distribution(scores, self.actions, offers)
 
     def decisions(self, rows: Rows, fold: Ints) -> "Decisions":
         """The log's codes hold here too: its actions come first."""
+        inputs = self.encode(rows.contexts)
         return Decisions(
-            self.encode(rows.contexts),
+            inputs.x,
+            inputs.pairs,
             self.space.encode(rows.action),
             rows.contexts.eligible,
             rows.reward,
@@ -71,6 +90,7 @@ class Encoding:
 @dataclass(frozen=True)
 class Decisions(Columnar):
     x: Matrix
+    pairs: Matrix | None
     action: Ints
     """As the action space encodes it."""
     offers: Sets | None
@@ -95,6 +115,10 @@ class Decisions(Columnar):
         return self.encoding.action_features
 
     @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.x, self.action_features, self.pairs)
+
+    @property
     def width(self) -> int:
         """How many actions are scored in each row, at most."""
         return len(self.encoding.actions) if self.offers is None else int(self.offers.sizes.max(initial=1))
@@ -103,12 +127,12 @@ class Decisions(Columnar):
         return None if self.offers is None else self.offers.padded()
 
     def scores(self, model: Model, offers: Ints | None) -> Floats:
-        return model.scores(self.x, self.action_features, offers)
+        return model.scores(self.inputs, offers)
 
     def predict(self, model: Model) -> Floats:
         """A reward model's estimate for each logged action."""
         parts = [
-            self.space.reward_of(self.action[rows], partial(model.scores, self.x[rows], self.action_features))
+            self.space.reward_of(self.action[rows], partial(model.scores, self.inputs[rows]))
             for rows in blocks(len(self), LEAST_WIDTH)
         ]
         return np.concatenate([np.zeros(0), *parts])
@@ -118,5 +142,6 @@ class Decisions(Columnar):
         return self[:: max(len(self) // max(most, 1), 1)]
 
 
-def _features(contexts: Contexts) -> Features:
-    return contexts.features if contexts.item is None else {**contexts.features, ITEM: contexts.item.texts()}
+def features_of(contexts: Contexts) -> Features:
+    item = {} if contexts.item is None else {ITEM: contexts.item.texts()}
+    return contexts.features | item | ({} if contexts.time is None else {TIME: contexts.time})

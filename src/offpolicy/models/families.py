@@ -113,11 +113,11 @@ class LinearFamily(Family):
         penalty = settings["penalty"]
         mild = min(penalty, 2 * np.sqrt(penalty))
         exclusive = self.link == "softmax"
-        form = Form.of(train.x.shape[1], train.action_features, shared=not exclusive)
+        form = Form.of(train.inputs, shared=not exclusive)
         crossed = np.full(form.crossed, penalty)
         crossed[:, :1] = crossed[:1] = mild
         crossed[:1, :1] = 0
-        l2 = form.pack(np.append(mild, np.full(form.own[1] - 1, penalty)), crossed) / len(train)
+        l2 = form.pack(np.append(mild, np.full(form.own[1] - 1, penalty)), crossed, mild) / len(train)
         start = np.zeros(form.size)
         if exclusive:
             shards = LocalShards(shards_of(train), Threads(1))
@@ -127,7 +127,7 @@ class LinearFamily(Family):
             )
         else:
             loss, curvature, start[form.own[0] * form.own[1]] = self._regression(form, train)
-        start = start if previous is None else form.pack(previous.own, previous.crossed)
+        start = start if previous is None else form.pack(previous.own, previous.crossed, previous.paired)
         weights = minimise(loss, start, l2, curvature, STEPS, TOLERANCE)
         return replace(form.unpack(weights), link=self.link, offset=self.scale.offset, span=self.scale.span)
 
@@ -138,17 +138,17 @@ class LinearFamily(Family):
         rate = float((share * target).sum().clip(1e-5, 1 - 1e-5))
 
         def loss(weights: Floats) -> tuple[float, Floats]:
-            z = form.unpack(weights).margins(train.x, form.action_features, action).astype(float)
+            z = form.unpack(weights).margins(train.inputs, action).astype(float)
             if self.scale.binary:
                 losses, errors = softplus(z) - target * z, sigmoid(z) - target
             else:
                 losses, errors = (z - target) ** 2 / 2, z - target
             return float(np.vdot(share, losses)), form.gradient(
-                train.x, action, (share * errors).astype(train.x.dtype)
+                train.inputs, action, (share * errors).astype(train.x.dtype)
             )
 
         bend, intercept = (rate * (1 - rate), np.log(rate / (1 - rate))) if self.scale.binary else (1, 0)
-        return loss, form.curvature(train.x, action, (share * bend).astype(train.x.dtype)), intercept
+        return loss, form.curvature(train.inputs, action, (share * bend).astype(train.x.dtype)), intercept
 
 
 class AdditiveFamily(LinearFamily):

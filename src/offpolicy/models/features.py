@@ -13,12 +13,15 @@ from offpolicy.data.arrays import Column, Floats, Ints, Matrix, side_by_side
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.parse import Kind, Kinds
 from offpolicy.data.ids import Vocabulary
+from offpolicy.models.dates import PART, Dated
 
 MOST_LEVELS = 2_000
 """For each category. Rarer values, and those never seen, are all encoded as zeros."""
 MOST_SPARSE = 20_000
 TAIL = 4.0
 """Standard deviations beyond which a number is squeezed, so that one outlier cannot decide."""
+UNKNOWN_COVERAGE = 0.5
+"""For a file of format 1."""
 
 Features = Mapping[str, Floats | Column]
 
@@ -31,6 +34,8 @@ class Levels:
     kind: Kind
     names: Vocabulary
     scale: Floats
+    coverage: float
+    """The share of the entries that had one of these names when it was fitted."""
 
     def encode(self, column: Column) -> tuple[Ints, Ints, Floats]:
         """The row, column and value of each entry that is not zero."""
@@ -38,20 +43,16 @@ class Levels:
         codes = self.names.find(names)
         if self.kind == "category" and (unseen := codes < 0).any():
             codes = codes.copy()
-            codes[unseen] = self._folded.find(_fold(names.filter(unseen)))
+            codes[unseen] = self._folded.find(parse.fold(names.filter(unseen)))
         known = codes >= 0
-        return owners[known], codes[known], _squeeze(values[known] / self.scale[codes[known]])
+        return owners[known], codes[known], squeeze(values[known] / self.scale[codes[known]])
 
     @cached_property
     def _folded(self) -> Vocabulary:
         """`OSLO`, if it was never seen, is `Oslo`. Of two values that fold alike, the commoner is found."""
-        folded = _fold(self.names.names)
+        folded = parse.fold(self.names.names)
         first = np.asarray(pc.index_in(folded, value_set=folded)) == np.arange(len(folded))
         return Vocabulary(pc.if_else(first, folded, None))
-
-
-def _fold(names: Column) -> Column:
-    return pc.utf8_lower(pc.utf8_normalize(names, "NFKC"))
 
 
 def _entries(column: Column, kind: Kind) -> tuple[Ints, Column, Floats]:
@@ -62,7 +63,7 @@ def _entries(column: Column, kind: Kind) -> tuple[Ints, Column, Floats]:
     return np.repeat(np.arange(len(column)), sizes), flat.field("name").fill_null(""), values
 
 
-def _squeeze(z: Floats) -> Floats:
+def squeeze(z: Floats) -> Floats:
     kept = z.clip(-TAIL, TAIL)
     return z if np.array_equal(kept, z) else kept + np.arcsinh(z - kept)
 
@@ -78,7 +79,14 @@ def _fit_levels(name: str, kind: Kind, column: Column, least: int) -> Levels:
         : MOST_LEVELS if kind == "category" else MOST_SPARSE
     ]
     scale = np.sqrt(np.bincount(codes, values**2, size)[kept] / counts[kept])
-    return Levels(name, kind, Vocabulary(encoded.dictionary.take(kept)), np.where(scale > 0, scale, 1))
+    coverage = float(counts[kept].sum() / (counts.sum() + 1))
+    return Levels(
+        name, kind, Vocabulary(encoded.dictionary.take(kept)), np.where(scale > 0, scale, 1), coverage
+    )
+
+
+def _with_parts(features: Features, dates: tuple[Dated, ...]) -> Features:
+    return {**features, **{name: part for date in dates for name, part in date.derive(features).items()}}
 
 
 @dataclass(frozen=True)
@@ -92,10 +100,23 @@ class Encoder:
     """The numbers that had empty cells. An empty cell counts as the mean, plus its mark."""
     levels: tuple[Levels, ...]
     is_dense: bool
+    dates: tuple[Dated, ...] = ()
+    """Their parts are among the numbers and the levels."""
 
     @staticmethod
-    def fit(features: Features, kinds: Kinds, size: int, least: int = 3) -> "Encoder":
-        """A category in which no value comes `least` times, such as an id, is left out."""
+    def fit(features: Features, kinds: Kinds, size: int, least: int = 3, trend: bool = True) -> "Encoder":
+        """A category in which no value comes `least` times, such as an id, is left out.
+
+        Without `trend`, a date gives only what carries into the future.
+        """
+        dates = tuple(
+            Dated.fit(name, kind, features, trend) for name, kind in kinds.items() if kind in parse.DATES
+        )
+        features, kinds = (
+            _with_parts(features, dates),
+            {n: k for n, k in kinds.items() if k not in parse.DATES},
+        )
+        kinds |= {name: kind for date in dates for name, kind in date.kinds.items()}
         numbers = tuple(name for name, kind in kinds.items() if kind == "number")
         known = [features[name][~np.isnan(features[name])] for name in numbers]
         centre = np.array([values.mean() if len(values) else 0.0 for values in known])
@@ -110,32 +131,44 @@ class Encoder:
             1 + len(numbers) + sum(len(_entries(features[one.name], one.kind)[0]) / size for one in levels)
         )
         is_dense = sum(len(one.names) for one in levels) <= max(64, 4 * filled)
-        return Encoder(numbers, centre, np.where(varies, spread, 1e300), gaps, levels, is_dense)
+        return Encoder(numbers, centre, np.where(varies, spread, 1e300), gaps, levels, is_dense, dates)
 
     @property
     def kinds(self) -> dict[str, Kind]:
         numbers: dict[str, Kind] = dict.fromkeys(self.numbers, "number")
-        return numbers | {one.name: one.kind for one in self.levels}
+        encoded = numbers | {one.name: one.kind for one in self.levels}
+        parts = {name for date in self.dates for name in date.kinds}
+        own = {name: kind for name, kind in encoded.items() if name not in parts}
+        return own | {date.name: date.kind for date in self.dates}
 
     @cached_property
     def sources(self) -> list[str]:
         """The feature behind each column; "" for the constant."""
         levels = (one.name for one in self.levels for _ in range(len(one.names)))
-        return ["", *self.numbers, *(self.numbers[k] for k in self.gaps), *levels]
+        names = ["", *self.numbers, *(self.numbers[k] for k in self.gaps), *levels]
+        return [name.partition(PART)[0] for name in names] if self.dates else names
 
     @property
     def labels(self) -> list[str]:
         """Like `sources`, but a sparse column is told apart into its names: `city=Paris` is `city`."""
-        plain = self.sources[: 1 + len(self.numbers) + len(self.gaps)]
-        names = ((one, name) for one in self.levels for name in one.names.tolist())
-        return plain + [one.name if one.kind == "category" else name.partition("=")[0] for one, name in names]
+        labels, start = list(self.sources), 1 + len(self.numbers) + len(self.gaps)
+        for one in self.levels:
+            if one.kind in parse.LISTS:
+                labels[start : start + len(one.names)] = [
+                    name.partition("=")[0] for name in one.names.tolist()
+                ]
+            start += len(one.names)
+        return labels
 
     @property
     def width(self) -> int:
         return len(self.sources)
 
+    def with_parts(self, features: Features) -> Features:
+        return _with_parts(features, self.dates) if self.dates else features
+
     def encode(self, features: Features, size: int) -> Matrix:
-        count = len(self.numbers)
+        features, count = self.with_parts(features), len(self.numbers)
         plain = 1 + count + len(self.gaps)
         x = np.zeros((size, self.width if self.is_dense else plain), np.float32)
         x[:, 0] = 1
@@ -143,7 +176,7 @@ class Encoder:
             z = (np.array([features[name] for name in self.numbers]).T - self.centre) / self.scale
             empty = np.isnan(z)
             z[empty] = 0
-            x[:, 1 : 1 + count], x[:, 1 + count : plain] = _squeeze(z), empty[:, self.gaps]
+            x[:, 1 : 1 + count], x[:, 1 + count : plain] = squeeze(z), empty[:, self.gaps]
         parts, start = [x], plain
         for one in self.levels:
             rows, columns, values = one.encode(features[one.name])
@@ -156,7 +189,13 @@ class Encoder:
 
     def record(self) -> dict[str, Any]:
         levels = [
-            {"name": one.name, "kind": one.kind, "names": one.names.tolist(), "scale": one.scale}
+            {
+                "name": one.name,
+                "kind": one.kind,
+                "names": one.names.tolist(),
+                "scale": one.scale,
+                "coverage": one.coverage,
+            }
             for one in self.levels
         ]
         return {
@@ -166,12 +205,19 @@ class Encoder:
             "gaps": self.gaps,
             "levels": levels,
             "dense": self.is_dense,
+            "dates": [vars(date) for date in self.dates],
         }
 
     @staticmethod
     def restore(record: Mapping[str, Any]) -> "Encoder":
         levels = tuple(
-            Levels(one["name"], one["kind"], Vocabulary(one["names"]), one["scale"])
+            Levels(
+                one["name"],
+                one["kind"],
+                Vocabulary(one["names"]),
+                one["scale"],
+                float(one.get("coverage", UNKNOWN_COVERAGE)),
+            )
             for one in record["levels"]
         )
         return Encoder(
@@ -181,4 +227,5 @@ class Encoder:
             record["gaps"],
             levels,
             record["dense"],
+            tuple(Dated(one["name"], one["kind"], tuple(one["parts"])) for one in record.get("dates", ())),
         )

@@ -24,13 +24,13 @@ STEPS, TOLERANCE = 40, 1e-5
 
 def imitate(data: Decisions, strength: float, start: Floats | None = None) -> Floats:
     """The weights of the linear policy under which the logged actions are most likely."""
-    form = Form.of(data.x.shape[1], data.action_features)
+    form = Form.of(data.inputs)
     data = data.thinned(MOST_CELLS // data.width)
     if not len(data):
         return np.zeros(form.size)
     loss = loss_of(RowMean(), form, LocalShards(shards_of(data), Threads(1)))
     own = np.append(min(strength, LEVEL_STRENGTH), np.full(form.own[1] - 1, strength))
-    l2 = form.pack(own, np.array(strength)) / len(data)
+    l2 = form.pack(own, np.array(strength), min(strength, LEVEL_STRENGTH)) / len(data)
     start = np.zeros(form.size) if start is None else start
     return minimise(loss, start, l2, typical_curvature(form, data), STEPS, TOLERANCE)
 
@@ -48,7 +48,7 @@ def tune_imitation(data: Decisions) -> tuple[float, float]:
     if not len(train) or not len(held):
         return UNTUNED_STRENGTH, -np.inf
     held = held.thinned(MOST_CELLS // held.width)
-    form, weights, best = Form.of(data.x.shape[1], data.action_features), None, (STRENGTHS[0], -np.inf)
+    form, weights, best = Form.of(data.inputs), None, (STRENGTHS[0], -np.inf)
     for strength in STRENGTHS:
         weights = imitate(train, strength, weights)
         fit = float(np.average(log_probabilities(form.unpack(weights), held), weights=held.weight))

@@ -1,7 +1,7 @@
-"""The linear score x·own[a] + x·crossed·action_features[a], and its gradient."""
+"""The linear score x·own[a] + x·crossed·action_features[a] + pairs[a]·paired, and its gradient."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,12 +10,11 @@ from scipy import sparse
 from offpolicy.actions.choice import softmax
 from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, dense, sigmoid
 from offpolicy.models.basis import Basis, restore_basis
+from offpolicy.models.model import WHOLE_TABLE, Inputs
 
 Link = Literal["identity", "logistic", "softmax"]
 MOST_WEIGHTS = 1_000_000
 """In each of the two tables. Past it, only the leading columns of a context get weights there."""
-WHOLE_TABLE = 12
-"""One product with every action is faster than gathering rows, until it computes this many times too much."""
 THIN_ACTIONS, THIN_COLUMNS = 16, range(32, 1025)
 UNPACKED_PRODUCT = 900_000
 """Multiplications. Up to a million, OpenBLAS has a kernel that works on the operands in place."""
@@ -70,25 +69,29 @@ class Linear:
     link: Link = "identity"
     offset: float = 0.0
     span: float = 1.0
+    paired: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    """For the features of the pair; all actions share them."""
 
-    def margins(self, x: Matrix, action_features: Matrix, actions: Ints | None) -> Floats:
+    def margins(self, inputs: Inputs, actions: Ints | None) -> Floats:
         """Before the link, and with the basis already applied."""
-        own = self.own
+        own, x, action_features = self.own, inputs.x, inputs.action_features
         if action_features.shape[0] > len(own):
             own = np.pad(own, [(0, action_features.shape[0] - len(own)), (0, 0)])
         z = products(_leading(x, own.shape[1]), own, actions)
         if len(self.crossed):
             taste = _leading(x, len(self.crossed)) @ self.crossed
             z += taste if action_features.shape[1] == 1 else products(taste, action_features, actions)
+        if len(self.paired):
+            z += inputs.paired(actions) @ self.paired
         return z
 
-    def scores(self, x: Matrix, action_features: Matrix, actions: Ints | None) -> Floats:
-        x = x if self.basis is None else self.basis.expand(x)
+    def scores(self, inputs: Inputs, actions: Ints | None) -> Floats:
+        inputs = inputs if self.basis is None else replace(inputs, x=self.basis.expand(inputs.x))
         if self.link == "softmax":
-            z = softmax(self.margins(x, action_features, None))[0]
+            z = softmax(self.margins(inputs, None))[0]
             z = z if actions is None else np.take_along_axis(z, actions, axis=1)
         else:
-            z = self.margins(x, action_features, actions)
+            z = self.margins(inputs, actions)
             z = sigmoid(z) if self.link == "logistic" else z
         return z if (self.offset, self.span) == (0, 1) else self.offset + self.span * z
 
@@ -97,10 +100,9 @@ class Linear:
 
     @staticmethod
     def restore(record: Mapping[str, Any]) -> "Linear":
-        basis = record["basis"] and restore_basis(record["basis"])
-        return Linear(
-            record["own"], record["crossed"], basis, record["link"], record["offset"], record["span"]
-        )
+        parts = {name: part for name, part in record.items() if name != "type"}
+        parts["basis"] = record["basis"] and restore_basis(record["basis"])
+        return Linear(**parts)
 
 
 @dataclass(frozen=True)
@@ -110,31 +112,33 @@ class Form:
     action_features: Matrix
     own: tuple[int, int]
     crossed: tuple[int, int]
+    paired: int
 
     @staticmethod
-    def of(columns: int, action_features: Matrix, shared: bool = False) -> "Form":
+    def of(inputs: Inputs, shared: bool = False) -> "Form":
         """With `shared`, the context also has an effect common to all actions, as a reward does."""
-        actions, features = action_features.shape
+        columns, (actions, features) = inputs.x.shape[1], inputs.action_features.shape
         crossed = min(columns, max(MOST_WEIGHTS // features, 1)) if shared or features > 1 else 0
         fits = MOST_WEIGHTS // actions >= columns
         own = columns if fits else 1 if features > 1 else max(MOST_WEIGHTS // actions, 1)
-        return Form(action_features, (actions, own), (crossed, features))
+        return Form(inputs.action_features, (actions, own), (crossed, features), inputs.pair_width)
 
     @property
     def size(self) -> int:
-        return self.own[0] * self.own[1] + self.crossed[0] * self.crossed[1]
+        return self.own[0] * self.own[1] + self.crossed[0] * self.crossed[1] + self.paired
 
     def unpack(self, weights: Floats) -> Linear:
-        own, crossed = np.split(weights.astype(self.action_features.dtype), [self.own[0] * self.own[1]])
-        return Linear(own.reshape(self.own), crossed.reshape(self.crossed))
+        ends = [self.own[0] * self.own[1], self.size - self.paired]
+        own, crossed, paired = np.split(weights.astype(self.action_features.dtype), ends)
+        return Linear(own.reshape(self.own), crossed.reshape(self.crossed), paired=paired)
 
-    def pack(self, own: Floats, crossed: Floats) -> Floats:
-        tables = np.broadcast_to(own, self.own), np.broadcast_to(crossed, self.crossed)
-        return np.concatenate([table.ravel() for table in tables], dtype=float)
+    def pack(self, own: Floats, crossed: Floats, paired: Floats | float) -> Floats:
+        tables = zip((own, crossed, paired), (self.own, self.crossed, (self.paired,)), strict=True)
+        return np.concatenate([np.broadcast_to(table, shape).ravel() for table, shape in tables], dtype=float)
 
-    def gradient(self, x: Matrix, actions: Ints | None, slopes: Floats) -> Floats:
+    def gradient(self, inputs: Inputs, actions: Ints | None, slopes: Floats) -> Floats:
         """Of Σ slopes · margins. Padding has a slope of 0."""
-        pull: Matrix = slopes
+        x, pull = inputs.x, slopes
         if actions is not None:
             starts = np.arange(0, actions.size + 1, actions.shape[1])
             pull = sparse.csr_array(
@@ -143,11 +147,11 @@ class Form:
         own = weighted_sums(pull, _leading(x, self.own[1]))
         crossed = np.zeros(self.crossed)
         if self.crossed[0]:
-            crossed = dense(_leading(x, self.crossed[0]).T @ (pull @ self.action_features))
-        return self.pack(own, crossed)
+            crossed = dense(_leading(x, self.crossed[0]).T @ (pull @ inputs.action_features))
+        paired = np.tensordot(slopes, inputs.paired(actions)) if self.paired else 0.0
+        return self.pack(own, crossed, paired)
 
-    def curvature(self, x: Matrix, actions: Ints | None, weights: Floats) -> Floats:
+    def curvature(self, inputs: Inputs, actions: Ints | None, weights: Floats) -> Floats:
         """The diagonal of the Hessian of Σ weights · margins² / 2."""
-        return Form(self.action_features * self.action_features, self.own, self.crossed).gradient(
-            x * x, actions, weights
-        )
+        squares = Inputs(*(None if part is None else part * part for part in vars(inputs).values()))
+        return self.gradient(squares, actions, weights)

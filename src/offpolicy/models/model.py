@@ -4,14 +4,54 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from offpolicy.data.arrays import Floats, Ints, Matrix
+import numpy as np
+
+from offpolicy.data.arrays import Floats, Index, Ints, Matrix
+
+WHOLE_TABLE = 12
+"""Working on every action is faster than gathering some, until it does this many times too much."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that a model sees of some rows."""
+
+    x: Matrix
+    """The contexts. The first column is a constant."""
+    action_features: Matrix
+    """A row for each action; there may be more actions than when the model was fitted."""
+    pairs: Matrix | None = None
+    """Sparse, with one run of columns for each action: the features of a row and an action together."""
+
+    def __len__(self) -> int:
+        return int(self.x.shape[0])
+
+    def __getitem__(self, rows: Index) -> "Inputs":
+        return Inputs(self.x[rows], self.action_features, None if self.pairs is None else self.pairs[rows])
+
+    @property
+    def pair_width(self) -> int:
+        return 0 if self.pairs is None else int(self.pairs.shape[1] // self.action_features.shape[0])
+
+    def paired(self, actions: Ints | None) -> Floats:
+        """Rows × offers × the features of the pair."""
+        assert self.pairs is not None
+        count, width, rows = self.action_features.shape[0], self.pair_width, np.arange(len(self))
+        if actions is None or count <= WHOLE_TABLE * actions.shape[1]:
+            table = np.asarray(self.pairs.toarray()).reshape(len(self), count, width)
+            return table if actions is None else table[rows[:, None], actions]
+        columns = actions.clip(min=0)[..., None] * width + np.arange(width)
+        if not columns.size:
+            return np.zeros(columns.shape, self.pairs.dtype)
+        return np.asarray(self.pairs[np.repeat(rows, columns[0].size), columns.ravel()]).reshape(
+            columns.shape
+        )
 
 
 class Model(Protocol):
-    def scores(self, x: Matrix, action_features: Matrix, actions: Ints | None) -> Floats:
+    def scores(self, inputs: Inputs, actions: Ints | None) -> Floats:
         """One score for each entry of `actions` (rows × offers), or for every action if that is None.
 
-        `action_features` has a row for each action, and may have more than when the model was fitted.
         The score of the padding code -1 means nothing.
         """
 
@@ -25,10 +65,10 @@ class Blend:
     parts: Sequence[Model]
     weights: Sequence[float]
 
-    def scores(self, x: Matrix, action_features: Matrix, actions: Ints | None) -> Floats:
-        total = self.parts[0].scores(x, action_features, actions) * self.weights[0]
+    def scores(self, inputs: Inputs, actions: Ints | None) -> Floats:
+        total = self.parts[0].scores(inputs, actions) * self.weights[0]
         for part, weight in zip(self.parts[1:], self.weights[1:], strict=True):
-            total += weight * part.scores(x, action_features, actions)
+            total += weight * part.scores(inputs, actions)
         return total
 
     def record(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from offpolicy.data.arrays import Floats, Hashes, Matrix
+from offpolicy.data.arrays import Floats, Hashes, Matrix, side_by_side
 from offpolicy.data.counts import Counts
 from offpolicy.data.hashing import mix
 from offpolicy.data.seeds import Stream
@@ -34,7 +34,8 @@ TREE_SHARES = np.linspace(0, 1, 5)
 
 
 def _features(data: Decisions) -> Matrix:
-    return data.x if isinstance(data.x, np.ndarray) else sparse.csr_matrix(data.x)
+    x = data.x if data.pairs is None else side_by_side([data.x, data.pairs])
+    return x if isinstance(x, np.ndarray) else sparse.csr_matrix(x)
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def _linear_models(data: Decisions) -> list[Linear]:
     views = [data if basis is None else replace(data, x=basis.expand(data.x)) for basis in options]
     tuned = [tune_imitation(view) for view in views]
     best = max(range(len(options)), key=lambda k: tuned[k][1])
-    view, form = views[best], Form.of(views[best].x.shape[1], data.action_features)
+    view, form = views[best], Form.of(views[best].inputs)
     fits = (imitate(view[view.fold != fold], tuned[best][0]) for fold in range(FOLDS))
     return [replace(form.unpack(weights), basis=options[best]) for weights in fits]
 
@@ -96,8 +97,8 @@ def _fit_logger(data: Decisions) -> list[ChoiceModel]:
     """A model for each fold, fitted without it."""
     linear, folds = _linear_models(data), [data.fold == fold for fold in range(FOLDS)]
     enough = len(data) >= TREE_ROWS and all(fold.any() for fold in folds)
-    actions = len(data.encoding.actions)
-    if not (enough and data.space.enumerable and data.x.shape[1] > 1 and 2 <= actions <= TREE_ACTIONS):
+    actions, has_features = len(data.encoding.actions), data.x.shape[1] > 1 or data.pairs is not None
+    if not (enough and data.space.enumerable and has_features and 2 <= actions <= TREE_ACTIONS):
         return [ChoiceModel(one) for one in linear]
     models = [
         ChoiceModel(one, _grow(data[~fold], data[fold], actions))

@@ -110,7 +110,7 @@ def suitable_families(data: Decisions, rng: np.random.Generator) -> list[Family]
 
 
 def suitable_trees(data: Decisions, rng: np.random.Generator) -> list[Family]:
-    has_features = data.x.shape[1] > 1 or data.action_features.shape[1] > 1
+    has_features = data.x.shape[1] > 1 or data.action_features.shape[1] > 1 or data.pairs is not None
     suitable = has_features and data.width <= MOST_TREE_OFFERS and len(data) >= LEAST_ROWS
     return tree_families(data, rng) if suitable else []
 

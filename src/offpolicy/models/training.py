@@ -68,7 +68,7 @@ class Objective(Protocol):
 
 
 def _forward(model: Linear, form: Form, shard: Shard) -> Forward:
-    return shard.forward(model.margins(shard.data.x, form.action_features, shard.offers))
+    return shard.forward(model.margins(shard.data.inputs, shard.offers))
 
 
 def sums_at(objective: Objective, form: Form, model: Linear, shard: Shard) -> Floats:
@@ -85,7 +85,7 @@ def _gradient(
 ) -> Floats:
     policy = policy or _forward(model, form, shard)
     return form.gradient(
-        shard.data.x, shard.offers, policy.backward(*objective.slopes(shard, policy, in_sums))
+        shard.data.inputs, shard.offers, policy.backward(*objective.slopes(shard, policy, in_sums))
     )
 
 
@@ -125,9 +125,10 @@ def _folded(loss: Loss, form: Form) -> Loss:
 
     def unfolded(weights: Floats) -> tuple[float, Floats]:
         model = form.unpack(weights)
-        value, in_own = loss((model.own + form.action_features @ model.crossed.T).ravel())
-        in_own = in_own.reshape(form.own)
-        return value, form.pack(in_own, (form.action_features.T @ in_own).T)
+        own = (model.own + form.action_features @ model.crossed.T).ravel()
+        value, slopes = loss(np.append(own, model.paired))
+        in_own = slopes[: own.size].reshape(form.own)
+        return value, form.pack(in_own, (form.action_features.T @ in_own).T, slopes[own.size :])
 
     return unfolded
 
@@ -154,5 +155,5 @@ def typical_curvature(form: Form, data: Decisions) -> Floats:
     """Of a log-likelihood near the logger."""
     part = data.thinned(CURVATURE_ROWS)
     codes, bends = data.space.curvature(part.action)
-    found = form.curvature(part.x, codes, (bends / len(part)).astype(part.x.dtype))
+    found = form.curvature(part.inputs, codes, (bends / len(part)).astype(part.x.dtype))
     return np.asarray(found + CURVATURE_FLOOR * found.mean())

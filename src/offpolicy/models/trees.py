@@ -10,6 +10,7 @@ import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, side_by_side
 from offpolicy.models.decisions import Decisions
+from offpolicy.models.model import Inputs
 
 MOST_ROUNDS = 600
 PATIENCE = 25
@@ -20,11 +21,15 @@ TABLE = {"max_bin": 63, "min_data_per_group": 10, "max_cat_to_onehot": 16}
 """Noisy rewards cannot place a split finely, and coarse bins train faster."""
 
 
-def pairs(x: Matrix, action_features: Matrix, actions: Ints) -> Matrix:
+def pairs(inputs: Inputs, actions: Ints) -> Matrix:
     """The action's code takes the place of the context's constant."""
     owners, flat = np.repeat(np.arange(len(actions)), actions.shape[1]), actions.ravel()
-    parts = [flat[:, None].astype(np.float32), x[:, 1:][owners]]
-    table = side_by_side(parts + ([action_features[:, 1:][flat]] if action_features.shape[1] > 1 else []))
+    parts = [flat[:, None].astype(np.float32), inputs.x[:, 1:][owners]]
+    if inputs.action_features.shape[1] > 1:
+        parts.append(inputs.action_features[:, 1:][flat])
+    if inputs.pair_width:
+        parts.append(inputs.paired(actions).reshape(len(flat), inputs.pair_width))
+    table = side_by_side(parts)
     if isinstance(table, np.ndarray):
         return table
     from scipy.sparse import csr_matrix  # LightGBM does not take the newer array type
@@ -45,20 +50,16 @@ class Trees:
 
         return lightgbm.Booster(model_str=self.text)
 
-    def scores(self, x: Matrix, action_features: Matrix, actions: Ints | None) -> Floats:
+    def scores(self, inputs: Inputs, actions: Ints | None) -> Floats:
+        count, described = inputs.action_features.shape
         if actions is None:
-            actions = np.broadcast_to(
-                np.arange(action_features.shape[0]), (x.shape[0], action_features.shape[0])
-            )
-        if self.booster.num_feature() != x.shape[1] + action_features.shape[1] - 1:
+            actions = np.broadcast_to(np.arange(count), (len(inputs), count))
+        width = inputs.x.shape[1] + described - 1 + inputs.pair_width
+        if self.booster.num_feature() != width:
             raise ValueError("its trees were grown on other features")
-        scores = np.empty(actions.shape, x.dtype)
-        for rows in blocks(
-            len(actions),
-            actions.shape[1] * min(x.shape[1] + action_features.shape[1], WIDEST_PAIR),
-            PAIR_CELLS,
-        ):
-            predicted = self.booster.predict(pairs(x[rows], action_features, actions[rows]), num_threads=1)
+        scores = np.empty(actions.shape, inputs.x.dtype)
+        for rows in blocks(len(actions), actions.shape[1] * min(width + 1, WIDEST_PAIR), PAIR_CELLS):
+            predicted = self.booster.predict(pairs(inputs[rows], actions[rows]), num_threads=1)
             scores[rows] = predicted.reshape(-1, actions.shape[1])
         return self.offset + self.span * scores
 
@@ -92,7 +93,7 @@ def grow(
 
     def dataset(data: Decisions, **options: Any) -> Any:
         table, target = (
-            pairs(data.x, data.action_features, data.action[:, None]),
+            pairs(data.inputs, data.action[:, None]),
             (data.reward - scale[0]) / scale[1],
         )
         return lightgbm.Dataset(

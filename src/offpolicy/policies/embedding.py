@@ -9,8 +9,10 @@ import numpy as np
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Floats
 from offpolicy.data.ids import Ids, Sets, Vocabulary
+from offpolicy.data.notices import listed
 from offpolicy.logs.rows import Contexts
 from offpolicy.models.embedding import Tables
+from offpolicy.policies.drift import unknown_offers
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.scorer import Scorer, Scoring
 
@@ -38,6 +40,16 @@ class EmbeddingScorer(Scorer):
             None if support is None else lambda: support[items],
             scores_unknown=True,
         )
+
+    def drift(self, contexts: Contexts) -> dict[str, str]:
+        found = unknown_offers(contexts.eligible, self.items, are_scored=True)
+        if contexts.item and len(contexts.item.used()) and (contexts.items_in(self.items) < 0).all():
+            found["item"] = (
+                f"The policy has met none of these items, such as "
+                f"{listed(contexts.item.used().tolist()[:3])}, "
+                "so it plays its general favourites."
+            )
+        return found
 
     def record(self) -> dict[str, Any]:
         return {

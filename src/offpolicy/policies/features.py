@@ -16,7 +16,9 @@ from offpolicy.models.decisions import Encoding
 from offpolicy.models.features import Encoder
 from offpolicy.models.linear import Linear
 from offpolicy.models.model import Blend, Model
+from offpolicy.models.paired import PairEncoder
 from offpolicy.models.trees import Trees
+from offpolicy.policies import drift
 from offpolicy.policies.scorer import Scorer, Scoring
 
 
@@ -33,13 +35,19 @@ class FeatureScorer(Scorer):
 
     def prepare(self, contexts: Contexts) -> Scoring:
         encoding = self._knowing_offers(contexts).encoding
-        x = encoding.encode(contexts)
+        inputs = encoding.encode(contexts)
 
         def score(rows: Ints, offers: Ints | None) -> Floats:
             # In double precision, or a sharp policy's probabilities would vary with the shape of the batch.
-            return self.model.scores(x[rows].astype(float), encoding.action_features, offers)
+            some = inputs[rows]
+            return self.model.scores(replace(some, x=some.x.astype(float)), offers)
 
         return Scoring(encoding.actions, score)
+
+    def drift(self, contexts: Contexts) -> dict[str, str]:
+        offers = contexts.eligible if self.encoding.space.takes_offers and not self.spelled else None
+        found = drift.unknown_offers(offers, self.actions, are_scored=False)
+        return found | drift.changed_features(self.encoding, contexts)
 
     def _knowing_offers(self, contexts: Contexts) -> "FeatureScorer":
         if not self.spelled or contexts.eligible is None:
@@ -68,6 +76,7 @@ class FeatureScorer(Scorer):
             "actions": encoding.actions.tolist(),
             "features": encoding.encoder.record(),
             "action_features": encoding.action_encoder.record() | {"table": table},
+            "per_action": encoding.pair_encoder.record(),
             "model": self.model.record(),
             "spelled": self.spelled,
         }
@@ -81,7 +90,11 @@ class FeatureScorer(Scorer):
             table.check_format()
         if table.shape != shape:
             raise ValueError("its parts do not fit together")
-        encoding = Encoding(space, Encoder.restore(record["features"]), actions, table, action_encoder)
+        encoder, paired = (
+            Encoder.restore(record["features"]),
+            PairEncoder.restore(record.get("per_action", {})),
+        )
+        encoding = Encoding(space, encoder, actions, table, action_encoder, paired)
         return FeatureScorer(encoding, restore_model(record["model"]), record["spelled"])
 
 

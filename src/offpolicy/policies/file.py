@@ -158,6 +158,7 @@ def _try_out(policy: StochasticPolicy) -> None:
     ((contexts, _),) = read_contexts([blank], policy.schema)
     with np.errstate(invalid="raise", divide="raise", over="raise"):
         (best,) = policy.top(contexts, 1)
+        policy.scorer.drift(contexts)
     distinct = not names.null_count and len(names.unique()) == len(names)
     if not (distinct and policy.temperature > 0 and 0 <= best.probability[0] <= 1):
         raise ValueError("its actions or scores make no sense")

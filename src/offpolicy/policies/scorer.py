@@ -36,6 +36,10 @@ class Scorer(ABC):
     @abstractmethod
     def prepare(self, contexts: Contexts) -> Scoring: ...
 
+    def drift(self, contexts: Contexts) -> dict[str, str]:
+        """What in these contexts is unlike anything that it learned from, as a sentence for each column."""
+        return {}
+
     def record(self) -> dict[str, Any]:
         """For the policy file; `type` names its reader there."""
         raise InputError("Only a policy that offpolicy learned can be saved.")

@@ -1,5 +1,6 @@
 """The HTTP routes."""
 
+import asyncio
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,6 +18,7 @@ from offpolicy.serving.requests import Decide, Decision, RefusedError, Reward
 from offpolicy.serving.service import DecisionService
 
 Body = TypeVar("Body", bound=BaseModel)
+BODY_SECONDS = 30
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 REFUSALS: dict[int | str, dict[str, Any]] = {
     "4XX": {"description": 'A bad request, as {"detail", "field"}.'},
@@ -30,10 +32,17 @@ async def _read(request: Request, model: type[Body]) -> Body:
         raise RefusedError("Content-Type", "must be application/json", 415)
     body = b""
     try:
-        async for chunk in request.stream():
-            if len(body := body + chunk) > limits.REQUEST_BYTES:
-                raise RefusedError("body", f"is larger than {limits.REQUEST_BYTES >> 20} MB, the limit", 413)
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                if len(body := body + chunk) > limits.REQUEST_BYTES:
+                    raise RefusedError(
+                        "body", f"is larger than {limits.REQUEST_BYTES >> 20} MB, the limit", 413
+                    )
         return model.model_validate_json(body)
+    except TimeoutError:
+        raise RefusedError("body", f"did not arrive within {BODY_SECONDS} seconds", 408) from None
+    except asyncio.CancelledError:
+        raise RefusedError(None, "the server is stopping, so nothing was done", 503) from None
     except ClientDisconnect:
         raise RefusedError("body", "was cut off", 400) from None
     except ValidationError as error:
@@ -94,7 +103,11 @@ def create_app(service: DecisionService, token: str | None) -> FastAPI:
 
     @app.get("/health")
     async def health() -> Response:
-        return JSONResponse({"status": "ok", "logger": service.name, "explore": service.explore})
+        """503 while the journal cannot be written."""
+        reply = {"status": "ok", "logger": service.name, "explore": service.explore}
+        if fault := await service.fault():
+            return JSONResponse(reply | {"status": "failing", "detail": fault}, 503)
+        return JSONResponse(reply)
 
     @app.get("/metrics")
     async def metrics(request: Request) -> Response:

@@ -1,6 +1,6 @@
 """Requests, checked so that whatever is logged can be read back and scored the same way."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -12,9 +12,9 @@ from offpolicy.data import limits
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.parse import Kind
-from offpolicy.data.sources.base import Batch, key
-from offpolicy.data.sources.journal import OWN_COLUMNS
-from offpolicy.data.sources.tables import Memory, json_column
+from offpolicy.data.sources.base import Batch, Source, key
+from offpolicy.data.sources.journal import OWN_COLUMNS, Journal
+from offpolicy.data.sources.tables import json_column
 from offpolicy.logs.contexts import contexts_of
 from offpolicy.logs.rows import Contexts
 from offpolicy.policies.policy import StochasticPolicy
@@ -68,17 +68,35 @@ def _storable(value: Any, kind: Kind | None, field: str) -> Any:
         ):
             raise RefusedError(field, "must be a list, or an object of finite numbers")
         return [{"name": name, "value": float(amount)} for name, amount in value.items()]
-    for member in value if isinstance(value, list) and kind in (None, *parse.LISTS) else [value]:
+    if value == {}:
+        return None
+    for member in (
+        value if isinstance(value, list) and kind in (None, "per-action", *parse.LISTS) else [value]
+    ):
         _check_scalar(member, field)
     return value
 
 
+class Requests(Source):
+    """Names the columns of a batch that was made of requests."""
+
+    name = "the request"
+    clock = Journal.clock
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self.columns = list(dict.fromkeys([*keys, "eligible", str(self.clock)]))
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        return iter(())
+
+
 class Checker:
     def __init__(self, policy: StochasticPolicy) -> None:
-        self.policy, item = policy, policy.schema.item
-        self.kinds: dict[str, Kind] = {**policy.schema.features, **({item: "category"} if item else {})}
-        self.spellings = {key(name): name for name in self.kinds}
-        self.source = Memory({name: [] for name in (*self.kinds, "eligible")}, "the request")
+        self.policy, self.kinds = policy, policy.schema.required()
+        self.paired = [name for name, kind in self.kinds.items() if kind == "per-action"]
+        self.names = [*self.kinds, *filter(None, [policy.schema.time])]
+        self.spellings = {key(name): name for name in self.names}
+        self.source = Requests(self.names)
 
     def _flat(self, context: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         """Nested objects become keys such as `user.age`, spelled as the policy spells them."""
@@ -86,7 +104,7 @@ class Checker:
             name = prefix + given
             if name not in self.kinds:
                 name = self.spellings.get(key(name), name)
-            if name in self.kinds:
+            if name in self.kinds and not (name in self.paired and value and isinstance(value, dict)):
                 yield name, value
             elif isinstance(value, dict):
                 yield from self._flat(value, f"{name}.")
@@ -103,7 +121,7 @@ class Checker:
         if len(context) > len(self.kinds) + MOST_KEYS:
             raise RefusedError("context", f"has more than {MOST_KEYS:,} keys that the policy does not use")
         for name in self.kinds:
-            if name not in context:
+            if name not in context and not (name in self.paired and Requests(context).family(name)):
                 raise RefusedError(f"context.{name}", "is missing; the policy needs it, if only as null")
         if (item := self.policy.schema.item) and not str(
             context[item] if context[item] is not None else ""
@@ -120,15 +138,20 @@ class Checker:
             raise RefusedError("eligible", "holds an empty id")
         return Checked(context, offers.unique().to_pylist())
 
-    def contexts(self, checked: Sequence[Checked]) -> Contexts:
+    def contexts(self, checked: Sequence[Checked], now: float) -> Contexts:
         """Their cells are read as a file's are. One bad cell refuses them all."""
+        source = self.source
+        if self.paired:
+            sent = Requests(name for one in checked for name in one.context)
+            source = Requests([*self.names, *sent.behind(self.kinds)])
         columns = {
-            name: json_column([one.context[name] for one in checked], kind)
-            for name, kind in self.kinds.items()
+            name: json_column([one.context.get(name) for one in checked], self.kinds.get(name))
+            for name in source.columns
         }
+        columns[str(source.clock)] = pa.repeat(now, len(checked))
         offers = [one.eligible for one in checked]
         columns["eligible"] = pa.array(offers, pa.list_(pa.string()))
-        inspector = Inspector(self.source, Batch(columns, np.arange(len(checked))))
+        inspector = Inspector(source, Batch(columns, np.arange(len(checked))))
         contexts = contexts_of(inspector, self.policy.schema, "eligible" if any(offers) else None, 0)
         if inspector.first:
             _, name, problem = inspector.first

@@ -8,6 +8,7 @@ import secrets
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,18 @@ class DecisionService:
         self.writer = ThreadPoolExecutor(1)
         self.waiting: list[tuple[Checked | Reward, asyncio.Future[Any]]] = []
         self.worker: asyncio.Task[None] | None = None
+        self.last_fault: str | None = None
+
+    async def fault(self) -> str | None:
+        """Why the journal cannot be written. After a failure it is tried again, since no request may come."""
+        if self.last_fault:
+            await asyncio.get_running_loop().run_in_executor(self.writer, self._probe)
+        return self.last_fault
+
+    def _probe(self) -> None:
+        with suppress(sqlite3.Error):
+            self.store.try_writing()
+            self.last_fault = None
 
     def submit(self, request: Checked | Reward) -> "asyncio.Future[Any]":
         """Done once it is on disk: a decision gives its reply, and a reward whether it is new."""
@@ -66,7 +79,8 @@ class DecisionService:
         try:
             return self._settle(requests)
         except sqlite3.Error as error:
-            problem = f"the journal cannot be written ({error}), so nothing was done; try again"
+            self.last_fault = f"the journal cannot be written ({error})"
+            problem = f"{self.last_fault}, so nothing was done; try again"
             return [RefusedError(None, problem, 503) for _ in requests]
         except Exception as error:  # no request may be left waiting for ever
             return [error] * len(requests)
@@ -90,7 +104,9 @@ class DecisionService:
 
     def _decide(self, checked: list[Checked], now: float) -> list[tuple[Any, ...]]:
         """The token keeps an id from another journal, or a mistyped one, from landing on this decision."""
-        runs = self.policy.sample(self.checker.contexts(checked), self.rng.random(len(checked)), self.explore)
+        runs = self.policy.sample(
+            self.checker.contexts(checked, now), self.rng.random(len(checked)), self.explore
+        )
         picks = (
             pair
             for run in runs

@@ -68,6 +68,14 @@ class Store:
             self.connection.execute("INSERT INTO loggers VALUES (?, ?, ?, ?, ?, ?)", values)
         return served
 
+    def try_writing(self) -> None:
+        """A change that leaves nothing behind, but needs the lock and a few pages of room."""
+        with self.transaction():
+            self.connection.execute(
+                "INSERT INTO decisions VALUES (0, '', 0, 0, zeroblob(16384), NULL, '', 1)"
+            )
+            self.connection.execute("DELETE FROM decisions WHERE number = 0")
+
     def last_decision(self) -> int:
         return int(self.connection.execute("SELECT coalesce(max(number), 0) FROM decisions").fetchone()[0])
 

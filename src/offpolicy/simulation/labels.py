@@ -17,10 +17,10 @@ from offpolicy.actions.base import Distribution
 from offpolicy.data import limits
 from offpolicy.data.arrays import Bools, Column, Floats, Ints, Matrix, Table
 from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.parse import DATES, Kinds
 from offpolicy.data.ids import Actions, Sets, Vocabulary
 from offpolicy.data.sources.base import Source, key
-from offpolicy.data.sources.opening import open_sources
+from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.errors import InputError, require
 from offpolicy.logs.contexts import read_whole
 from offpolicy.logs.roles import ASSUMED, column_for
@@ -86,6 +86,8 @@ def _read(sources: list[Source], columns: list[str], task: Task) -> tuple[Exampl
     for name in kinds:
         clashes = key(name) in ROLES or key(name).startswith(("propensity_", "true_"))
         require(not clashes, f'{sources[0].name}: a log gives "{name}" a role. Rename the column.')
+    # The log is written with the cells as they came, and so reads back as the same kinds.
+    kinds = {name: "category" if kind in ("text", *DATES) else kind for name, kind in kinds.items()}
     features = [{name: one.feature(name, kind) for name, kind in kinds.items()} for one in inspectors]
     rights = [_right_actions(one, columns, task) for one in inspectors]
     for inspector in inspectors:
@@ -124,10 +126,10 @@ def simulate_labels(
 ) -> Simulated:
     """The truth is on the `test` table, or else on a quarter of the rows, which the log then leaves out."""
     require(len({key(one.name) for one in loggers}) == len(loggers), "Give each --logger its own name.")
-    sources = open_sources(table, encoding=encoding, expected=patterns)
+    sources = open_sources(table, Hints(patterns), encoding=encoding)
     columns = _label_columns(sources[0], patterns)
     task = truth.LABELS if len(columns) > 1 else task
-    extra = [] if test is None else open_sources(test, encoding=encoding, expected=patterns)
+    extra = [] if test is None else open_sources(test, Hints(patterns), encoding=encoding)
     examples, kinds, labels = _read(sources + extra, columns, task)
     size, rng = len(examples.right), np.random.default_rng(seed)
     tested = sum(

@@ -8,7 +8,7 @@ from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Floats, Table
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.sources.base import Batch
-from offpolicy.data.sources.opening import open_sources
+from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.errors import require
 from offpolicy.logs.contexts import read_contexts
 from offpolicy.policies.policy import StochasticPolicy
@@ -45,7 +45,7 @@ class Simulated:
 
 def true_value(policy: StochasticPolicy, truth: Any) -> tuple[float, bool]:
     """The policy's mean outcome, and whether that is a loss."""
-    source, *_ = open_sources(truth, expected=(CLASSES.column, LABELS.column, REWARD))
+    source, *_ = open_sources(truth, Hints((CLASSES.column, LABELS.column, REWARD)))
     task = next((task for task in (LABELS, CLASSES) if source.find(task.column)), None)
     require(
         task or source.find(REWARD),

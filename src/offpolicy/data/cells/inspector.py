@@ -5,16 +5,22 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from offpolicy.data import limits
-from offpolicy.data.arrays import Bools, Column, Floats
-from offpolicy.data.cells import parse
-from offpolicy.data.cells.parse import Kind
-from offpolicy.data.ids import Ids, Sets
+from offpolicy.data.arrays import Bools, Column, Floats, Ints
+from offpolicy.data.cells import parse, spelling, times
+from offpolicy.data.cells.parse import DateKind, Kind
+from offpolicy.data.ids import Ids, Sets, canonical
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.errors import InputError
 
 T = TypeVar("T")
+NOT_A_NUMBER = '"{}" is not a number.\nWrite numbers as 1234.5, with no units and in one currency.'
+TWO_WAYS = (
+    '"{}" could have a thousands separator or a decimal mark, and the other cells do not settle it.\n'
+    "Export the column without thousands separators."
+)
 
 
 class Inspector:
@@ -37,6 +43,10 @@ class Inspector:
     def raw(self, column: str) -> Column:
         name = self.source.find(column)
         return pa.nulls(len(self.batch)) if name is None else self.batch.columns[name]
+
+    def for_features(self) -> "Inspector":
+        """Where the source cannot be mended, an unreadable feature counts as empty."""
+        return Inspector(self.source, self.batch, self.excused) if self.source.is_final else self
 
     def reject(self, wrong: Bools, column: str, problem: str) -> None:
         """`{}` in the problem stands for the cell."""
@@ -80,11 +90,11 @@ class Inspector:
 
     def numbers(self, column: str) -> Floats:
         """NaN for an empty cell."""
-        values, words = self.read(lambda raw: parse.numbers(raw, self.source.decimal_comma), column)
+        values, words = self.read(lambda raw: parse.numbers(raw, self.source.decimal_mark), column)
         if words is not None:
-            self.reject(
-                words, column, '"{}" is not a number.\nWrite numbers as 1234.5, with no units or separators.'
-            )
+            doubtful = words & spelling.reads_two_ways(parse.texts(self.raw(column)))
+            self.reject(doubtful, column, TWO_WAYS)
+            self.reject(words, column, NOT_A_NUMBER)
         if (
             not -limits.LARGEST_NUMBER
             <= values.min(initial=0)
@@ -113,20 +123,73 @@ class Inspector:
             )
         return values
 
-    def feature(self, column: str, kind: Kind) -> Floats | Column:
+    def dates(self, column: str, kind: DateKind) -> Floats:
+        """NaN for an empty cell."""
+        raw = self.raw(column)
+        order = times.Order.of(raw) if kind == "date" else times.Order(kind)
+        if order.doubt:
+            self.reject(parse.flags(pc.equal(parse.texts(raw), order.doubtful)), column, order.doubt)
+        values = self.read(lambda raw: times.moments(raw, order.kind), column)
+        if (empty := np.isnan(values)).any():
+            problem = f'"{{}}" is not a {order.kind}.\nWrite it as 2024-03-31 14:05:00.'
+            self.reject(empty & parse.filled(raw), column, problem)
+        return values
+
+    def feature(self, column: str, kind: Kind, eligible: str | None = None) -> Floats | Column:
+        """`eligible` is the column whose order a list of per-action values follows."""
         if kind == "number":
-            return self.numbers(column)
+            values = self.numbers(column)
+            return np.where(np.abs(values) > limits.LARGEST_NUMBER, np.nan, values) if self.first else values
         if kind == "category":
-            return self.read(parse.texts, column)
-        if kind == "sparse":
+            return canonical(self.read(parse.texts, column))
+        if kind in parse.DATES:
+            return self.dates(column, kind)
+        if kind == "text":
+            return self.read(parse.words, column)
+        if kind == "per-action":
+            features = self._per_action(column, eligible)
+        elif kind == "sparse":
             features = self.read(parse.sparse, column)
         else:
             features, wrong = self.read(parse.vector, column)
             self.reject(wrong, column, "{} is not a list of numbers.")
-        wild = np.abs(parse.numbers(features.flatten().field("value"))[0]) > limits.LARGEST_NUMBER
-        if wild.any():
-            owners = np.asarray(features.value_parent_indices())[wild]
+        names, values = features.flatten().flatten()
+        if (wild := np.abs(values := parse.numbers(values)[0]) > limits.LARGEST_NUMBER).any():
+            sizes = parse.sizes_of(features)
+            owners = np.repeat(np.arange(len(sizes)), sizes)[wild]
             self.reject(
-                np.isin(np.arange(len(features)), owners), column, "a value is infinite or beyond ±1e30."
+                np.isin(np.arange(len(sizes)), owners), column, "a value is infinite or beyond ±1e30."
             )
+            return parse.pairs(sizes, names, np.where(wild, np.nan, values))
         return features
+
+    def _per_action(self, name: str, eligible: str | None) -> Column:
+        """Each row's values, named by their actions: from `name` itself, and from `name_<action>`."""
+        rows, actions, values = self._listed_per_action(name, eligible)
+        if family := self.source.family(name):
+            table = np.column_stack([self.numbers(column) for column in family])
+            owners, members = np.nonzero(~np.isnan(table))
+            rows, values = np.append(rows, owners), np.append(values, table[owners, members])
+            actions = pa.concat_arrays([actions, pa.array(list(family.values())).take(members)])
+        order = np.argsort(rows, kind="stable")
+        order = order[~np.isnan(values[order])]
+        return parse.pairs(
+            np.bincount(rows[order], minlength=len(self.batch)), actions.take(order), values[order]
+        )
+
+    def _listed_per_action(self, column: str, eligible: str | None) -> tuple[Ints, Column, Floats]:
+        listed, wrong = self.read(parse.vector, column)
+        self.reject(wrong, column, "{} is not a list of numbers.")
+        sizes, (actions, values) = parse.sizes_of(listed), listed.flatten().flatten()
+        rows, values = np.repeat(np.arange(len(sizes)), sizes), parse.numbers(values)[0]
+        if parse.has_names(self.raw(column).type) or not len(rows):
+            return rows, actions, values
+        offers = self.read(parse.lists, eligible or "eligible")
+        fits = sizes == parse.sizes_of(offers)
+        self.reject(
+            (sizes > 0) & ~fits,
+            column,
+            f'{{}} is not one value for each action in "{eligible or "eligible"}".\n'
+            f"List them in the same order, or write a column {column}_<action> for each action.",
+        )
+        return rows[fits[rows]], parse.texts(offers.filter(fits).flatten()), values[fits[rows]]

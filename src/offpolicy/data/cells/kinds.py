@@ -1,28 +1,45 @@
-"""Whether a feature column holds numbers, categories, words or vectors, decided over all of its cells."""
+"""Whether a feature column holds numbers, categories, dates, text or lists, decided over all of its cells."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offpolicy.data.arrays import Column
-from offpolicy.data.cells import parse
+from offpolicy.data.arrays import Bools, Column, Floats
+from offpolicy.data.cells import parse, spelling, times
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.parse import Kind
+
+TIME_NAME = re.compile(
+    r"(?i:(^|[\W_])(time|timestamp|datetime|date|day|dt|ts|at|epoch|ms|unix)($|[\W_]))|[a-z](At|Time|Date)"
+)
+RECENT = (6e8, 2.6e9)
+"""In seconds, from 1989 to 2052: where a number under such a name is taken for a time."""
+FEW_PHRASES, LONG_PHRASE, FRESH_SHARE = 50, 3, 0.1
+"""Text has more different phrases than this, and they are this long or this share of its cells is new."""
 
 
 @dataclass(frozen=True)
 class Profile:
+    """Counts of cells."""
+
     numbers: int = 0
     words: int = 0
     declared: Kind | None = None
     """Set where the type, or a spelling such as 007, settles it."""
     first_word: tuple[str, int, str] | None = None
-    """The source's name, the place and the text, to point at a stray word among numbers."""
+    """The source's name, the place and the text, to point at a stray word among numbers or dates."""
     vectors: int = 0
     bags: int = 0
-    """Rows of lists whose members seem to be measurements, and those where they seem to be words or ids."""
+    """Lists whose members seem to be measurements, and those where they seem to be words or ids."""
+    dates: int = 0
+    epochs: int = 0
+    """The numbers that can be times."""
+    order: times.Order = field(default_factory=times.Order)
+    phrases: int = 0
+    """The words that seem to be free text."""
 
     def __add__(self, other: "Profile") -> "Profile":
         return Profile(
@@ -32,17 +49,30 @@ class Profile:
             self.first_word or other.first_word,
             self.vectors + other.vectors,
             self.bags + other.bags,
+            self.dates + other.dates,
+            self.epochs + other.epochs,
+            self.order + other.order,
+            self.phrases + other.phrases,
         )
 
     @property
     def kind(self) -> Kind:
         if self.vectors or self.bags:
             return "vector" if self.vectors > self.bags else "sparse"
-        return self.declared or ("category" if self.words else "number")
+        if 2 * self.phrases > self.words + self.numbers:
+            return "text"
+        if self.declared or self.words or self.order.doubt:
+            return self.declared or "category"
+        if self.epochs < self.numbers:
+            return "category" if self.dates else "number"
+        return self.order.kind if self.dates or self.epochs else "number"
 
     @property
-    def nearly_numbers(self) -> bool:
-        return self.declared is None and 0 < self.words <= self.numbers
+    def nearly(self) -> str | None:
+        """What it would hold, but for a few stray words."""
+        if self.kind != "category" or self.declared or not self.words:
+            return None
+        return "dates" if self.words <= self.dates else "numbers" if self.words <= self.numbers else None
 
 
 def holds_vectors(column: Column) -> bool:
@@ -78,6 +108,17 @@ def _holds_lists(raw: Column) -> bool:
     )
 
 
+def _holds_phrases(raw: Column) -> bool:
+    cells = parse.ids(raw)
+    names, filled = cells.vocabulary.names, cells.codes[cells.codes >= 0]
+    names = names.take(np.unique(filled))
+    if len(names) <= FEW_PHRASES:
+        return False
+    lengths = np.asarray(pc.count_substring_regex(names[:1000], r"[^\s|]+"))
+    fresh = (np.bincount(filled) == 1).sum() >= FRESH_SHARE * len(filled)
+    return bool(np.median(lengths) >= 2 and (fresh or lengths.mean() >= LONG_PHRASE))
+
+
 def profile(inspector: Inspector, column: str) -> Profile:
     raw = inspector.raw(column)
     if _holds_lists(raw):
@@ -88,15 +129,75 @@ def profile(inspector: Inspector, column: str) -> Profile:
         return Profile(vectors=filled) if is_vector else Profile(bags=filled, declared="sparse")
     if pa.types.is_dictionary(raw.type) and parse.is_number(raw.type.value_type):
         return Profile(declared="category")
-    values, words = inspector.read(lambda c: parse.numbers(c, inspector.source.decimal_comma), column)
     counted = ~(inspector.excused | inspector.bad)
-    numbers = int(np.count_nonzero(np.isfinite(values) & counted))
-    may_be_codes = numbers and not parse.is_number(raw.type) and (values >= 1).any()
-    if may_be_codes and pc.any(pc.match_substring_regex(raw.cast(pa.string()), r"^\s*0\d+\s*$")).as_py():
+    if times.is_date(raw.type):
+        return Profile(dates=int(np.count_nonzero(parse.flags(raw.is_valid()) & counted)))
+    if parse.is_text(raw.type) and times.is_written_out(raw.drop_null()[:64]):
+        return _of_dates(inspector, column, counted)
+    values, words = inspector.read(lambda c: parse.numbers(c, inspector.source.decimal_mark), column)
+    is_number = np.isfinite(values) & counted
+    if words is not None and (words := words & counted).any():
+        if found := _of_words(inspector, column, words, is_number):
+            return found
+        inspector.numbers(column)  # to say which cell reads two ways
+    if _holds_codes(raw, values[is_number]):
         return Profile(declared="category")
-    if words is None or not (words := words & counted).any():
-        inspector.finite(values, column)
-        return Profile(numbers)
-    row = int(words.argmax())
-    first = (inspector.source.name, int(inspector.batch.places[row]), str(raw[row].as_py())[:40])
-    return Profile(numbers, int(words.sum()), first_word=first)
+    inspector.finite(values, column)
+    return Profile(int(is_number.sum()), epochs=_epochs(column, values[is_number]))
+
+
+def _holds_codes(raw: Column, values: Floats) -> bool:
+    """Such as 007."""
+    if parse.is_number(raw.type) or not (values >= 1).any():
+        return False
+    return bool(pc.any(pc.match_substring_regex(raw.cast(pa.string()), r"^\s*0\d+\s*$")).as_py())
+
+
+def _epochs(column: str, values: Floats) -> int:
+    if not TIME_NAME.search(column):
+        return 0
+    seconds = times.from_epoch(values)
+    return int(np.count_nonzero((seconds > RECENT[0]) & (seconds < RECENT[1])))
+
+
+def _first(inspector: Inspector, column: str, strays: Bools) -> tuple[str, int, str] | None:
+    if not strays.any():
+        return None
+    row = int(strays.argmax())
+    return (
+        inspector.source.name,
+        int(inspector.batch.places[row]),
+        str(inspector.raw(column)[row].as_py())[:40],
+    )
+
+
+def _of_words(inspector: Inspector, column: str, words: Bools, is_number: Bools) -> Profile | None:
+    """None if all are numbers after all, though of a doubtful size."""
+    raw = inspector.raw(column)
+    written = raw.cast(pa.string())
+    if spelling.reads_two_ways(parse.texts(written.filter(words)).unique()).all():
+        return None
+    digits = written.filter(is_number)
+    digits = digits.filter(pc.match_substring_regex(digits, r"\d"))
+    is_code = bool(pc.any(pc.match_substring_regex(digits, r"^\s*0\d+\s*$")).as_py())
+    return Profile(
+        len(digits),
+        int(words.sum()),
+        "category" if is_code else None,
+        _first(inspector, column, words),
+        phrases=int(words.sum()) if _holds_phrases(raw) else 0,
+    )
+
+
+def _of_dates(inspector: Inspector, column: str, counted: Bools) -> Profile:
+    raw = inspector.raw(column)
+    order = times.Order.of(raw.filter(counted))
+    read = np.isfinite(times.moments(raw, order.kind))
+    strays = counted & ~read & parse.filled(raw)
+    return Profile(
+        words=int(strays.sum()),
+        first_word=_first(inspector, column, strays),
+        dates=int((counted & read).sum()),
+        order=order,
+        phrases=int(strays.sum()) if 2 * strays.sum() > counted.sum() and _holds_phrases(raw) else 0,
+    )

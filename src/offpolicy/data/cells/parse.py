@@ -1,24 +1,27 @@
 """Raw Arrow columns to numbers, ids, sets and sparse features, whichever format they came from."""
 
 from collections.abc import Mapping
-from typing import Literal
+from contextlib import suppress
+from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Bools, Column, Floats, Ints
-from offpolicy.data.ids import Ids, Sets, Vocabulary
+from offpolicy.data.cells import spelling
+from offpolicy.data.cells.spelling import Mark
+from offpolicy.data.ids import Ids, Sets, Vocabulary, one_spelling
 
-Kind = Literal["number", "category", "sparse", "vector"]
+DateKind = Literal["date", "day-first date", "month-first date"]
+"""How 01/02/2024 is read. A plain "date" was never written so, and must settle its own order."""
+Kind = Literal["number", "category", "text", "sparse", "vector", "per-action", DateKind]
 Kinds = Mapping[str, Kind]
+DATES: tuple[DateKind, ...] = get_args(DateKind)
 LISTS = ("sparse", "vector")
 
 SPARSE = pa.list_(pa.struct([("name", pa.string()), ("value", pa.float64())]))
 """The type of a column that holds any number of named features in each row."""
-
-NO_NUMBER = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n"]
-"""Spellings of "missing" in a column of numbers. In a column of ids they are ids."""
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -40,13 +43,25 @@ def flags(column: Column) -> Bools:
 
 
 def texts(column: Column) -> Column:
-    """Trimmed text, with null for an empty cell. The integer 7 and the float 7.0 are both "7"."""
+    """Trimmed text, with null for an empty cell. The integer 7, the float and the decimal 7.0 are all "7"."""
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
-        if pc.all(pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))).as_py():
-            column = column.cast(pa.int64(), safe=False)
+        whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
+        as_integer = pc.if_else(whole, column, None).cast(pa.int64(), safe=False)
+        column = pc.coalesce(as_integer.cast(pa.string()), column.cast(pa.string()))
+    elif pa.types.is_decimal(column.type):
+        column = pc.replace_substring_regex(column.cast(pa.string()), r"^0E-\d+$", "0")
+        column = pc.replace_substring_regex(column, r"\.0+$|(\.\d*[1-9])0+$", r"\1")
     trimmed = pc.utf8_trim_whitespace(column.cast(pa.string()))
     return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+
+
+def filled(column: Column) -> Bools:
+    """The cells that are neither empty nor a spelling of "missing"."""
+    if not is_text(column.type):
+        return ~flags(column.is_null(nan_is_null=True))
+    written = pc.utf8_lower(texts(column))
+    return flags(pc.and_not(written.is_valid(), pc.is_in(written, pa.array(spelling.NO_NUMBER))))
 
 
 def ids(column: Column) -> Ids:
@@ -54,7 +69,7 @@ def ids(column: Column) -> Ids:
     if pa.types.is_null(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(pa.string())
     encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-    names = texts(encoded.dictionary).dictionary_encode()
+    names = one_spelling(texts(encoded.dictionary)).dictionary_encode()
     codes = encoded.indices.cast(pa.int32())
     if len(names.dictionary) < len(names):
         codes = names.indices.take(codes)
@@ -112,22 +127,38 @@ def _named(column: Column) -> Column:
     if pa.types.is_map(column.type):
         column = column.cast(pa.list_(pa.struct([column.type.key_field, column.type.item_field])))
     names, values, *_ = column.flatten().flatten()
-    return column if column.type == SPARSE else _pairs(sizes_of(column), names, numbers(values)[0])
+    return column if column.type == SPARSE else pairs(sizes_of(column), names, numbers(values)[0])
 
 
-def _pairs(sizes: Ints, names: Column, values: Floats) -> Column:
-    pairs = pa.StructArray.from_arrays(
+def pairs(sizes: Ints, names: Column, values: Floats) -> Column:
+    """As `SPARSE`, from the size of each row and their entries end to end."""
+    members = pa.StructArray.from_arrays(
         [texts(names), pa.array(values, pa.float64())], fields=list(SPARSE.value_type)
     )
-    return pa.ListArray.from_arrays(np.append(0, np.cumsum(sizes)).astype(np.int32), pairs)
+    return pa.ListArray.from_arrays(np.append(0, np.cumsum(sizes)).astype(np.int32), members)
 
 
 def sparse(column: Column) -> Column:
     """Named features. A list of words or ids counts each once."""
     if has_names(column.type):
         return _named(column)
-    words = lists(column)
-    return _pairs(sizes_of(words), words.flatten(), np.ones(len(words.flatten())))
+    members = lists(column)
+    return pairs(sizes_of(members), members.flatten(), np.ones(len(members.flatten())))
+
+
+def fold(names: Column) -> Column:
+    """Without the differences of letter case and Unicode form."""
+    return pc.utf8_lower(pc.utf8_normalize(names, "NFKC"))
+
+
+def words(column: Column) -> Column:
+    """Free text as named features. Each word counts once."""
+    if is_list(column.type):
+        return sparse(column)
+    cells = ids(column)
+    written = pa.concat_arrays([fold(cells.vocabulary.names), pa.array([""])])
+    found = _members(pc.split_pattern_regex(written, r"[^\pL\pN\pM]+"))[cells.codes]
+    return pairs(found.sizes, found.vocabulary.names.take(found.codes), np.ones(len(found.codes)))
 
 
 def positions(sizes: Ints) -> Ints:
@@ -144,45 +175,19 @@ def vector(column: Column) -> tuple[Column, Bools]:
     sizes, (values, words) = sizes_of(members), numbers(members.flatten())
     if words is not None:
         wrong[np.repeat(np.arange(len(column)), sizes)[words]] = True
-    return _pairs(sizes, pa.array(positions(sizes)), values), wrong
+    return pairs(sizes, pa.array(positions(sizes)), values), wrong
 
 
-def numbers(column: Column, decimal_comma: bool = False) -> tuple[Floats, Bools | None]:
-    """The values, NaN where a cell is empty or is no number; and which are no number, if any are."""
-    try:
-        plain = column if is_number(column.type) else column.cast(pa.string())
-        return _floats(plain.cast(pa.float64(), safe=False)), None
-    except pa.ArrowInvalid:
-        cells = ids(column)
-    values, words = _spelled(pc.utf8_lower(cells.vocabulary.names), decimal_comma)
-    bad = np.append(words, False)[cells.codes]
-    return np.append(values, np.nan)[cells.codes], bad if bad.any() else None
+def numbers(column: Column, mark: Mark = ".") -> tuple[Floats, Bools | None]:
+    """The values, NaN where a cell is empty or is no number; and which are no number, if any are.
 
-
-def _floats(column: Column) -> Floats:
-    return np.asarray(column.to_numpy(zero_copy_only=False))
-
-
-def _spelled(cells: Column, decimal_comma: bool) -> tuple[Floats, Bools]:
-    """Numbers as people write them. `1,234` is left unread unless the file's separator settles it."""
-
-    def like(pattern: str) -> Column:
-        return pc.match_substring_regex(cells, f"^[-+]?({pattern})$")
-
-    def without(mark: str) -> Column:
-        return pc.replace_substring(cells, mark, "")
-
-    cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-    cells = pc.replace_substring_regex(cells, r"(\d)[ '\x{a0}\x{202f}](\d{3})", r"\1\2")
-    comma = like(r"\d*,\d+(e[-+]?\d+)?|[1-9]\d{0,2}(\.\d{3})+,\d+")
-    if decimal_comma and pc.any(comma).as_py():
-        comma = pc.or_(comma, like(r"[1-9]\d{0,2}(\.\d{3})+"))
-    elif not decimal_comma:
-        comma = pc.and_not(comma, like(r"[1-9]\d{0,2},\d{3}"))
-    grouped = like(r"[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})")
-    cells = pc.if_else(comma, pc.replace_substring(without("."), ",", "."), cells)
-    cells = pc.if_else(grouped, without(","), cells)
-    cells = pc.if_else(pc.equal(cells, "true"), "1", pc.if_else(pc.equal(cells, "false"), "0", cells))
-    readable = like(r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity")
-    missing = pc.is_in(cells, pa.array(NO_NUMBER))
-    return _floats(pc.if_else(readable, cells, None).cast(pa.float64())), ~flags(pc.or_(readable, missing))
+    `mark` is the file's decimal mark.
+    """
+    plain = column if is_number(column.type) else column.cast(pa.string())
+    if mark == "." or is_number(plain.type) or not pc.any(pc.match_substring(plain, ".")).as_py():
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(plain.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)), None
+    cells = texts(plain).dictionary_encode()
+    codes, (values, wrong) = np.asarray(cells.indices.fill_null(-1)), spelling.read(cells.dictionary, mark)
+    bad = np.append(wrong, False)[codes]
+    return np.append(values, np.nan)[codes], bad if bad.any() else None

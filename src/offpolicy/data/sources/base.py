@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,6 +10,10 @@ import pyarrow as pa
 
 from offpolicy.data import limits
 from offpolicy.data.arrays import Bools, Column, Ints, Table
+from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.spelling import Mark
+from offpolicy.data.cells.types import plain
+from offpolicy.data.notices import Notice
 from offpolicy.errors import require
 
 BATCH_ROWS = 1 << 16
@@ -39,21 +43,35 @@ class Source(ABC):
 
     name: str
     columns: list[str]
-    decimal_comma = False
+    decimal_mark: Mark = "."
+    """For a cell such as 1.234, where its column does not settle it."""
     defaults: Mapping[str, str] = {}
     """The columns that the format itself gives a role."""
     bookkeeping: tuple[str, ...] = ()
     """Columns of the format itself that are features only if asked for."""
-    describes_actions = False
+    describes_actions: bool = False
     """Whether an action's id spells out its features, as in Vowpal Wabbit."""
     space: str | None = None
     """The name of the action space, where the format says."""
-    chronological = False
+    chronological: bool = False
     """Whether the rows are known to come in order of time."""
     unexplored: str | None = None
     """A column with the probability that a row's logger would have given its action without exploring."""
-    awaits_rewards = False
+    awaits_rewards: bool = False
     """Whether an empty reward means that none has come yet."""
+    clock: str | None = None
+    """A column of the format itself with each decision's time."""
+    is_final: bool = False
+    """Whether it is a record that nobody can mend or export again."""
+    omits_empty_cells: bool = False
+    """Whether a column that it lacks is merely empty in every row."""
+    lacking: tuple[str, ...] = ()
+    """Columns that only the other files have. They read as empty here."""
+
+    @property
+    def notices(self) -> list[Notice]:
+        """What was passed over in reading it."""
+        return []
 
     @abstractmethod
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]: ...
@@ -72,6 +90,22 @@ class Source(ABC):
     def find(self, name: str) -> str | None:
         """This source's spelling of a column's name."""
         return self._by_key.get(name, self._by_key.get(key(name)))
+
+    def family(self, name: str) -> dict[str, str]:
+        """The columns `name_<action>` and `name.<action>`, each with its action."""
+        stem = re.compile(
+            r"[\s_]+".join(map(re.escape, re.split(r"[\s_]+", name))) + "[_. ](.+)", re.IGNORECASE
+        )
+        return {column: found[1] for column in self.columns if (found := stem.fullmatch(column))}
+
+    def present(self, names: Iterable[str]) -> list[str]:
+        """Its spellings of those that it has."""
+        return list(dict.fromkeys(found for name in names if (found := self.find(name)) is not None))
+
+    def behind(self, kinds: Kinds) -> list[str]:
+        """The columns from which these features are read."""
+        families = (self.family(name) for name, kind in kinds.items() if kind == "per-action")
+        return self.present([*kinds, *(column for family in families for column in family)])
 
 
 def key(name: str) -> str:
@@ -96,4 +130,6 @@ def flattened(table: Table) -> Table:
 
 def arrays_of(table: Table, columns: Sequence[str]) -> dict[str, Column]:
     chunked = {name: table.column(name) for name in columns}
-    return {name: c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for name, c in chunked.items()}
+    return {
+        name: plain(c.chunk(0) if c.num_chunks == 1 else c.combine_chunks()) for name, c in chunked.items()
+    }

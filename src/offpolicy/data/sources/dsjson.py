@@ -1,6 +1,8 @@
 """Vowpal Wabbit's decision-service JSON."""
 
 import json
+import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,12 +19,26 @@ from offpolicy.data.sources.events import (
 from offpolicy.data.sources.files import File
 from offpolicy.data.sources.jsonl import NOT_AN_OBJECT, json_lines
 
+REPEATED = "\0"
+
+
+def _keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Vowpal Wabbit reads a key as often as it comes, so each repeat gets a mark to tell it apart."""
+    node = dict(pairs)
+    if len(node) < len(pairs):
+        node, seen = {}, Counter[str]()
+        for name, value in pairs:
+            node[name + (f"{REPEATED}{seen[name]}" if seen[name] else "")] = value
+            seen[name] += 1
+    return node
+
 
 def flatten(node: dict[str, Any], space: str = "") -> Features:
     """An object or array is a namespace, text is a category, and keys that start with `_` are notes."""
     features: Features = []
     prefix = f"{space}^" if space else ""
-    for name, value in node.items():
+    for marked, value in node.items():
+        name = marked.partition(REPEATED)[0]
         if name == "_text" and isinstance(value, str):
             features += [(prefix + word, 1.0) for word in value.split()]
         elif name.startswith("_") or value is None or value is False:
@@ -34,16 +50,25 @@ def flatten(node: dict[str, Any], space: str = "") -> Features:
                 features += flatten(member if isinstance(member, dict) else {f"[{place}]": member}, name)
         elif isinstance(value, str):
             features.append((f"{prefix}{name}={value}", 1.0))
-        else:
+        elif not (isinstance(value, float) and math.isnan(value)):
             features.append((prefix + name, number(value, name)))
     return [(name.encode(errors="replace").decode(), value) for name, value in features]
 
 
-def parse_event(line: int, text: str) -> Event:
+def _is_bookkeeping(record: Any) -> bool:
+    """A checkpoint, or a reward that came too late to be joined to its event."""
+    if isinstance(record, dict):
+        return "c" not in record and not any(name.startswith(("_label", "_multi")) for name in record)
+    return isinstance(record, list) and all(map(_is_bookkeeping, record))
+
+
+def parse_event(line: int, text: str) -> Event | None:
     try:
-        record = json.loads(text)
+        record = json.loads(text, object_pairs_hook=_keeping_repeats)
     except ValueError:
         raise MalformedError(NOT_AN_OBJECT) from None
+    if _is_bookkeeping(record):
+        return None
     context = record.get("c") if isinstance(record, dict) else None
     actions = context.get("_multi") if isinstance(context, dict) else None
     if (
@@ -81,6 +106,7 @@ class DecisionJson(EventSource):
             if '"_label_ca"' in text:
                 refuse_kind(self.file, line, "ca")
             try:
-                yield parse_event(line, text)
+                if event := parse_event(line, text):
+                    yield event
             except MalformedError as error:
                 yield Event(line, fault=str(error))

@@ -92,9 +92,9 @@ def action_features(action: str) -> Features:
 
 
 class EventSource(Source):
-    def __init__(self, file: File, lists_actions: bool) -> None:
+    def __init__(self, file: File, lists_actions: bool, lists_offers: bool = False) -> None:
         self.file, self.name, self.describes_actions = file, file.name, lists_actions
-        self.columns = [name for name in TYPES if lists_actions or name != "eligible"]
+        self.columns = [name for name in TYPES if lists_actions or lists_offers or name != "eligible"]
         self.defaults, self.bookkeeping = {"loss": "cost"}, ("weight",)
 
     @abstractmethod

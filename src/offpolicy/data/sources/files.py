@@ -1,20 +1,48 @@
 """Bytes to lines of text, and the errors on the way."""
 
 import codecs
-import gzip
+import io
+import re
 import shutil
 import tempfile
-import zlib
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
+
+import pyarrow as pa
 
 from offpolicy.data import limits
 from offpolicy.errors import InputError
 
 NOT_TEXT = "Name its encoding with --encoding (such as cp1252 or utf-16), or its format with --format."
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
+ROTATION = re.compile(r"[-.]\d[-\d_]*$")
+"""As in log.csv.1 or log.csv-20240331."""
+
+
+def codec_of(name: str) -> str | None:
+    return CODECS.get(Path(name).suffix.lower())
+
+
+def unpacked_name(name: str) -> str:
+    return name.rpartition(".")[0] if codec_of(name) else name
+
+
+def suffix_of(name: str) -> str:
+    """The one that names the format."""
+    return Path(ROTATION.sub("", unpacked_name(Path(name).name))).suffix.lower()
+
+
+class Scratch:
+    """The path of a temporary file, which is removed with this object."""
+
+    def __init__(self) -> None:
+        folder = tempfile.mkdtemp(prefix="offpolicy-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.path = Path(folder) / "copy"
 
 
 @dataclass(frozen=True)
@@ -24,31 +52,41 @@ class File:
     path: Path
     """Absolute, so that another process finds it."""
     encoding: str = "utf-8"
+    keys: dict[str, str | None] = field(default_factory=dict)
+    """Columns that its folders give it, as in logger=v1/."""
+    scratch: Scratch | None = None
 
     @property
     def zipped(self) -> bool:
-        return self.path.suffix.lower() == ".gz"
+        return self.scratch is None and codec_of(self.name) is not None
 
     @property
     def utf8(self) -> bool:
         return codecs.lookup(self.encoding).name.startswith("utf-8")
 
+    def stand_in(self, encoding: str = "utf-8") -> "File":
+        """A scratch file, yet to be written, that goes by this one's name."""
+        scratch = Scratch()
+        return replace(self, path=scratch.path, encoding=encoding, scratch=scratch)
+
     @contextmanager
-    def open(self, mode: str, **options: Any) -> Iterator[IO[Any]]:
+    def open(self) -> Iterator[IO[bytes]]:
         try:
-            opener: Any = gzip.open if self.zipped else open
-            with opener(self.path, mode, **options) as stream:
-                yield stream
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(
-                f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}."
-            ) from None
+            with self.path.open("rb") as stream:
+                yield pa.input_stream(stream, codec_of(self.name)) if self.zipped else stream
+        except OSError as error:
+            raise InputError(f"cannot read {self.name}: {error.strerror or error}.") from None
         except UnicodeError:
             raise InputError(f"{self.name} is not {self.encoding} text.\n{NOT_TEXT}") from None
 
-    def lines(self) -> Iterator[str]:
+    @contextmanager
+    def open_text(self) -> Iterator[IO[Any]]:
         encoding = "utf-8-sig" if self.utf8 else self.encoding
-        with self.open("rt", encoding=encoding, errors="surrogateescape") as stream:
+        with self.open() as stream, io.TextIOWrapper(stream, encoding, "surrogateescape") as text:
+            yield text
+
+    def lines(self) -> Iterator[str]:
+        with self.open_text() as stream:
             for number, line in enumerate(iter(lambda: stream.readline(limits.LINE_BYTES + 1), ""), 1):
                 if "\0" in line or not (line.isascii() or _encodable(line)):
                     raise InputError(
@@ -75,7 +113,7 @@ class File:
                 with copy.open("w", encoding="utf-8") as written:
                     written.writelines(self.lines())
             else:
-                with self.open("rb") as stream, copy.open("wb") as raw:
+                with self.open() as stream, copy.open("wb") as raw:
                     shutil.copyfileobj(stream, raw)
             yield copy
 

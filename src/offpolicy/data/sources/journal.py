@@ -1,8 +1,10 @@
 """The journal's SQLite file: its format, and its rows as a log."""
 
 import json
+import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +12,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.data.sources.base import Batch, Source, check_names
+from offpolicy.data import limits
+from offpolicy.data.notices import Notice, listed
+from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names
 from offpolicy.data.sources.tables import json_column
 from offpolicy.errors import InputError, require
 
@@ -34,6 +38,9 @@ SCHEMA = f"""
 """
 OWN_COLUMNS = ("action", "reward", "propensity", "logger", "decision_time")
 """A context may not use these keys, nor `eligible`, nor one that starts with `propensity_`."""
+MOST_KEYS = limits.COLUMNS // 2
+FREE_CELLS, CELLS_PER_VALUE = 1_000_000, 100
+"""Reading may cost this many cells, and this many more for each value that was sent."""
 
 
 def check_format(connection: sqlite3.Connection, name: str) -> None:
@@ -77,6 +84,8 @@ class Journal(Source):
 
     awaits_rewards = True
     chronological = True
+    is_final = True
+    clock = "decision_time"
     bookkeeping: tuple[str, ...] = ("decision_time",)
 
     def __init__(self, path: Path, name: str) -> None:
@@ -95,21 +104,50 @@ class Journal(Source):
                     upto,
                 )
             ]
-            keys = "SELECT DISTINCT key FROM decisions, json_each(context) WHERE number <= ?"
-            self.context_keys = [key for (key,) in connection.execute(keys, upto)]
+            counts = Counter[str]()
+            for (context,) in connection.execute("SELECT context FROM decisions WHERE number <= ?", upto):
+                counts.update(json.loads(context).keys())
             offers = connection.execute(
                 "SELECT 1 FROM decisions WHERE eligible IS NOT NULL AND number <= ?", upto
             ).fetchone()
+        kept = self._affordable(counts)
+        self.context_keys = [name for name in counts if name in kept]
+        self.rare_keys = [name for name in counts if name not in kept]
         self.columns = [*OWN_COLUMNS, *(["eligible"] if offers else []), *self.context_keys]
         items = [served.item for served in self.loggers if served.item]
         self.defaults = {"item": items[-1]} if items else {}
         self.space = self.loggers[0].space
         check_names(name, self.columns)
 
+    def needed_keys(self, sent: Iterable[str]) -> set[str]:
+        """Those that are columns however rare they are."""
+        return set()
+
+    def _affordable(self, counts: Counter[str]) -> set[str]:
+        """Every key is a column of every row, so callers who make keys up must not make reading quadratic."""
+        rows = self.last_decision
+        if len(counts) <= MOST_KEYS and len(counts) * rows <= FREE_CELLS + CELLS_PER_VALUE * counts.total():
+            return set(counts)
+        least = max(rows / CELLS_PER_VALUE, 2)
+        return self.needed_keys(counts) | {
+            name for name, count in counts.most_common(MOST_KEYS) if count >= least
+        }
+
+    @property
+    def notices(self) -> list[Notice]:
+        message = (
+            f"Context keys that hardly any decision has are left out: {listed(self.rare_keys, 3)}. "
+            "Send such names as the members of one list."
+        )
+        return [Notice("rare-keys", message)] if self.rare_keys else []
+
     @contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:
+        # SQLite makes side files even to read. Where it cannot, and no server has made them, nothing writes.
+        frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
+        address = f"{self.path.as_uri()}?{'immutable=1' if frozen else 'mode=ro'}"
         try:
-            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as connection:
+            with closing(sqlite3.connect(address, uri=True)) as connection:
                 check_format(connection, self.name)
                 yield connection
         except (sqlite3.Error, json.JSONDecodeError) as error:
@@ -119,12 +157,13 @@ class Journal(Source):
         return f"{self.name}, decision {place}"
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        query = """
+        query = f"""
             SELECT d.number, d.action, r.reward, d.propensity, l.name, d.time, d.eligible, d.context
             FROM decisions d JOIN loggers l ON l.number = d.logger
             LEFT JOIN rewards r ON r.decision = d.number AND r.number <= ?
-            WHERE d.number > ? AND d.number <= ? ORDER BY d.number LIMIT 16384"""
-        after, wanted = 0, [key for key in self.context_keys if key in columns]
+            WHERE d.number > ? AND d.number <= ?
+            ORDER BY d.number LIMIT {min(batch_rows(len(columns)), 1 << 14)}"""
+        after, wanted = 0, set(self.context_keys).intersection(columns)
         with self.connect() as connection:
             while rows := connection.execute(query, [self.last_reward, after, self.last_decision]).fetchall():
                 numbers, *own, offers, contexts = zip(*rows, strict=True)

@@ -1,7 +1,9 @@
-"""JSON Lines. Scalars are read as text, so that "007" and 7 stay what they are."""
+"""JSON Lines and JSON arrays. Scalars are read as text, so that "007" and 7 stay what they are."""
 
+import glob
 import json
 import re
+import shutil
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -44,6 +46,8 @@ def json_lines(file: File) -> Iterator[tuple[int, str]]:
 
 class JsonLines(Source):
     """Nested objects become columns such as `user.age`; a key that a line lacks is an empty cell."""
+
+    omits_empty_cells = True
 
     def __init__(self, file: File) -> None:
         self.file, self.name = file, file.name
@@ -96,3 +100,37 @@ class JsonLines(Source):
             faults = dict.fromkeys(np.flatnonzero(answer.column(0).to_numpy()).tolist(), NOT_AN_OBJECT)
             arrays = {name: answer.column(k).combine_chunks() for k, name in enumerate(columns, 1)}
             yield Batch(arrays, np.array(numbers), faults)
+
+
+class JsonArray(JsonLines):
+    """One array of objects, which is first written out with one on each line."""
+
+    def __init__(self, file: File) -> None:
+        import duckdb
+
+        copy = file.stand_in()
+        query = f"""SELECT json(json)::VARCHAR FROM read_json_objects($path, format = 'array',
+            compression = 'none', hive_partitioning = false, maximum_object_size = {limits.LINE_BYTES})"""
+        with (
+            file.open_text() as text,
+            copy.path.open("w", encoding="utf-8", errors="surrogateescape") as plain,
+        ):
+            shutil.copyfileobj(text, plain)
+        lines = file.stand_in()
+        try:
+            with (
+                duckdb.connect(config={"threads": 1}) as connection,
+                lines.path.open("w", encoding="utf-8") as out,
+            ):
+                connection.execute("SET enable_progress_bar = false")
+                for batch in connection.sql(
+                    query, params={"path": glob.escape(str(copy.path))}
+                ).to_arrow_reader(1 << 14):
+                    out.writelines(f"{record}\n" for record in batch.column(0).to_pylist())
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            cause = str(error).splitlines()[0].rpartition("Error: ")[2].replace(str(copy.path), file.name)
+            raise InputError(f"{file.name} is not one whole JSON array of objects: {cause}") from None
+        super().__init__(lines)
+
+    def where(self, place: int) -> str:
+        return f"{self.name}, record {place}"

@@ -1,125 +1,135 @@
 """From what the user names (files, folders, a table) to sources."""
 
-import codecs
-import os
 import re
 from collections.abc import Callable, Collection
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from offpolicy.data.sources.base import Source
 from offpolicy.data.sources.delimited import Delimited
 from offpolicy.data.sources.dsjson import DecisionJson
 from offpolicy.data.sources.files import File
-from offpolicy.data.sources.jsonl import JsonLines, json_lines
-from offpolicy.data.sources.tables import Held, Memory, Parquet
+from offpolicy.data.sources.jsonl import JsonArray, JsonLines
+from offpolicy.data.sources.listing import SUFFIXES, Listing, are_paths, format_by_suffix, list_files
+from offpolicy.data.sources.tables import Feather, Memory, Parquet
 from offpolicy.data.sources.vw import VowpalWabbit
+from offpolicy.data.sources.workbook import Workbook
+from offpolicy.data.sources.wrappers import Held, Widened, aligned
 from offpolicy.errors import InputError, one_of, require
 
-SUFFIXES = {
-    "csv": (".csv", ".tsv", ".tab"),
-    "jsonl": (".jsonl", ".ndjson", ".json"),
-    "parquet": (".parquet", ".pq"),
-    "vw": (".vw", ".dat", ".data", ".ldf"),
-    "dsjson": (".dsjson",),
-    "journal": (".journal", ".db", ".sqlite", ".sqlite3"),
-}
-READERS: dict[str, Callable[[File], Source]] = {
-    "jsonl": JsonLines,
-    "vw": VowpalWabbit,
-    "dsjson": DecisionJson,
-}
 HELD_BYTES = 48 << 20
 """Text up to this size is parsed once and kept; more is streamed on every pass."""
+PACKING = 8
+"""About how much larger a compressed file is once unpacked."""
+START_BYTES = 256
+SIGNATURES = {b"SQLite format 3\0": "journal", b"PAR1": "parquet", b"ARROW1": "feather"}
+ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+PACKED = (b"\x1f\x8b", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
+HEAD_LETTERS = 1 << 20
+DSJSON = re.compile(r'^\{.*"(_multi|_label_ca)"', re.MULTILINE)
+"""An event's line. Checkpoints and late rewards may come before the first."""
 
 
-def is_path(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike)
+@dataclass(frozen=True)
+class Hints:
+    """What the caller knows of the table that it wants."""
+
+    expected: Collection[str] = ()
+    """Columns, to find a header below a title, or a sheet among several."""
+    keeps_blanks: bool = False
+    lists_actions: bool | None = None
+    """Whether Vowpal Wabbit lines are actions, for a file with no labels to tell by."""
 
 
-def suffix_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def _start(file: File) -> bytes:
+    with file.open() as stream:
+        return stream.read(START_BYTES)
 
 
-def _by_suffix(path: Path) -> str | None:
-    return next((name for name, suffixes in SUFFIXES.items() if suffix_of(path) in suffixes), None)
+def _is_empty(file: File) -> bool:
+    start = _start(file)
+    return len(start) < START_BYTES and start.strip(b"\xef\xbb\xbf \t\r\n[]") == b""
 
 
-def list_files(data: Any, encoding: str | None, any_suffix: bool = False) -> list[File]:
-    """A folder stands for all the data files below it, less hidden ones and markers such as _SUCCESS."""
-    try:
-        "".encode(codecs.lookup(encoding or "utf-8").name)
-    except LookupError:
-        raise InputError(f'--encoding: "{encoding}" is not an encoding. Try cp1252 or utf-16.') from None
-    paths: list[Path] = []
-    for path in map(Path, [data] if is_path(data) else data):
-        require(path.exists(), f"{path} does not exist.")
-        require(
-            path.is_dir() or path.is_file(), f"{path} is not a plain file. Save it first: it is read twice."
-        )
-        inside = [
-            found
-            for found in (sorted(path.rglob("*")) if path.is_dir() else [])
-            if found.is_file() and (any_suffix or _by_suffix(found))
-            if not any(part.startswith((".", "_")) for part in found.relative_to(path).parts)
-        ]
-        require(
-            inside or path.is_file(),
-            f"{path} holds no data files. If their suffix is unusual, pass --format.",
-        )
-        paths += inside or [path]
-    files = [File(str(path), path.resolve(), encoding or "utf-8") for path in paths]
-    seen: set[Path] = set()
-    for file in files:
-        require(file.path not in seen, f"{file.name} is named twice; its rows would count double.")
-        seen.add(file.path)
-    return files
+def _head(file: File) -> str:
+    with file.open_text() as stream:
+        return str(stream.read(HEAD_LETTERS)).lstrip()
 
 
 def format_of(file: File) -> str:
-    with file.open("rb") as stream:
-        start = stream.read(16)
-    require(start, f"{file.name} is empty.")
-    if start == b"SQLite format 3\0":
-        return "journal"
+    start, found = _start(file), format_by_suffix(file.name)
+    for signature, format in SIGNATURES.items():
+        if start.startswith(signature) and (found is None or format == "journal"):
+            return format
+    if start.startswith(ARCHIVES):
+        return "excel"
     require(
-        not start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")),
-        f"{file.name} is a workbook or a zip file, not a table. Save it as CSV.",
+        not start.startswith(PACKED),
+        f"{file.name} is compressed. Unpack it, or end its name in .gz, .bz2, .zst or .lz4.",
     )
-    found = _by_suffix(Path(file.name)) or ("parquet" if start.startswith(b"PAR1") else "csv")
-    if found == "jsonl" and re.search('"_multi"|"_label_ca"', next(json_lines(file), (0, ""))[1]):
-        return "dsjson"
-    return found
+    found = found or ("jsonl" if re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", start) else "csv")
+    return "dsjson" if found == "jsonl" and DSJSON.search(_head(file)) else found
+
+
+def _open(
+    file: File, format: str, hints: Hints, hold: bool, journal: Callable[[File], Source] | None
+) -> Source:
+    source: Source
+    match format:
+        case "parquet":
+            return Parquet(file)
+        case "feather":
+            return Feather(file)
+        case "journal":
+            if journal is None:
+                raise InputError(f"{file.name} is a journal, which can only be read as a log.")
+            return journal(file)
+        case "jsonl":
+            source = JsonArray(file) if _head(file).startswith("[") else JsonLines(file)
+        case "vw":
+            source = VowpalWabbit(file, hints.lists_actions)
+        case "dsjson":
+            source = DecisionJson(file)
+        case "excel":
+            source = Workbook(file, hints.expected, hints.keeps_blanks)
+        case _:
+            source = Delimited(file, hints.expected, hints.keeps_blanks)
+    return Held(source) if hold else source
 
 
 def open_sources(
     data: Any,
+    hints: Hints,
     *,
     format: str | None = None,
     encoding: str | None = None,
-    expected: Collection[str] = (),
-    keeps_blanks: bool = False,
     hold: bool = False,
     journal: Callable[[File], Source] | None = None,
 ) -> list[Source]:
-    """`expected` names columns that help to find a header below a title."""
-    one_of("--format", format, (*SUFFIXES, "tsv"))
+    one_of("--format", format, (*SUFFIXES, "tsv", "json"))
     if isinstance(data, Source):
         return [data]
-    if not (is_path(data) or (isinstance(data, list | tuple) and data and all(map(is_path, data)))):
+    if not are_paths(data):
         return [Memory(data)]
-    files = list_files(data, encoding, any_suffix=format is not None)
-    hold = hold and sum(file.path.stat().st_size * (8 if file.zipped else 1) for file in files) <= HELD_BYTES
+    return open_files(
+        list_files(data, encoding, format is not None, hints.expected), hints, format, hold, journal
+    )
+
+
+def open_files(
+    listing: Listing,
+    hints: Hints,
+    format: str | None = None,
+    hold: bool = False,
+    journal: Callable[[File], Source] | None = None,
+) -> list[Source]:
+    files = [file for file in listing.files if not _is_empty(file)]
+    require(files, f"{listing.files[0].name} is empty.")
+    size = sum(file.path.stat().st_size * (PACKING if file.zipped else 1) for file in files)
     sources: list[Source] = []
     for file in files:
-        found = format or format_of(file)
-        if found == "parquet":
-            sources.append(Parquet(file))
-        elif found == "journal":
-            if journal is None:
-                raise InputError(f"{file.name} is a journal, which can only be read as a log.")
-            sources.append(journal(file))
-        else:
-            source = READERS[found](file) if found in READERS else Delimited(file, expected, keeps_blanks)
-            sources.append(Held(source) if hold else source)
-    return sources
+        found = "jsonl" if format == "json" else format or format_of(file)
+        source = _open(file, found, hints, hold and size <= HELD_BYTES, journal)
+        notices = [] if sources else listing.notices
+        sources.append(Widened(source, file.keys, notices) if file.keys or notices else source)
+    return aligned(sources, only_omitted=True)

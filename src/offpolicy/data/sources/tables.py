@@ -1,4 +1,4 @@
-"""Parquet files, and tables that are already in memory."""
+"""Parquet and Feather files, and tables that are already in memory."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +14,7 @@ from offpolicy.data.arrays import Column, Table
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.kinds import holds_vectors
 from offpolicy.data.cells.parse import Kind
+from offpolicy.data.cells.types import plain
 from offpolicy.data.sources.base import Batch, Source, arrays_of, batch_rows, check_names, flattened
 from offpolicy.data.sources.files import File
 from offpolicy.errors import InputError
@@ -72,6 +73,43 @@ class Parquet(Source):
                 start += batch.num_rows
 
 
+class Feather(Source):
+    def __init__(self, file: File) -> None:
+        self.file, self.name = file, file.name
+        with self._open() as opened:
+            self.columns = flattened(opened.schema.empty_table()).column_names
+        check_names(self.name, self.columns)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        with self.file.plain_copy(text=False) if self.file.zipped else nullcontext(self.file.path) as path:
+            try:
+                with pa.memory_map(str(path)) as mapped:
+                    yield pa.ipc.open_file(mapped)
+            except (pa.ArrowException, OSError) as error:
+                raise InputError(
+                    f"{self.name} is not a whole Feather file: {error}\nExport it again."
+                ) from None
+
+    def where(self, place: int) -> str:
+        return f"{self.name}, row {place + 1}"
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        start = 0
+        with self._open() as opened:
+            for number in range(opened.num_record_batches):
+                table = flattened(pa.Table.from_batches([opened.get_batch(number)]))
+                yield from _sliced(table, columns, start)
+                start += table.num_rows
+
+
+def _sliced(table: Table, columns: Sequence[str], first: int = 0) -> Iterator[Batch]:
+    step = batch_rows(len(columns))
+    for start in range(0, table.num_rows, step):
+        part = table.slice(start, step)
+        yield Batch(arrays_of(part, columns), first + np.arange(start, start + part.num_rows))
+
+
 class Memory(Source):
     """A pandas, Polars or Arrow table, a dict of columns, or a list of dicts."""
 
@@ -91,10 +129,7 @@ class Memory(Source):
         return f"{self.name}, row {place + 1}"
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        step = batch_rows(len(columns))
-        for start in range(0, self.table.num_rows, step):
-            part = self.table.slice(start, step)
-            yield Batch(arrays_of(part, columns), np.arange(start, start + part.num_rows))
+        return _sliced(self.table, columns)
 
 
 def _to_arrow(data: Any) -> Table:
@@ -105,16 +140,31 @@ def _to_arrow(data: Any) -> Table:
     if isinstance(data, Mapping) or hasattr(data, "iloc"):
         pairs = list(data.items())
         return pa.table([column_of(values) for _, values in pairs], names=[str(name) for name, _ in pairs])
+    if hasattr(data, "get_columns"):
+        return pa.table({one.name: column_of(_exportable(one)) for one in data.get_columns()})
     return pa.table(data)
+
+
+def _exportable(series: Any) -> Any:
+    """Arrow has no 128-bit integers, and would get Polars' Python objects as their addresses."""
+    return series.to_list() if str(series.dtype) in ("Object", "Int128", "UInt128") else series
 
 
 def column_of(values: Any) -> Column:
     """Python columns can mix numbers with words; as text, the odd cell is then found like any other."""
+    if hasattr(values, "to_arrow"):
+        values = values.to_arrow()
+    kind = getattr(values, "dtype", None)
+    members = getattr(getattr(kind, "categories", None), "dtype", kind)
+    if str(members).startswith(("interval", "period")):
+        values = values.astype(str).where(values.notna(), None)
     try:
-        column = pa.array(values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
-        column = pa.array([_as_text(value) for value in values])
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        column = (
+            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+        )
+    except (pa.ArrowException, TypeError, OverflowError):
+        column = pa.array([_as_text(value) for value in values], pa.string())
+    return plain(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
 
 
 def _as_text(value: Any) -> str | None:
@@ -131,29 +181,13 @@ def json_column(values: Sequence[Any], kind: Kind | None = None) -> Column:
     if kind == "category":
         return pa.array([_as_text(value) for value in values], pa.string())
     named = [isinstance(value, list) and bool(value) and isinstance(value[0], dict) for value in values]
-    plain = column_of([None if has_names else value for value, has_names in zip(values, named, strict=True)])
+    unnamed = column_of(
+        [None if has_names else value for value, has_names in zip(values, named, strict=True)]
+    )
     if not any(named):
-        return plain
+        return unnamed
     pairs = pa.array(
         [value if has_names else None for value, has_names in zip(values, named, strict=True)], parse.SPARSE
     )
-    is_vector = kind == "vector" if kind else holds_vectors(plain)
-    return pc.if_else(named, pairs, parse.vector(plain)[0] if is_vector else parse.sparse(plain))
-
-
-class Held(Source):
-    """A small text file, parsed once for all the passes over it."""
-
-    def __init__(self, source: Source) -> None:
-        self.source, self.name, self.columns = source, source.name, source.columns
-        self.decimal_comma, self.defaults = source.decimal_comma, source.defaults
-        self.describes_actions, self.bookkeeping = source.describes_actions, source.bookkeeping
-        self.held: list[Batch] | None = None
-
-    def where(self, place: int) -> str:
-        return self.source.where(place)
-
-    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        if self.held is None:
-            self.held = list(self.source.batches(self.columns))
-        return iter(self.held)
+    is_vector = kind == "vector" if kind else holds_vectors(unnamed)
+    return pc.if_else(named, pairs, parse.vector(unnamed)[0] if is_vector else parse.sparse(unnamed))

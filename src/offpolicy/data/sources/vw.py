@@ -1,5 +1,6 @@
 """Vowpal Wabbit's text formats: `cb`, one line for each event, and `cb_adf`, one for each action."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -19,6 +20,7 @@ from offpolicy.data.sources.files import File
 
 Lines = list[tuple[int, str]]
 OTHER_KINDS = re.compile(r"\s*(ccb|slates|ca)\s+(?:(?:shared|action|slot)\b|[-+.\d])")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 
 
 def parse_features(text: str) -> Features:
@@ -38,12 +40,30 @@ def parse_features(text: str) -> Features:
                 features.append((prefix + name, scale * float(value or 1)))
             except ValueError:  # `city:Paris` is a category
                 features.append((f"{prefix}{name}={value}", scale))
-    return features
+    return [(name, value) for name, value in features if not math.isnan(value)]
+
+
+def _entries(label: str) -> list[list[str]]:
+    """Without the tag: a word that starts with an apostrophe, or that touches the bar and is no label."""
+    entries = [word.split(":") for word in label.split() if not word.startswith("'")]
+    if entries and not label[-1].isspace() and not label.split()[-1].startswith("'"):
+        *others, last = entries
+        has_cost = len(last) > 1 and all(map(NUMBER.fullmatch, last[1:]))
+        is_label = has_cost and (len(last) == 3 or NUMBER.fullmatch(last[0]))
+        if not is_label or any(len(entry) == 3 for entry in others):
+            return others
+    return entries
+
+
+def _offers(label: str) -> list[str]:
+    """Of a `cb` line, which may list its eligible actions beside the played one, as in `1 2:0.5:0.4 3`."""
+    entries = [entry for entry in _entries(label) if len(entry) > 1 or entry[0].isdecimal()]
+    return [] if len(entries) == 1 and len(entries[0]) > 1 else [entry[0] for entry in entries]
 
 
 def parse_label(text: str) -> tuple[str, float, float] | None:
     """The played action, its cost and its probability. Entries with no probability were not played."""
-    entries = [word.split(":") for word in text.split() if not word.startswith("'")]
+    entries = _entries(text)
     if any(len(entry) > 3 for entry in entries):
         raise MalformedError(f'"{text.strip()[:40]}" is not a label. Write it as action:cost:probability.')
     played = [entry for entry in entries if len(entry) == 3]
@@ -82,18 +102,26 @@ def _runs(lines: Iterator[str]) -> Iterator[Lines]:
             yield list(run)
 
 
-def _lists_actions(file: File) -> bool:
+def _lists_actions(file: File, if_unlabelled: bool | None) -> bool:
     """`cb_adf` has shared lines, or runs of several lines of which at most one has a label."""
     runs = [[line.partition("|")[0] for _, line in run] for run in _runs(islice(file.lines(), 5000))]
     if any(_is_shared(label) for run in runs for label in run):
         return True
-    several = [sum(":" in label for label in run) for run in runs if len(run) > 1]
+    labelled = [[any(len(entry) > 1 for entry in _entries(label)) for label in run] for run in runs]
+    if if_unlabelled is not None and not any(map(any, labelled)):
+        return if_unlabelled
+    several = [sum(run) for run in labelled if len(run) > 1]
     return 2 * sum(labels <= 1 for labels in several) > len(several) and (len(runs) > 1 or several[0] == 1)
 
 
 class VowpalWabbit(EventSource):
-    def __init__(self, file: File) -> None:
-        super().__init__(file, _lists_actions(file))
+    def __init__(self, file: File, lists_actions: bool | None = None) -> None:
+        """`lists_actions` settles the format of a file with no labels."""
+        lists_actions = _lists_actions(file, lists_actions)
+        offers = not lists_actions and any(
+            _offers(line.partition("|")[0]) for line in file.lines() if "|" in line
+        )
+        super().__init__(file, lists_actions, offers)
 
     def _lines(self) -> Iterator[str]:
         for place, line in enumerate(self.file.lines(), 1):
@@ -114,7 +142,7 @@ class VowpalWabbit(EventSource):
 
 def _read_line(event: Event, run: Lines) -> None:
     label, features = _split(run[0][1])
-    event.features = parse_features(features)
+    event.features, event.eligible = parse_features(features), _offers(label)
     if played := parse_label(label):
         event.action, event.cost, event.propensity = played
 

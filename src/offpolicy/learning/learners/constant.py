@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from offpolicy.learning.learner import Fit
 from offpolicy.learning.problems.features import FeatureLearner
-from offpolicy.learning.single_action import action_ranks
+from offpolicy.learning.single_action import action_ranks, has_lasting_actions
 from offpolicy.models.linear import Linear
 from offpolicy.models.model import Model
 
@@ -21,7 +21,7 @@ class Constant(FeatureLearner[NoSettings]):
     is_greedy = True
 
     def suits(self) -> bool:
-        return self.data.space.enumerable
+        return has_lasting_actions(self.data)
 
     def entrants(self) -> list[NoSettings]:
         return [NoSettings()]

@@ -75,7 +75,9 @@ class DoublyRobust(PolicySearch[SearchSettings]):
             return super().start(settings, fold)
         linear, form = self.problem.reward_fits[0].by_fold[FOLDS - 1 if fold is None else fold], self.form
         assert isinstance(linear, Linear)
-        weights = form.pack(linear.own[: form.own[0]], linear.crossed if form.crossed[0] else np.zeros(1))
+        weights = form.pack(
+            linear.own[: form.own[0]], linear.crossed if form.crossed[0] else np.zeros(1), linear.paired
+        )
         return np.asarray(weights * START_SPREAD / self.problem.spread(form.unpack(weights)))
 
     def tuning_rewards(self, fold: int) -> Model:

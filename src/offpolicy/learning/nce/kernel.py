@@ -1,6 +1,7 @@
 """The NCE step, tuned. `twin.py` says the same in plain NumPy; read that first."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -31,9 +32,11 @@ f32 = np.float32
 
 def compiled(function: F) -> F:
     """Cached and free of the interpreter lock. These allocate nothing, so they need no reference counts."""
-    return cast(
-        F, numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)(function)
-    )
+    jit = partial(numba.njit, nogil=True, fastmath=True, error_model="numpy", _nrt=False)
+    try:
+        return cast(F, jit(cache=True)(function))
+    except RuntimeError:  # no folder can be written, so it is compiled in every process
+        return cast(F, jit()(function))
 
 
 def inlined(function: F) -> F:

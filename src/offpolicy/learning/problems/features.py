@@ -15,9 +15,10 @@ from offpolicy.learning import behaviour
 from offpolicy.learning.job import Job
 from offpolicy.learning.learner import Fit, Learner, Problem, S
 from offpolicy.learning.results import Learned
-from offpolicy.learning.single_action import action_ranks
+from offpolicy.learning.single_action import action_ranks, has_lasting_actions
 from offpolicy.learning.validation import HeldOut, Trial, Validation
 from offpolicy.models import reward
+from offpolicy.models.dates import follows_time
 from offpolicy.models.decisions import Decisions, Encoding
 from offpolicy.models.families import Family
 from offpolicy.models.imitation import imitate, tune_imitation
@@ -50,12 +51,21 @@ class FeatureLearner(Learner[Model, S]):
         return Stream.REWARD_MODELS.generator(self.job.request.seed)
 
 
+def _trends(job: Job) -> list[str]:
+    """Numbers that only count the days, whose later values no model has seen."""
+    time, features = job.rows.time, job.rows.contexts.features
+    numbers = [name for name, kind in job.log.kinds.items() if kind == "number"]
+    return [] if time is None else [name for name in numbers if follows_time(features[name], time)]
+
+
 class FeatureProblem(Problem[Model]):
     def __init__(self, job: Job) -> None:
         self.job, self.request, self.threads, self.progress = job, job.request, job.threads, job.progress
         self.folds = job.folds
-        self.data = Encoding.fit(job.log, job.rows, job.log.kinds).decisions(job.rows, job.fold)
-        self.form = Form.of(self.data.x.shape[1], self.data.action_features)
+        self.trends = _trends(job)
+        kinds = {name: kind for name, kind in job.log.kinds.items() if name not in self.trends}
+        self.data = Encoding.fit(job.log, job.rows, kinds, trend=False).decisions(job.rows, job.fold)
+        self.form = Form.of(self.data.inputs)
         self.learners: Sequence[FeatureLearner[Any]] = ()
         self._clones: dict[int | None, Floats] = {}
 
@@ -157,15 +167,13 @@ class FeatureProblem(Problem[Model]):
     def learned(self, fit: Fit[Model], winner: Trial, trials: Sequence[Trial]) -> Learned:
         job, encoding, seed = self.job, self.data.encoding, self.request.seed
         scorer = FeatureScorer(encoding, fit.model, job.log.pieces[0].source.describes_actions)
-        policy = StochasticPolicy(
-            job.schema(encoding.encoder.kinds), encoding.space, scorer, winner.temperature
-        )
-        notices = []
-        if unused := [name for name in job.log.kinds if name not in policy.schema.features]:
-            message = (
-                "Left out, because hardly any value comes twice, as in an id or a timestamp: "
-                f"{listed(unused)}."
-            )
+        schema = job.schema(encoding.kinds, any(date.is_aged for date in encoding.encoder.dates))
+        policy, notices = StochasticPolicy(schema, encoding.space, scorer, winner.temperature), []
+        if self.trends:
+            message = f"Left out, as a trend that cannot carry into the future: {listed(self.trends)}."
+            notices.append(Notice("unused-features", message))
+        if unused := [name for name in job.log.kinds if name not in (*schema.features, *self.trends)]:
+            message = f"Left out, because hardly any value comes twice, as in an id: {listed(unused)}."
             notices.append(Notice("unused-features", message))
         drivers = behaviour.drivers(fit.model, winner.temperature, self.data, seed)
         return Learned(
@@ -177,7 +185,7 @@ class FeatureProblem(Problem[Model]):
         )
 
     def _best_action(self) -> tuple[str, StochasticPolicy] | None:
-        if not self.data.space.enumerable:
+        if not has_lasting_actions(self.data):
             return None
         actions, ranks = self.data.encoding.actions, action_ranks(self.data)
         return ALWAYS + actions[int(ranks.argmax())], fixed(

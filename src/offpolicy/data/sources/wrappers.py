@@ -1,0 +1,95 @@
+"""Sources that are another source with something added."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from offpolicy.data.notices import Notice, listed
+from offpolicy.data.sources.base import Batch, Source, check_names, key
+
+
+class Wrapper(Source):
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        for trait in Source.__annotations__:
+            setattr(self, trait, getattr(source, trait))
+
+    @property
+    def notices(self) -> list[Notice]:
+        return self.source.notices
+
+    def where(self, place: int) -> str:
+        return self.source.where(place)
+
+
+class Held(Wrapper):
+    """A small text file, parsed once for all the passes over it."""
+
+    held: list[Batch] | None = None
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        if self.held is None:
+            self.held = list(self.source.batches(self.columns))
+        return iter(self.held)
+
+
+class Widened(Wrapper):
+    """With columns that have one value, or none, in every row. The source's own columns come first."""
+
+    def __init__(
+        self, source: Source, constants: Mapping[str, str | None], notices: Sequence[Notice] = ()
+    ) -> None:
+        super().__init__(source)
+        self.constants = {name: value for name, value in constants.items() if source.find(name) is None}
+        self.columns, self.own_notices = [*source.columns, *self.constants], notices
+        check_names(self.name, self.columns)
+
+    @property
+    def notices(self) -> list[Notice]:
+        return [*self.own_notices, *self.source.notices]
+
+    def pieces(self) -> list[Source]:
+        parts = self.source.pieces()
+        pieces = [copy.copy(self) for _ in parts]
+        for piece, part in zip(pieces, parts, strict=True):
+            piece.source = part
+        return [*pieces]
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        for batch in self.source.batches([name for name in columns if name not in self.constants]):
+            added = {
+                name: pa.repeat(pa.scalar(value, pa.string()), len(batch))
+                for name, value in self.constants.items()
+                if name in columns
+            }
+            yield replace(batch, columns={**batch.columns, **added})
+
+
+def aligned(sources: Sequence[Source], only_omitted: bool = False) -> list[Source]:
+    """The files with each other's columns. With `only_omitted`, just those whose format omits empty cells."""
+    spellings: dict[str, str] = {}
+    for source in sources:
+        for name in source.columns:
+            if name not in source.bookkeeping and not key(name).startswith("propensity_"):
+                spellings.setdefault(key(name), name)
+    found: list[Source] = []
+    for source in sources:
+        absent = [name for name in spellings.values() if source.find(name) is None]
+        if absent and (source.omits_empty_cells or not only_omitted):
+            source = Widened(source, dict.fromkeys(absent))
+            source.lacking = () if source.omits_empty_cells else tuple(absent)
+        found.append(source)
+    return found
+
+
+def missing_columns(sources: Sequence[Source], used: Sequence[str]) -> list[Notice]:
+    keys = set(map(key, used))
+    gaps = [(source.name, name) for source in sources for name in source.lacking if key(name) in keys]
+    files, names = (list(dict.fromkeys(gap[side] for gap in gaps)) for side in (0, 1))
+    message = (
+        f"Not every file has {listed(names)}: in {listed(files, 3)} such cells count as empty. "
+        "If a column was renamed, give it one name."
+    )
+    return [Notice("missing-columns", message)] if gaps else []
