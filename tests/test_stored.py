@@ -9,6 +9,7 @@ from worlds import ROOT, shop
 import offpolicy as op
 from offpolicy.data.sources import journal
 from offpolicy.policies import file
+from offpolicy.serving.requests import Decide, Reward
 from offpolicy.serving.service import DecisionService
 
 STORED = ROOT / "tests" / "stored"
@@ -48,4 +49,15 @@ def test_a_journal_of_version_1(tmp_path):
     assert judged.value == pytest.approx(0.492341, abs=1e-5)
     service = DecisionService(V1 / "linear.policy", path, 0.2, 0)
     assert (service.name, service.store.last_decision()) == ("linear", 40)
+    (reply,) = service._answers(
+        [service.checker.check(Decide(context={"x": 0, "y": 0, "city": "Oslo"}, id="mine"))]
+    )
+    assert service._answers([Reward(id=reply["id"], reward=2, add=True, event="a")]) == [True]
     service.close()
+    grown = op.check(op.read_log(path))
+    assert (grown.rows, grown.loggers["blend"].value) == (37, found.loggers["blend"].value)
+
+
+def test_a_journal_of_version_2(tmp_path):
+    found = op.check(op.read_log(shutil.copy(STORED / "v2" / "log.journal", tmp_path)))
+    assert (found.rows, found.logged_value, list(found.loggers)) == (8, 2.25, ["linear", "mine.rule"])

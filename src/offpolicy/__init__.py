@@ -10,37 +10,47 @@ from typing import TYPE_CHECKING, Any
 from offpolicy.errors import InputError
 
 if TYPE_CHECKING:
+    from offpolicy.api.comparing import compare, plan
     from offpolicy.api.evaluating import check, evaluate
     from offpolicy.api.joining import join
     from offpolicy.api.learning import learn
-    from offpolicy.api.policy import Policy, load
+    from offpolicy.api.own import as_policy
+    from offpolicy.api.policy import Choice, Policy, load
     from offpolicy.api.reading import Demos, Log, read_demos, read_log
-    from offpolicy.api.results import CheckResult, Evaluation, LearnResult
+    from offpolicy.api.results import CheckResult, Evaluation, Leaderboard, LearnResult, Plan
 
 __version__ = "0.1.0"
 __all__ = [
     "CheckResult",
+    "Choice",
     "Demos",
     "Evaluation",
     "InputError",
+    "Leaderboard",
     "LearnResult",
     "Log",
+    "Plan",
     "Policy",
+    "as_policy",
     "check",
+    "compare",
     "evaluate",
     "join",
     "learn",
     "load",
+    "plan",
     "read_demos",
     "read_log",
 ]
 _HOMES = {
+    "comparing": ("compare", "plan"),
     "evaluating": ("check", "evaluate"),
     "joining": ("join",),
     "learning": ("learn",),
-    "policy": ("Policy", "load"),
+    "own": ("as_policy",),
+    "policy": ("Choice", "Policy", "load"),
     "reading": ("Demos", "Log", "read_demos", "read_log"),
-    "results": ("CheckResult", "Evaluation", "LearnResult"),
+    "results": ("CheckResult", "Evaluation", "Leaderboard", "LearnResult", "Plan"),
 }
 
 

@@ -289,6 +289,7 @@ def test_an_ignored_column_may_hold_anything():
         "14.03.2024 08:30",
         "March 14, 2024, 8:30 AM",
         1710405000000,
+        45365.3541666667,
     ],
 )
 def test_times_as_they_are_written(written):

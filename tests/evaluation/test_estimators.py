@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from worlds import shared, shop, shop_target
 
 import offpolicy as op
+from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.estimates import TARGET, Estimate
 from offpolicy.evaluation.estimators import ESTIMATORS
 from offpolicy.evaluation.intervals import figure
@@ -133,7 +134,9 @@ def test_any_split_of_the_rows_merges_to_the_same(parts, grouped):
 
     merged = reduce(add, (summed(part) for _, part in TABLE.groupby(np.array(parts))))
     for name in ESTIMATORS:
-        whole, pieced = (figure(estimate(sums, name)).interval(0.95) for sums in (summed(TABLE), merged))
+        whole, pieced = (
+            figure(estimate(sums, name)).interval(Confidence(0.05)) for sums in (summed(TABLE), merged)
+        )
         assert pieced == pytest.approx(whole)
 
 

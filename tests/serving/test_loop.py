@@ -7,9 +7,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import numpy as np
+import pytest
 from worlds import FIXED, learned
 
 import offpolicy as op
@@ -27,8 +29,12 @@ def server(policy, explore=0.1):
             process.kill()
 
 
-def test_nothing_acknowledged_is_lost_to_a_kill(cli):
+@pytest.mark.parametrize("policy", ["a.policy", "python:mine:policy"])
+def test_nothing_acknowledged_is_lost_to_a_kill(policy, cli):
     learned("linear")[0].policy.save("a.policy")
+    Path("mine.py").write_text(
+        "import offpolicy as op\npolicy = op.as_policy(lambda t: t[['x', 'y']], actions='a,b')"
+    )
     decided, rewarded = {}, set()
 
     def load(_):
@@ -37,13 +43,15 @@ def test_nothing_acknowledged_is_lost_to_a_kill(cli):
                 reply = client.post("/decide", json={"context": {"x": 0, "y": 0, "city": "Oslo"}}).json()
                 decided[reply["id"]] = reply["action"], reply["propensity"]
                 client.post("/reward", json={"id": reply["id"], "reward": 1}).raise_for_status()
+                added = {"id": reply["id"], "reward": 2, "add": True, "event": "again"}
+                client.post("/reward", json=added).raise_for_status()
                 rewarded.add(reply["id"])
                 if len(rewarded) >= 300:
                     process.kill()
 
-    with server("a.policy") as (process, client), ThreadPoolExecutor(12) as pool:
+    with server(policy) as (process, client), ThreadPoolExecutor(12) as pool:
         list(pool.map(load, range(12)))
-    with server("a.policy") as (_, client), closing(sqlite3.connect("a.journal")) as journal:
+    with server(policy) as (_, client), closing(sqlite3.connect("a.journal")) as journal:
         kept = {
             id: (a, p)
             for id, a, p in journal.execute(
@@ -52,6 +60,8 @@ def test_nothing_acknowledged_is_lost_to_a_kill(cli):
         }
         assert len(rewarded) >= 300 and decided.items() <= kept.items()
         assert {client.post("/reward", json={"id": id, "reward": 0}).status_code for id in rewarded} == {409}
+        other = {"reward": 0, "add": True, "event": "again"}
+        assert {client.post("/reward", json={"id": id, **other}).status_code for id in rewarded} == {409}
 
 
 def test_three_rounds_raise_the_true_value(cli):

@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -245,3 +246,56 @@ def test_dates_and_per_action_values_are_served_and_replayed(tmp_path):
             assert [reply["action"] for reply in replies] == ["b"] * 3
     journal = op.read_log(tmp_path / "a.journal", default_reward=0, per_action="score", time="decision_time")
     assert op.evaluate(journal, tmp_path / "new.policy").rows == 12
+
+
+def test_own_ids_and_rewards_that_add_up(tmp_path):
+    with serving(tmp_path, explore=1) as client:
+        first = decide(client, id="order 7")
+        assert first["id"] == "order 7" and all(decide(client, id="order 7") == first for _ in range(9))
+        decide(client, id=8), decide(client, id="silent")
+        sent = [
+            ({"id": "order 7", "reward": 30, "add": True, "event": "a"}, 204),
+            ({"id": "order 7", "reward": 30, "add": True, "event": "a"}, 204),
+            ({"id": "order 7", "reward": 31, "add": True, "event": "a"}, 409),
+            ({"id": "order 7", "reward": -10, "add": True, "event": "refund"}, 204),
+            ({"id": "order 7", "reward": 1}, 204),
+            ({"id": 8, "reward": 5, "add": True, "event": "a"}, 204),
+            ({"id": "8", "reward": 5, "add": True}, 422),
+            ({"id": "8", "reward": 5, "event": "b"}, 422),
+        ]
+        assert [client.post("/reward", json=body).status_code for body, _ in sent] == [
+            status for _, status in sent
+        ]
+    with serving(tmp_path, "trees") as client:
+        assert decide(client, id="order 7") == first
+    found = op.check(op.read_log(tmp_path / "a.journal"))
+    assert (found.rows, found.skipped, found.logged_value) == (2, 1, 13)
+
+
+def test_a_model_of_ones_own(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "served_rule.py").write_text(
+        "import offpolicy as op\n"
+        "rule = op.as_policy(lambda rows: (rows.x > 0).map({True: 'c', False: 'd'}), actions='c,d')\n"
+    )
+    service = DecisionService(Path("python:served_rule:rule"), tmp_path / "a.journal", 0.2, 0)
+    bodies = [{"x": 1}, {"x": -1.5, "more": "a"}, {"y": 1}, {"x": "text"}, {"x": 2}, {"x": 3}]
+    requests = [
+        service.checker.check(Decide(context=one, id="same" if k > 3 else None))
+        for k, one in enumerate(bodies)
+    ]
+    replies = service._answers(requests)
+    assert [getattr(one, "status", 200) for one in replies] == [200, 200, 500, 500, 200, 200] and replies[
+        4
+    ] == replies[5]
+    assert "python:served_rule:rule raised AttributeError" in str(replies[2])
+    with TestClient(create_app(service, None)) as client:
+        for k in range(400):
+            reply = decide(client, {"x": k - 199.5})
+            client.post("/reward", json={"id": reply["id"], "reward": (reply["action"] == "c") == (k >= 200)})
+    found = op.evaluate(
+        op.read_log(tmp_path / "a.journal", default_reward=0, features="x"), "python:served_rule:rule"
+    )
+    assert (found.verdict, found.decision) == ("better", "do-not-ship") and "without its exploration" in repr(
+        found
+    )

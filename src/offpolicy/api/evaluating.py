@@ -1,28 +1,25 @@
 """`check` and `evaluate`."""
 
 from dataclasses import replace
-from pathlib import Path as FilePath
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from offpolicy.api.policy import Policy, load
-from offpolicy.api.reading import Log, Path, usable, with_target
+from offpolicy.api import naming
+from offpolicy.api.reading import Log, usable, with_target
 from offpolicy.api.results import CheckResult, Evaluation
 from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.tables import Memory, column_of
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
 from offpolicy.evaluation.checkup import check_up
 from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.run import judge
-from offpolicy.evaluation.targets import Named, OfActions, OfPolicy, OfProbabilities
+from offpolicy.evaluation.run import measured
+from offpolicy.evaluation.targets import Named, OfActions, OfProbabilities
 from offpolicy.logs.log import LogData
-from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF, require_features
-from offpolicy.policies.baselines import baseline, is_baseline
+from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF
 
 
 def check(log: Log, *, seed: int = 0, threads: int | None = None, cluster: str | None = None) -> CheckResult:
@@ -37,43 +34,6 @@ def with_propensities(data: LogData, seed: int, threads: Threads, progress: Prog
 
     progress("Estimating propensities")
     return propensity.with_propensities(data, seed, threads)
-
-
-def named_policy(given: Policy | Path, log: Log, data: LogData) -> Named:
-    if is_baseline(given):
-        return Named(str(given), OfPolicy(baseline(str(given), data)))
-    insist(
-        isinstance(given, Policy) or FilePath(given).exists(),
-        f'"{given}" is neither a policy file nor a baseline (uniform, popularity, repeat, always:ACTION).',
-    )
-    policy = given if isinstance(given, Policy) else load(given)
-    name, judged = policy._name, policy._for_log(data.action_features)
-    insist(judged.space is data.space, f"{name} chooses {judged.space.description}.")
-    insist(
-        data.has_items or not judged.schema.item,
-        f"{name} follows an item. Name the log's column with --item.",
-    )
-    for source in log._sources:
-        require_features(source, judged.schema.features, f"{name} was learned with it.")
-    insist(
-        "time" in data.roles.columns or not judged.schema.time,
-        f"{name} uses the age of a date. Name the column with each decision's time, as in "
-        f"`--time {log._sources[0].clock or judged.schema.time}`.",
-    )
-    return Named(name, OfPolicy(judged), policy._saved.fingerprint)
-
-
-def rival(given: Policy | Path | None, log: Log, data: LogData) -> Named | str | None:
-    """A logger's name comes before a baseline or a file of the same name."""
-    if given is None or (isinstance(given, str) and data.loggers.code(given) >= 0):
-        return given
-    insist(
-        isinstance(given, Policy) or is_baseline(given) or FilePath(given).exists(),
-        f'--against: "{given}" is not a logger ({listed(data.loggers.tolist())}), '
-        "a baseline or a policy file.",
-    )
-    found = named_policy(given, log, data)
-    return replace(found, name="the other policy") if found.name == "the policy" else found
 
 
 def _column(values: Any, name: str, data: LogData) -> Inspector:
@@ -113,14 +73,16 @@ def call_text(verb: str, log: Log | None, options: dict[str, Any]) -> str:
 
 def evaluate(
     log: Log,
-    policy: Policy | Path | None = None,
+    policy: Any = None,
     *,
     target_probability: Any = None,
     target_action: Any = None,
     estimator: str = "auto",
     level: float = 0.95,
     require: str | None = None,
-    against: Policy | Path | None = None,
+    against: Any = None,
+    anytime: bool = False,
+    reward_model: Any = None,
     seed: int = 0,
     threads: int | None = None,
     cluster: str | None = None,
@@ -128,30 +90,33 @@ def evaluate(
 ) -> Evaluation:
     """Judge one target on a log.
 
-    The target is a policy, a policy file or a baseline's name; or an outside model's probability of
-    each logged action, or an outside rule's action, as a column's name or an array. `against` is a
-    logger, a baseline or another policy. With `require="better"`, the result's `passed` says
-    whether its `decision` is to ship.
+    The target is a policy, your own function or model, or any name that docs/reference.md lists; or an
+    outside model's probability of each logged action, or an outside rule's action, as a column's name or
+    an array. `against` is a logger or another policy. With `require="better"`, the result's `passed` says
+    whether its `decision` is to ship. With `anytime`, the intervals hold however often you look.
+    `reward_model` is a scikit-learn regressor, whose clones are cross-fitted in place of ours.
     """
     given = [policy, target_probability, target_action]
     insist(
         sum(target is not None for target in given) == 1,
         "Name one target: --policy, --target-probability or --target-action.",
     )
-    question, data = Question(estimator, level, require, seed=abs(seed)), usable(log, cluster, threads)
+    question = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
+    data = naming.with_columns(log, usable(log, cluster, threads), [policy, against])
     with threadpool_limits(1):
         if policy is None:
             data, subject = _subject(log, data, target_probability, target_action)
         else:
-            subject = named_policy(policy, log, data)
-        question = replace(question, against=rival(against, log, data))
+            subject = naming.named(policy, log, data)
+        question = replace(question, against=naming.rival(against, log, data))
         data = with_propensities(data, question.seed, Threads(threads), progress)
-        found = judge(data, subject, question, Threads(threads), progress)
+        found = measured(data, [subject], question, Threads(threads), progress)[0].judgement()
     options = {
         "target": subject.name,
         "estimator": estimator,
         "level": level,
         "against": against,
+        "anytime": anytime or None,
         "seed": seed,
     }
     return Evaluation(

@@ -15,7 +15,7 @@ from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.sources.base import Batch, key
 from offpolicy.data.sources.files import File
-from offpolicy.data.sources.journal import Journal
+from offpolicy.data.sources.journal import Journal, Served
 from offpolicy.logs.contexts import contexts_of
 from offpolicy.policies import file as policy_file
 from offpolicy.policies.policy import StochasticPolicy
@@ -29,9 +29,8 @@ class ReplayedJournal(Journal):
 
     def __init__(self, file: File) -> None:
         super().__init__(file.path, file.name)
-        self.replays = {
-            f"propensity_{served.name}": served for served in self.loggers if len(self.loggers) > 1
-        }
+        replayable = len(self.loggers) > 1 and all(one.own_actions is None for one in self.loggers)
+        self.replays = {f"propensity_{served.name}": served for served in self.loggers if replayable}
         self.columns += [*self.replays, UNEXPLORED]
 
     @cached_property
@@ -42,6 +41,7 @@ class ReplayedJournal(Journal):
         return {
             name: policy_file.read(io.BytesIO(data), f"{self.name}: {name}").policy
             for name, data in stored.items()
+            if data
         }
 
     def needed_keys(self, sent: Iterable[str]) -> set[str]:
@@ -63,7 +63,9 @@ class ReplayedJournal(Journal):
         chances, loggers = np.zeros(len(batch)), parse.ids(batch.columns["logger"])
         for code, name in enumerate(loggers.vocabulary.tolist()):
             own = np.flatnonzero(loggers.codes == code)
-            chances[own] = self._replay(batch, own, name, 0.0)
+            served = next(one for one in self.loggers if one.name == name)
+            stored = served.own_actions is None
+            chances[own] = self._replay(batch, own, name, 0.0) if stored else _unmixed(batch, served)[own]
         return chances
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
@@ -77,3 +79,13 @@ class ReplayedJournal(Journal):
             yield replace(
                 batch, columns={**batch.columns, **{name: pa.array(one) for name, one in chances.items()}}
             )
+
+
+def _unmixed(batch: Batch, served: Served) -> Floats:
+    """A model that is not stored cannot be replayed, but its exploration can be taken out of a propensity."""
+    propensity = parse.numbers(batch.columns["propensity"])[0]
+    if served.explore in (0, 1):
+        return propensity
+    offers = parse.sizes_of(batch.columns["eligible"]) if "eligible" in batch.columns else 0
+    uniform = 1 / np.where(offers, offers, max(served.own_actions or 0, 1))
+    return np.asarray(((propensity - served.explore * uniform) / (1 - served.explore)).round(12).clip(0, 1))

@@ -2,11 +2,13 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from offpolicy.api.evaluating import call_text, rival, with_propensities
+from offpolicy.api import naming
+from offpolicy.api.evaluating import call_text, with_propensities
 from offpolicy.api.policy import Policy
 from offpolicy.api.reading import Demos, Log, Path, read_demos, usable
 from offpolicy.api.results import Evaluation, LearnResult
@@ -16,7 +18,7 @@ from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
 from offpolicy.evaluation.periods import periods_of
 from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.run import judge, untested_notices
+from offpolicy.evaluation.run import measured, untested_notices
 from offpolicy.evaluation.targets import Named, OfPolicy, Piecewise
 from offpolicy.learning import learners
 from offpolicy.learning.job import Job
@@ -42,7 +44,7 @@ def learn(
     test: float = TEST_SHARE,
     progressive: bool = False,
     require: str | None = None,
-    against: Policy | Path | None = None,
+    against: Any = None,
     level: float = 0.95,
     variance_penalty: float | None = None,
     clip: float | None = None,
@@ -85,13 +87,13 @@ def learn(
     insist(log is not None or not progressive, "--progressive judges on a log, so it needs one.")
     shown = (demos if isinstance(demos, Demos) else read_demos(demos))._data if demos is not None else None
     call = call_text("learn", log, asdict(request) | given | {"require": require, "against": against})
-    data = None if log is None else usable(log, cluster, threads)
+    data = None if log is None else naming.with_columns(log, usable(log, cluster, threads), [against])
     learners.check_request(request, data, shown)
     run = _Learning(request, shown, Threads(threads), progress, call)
     with threadpool_limits(1):
         if log is None or data is None:
             return run.from_demos()
-        question = replace(question, against=rival(against, log, data))
+        question = replace(question, against=naming.rival(against, log, data))
         return run.from_log(with_propensities(data, request.seed, run.threads, progress), question)
 
 
@@ -179,7 +181,7 @@ class _Learning:
             }
             question = replace(question, best_action=Named(last.best_action[0], Piecewise(split, singles)))
         subject = Named("the learning procedure" if self.request.progressive else "the new policy", policies)
-        found = judge(tested, subject, question, self.threads, self.progress, whole)
+        found = measured(tested, [subject], question, self.threads, self.progress, whole)[0].judgement()
         return Evaluation(**vars(replace(found, _details=replace(found._details, call=self.call))))
 
     def _result(

@@ -1,8 +1,9 @@
 """The public face of a policy."""
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -25,6 +26,7 @@ from offpolicy.policies import file
 from offpolicy.policies.embedding import EmbeddingScorer, stream
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
+from offpolicy.policies.quick import QuickDecider
 
 Pick = Callable[[StochasticPolicy, Contexts], Iterator[Picks]]
 
@@ -34,18 +36,41 @@ def best(k: int) -> Pick:
     return lambda policy, contexts: policy.top(contexts, k)
 
 
-def drawn(seed: int | None) -> Pick:
+def check_exploring(policy: StochasticPolicy, explore: float, has_offers: bool) -> None:
+    require(0 <= explore <= 1, f"--explore is a share of the decisions, from 0 to 1, not {explore}.")
+    require(
+        has_offers or len(policy.actions) or not explore,
+        "To explore, a function needs the list of its actions: as_policy(function, actions=[...]).",
+    )
+
+
+def drawn(seed: int | None, explore: float = 0.0) -> Pick:
     """A row's draw depends on its number and the seed alone, not on how the rows are batched."""
     salt = secrets.randbits(62) if seed is None else seed
-    return lambda policy, contexts: policy.sample(contexts, uniform(contexts.number, salt))
+
+    def pick(policy: StochasticPolicy, contexts: Contexts) -> Iterator[Picks]:
+        check_exploring(
+            policy, explore, contexts.eligible is not None and bool(contexts.eligible.sizes.all())
+        )
+        return policy.sample(contexts, uniform(contexts.number, salt), explore)
+
+    return pick
 
 
 def every(policy: StochasticPolicy, contexts: Contexts) -> Iterator[Picks]:
     return policy.probabilities(contexts)
 
 
+@dataclass(frozen=True)
+class Choice:
+    """One decision. Log its propensity with it."""
+
+    action: str
+    propensity: float
+
+
 class Policy:
-    """A probability over actions for each context, from `learn` or `load`.
+    """A probability over actions for each context, from `learn`, `load` or `as_policy`.
 
     `contexts` is a path, a pandas, Polars or Arrow table, or a list of dicts. Extra columns are ignored.
     """
@@ -71,10 +96,58 @@ class Policy:
         return pa.concat_tables(self._predict(contexts, best(k), names(keep), action_features))
 
     def sample(
-        self, contexts: Any, seed: int | None = None, *, keep: Names = (), action_features: Any = None
+        self,
+        contexts: Any,
+        seed: int | None = None,
+        *,
+        explore: float = 0.0,
+        keep: Names = (),
+        action_features: Any = None,
     ) -> Table:
-        """One draw for each row; its `probability` is the propensity to log. Fresh unless seeded."""
-        return pa.concat_tables(self._predict(contexts, drawn(seed), names(keep), action_features))
+        """One draw for each row; its `probability` is the propensity to log. Fresh unless seeded.
+
+        `explore` is the share of the rows that get a uniform choice among their eligible actions.
+        """
+        return pa.concat_tables(self._predict(contexts, drawn(seed, explore), names(keep), action_features))
+
+    def decide(
+        self,
+        context: Mapping[str, Any],
+        eligible: Any = None,
+        explore: float = 0.0,
+        *,
+        seed: int | None = None,
+    ) -> Choice:
+        """Like `sample`, for one context and much faster. Any thread may call it."""
+        if not isinstance(context, Mapping):
+            raise InputError(f"decide takes one context as a dict, not a {type(context).__name__}.")
+        policy = self._saved.policy
+        if eligible is None:
+            eligible = context.get(policy.schema.eligible or "eligible", context.get("eligible"))
+        elif not isinstance(eligible, str):
+            eligible = list(eligible)
+            require(
+                eligible, "eligible= is empty, so there is nothing to choose. Pass None for every action."
+            )
+        draw = secrets.randbits(53) * 2.0**-53 if seed is None else float(uniform(np.zeros(1, int), seed)[0])
+        plain = isinstance(eligible, list) or (eligible is None and not self._saved.within_offers)
+        if (
+            self._quick
+            and plain
+            and 0 <= explore <= 1
+            and (made := self._quick.decide(context, eligible, explore, draw))
+        ):
+            return Choice(*made)
+        require(
+            eligible is None or policy.space.takes_offers, "eligible= does not apply to this kind of action."
+        )
+        offers = {} if eligible is None else {policy.schema.eligible or "eligible": eligible}
+        row = self.sample([{**context, **offers} or {"propensity": None}], seed, explore=explore)
+        return Choice(row["action"][0].as_py(), min(row["probability"][0].as_py(), 1.0))
+
+    @cached_property
+    def _quick(self) -> QuickDecider | None:
+        return QuickDecider.of(self._saved.policy)
 
     def probabilities(self, contexts: Any, *, keep: Names = (), action_features: Any = None) -> Table:
         """Every action with a probability above zero; for label sets, each label's chance of being on."""
@@ -172,7 +245,7 @@ class Policy:
     ) -> list[Source]:
         policy = self._saved.policy
         spelled = isinstance(policy.scorer, FeatureScorer) and policy.scorer.spelled
-        hints = Hints([*policy.schema.required(), *keep], keeps_blanks=True, lists_actions=spelled)
+        hints = Hints([*policy.schema.names, *keep], keeps_blanks=True, lists_actions=spelled)
         return open_sources(contexts, hints, format=format, encoding=encoding)
 
     @staticmethod

@@ -8,9 +8,11 @@ from offpolicy.api.policy import Policy
 from offpolicy.api.reading import Path
 from offpolicy.data.output import whole_file
 from offpolicy.evaluation.checkup import Checkup
+from offpolicy.evaluation.leaderboard import Board
+from offpolicy.evaluation.planning import Sizes
 from offpolicy.evaluation.results import Judgement
 from offpolicy.learning.results import Account
-from offpolicy.reporting import summary, text
+from offpolicy.reporting import standings, summary, text
 
 
 def plain(value: Any) -> Any:
@@ -88,3 +90,25 @@ class LearnResult(Shown, Account):
         from offpolicy.reporting import page
 
         _write(path, page.report(self.evaluation, self, self.policy._saved.policy, command or self._call))
+
+
+@dataclass(frozen=True, repr=False)
+class Leaderboard(Shown, Board):
+    """Several policies' values and lifts, with intervals that hold all at once."""
+
+    def _summary(self) -> summary.Summary:
+        return standings.of_board(self)
+
+    def report(self, path: Path, *, command: str | None = None) -> None:
+        """Write one offline HTML file. `command` is shown as what made it."""
+        from offpolicy.reporting import page
+
+        _write(path, page.board_report(self, command or self._call))
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Shown, Sizes):
+    """How many decisions would show a lift, and what exploring costs."""
+
+    def _summary(self) -> summary.Summary:
+        return standings.of_plan(self)

@@ -5,7 +5,10 @@ from typing import Annotated
 import typer
 
 from offpolicy.cli.options import (
+    POLICY_NAMES,
     Against,
+    Anytime,
+    Estimator,
     Json,
     Level,
     LogPaths,
@@ -18,11 +21,6 @@ from offpolicy.cli.options import (
 )
 from offpolicy.errors import require as insist
 
-ESTIMATORS = (
-    "auto, ips, snips, dr or sndr. For several loggers also weighted, weighted-snips, weighted-sndr, "
-    "balanced, balanced-snips, balanced-dr or balanced-sndr."
-)
-
 
 @reads_a_log
 def evaluate(
@@ -30,7 +28,7 @@ def evaluate(
     reading: Reading,
     policy: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="A policy file, or uniform, popularity, repeat or always:ACTION."),
+        typer.Option(metavar="NAME", help=POLICY_NAMES),
     ] = None,
     target_probability: Annotated[
         str | None, typer.Option(metavar="COL", help="An outside model's probability of the logged action.")
@@ -38,10 +36,11 @@ def evaluate(
     target_action: Annotated[
         str | None, typer.Option(metavar="COL", help="The action that an outside rule would have taken.")
     ] = None,
-    estimator: Annotated[str, typer.Option(metavar="E", help=ESTIMATORS)] = "auto",
+    estimator: Estimator = "auto",
     level: Level = 0.95,
     require: Require = None,
     against: Against = None,
+    anytime: Anytime = False,
     report: Report = None,
     json: Json = False,
     seed: Seed = 0,
@@ -57,7 +56,11 @@ def evaluate(
         [report], [*logs, policy, against, reading.action_features], reading.format is not None
     )
     log = reading.read(
-        logs, threads, skim=target_probability is not None and reading.propensity != "estimate"
+        logs,
+        threads,
+        skim=target_probability is not None
+        and reading.propensity != "estimate"
+        and not str(against).startswith("python:"),
     )
     with terminal.working("Judging") as progress:
         result = evaluating.evaluate(
@@ -69,6 +72,7 @@ def evaluate(
             level=level,
             require=require,
             against=against,
+            anytime=anytime,
             seed=seed,
             threads=threads,
             progress=progress,

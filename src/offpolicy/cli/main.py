@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from offpolicy import __version__
-from offpolicy.cli import check, demo, evaluate, join, learn, predict, serve, simulate, stream
+from offpolicy.cli import check, compare, demo, evaluate, join, learn, plan, predict, serve, simulate, stream
 from offpolicy.errors import InputError, command_line
 
 BAD_INPUT, CRASH, CLOSED_PIPE = 2, 3, 141
@@ -30,6 +30,8 @@ for command in (
     check.check,
     learn.learn,
     evaluate.evaluate,
+    compare.compare,
+    plan.plan,
     predict.predict,
     stream.stream,
     serve.serve,

@@ -33,9 +33,20 @@ Require = Annotated[
     str | None,
     typer.Option(metavar="better", help="Exit with 1 unless the decision is to ship."),
 ]
-Against = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Compare with this logger, baseline or policy file.")
+Against = Annotated[str | None, typer.Option(metavar="NAME", help="Compare with this logger or policy.")]
+POLICY_NAMES = (
+    "A policy file; uniform, popularity, repeat or always:ACTION; logger:NAME, action:COL or "
+    "probability:COL; or python:MODULE:NAME."
+)
+Estimator = Annotated[
+    str,
+    typer.Option(
+        metavar="E",
+        help="auto, ips, snips, dr, sndr, dm, switch-dr or dr-shrunk. For several loggers also weighted, "
+        "weighted-snips, weighted-sndr, balanced, balanced-snips, balanced-dr or balanced-sndr.",
+    ),
 ]
+Anytime = Annotated[bool, typer.Option("--anytime", help="Intervals that hold however often you look.")]
 Report = Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report that opens offline.")]
 Format = Annotated[
     str | None,
@@ -49,6 +60,9 @@ LogPaths = Annotated[
     ),
 ]
 PolicyPath = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.", show_default=False)]
+RunnablePolicy = Annotated[
+    Path, typer.Argument(metavar="POLICY", help="A policy file, or python:MODULE:NAME.", show_default=False)
+]
 
 
 @dataclass(frozen=True)

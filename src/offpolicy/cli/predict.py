@@ -1,16 +1,18 @@
 """`offpolicy predict`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from offpolicy.cli.options import DrawSeed, Encoding, Format, PolicyPath, ThreadCount, listed
+from offpolicy.cli.options import DrawSeed, Encoding, Format, RunnablePolicy, ThreadCount, listed
 from offpolicy.errors import require
 
 
 def predict(
-    policy: PolicyPath,
+    policy: RunnablePolicy,
     contexts: Annotated[
         Path, typer.Argument(metavar="CONTEXTS", help="A file or folder with the policy's columns.")
     ],
@@ -29,6 +31,10 @@ def predict(
     sample: Annotated[
         bool, typer.Option("--sample", help="One draw for each row, with its propensity.")
     ] = False,
+    explore: Annotated[
+        float | None,
+        typer.Option(metavar="E", help="With --sample: the share of rows chosen uniformly at random."),
+    ] = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Every action with a probability above zero.")
     ] = False,
@@ -48,19 +54,23 @@ def predict(
         (top is not None) + sample + probabilities <= 1,
         "Pass only one of --top, --sample and --probabilities.",
     )
+    require(sample or explore is None, "--explore goes with --sample, which gives the propensity to log.")
     from threadpoolctl import threadpool_limits
 
-    from offpolicy.api.policy import best, drawn, every, load
+    from offpolicy.api.own import runnable
+    from offpolicy.api.policy import best, drawn, every
     from offpolicy.cli import terminal
     from offpolicy.data.output import write_csv, write_table
     from offpolicy.data.workers import Threads
 
     terminal.check_outputs([output], [policy, contexts, action_features], any_suffix=format is not None)
-    pick = drawn(seed) if sample else every if probabilities else best(top or 1)
-    tables = load(policy)._predict(contexts, pick, listed(keep), action_features, format, encoding)
+    pick = drawn(seed, explore or 0.0) if sample else every if probabilities else best(top or 1)
+    tables = runnable(policy)._predict(contexts, pick, listed(keep), action_features, format, encoding)
     with threadpool_limits(Threads(threads).count if threads else None):
         if output is None:
-            write_csv(tables, terminal.data_stream())
+            stream = terminal.data_stream()
+            with redirect_stdout(sys.stderr):  # what the user's own model prints is no part of the table
+                write_csv(tables, stream)
             return
         with terminal.working("Predicting"):
             write_table(tables, output)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from offpolicy.cli.options import DrawSeed, PolicyPath
+from offpolicy.cli.options import DrawSeed, RunnablePolicy
 from offpolicy.errors import InputError, require
 
 TOKEN = "OFFPOLICY_TOKEN"
@@ -33,7 +33,7 @@ def _listen(host: str, port: int, guarded: bool) -> socket.socket:
 
 
 def serve(
-    policy: PolicyPath,
+    policy: RunnablePolicy,
     journal: Annotated[Path, typer.Option(metavar="FILE", help="The log to add to; made if it is new.")],
     host: Annotated[str, typer.Option(help=f"Any but loopback needs a token in {TOKEN}.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,

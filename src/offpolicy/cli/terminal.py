@@ -8,7 +8,7 @@ import shlex
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TextIO
 
@@ -66,7 +66,8 @@ def working(first: str) -> Iterator[Progress]:
             last = time.monotonic()
             note(f"{message} ...")
 
-    yield report
+    with redirect_stdout(sys.stderr):  # what the user's own model prints is no part of the result
+        yield report
 
 
 def show_roles(log: LogData) -> None:

@@ -20,6 +20,7 @@ class Stream(IntEnum):
     LOG_EMBEDDING = auto()
     OFFER_VECTORS = auto()
     REWARD_VECTORS = auto()
+    LEADERBOARD = auto()
 
     def _sequence(self, seed: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(seed).spawn(len(Stream))[self]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow.compute as pc
@@ -11,13 +12,18 @@ from offpolicy.data.cells import times
 from offpolicy.data.cells.parse import DATES
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation import confounds
+from offpolicy.evaluation.confidence import Confidence
+from offpolicy.evaluation.estimates import LoggedMean
+from offpolicy.evaluation.intervals import logged_interval
 from offpolicy.evaluation.periods import periods_of
 from offpolicy.evaluation.propensities import deterministic_loggers, wrong_propensities
+from offpolicy.evaluation.results import Interval
 from offpolicy.evaluation.run import LEAST_SAMPLE, SAMPLE_CELLS, SAMPLE_ROWS, log_notices
-from offpolicy.evaluation.sums import Extreme
+from offpolicy.evaluation.sums import REWARD, Sums
 from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.rows import Rows
 
+CONFIDENCE = Confidence(0.05)
 FEW_REWARDS = 100
 ID_NAME = re.compile(r"(^|[\W_])(id|uuid|index|row|timestamp|ts|time|date|epoch)$", re.IGNORECASE)
 
@@ -27,6 +33,8 @@ class LoggerFacts:
     rows: int
     value: float
     mean_propensity: float | None
+    interval: Interval
+    """Of the value, at 95%."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,17 +50,16 @@ class Checkup:
     warnings: list[Notice]
 
 
-@dataclass(frozen=True)
-class Ends:
-    best: Extreme
-    worst: Extreme
+def _reward_sums(loggers: int, pivot: float, rows: Rows) -> Sums:
+    return Sums.of({REWARD: rows.reward - pivot}, rows, loggers, pivot)
 
-    @staticmethod
-    def of(rows: Rows) -> "Ends":
-        return Ends(Extreme.of(rows.reward, rows), Extreme.of(-rows.reward, rows))
 
-    def __add__(self, other: "Ends") -> "Ends":
-        return Ends(self.best + other.best, self.worst + other.worst)
+def _facts(log: LogData, sums: Sums, code: int) -> LoggerFacts:
+    tally, sign = log.tallies[log.loggers[code]], log.roles.reward.sign
+    ends = logged_interval(LoggedMean(sums, np.arange(len(log.loggers)) == code), CONFIDENCE)
+    low, high = sorted(sign * end + 0.0 for end in ends)
+    propensity = None if log.roles.estimates_propensity else tally.propensity / tally.weight
+    return LoggerFacts(tally.rows, sign * tally.reward / tally.weight + 0.0, propensity, (low, high))
 
 
 def named_roles(log: LogData) -> dict[str, str]:
@@ -66,17 +73,12 @@ def shown_kinds(log: LogData) -> dict[str, str]:
 
 def check_up(log: LogData, seed: int) -> Checkup:
     sign, known, warnings = log.roles.reward.sign, not log.roles.estimates_propensity, log_notices(log)
-    loggers = {
-        name: LoggerFacts(
-            tally.rows,
-            sign * tally.reward / tally.weight + 0.0,
-            tally.propensity / tally.weight if known else None,
-        )
-        for name, tally in log.tallies.items()
-    }
-    if not loggers:
+    if not log.tallies:
         return Checkup(0, log.skipped, 0, None, None, {}, shown_kinds(log), named_roles(log), warnings)
-    whole, ends = log.whole, log.total(Ends.of, Need(decision=False))
+    whole = log.whole
+    ends = log.total(
+        partial(_reward_sums, len(log.loggers), whole.reward / whole.weight), Need(decision=False)
+    )
     rows = log.quick_sample(
         2 * min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), LEAST_SAMPLE)), log.everything, seed
     )
@@ -98,7 +100,7 @@ def check_up(log: LogData, seed: int) -> Checkup:
         len(log.actions),
         sign * whole.reward / whole.weight + 0.0,
         whole.propensity / whole.weight if known else None,
-        loggers,
+        {name: _facts(log, ends, code) for code, name in enumerate(log.tallies)},
         shown_kinds(log),
         named_roles(log),
         warnings,

@@ -142,16 +142,16 @@ def _filled_in_later(rows: Rows, name: str) -> bool:
     return bool(taken.mean() > SETTLING_SHARE and np.median(rows.propensity[owners]) < EXPLORING)
 
 
-def about_the_action(rows: Rows, kinds: Kinds, chance: Floats) -> list[str]:
-    """Features that may depend on the action taken, such as its price. `chance` is the target's of that
-    action.
+def about_the_action(rows: Rows, kinds: Kinds, targets: list[Floats]) -> list[str]:
+    """Features that may depend on the action taken, such as its price. `targets` are the judged policies'
+    chances of that action.
 
     With true propensities, no policy's importance weight correlates with what was known beforehand. The
-    policies tried are the target, the uniform one, and always taking one of the commonest actions.
+    policies tried are the targets, the uniform one, and always taking one of the commonest actions.
     """
     if not kinds or len(rows) < LEAST_ROWS:
         return []
-    chances = [chance]
+    chances = list(targets)
     if action := rows.action.as_ids():
         offers = rows.contexts.eligible
         chances.append(np.full(len(rows), 1 / len(action.vocabulary)) if offers is None else 1 / offers.sizes)
@@ -163,7 +163,7 @@ def about_the_action(rows: Rows, kinds: Kinds, chance: Floats) -> list[str]:
     covered = (np.abs(mean - 1) < COVERED_GAP) & (
         weights.sum(axis=1) ** 2 > COVERED_ROWS * (weights**2).sum(axis=1)
     )
-    covered[0] = True
+    covered[: len(targets)] = True
     pull, centred = (kept.weight * (weights - mean[:, None]))[covered], x - np.average(x, 0, kept.weight)
     flagged = np.abs(pull @ centred) > UNBALANCED * np.sqrt(pull**2 @ centred**2) + 1e-6
     return _named(np.asarray(flagged.any(axis=0)) | _fixed_by_action(centred, kept), sources)

@@ -13,6 +13,7 @@ from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.ids import Ids, Vocabulary
 from offpolicy.data.seeds import Stream
 from offpolicy.data.workers import Threads
+from offpolicy.evaluation.question import Question
 from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.rows import Rows
 from offpolicy.logs.splits import FOLDS, Split
@@ -20,6 +21,7 @@ from offpolicy.models import reward
 from offpolicy.models.decisions import Decisions, Encoding
 from offpolicy.models.features import Encoder
 from offpolicy.models.model import Model
+from offpolicy.models.regressor import RegressorFamily
 
 TREE_ROWS = range(500, 1_000_001)
 """Trees need some rows to fit, and are slow to apply to every row of a long log."""
@@ -42,7 +44,10 @@ class Control:
     """Its errors on the rows that it was cross-fitted on."""
 
     @staticmethod
-    def fit(log: LogData, rows: Rows, kinds: Kinds, blind: bool, seed: int, threads: Threads) -> "Control":
+    def fit(
+        log: LogData, rows: Rows, kinds: Kinds, blind: bool, question: Question, threads: Threads
+    ) -> "Control":
+        seed = question.seed
         encoding, split = Encoding.fit(log, rows, kinds), Split.of(rows, 0, Stream.CONTROL_FOLDS.salt(seed))
         if blind:
             one_action = Vocabulary([""]), np.ones((1, 1), np.float32), Encoder.fit({}, {}, 1)
@@ -52,6 +57,8 @@ class Control:
         needs_trees = log.roles.estimates_propensity and len(rows) >= LEAST_TREE_ROWS
         if kinds and (needs_trees or log.whole.rows in TREE_ROWS):
             families += reward.tree_families(data, Stream.REWARD_MODELS.generator(seed))[:1]
+        if question.reward_model is not None:
+            families = [RegressorFamily(question.reward_model, data)]
         model = reward.blend(reward.cross_fit(families, data, threads), data)
         by_fold = {fold: model.without(fold) for fold in range(FOLDS)}
         return Control(

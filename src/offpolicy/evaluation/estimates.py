@@ -156,9 +156,12 @@ class Estimate:
         gain, pivot = self._total("gain"), self.sums.pivot
         if self.estimator.formula == "ips":
             return estimators.ips(gain + self.weight * pivot, self.rows)
-        if self.estimator.formula == "dr":
+        if self.estimator.needs_whole_policy:
             expected = self.sums.total(self._expected, self.factors)
-            return estimators.doubly_robust(gain, self._predicted, expected, self.rows) + pivot
+            if self.estimator.formula == "dr":
+                return estimators.doubly_robust(gain, self._predicted, expected, self.rows) + pivot
+            modelled = estimators.direct_method(expected, self.rows) + pivot
+            return modelled if self.estimator.formula == "dm" else modelled + self._total("tamed") / self.rows
         plain = estimators.snips(gain, self.weight) + pivot
         return plain + self.control * self.coefficient if self.coefficient else plain
 

@@ -9,6 +9,9 @@ expectation under the policy, the sums are:
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
+from offpolicy.data.arrays import Floats
 from offpolicy.evaluation.sums import Total
 
 
@@ -27,6 +30,25 @@ def doubly_robust(gain: Total, predicted: Total, expected: Total, rows: Total) -
     return expected / rows + ips(gain - predicted, rows)
 
 
+def direct_method(expected: Total, rows: Total) -> Total:
+    """The reward model's estimate alone."""
+    return expected / rows
+
+
+def switched(weight: Floats, rows: float) -> Floats:
+    """Switch-DR leaves a row with a weight above √n to the model (Wang, Agarwal and Dudík, 2017)."""
+    return np.where(weight <= np.sqrt(rows), weight, 0)
+
+
+def shrunk(weight: Floats, rows: float) -> Floats:
+    """Optimistic shrinkage, with λ = n (Su, Dimakopoulou, Krishnamurthy and Dudík, 2020)."""
+    return np.asarray(rows * weight / (weight**2 + rows))
+
+
+TAMED = {"switch-dr": switched, "dr-shrunk": shrunk}
+"""Doubly robust estimators whose correction has these weights in place of w."""
+
+
 def control_variate(predicted: Total, weight: Total, expected: Total, rows: Total) -> Total:
     """By how much SNIPS misses the value of a reward model, which is known.
 
@@ -43,7 +65,7 @@ Schnabel and Joachims, 2017); `logger_weights.py` has the middle two."""
 
 @dataclass(frozen=True)
 class Estimator:
-    formula: Literal["ips", "snips", "dr", "sndr"]
+    formula: Literal["ips", "snips", "dr", "sndr", "dm", "switch-dr", "dr-shrunk"]
     weighing: Weighing = "pooled"
 
     @property
@@ -56,7 +78,16 @@ class Estimator:
 
     @property
     def modelled(self) -> bool:
-        return self.formula in ("dr", "sndr")
+        return self.formula not in ("ips", "snips")
+
+    @property
+    def needs_whole_policy(self) -> bool:
+        return self.modelled and self.formula != "sndr"
+
+    @property
+    def is_biased(self) -> bool:
+        """Whether it is wrong on average where the reward model is."""
+        return self.formula in ("dm", *TAMED)
 
 
 ESTIMATORS = {
@@ -64,6 +95,9 @@ ESTIMATORS = {
     "snips": Estimator("snips"),
     "dr": Estimator("dr"),
     "sndr": Estimator("sndr"),
+    "dm": Estimator("dm"),
+    "switch-dr": Estimator("switch-dr"),
+    "dr-shrunk": Estimator("dr-shrunk"),
     "weighted": Estimator("ips", "by variance"),
     "weighted-snips": Estimator("snips", "by weights"),
     "weighted-sndr": Estimator("sndr", "by weights"),

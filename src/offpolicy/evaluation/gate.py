@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from offpolicy.data.notices import Notice
+from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.confounds import OUTCOME_AS_FEATURE
 from offpolicy.evaluation.estimates import Estimate
 from offpolicy.evaluation.lifts import Lift
@@ -30,25 +31,23 @@ def sound_log(warnings: Iterable[Notice]) -> list[Requirement]:
     return [Requirement("do-not-ship", "unsound", notice=one) for one in warnings if one.code in SERIOUS]
 
 
-def beats(lift: Lift, comparison: Comparison, level: float) -> Requirement:
+def beats(lift: Lift, comparison: Comparison, confidence: Confidence) -> Requirement:
     if comparison.verdict != "better":
         answer: Decision = "do-not-ship" if comparison.verdict == "worse" else "keep-testing"
         return Requirement(answer, comparison.verdict, comparison)
     assert lift.figure is not None
-    if (
-        lift.is_rough
-        and lift.target.sums.cells
-        and lift.figure.interval(1 - (1 - level) / ROUGH_MARGIN)[0] <= 0
-    ):
+    if lift.is_rough and lift.target.sums.cells and lift.figure.interval(confidence / ROUGH_MARGIN)[0] <= 0:
         return Requirement("keep-testing", "rough", comparison)
     return Requirement("ship", "better", comparison)
 
 
-def beats_unexplored(lift: Lift, comparison: Comparison, level: float, exact: bool) -> list[Requirement]:
+def beats_unexplored(
+    lift: Lift, comparison: Comparison, confidence: Confidence, exact: bool
+) -> list[Requirement]:
     """Merely not exploring is no improvement."""
     assert isinstance(lift.rival, Estimate)
     if not lift.is_of_itself:
-        return [replace(beats(lift, comparison, level), unexplored=True)]
+        return [replace(beats(lift, comparison, confidence), unexplored=True)]
     taken = lift.rival.effective_rows / lift.rival.sums.rows[lift.rival.loggers].sum()
     return (
         [Requirement("do-not-ship", "same", comparison, unexplored=True)]
@@ -57,13 +56,13 @@ def beats_unexplored(lift: Lift, comparison: Comparison, level: float, exact: bo
     )
 
 
-def can_ever_settle(lift: Lift, comparison: Comparison, level: float) -> bool:
+def can_ever_settle(lift: Lift, comparison: Comparison, confidence: Confidence) -> bool:
     """Whether a retired logger's rows bear on the decision. No more of them will come."""
     if comparison.verdict == "worse":
         return True
     if lift.figure is None or lift.basis == "assumed" or lift.is_rough:
         return False
-    return comparison.verdict == "better" or lift.figure.interval(level)[0] + lift.figure.bias[0] <= 0
+    return comparison.verdict == "better" or lift.figure.interval(confidence)[0] + lift.figure.bias[0] <= 0
 
 
 def deciding(requirements: Sequence[Requirement]) -> Requirement:

@@ -3,13 +3,13 @@
 docs/verdicts.md gives the method in words, and its measured coverage.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
-from scipy.special import stdtrit
 
 from offpolicy.data.arrays import Floats
+from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.estimates import Estimate, LoggedMean
 
 Rival = Estimate | LoggedMean
@@ -47,14 +47,16 @@ class Figure:
     bias: Floats
     """The part of the gaps that more rows of the same kind would not shrink."""
 
-    def interval(self, level: float) -> tuple[float, float]:
-        quantile = stdtrit(self.freedom, (1 + level) / 2)
+    def interval(self, confidence: Confidence) -> tuple[float, float]:
+        quantile = confidence.reach(self.freedom)
         below, above = self.steps + quantile * np.sqrt(self.variance + self.steps**2) + self.gaps
         return float(self.value - below), float(self.value + above)
 
 
 def figure(target: Estimate, rival: Rival | None = None, slack: Slack = NO_SLACK) -> Figure:
     """The target's value, or its lift over the rival."""
+    if target.estimator.is_biased:
+        return _around_unbiased(target, rival, slack)
     sums, groups = target.sums, target.effective_groups
     total = target.total if rival is None else target.total - rival.total
     groups = groups if rival is None else min(groups, rival.effective_groups)
@@ -71,10 +73,29 @@ def figure(target: Estimate, rival: Rival | None = None, slack: Slack = NO_SLACK
     return Figure(total.value, variance + slack.variance, max(groups - 1, 1), steps, gaps, bias)
 
 
-def logged_interval(mean: LoggedMean, level: float) -> tuple[float, float]:
-    none = np.zeros(2)
-    variance, freedom = mean.sums.variance(mean.total), max(mean.effective_groups - 1, 1)
-    return Figure(mean.value, variance, freedom, none, none, none).interval(level)
+def _around_unbiased(target: Estimate, rival: Rival | None, slack: Slack) -> Figure:
+    """An estimator that leans on the reward model has no honest interval of its own. It gets that of the
+    doubly robust one, stretched by the gap between the two.
+    """
+
+    def unbiased(side: Estimate) -> Estimate:
+        return replace(side, estimator=replace(side.estimator, formula="dr"))
+
+    sound = figure(unbiased(target), unbiased(rival) if isinstance(rival, Estimate) else rival, slack)
+    value = target.total.value - (0 if rival is None else rival.total.value)
+    stretch = np.maximum([value - sound.value, sound.value - value], 0)
+    return replace(sound, value=value, gaps=sound.gaps + stretch)
+
+
+def logged_interval(mean: LoggedMean, confidence: Confidence) -> tuple[float, float]:
+    """It allows for one more row with the best or the worst reward, and stays between the two."""
+    sums, none, groups = mean.sums, np.zeros(2), mean.effective_groups
+    room = np.array([mean.value + sums.worst.value, sums.best.value - mean.value]).clip(min=0)
+    steps = room / (sums.rows[mean.loggers].sum() + 1)
+    low, high = Figure(mean.value, sums.variance(mean.total), max(groups - 1, 1), steps, none, none).interval(
+        confidence
+    )
+    return float(max(low, mean.value - room[0])), float(min(high, mean.value + room[1]))
 
 
 def _influences(side: Rival) -> Floats:

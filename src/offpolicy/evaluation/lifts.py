@@ -81,6 +81,8 @@ class Lifts:
     trusts_model: bool = False
     """Where the propensities are estimates, the reward model is there to remove bias, and counts in full."""
     experiment: bool = False
+    policy: str = TARGET
+    """The target's name among the terms."""
 
     @property
     def everyone(self) -> Bools:
@@ -92,7 +94,7 @@ class Lifts:
     def estimate(self, estimator: Estimator, loggers: Bools) -> Estimate:
         """The target's value, with the coefficient that suits its lift over these loggers."""
         return self._paired(
-            Estimate(self.sums, estimator, loggers, experiment=self.experiment),
+            Estimate(self.sums, estimator, loggers, self.policy, experiment=self.experiment),
             LoggedMean(self.sums, loggers),
         ).target
 
@@ -204,6 +206,8 @@ class Lifts:
         sides = [target, *([rival] if isinstance(rival, Estimate) else [])]
         blind = any(Term("predicted", side.policy) not in self.sums.terms for side in sides)
         sides = [replace(side, on_baseline=blind, coefficient=0.0) for side in sides]
+        if blind and target.estimator.is_biased:  # the model says nothing of a rival that is not known whole
+            sides = [replace(side, estimator=replace(side.estimator, formula="dr")) for side in sides]
         if target.estimator.formula == "sndr" and Term("expected", TARGET) in self.sums.terms:
             coefficient = self._coefficient(sides, rival)
             sides = [replace(side, coefficient=coefficient) for side in sides]
@@ -230,3 +234,24 @@ class Lifts:
         variance = self.sums.variance(lift)
         best = float(np.clip(-self.sums.covariance(lift, control) / (self.sums.variance(control) or 1), 0, 1))
         return best if self.sums.variance(lift + control * best) < (1 - LEAST_GAIN) * variance else 0.0
+
+
+@dataclass(frozen=True)
+class ArmLifts(Lifts):
+    """Of one logger as it ran, which only its own rows show."""
+
+    arm: int = 0
+
+    @cached_property
+    def unable(self) -> Bools:
+        return np.zeros_like(self.everyone)
+
+    @cached_property
+    def headline(self) -> Estimate:
+        return self._own_rows(self.only(self.arm))
+
+    def over_log(self) -> Lift:
+        return super().over_log() if self.apart else Lift(self.headline, LoggedMean(self.sums, self.everyone))
+
+    def over_unexplored(self, logger: int, exact: bool) -> None:
+        """Two arms are compared as they ran, each with its exploration."""

@@ -1,8 +1,9 @@
 """The pass over the rows that turns policies into sums."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from offpolicy.data.arrays import Floats, Hashes, Ints
 from offpolicy.data.counts import Counts
 from offpolicy.data.hashing import uniform
 from offpolicy.data.seeds import Stream
+from offpolicy.data.workers import add_up
 from offpolicy.evaluation.control import Control
 from offpolicy.evaluation.estimates import TARGET
 from offpolicy.evaluation.periods import Clock
@@ -20,6 +22,8 @@ from offpolicy.logs.fingerprint import Traces
 from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.rows import Rows
 
+K = TypeVar("K")
+V = TypeVar("V")
 WEIGHT_EDGES = 10.0 ** (np.arange(-8.5, 21) / 4)
 """Of the histogram of importance weights."""
 HISTOGRAM_ROWS = 2_048
@@ -64,17 +68,38 @@ def _count_actions(rows: Rows) -> Counts:
 
 
 @dataclass(frozen=True)
+class Period:
+    """The rows of one stretch of time."""
+
+    sums: Sums
+    end: float
+
+    def __add__(self, other: "Period") -> "Period":
+        return Period(self.sums + other.sums, max(self.end, other.end))
+
+
+def _added(ours: Mapping[K, V], theirs: Mapping[K, V]) -> dict[K, V]:
+    return {**ours, **theirs} | {
+        name: add_up([ours[name], theirs[name]]) for name in ours.keys() & theirs.keys()
+    }
+
+
+@dataclass(frozen=True)
 class Findings:
     sums: Sums
-    traces: Traces | None
     schedule: Floats
-    histograms: Floats
-    """Of the target's own and balanced weights, from a thinning of each large batch: they are only drawn."""
+    traces: dict[str, Traces]
+    histograms: dict[str, Floats]
+    """Of each subject's own and balanced weights, from a thinning of each batch: they are only drawn."""
+    periods: dict[int, Period]
 
     def __add__(self, other: "Findings") -> "Findings":
-        traces = self.traces and other.traces and self.traces + other.traces
         return Findings(
-            self.sums + other.sums, traces, self.schedule + other.schedule, self.histograms + other.histograms
+            self.sums + other.sums,
+            self.schedule + other.schedule,
+            _added(self.traces, other.traces),
+            _added(self.histograms, other.histograms),
+            _added(self.periods, other.periods),
         )
 
 
@@ -82,17 +107,22 @@ class Findings:
 class Measure:
     """Batch to findings."""
 
-    subject: Named
+    subjects: Mapping[str, Named]
+    """By their names among the terms. One is `TARGET`, and it is known whole if any of them is."""
     rivals: Mapping[str, Target]
     control: Control | None
     tried: Tried | None
     clock: Clock
     pivot: float
     seed: int
+    tame: Callable[[Floats], Floats] | None = None
+    """For an estimator that corrects the reward model with other weights."""
+    looks: Floats | None = None
+    """The times that divide the periods of a timeline."""
 
     @property
     def policies(self) -> dict[str, Target]:
-        return {TARGET: self.subject.target, **self.rivals}
+        return {**{name: one.target for name, one in self.subjects.items()}, **self.rivals}
 
     @property
     def need(self) -> Need:
@@ -114,13 +144,31 @@ class Measure:
                 if parts and self.tried:
                     weighted |= self.tried.terms(rows, parts, weighted["weight"], balanced)
                 terms |= {Term(quantity, name, balanced): values for quantity, values in weighted.items()}
-        fingerprint = self.subject.fingerprint
         return Findings(
             Sums.of(terms, rows, self.clock.loggers, self.pivot),
-            fingerprint.traces(self.subject.target.need.features, rows) if fingerprint else None,
             self.clock.schedule(rows),
-            np.array([_histogram(terms[Term("weight", TARGET, side)], rows) for side in denominators]),
+            {
+                name: one.fingerprint.traces(one.target.need.features, rows)
+                for name, one in self.subjects.items()
+                if one.fingerprint
+            },
+            {
+                name: np.array([_histogram(terms[Term("weight", name, side)], rows) for side in denominators])
+                for name in self.subjects
+            },
+            self._periods(terms, rows),
         )
+
+    def _periods(self, terms: Mapping[Term, Floats], rows: Rows) -> dict[int, Period]:
+        if self.looks is None or rows.time is None:
+            return {}
+        numbers, found = np.searchsorted(self.looks, rows.time, side="right"), {}
+        for number in np.unique(numbers).tolist():
+            inside = np.flatnonzero(numbers == number)
+            values = {term: column[inside] for term, column in terms.items()}
+            sums = Sums.of(values, rows[inside], self.clock.loggers, self.pivot)
+            found[number] = Period(sums, float(rows.time[inside].max()))
+        return found
 
     def _model_terms(self, rows: Rows, marginals: Mapping[str, list[Marginals]]) -> dict[Term, Floats]:
         if self.control is None:
@@ -135,6 +183,8 @@ class Measure:
         weighted = {"weight": weight, "gain": weight * terms[REWARD]}
         if Term("model") in terms and Term("expected", policy) in terms:
             weighted["predicted"] = weight * terms[Term("model")]
+            if self.tame:
+                weighted["tamed"] = self.tame(weight) * (terms[REWARD] - terms[Term("model")])
         if self.control and not all(one.is_whole for one in self.policies.values()):
             weighted["baseline"] = weight * terms[Term("expected", TARGET)]
         return weighted

@@ -1,8 +1,10 @@
 """What is asked of an evaluation."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from offpolicy.errors import one_of, require
+from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.estimators import ESTIMATORS
 from offpolicy.evaluation.targets import Named, Target
 
@@ -19,11 +21,18 @@ class Question:
     """Another policy, or a logger's name."""
     best_action: Named | None = None
     seed: int = 0
+    anytime: bool = False
+    reward_model: Any = None
+    """A scikit-learn regressor, in place of ours."""
 
     def __post_init__(self) -> None:
         one_of("--estimator", self.estimator, ("auto", *ESTIMATORS))
         one_of("--require", self.require, ("better",))
         require(0 < self.level < 1, f"--level must be between 0 and 1, such as 0.95, not {self.level}.")
+
+    @property
+    def confidence(self) -> Confidence:
+        return Confidence(1 - self.level, self.anytime)
 
     @property
     def rivals(self) -> dict[str, Target]:

@@ -47,6 +47,17 @@ class Requirement:
 
 
 @dataclass(frozen=True)
+class Look:
+    """The lift on the rows up to some time."""
+
+    time: str | float
+    """ISO 8601 in UTC, or the log's own plain number."""
+    rows: int
+    lift: float | None
+    lift_interval: Interval | None
+
+
+@dataclass(frozen=True)
 class Diagnostics:
     effective_groups: float
     largest_share: float | None
@@ -94,4 +105,8 @@ class Judgement:
     passed: bool | None
     """Whether the decision is to ship; None if nothing was required."""
     warnings: list[Notice]
+    anytime: bool
+    """Whether the intervals hold however often one looks."""
+    timeline: list[Look] | None
+    """With `anytime` and a time column: against `against`, or else the whole log."""
     _details: Details

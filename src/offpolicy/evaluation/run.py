@@ -1,28 +1,42 @@
-"""One evaluation: look at a sample, make the pass, and judge."""
+"""One evaluation, of one policy or several: look at a sample, make the pass, and judge."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from offpolicy.data.arrays import Bools
+from offpolicy.data.arrays import Bools, Floats
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.hashing import uniform
 from offpolicy.data.notices import Notice
+from offpolicy.data.sources.base import key
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require
 from offpolicy.evaluation import confounds, periods
+from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.control import Control
-from offpolicy.evaluation.estimators import ESTIMATORS, Estimator, Weighing
+from offpolicy.evaluation.estimates import TARGET
+from offpolicy.evaluation.estimators import ESTIMATORS, TAMED, Estimator, Weighing
 from offpolicy.evaluation.gate import OWN_LOG
 from offpolicy.evaluation.intervals import Slack
-from offpolicy.evaluation.lifts import LEAST_GAIN, UNEXPLORED, Lifts, as_run
-from offpolicy.evaluation.measure import Findings, Measure, Tried
+from offpolicy.evaluation.lifts import LEAST_GAIN, UNEXPLORED, ArmLifts, Lifts, as_run
+from offpolicy.evaluation.measure import Findings, Measure, Period, Tried
 from offpolicy.evaluation.propensities import is_experiment, wrong_propensities
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.results import Judgement
-from offpolicy.evaluation.targets import FAVOURITE, Favourite, Named, OfPolicy, OfProbabilities, Target
+from offpolicy.evaluation.targets import (
+    FAVOURITE,
+    Favourite,
+    Named,
+    OfLogger,
+    OfPolicy,
+    OfProbabilities,
+    Target,
+)
+from offpolicy.evaluation.timeline import looks_at, timeline
 from offpolicy.evaluation.verdict import Judge
+from offpolicy.logs.fingerprint import Traces
 from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.roles import PROBABILITY_OF
 from offpolicy.logs.rows import Rows
@@ -64,43 +78,75 @@ def untested_notices(log: LogData, rows: Rows, used: Kinds) -> list[Notice]:
     ]
 
 
-def judge(
+@dataclass(frozen=True)
+class Case:
+    """One policy, measured and ready for its judgement."""
+
+    name: str
+    judge: Judge
+    estimators: list[str]
+    warnings: list[Notice]
+    histograms: Floats
+    periods: Mapping[int, Period]
+
+    def at(self, confidence: Confidence) -> "Case":
+        return replace(self, judge=replace(self.judge, confidence=confidence))
+
+    def judgement(self) -> Judgement:
+        found = self.judge.judgement(self.estimators, self.warnings, self.name)
+        histogram = self.histograms[int(self.judge.lifts.headline.estimator.balanced)]
+        return replace(
+            found,
+            timeline=timeline(self.judge, self.periods) if self.periods else None,
+            _details=replace(found._details, histogram=tuple(histogram.tolist())),
+        )
+
+
+def measured(
     log: LogData,
-    subject: Named,
+    subjects: Sequence[Named],
     question: Question,
     threads: Threads,
     progress: Progress = silent,
     background: LogData | None = None,
-) -> Judgement:
-    """`background` is a larger log that these rows are part of, for the reward model and the warnings."""
+) -> list[Case]:
+    """In the subjects' order, from one pass.
+
+    `background` is a larger log that these rows are part of, for the reward model and the warnings.
+    """
     # A policy reads a column as it did when it learned, whatever that looks like in this log.
-    learned = Need.of_all(one.need for one in (subject.target, *question.rivals.values())).features
+    targets = [*(one.target for one in subjects), *question.rivals.values()]
+    learned = Need.of_all(one.need for one in targets).features
     kinds = {name: learned.get(name, kind) for name, kind in log.kinds.items()}
     log = replace(log, kinds=kinds)
     wider = log if background is None else replace(background, kinds=kinds)
-    return _Run(log, wider, subject, question, threads, progress).judgement()
+    first = next((k for k, one in enumerate(subjects) if one.target.is_whole), 0)
+    keyed = {TARGET if k == first else f"candidate {k}": one for k, one in enumerate(subjects)}
+    return _Run(log, wider, keyed, question, threads, progress).cases()
 
 
 @dataclass(frozen=True)
 class _Run:
     log: LogData
     background: LogData
-    subject: Named
+    subjects: Mapping[str, Named]
     question: Question
     threads: Threads
     progress: Progress
 
-    @cached_property
-    def estimators(self) -> list[str]:
+    def estimators(self, target: Target) -> list[str]:
         """All that are to be computed."""
         log, asked = self.log, self.question.estimator
-        balanced, whole = log.reader.shares is not None, self.subject.target.is_whole
+        balanced = log.reader.shares is not None
+        if isinstance(target, OfLogger):
+            require(asked == "auto", "logger:NAME is that logger's own mean, so it takes no --estimator.")
+            return []
         if asked == "auto":
             return [
                 name
                 for name, one in ESTIMATORS.items()
-                if (balanced or not one.balanced) and (whole or one.formula != "dr")
-                if len(log.loggers) > 1 or one.weighing == "pooled"
+                if (balanced or not one.balanced) and (target.is_whole or not one.needs_whole_policy)
+                if (len(log.loggers) > 1 or one.weighing == "pooled") and not one.is_biased
             ]
         require(
             balanced or not ESTIMATORS[asked].balanced or len(log.loggers) == 1,
@@ -108,11 +154,16 @@ class _Run:
             f'"propensity_{log.loggers[0]}". Add them, or use weighted-snips.',
         )
         require(
-            whole or ESTIMATORS[asked].formula != "dr",
+            all(one.is_whole for one in (target, *self.question.rivals.values()))
+            or not ESTIMATORS[asked].needs_whole_policy,
             f"`--estimator {asked}` needs the target's probability of every action, and --target-probability "
             "gives only the logged one. Use sndr, or pass --policy or --target-action.",
         )
         return [asked]
+
+    @property
+    def targets(self) -> list[Target]:
+        return [one.target for one in self.subjects.values()]
 
     @property
     def pooling(self) -> Estimator:
@@ -124,7 +175,8 @@ class _Run:
 
     def _sample(self, log: LogData) -> Rows:
         most = min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), LEAST_SAMPLE))
-        return log.quick_sample(most, self.subject.target.need | Need(lenient=log.kinds), self.question.seed)
+        need = Need.of_all(target.need for target in self.targets) | Need(lenient=log.kinds)
+        return log.quick_sample(most, need, self.question.seed)
 
     @cached_property
     def sample(self) -> Rows:
@@ -140,17 +192,20 @@ class _Run:
 
     @cached_property
     def control(self) -> Control | None:
-        log, rows, target = self.background, self.background_sample, self.subject.target
-        wanted = any(ESTIMATORS[name].modelled for name in self.estimators)
+        log, rows, target = self.background, self.background_sample, self.subjects[TARGET].target
+        wanted = any(ESTIMATORS[name].modelled for one in self.targets for name in self.estimators(one))
         if not wanted or not (target.is_whole or log.kinds or log.has_items):
             return None
         self.progress("Fitting a reward model")
         unfit = confounds.outcomes_among(rows, log.kinds)
         if not log.roles.estimates_propensity:
-            chance = target.chances(self.sample, uniform(self.sample.contexts.number, 0))[0]
-            unfit += confounds.about_the_action(self.sample, log.kinds, chance)
+            draws = uniform(self.sample.contexts.number, 0)
+            chances = [
+                one.chances(self.sample, draws)[0] for one in self.targets if not isinstance(one, OfLogger)
+            ]
+            unfit += confounds.about_the_action(self.sample, log.kinds, chances)
         kinds = {name: kind for name, kind in log.kinds.items() if name not in unfit}
-        control = Control.fit(log, rows, kinds, not target.is_whole, self.question.seed, self.threads)
+        control = Control.fit(log, rows, kinds, not target.is_whole, self.question, self.threads)
         explains = control.residuals.var() < (1 - LEAST_GAIN / 2) * rows.reward.var()
         return control if explains or not control.blind else None
 
@@ -190,31 +245,35 @@ class _Run:
             rivals[UNEXPLORED] = Favourite()
         rivals |= {name: OfProbabilities(PROBABILITY_OF + column) for name, column in columns.items()}
         log = self.log.with_roles({PROBABILITY_OF + column: column for column in columns.values()})
-        whole = any(policy.is_whole for policy in (self.subject.target, *rivals.values()))
+        whole = any(policy.is_whole for policy in (*self.targets, *rivals.values()))
         clock, pivot = periods.Clock.of(log, self.sample), log.whole.reward / log.whole.weight
+        tame, moments = TAMED.get(self.question.estimator), self.sample.time
         measure = Measure(
-            self.subject,
+            self.subjects,
             rivals,
             self.control,
             Tried.of(log) if whole else None,
             clock,
             pivot,
             self.question.seed,
+            tame and partial(tame, rows=log.whole.rows),
+            looks_at(moments) if self.question.anytime and moments is not None else None,
         )
         self.progress("Judging")
         findings = log.total(measure, measure.need)
         assert findings is not None
         return findings
 
-    def _warnings(self, findings: Findings) -> list[Notice]:
-        rows, fingerprint = self.background_sample, self.subject.fingerprint
-        found = [*confounds.leaks(rows, self.subject.target.need.features), *self.audiences]
-        if not self.log.roles.estimates_propensity:
-            found += wrong_propensities(rows, self.log.loggers)
-        if isinstance(target := self.subject.target, OfPolicy):
-            drift = target.policy.scorer.drift(replace(rows.contexts, eligible=None))
+    def _warnings(self, subject: Named, traces: Traces | None) -> list[Notice]:
+        rows, need = self.background_sample, subject.target.need
+        raw = set(map(key, need.raw or ()))
+        rows = replace(rows, contexts=rows.contexts.read_as(need.features))
+        used = {**need.features, **{name: kind for name, kind in self.log.kinds.items() if key(name) in raw}}
+        found = [*confounds.leaks(rows, used), *self.audiences, *self._wrong_propensities]
+        if isinstance(subject.target, OfPolicy):
+            drift = subject.target.policy.scorer.drift(replace(rows.contexts, eligible=None))
             found += [Notice("contexts-changed", message) for message in drift.values()]
-        if fingerprint and findings.traces and fingerprint.recognises(findings.traces):
+        if subject.fingerprint and traces and subject.fingerprint.recognises(traces):
             message = (
                 "The policy learned from this log, so these figures flatter it. "
                 "Use the verdict that `learn` gave on its test rows, or judge it on a later log."
@@ -222,33 +281,62 @@ class _Run:
             found.append(Notice(OWN_LOG, message))
         return found + log_notices(self.log)
 
-    def judgement(self) -> Judgement:
-        log, estimators = self.log, self.estimators
-        findings = self._measure([])
-        when = periods.periods_of(log, self.sample, findings.schedule)
-        pooling = self.pooling if len(log.loggers) > 1 else replace(self.pooling, weighing="pooled")
+    @cached_property
+    def _wrong_propensities(self) -> list[Notice]:
+        estimated = self.log.roles.estimates_propensity
+        return [] if estimated else wrong_propensities(self.background_sample, self.log.loggers)
+
+    def _case(self, name: str, findings: Findings, when: periods.Periods, experiment: bool) -> Case:
+        log, subject = self.log, self.subjects[name]
         lifts = Lifts(
             findings.sums,
-            pooling,
+            self.pooling if len(log.loggers) > 1 else replace(self.pooling, weighing="pooled"),
             when.apart or bool(self.audiences),
             lambda ours, others: self.season(when.dated, ours, others),
             log.roles.estimates_propensity,
-            is_experiment(self.sample),
+            experiment,
+            name,
         )
-        warnings = [*when.notices(), *self._warnings(findings)]
+        if isinstance(subject.target, OfLogger):
+            lifts = ArmLifts(**vars(replace(lifts, estimator=Estimator("snips"))), arm=subject.target.code)
+        warnings = [*when.notices(), *self._warnings(subject, findings.traces.get(name))]
         if not lifts.apart and lifts.loggers_disagree():
             message = (
                 "The policy earns differently on different loggers' rows, as if they had different seasons "
                 "or audiences, so each lift comes from that logger's own rows."
             )
             lifts, warnings = replace(lifts, apart=True), [Notice(periods.PERIODS_DIFFER, message), *warnings]
-        if lifts.unable.any() and log.reader.shares is not None:
-            unable = np.flatnonzero(lifts.unable)
-            largest = unable[np.argsort(-findings.sums.rows[unable])[:MOST_REPLAYED]]
-            lifts = replace(lifts, sums=self._measure(largest.tolist()).sums)
-        exact = self.unexplored_column is not None
-        found = Judge(
-            lifts, self.question, log.loggers.tolist(), when.retired, exact, log.roles.reward.sign
-        ).judgement(estimators, warnings, self.subject.name)
-        histogram = findings.histograms[int(lifts.headline.estimator.balanced)]
-        return replace(found, _details=replace(found._details, histogram=tuple(histogram.tolist())))
+        exact, question = self.unexplored_column is not None, self.question
+        judge = Judge(
+            lifts,
+            question,
+            log.loggers.tolist(),
+            when.retired,
+            exact,
+            log.roles.reward.sign,
+            question.confidence,
+        )
+        return Case(
+            subject.name,
+            judge,
+            self.estimators(subject.target),
+            warnings,
+            findings.histograms[name],
+            findings.periods,
+        )
+
+    def cases(self) -> list[Case]:
+        """A second pass replays the loggers whose own rows cannot judge some subject, if the log can."""
+        for target in self.targets:
+            self.estimators(target)
+        findings = self._measure([])
+        when, experiment = (
+            periods.periods_of(self.log, self.sample, findings.schedule),
+            is_experiment(self.sample),
+        )
+        cases = [self._case(name, findings, when, experiment) for name in self.subjects]
+        unable = np.flatnonzero(np.any([case.judge.lifts.unable for case in cases], axis=0))
+        if len(unable) and self.log.reader.shares is not None:
+            findings = self._measure(unable[np.argsort(-findings.sums.rows[unable])[:MOST_REPLAYED]].tolist())
+            cases = [self._case(name, findings, when, experiment) for name in self.subjects]
+        return cases

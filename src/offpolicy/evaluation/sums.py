@@ -4,7 +4,7 @@ Each row gives a short vector of terms. Every estimate is a function of their to
 its influence is linear in them, so its variance follows from their products: one pass is enough.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -196,6 +196,12 @@ class Sums:
         return (
             float(self.by_group(one) @ self.by_group(other)) if self.cells else self.row_products(one, other)
         )
+
+    def covariances(self, totals: Sequence[Total]) -> Floats:
+        if not self.cells:
+            return np.array([[self.row_products(one, other) for other in totals] for one in totals])
+        parts = np.array([self.by_group(total) for total in totals])
+        return np.asarray(parts @ parts.T)
 
     def variance(self, total: Total) -> float:
         return max(self.covariance(total, total), 0.0)

@@ -46,10 +46,10 @@ class OfPolicy:
 
     @property
     def need(self) -> Need:
-        return Need(self.policy.schema.features)
+        return Need(self.policy.schema.features, raw=self.policy.schema.raw)
 
     def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
-        return self.policy.assess(rows.contexts, rows.action, draws)
+        return self.policy.assess(rows.contexts.read_as(self.policy.schema.features), rows.action, draws)
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,18 @@ class OfActions:
         taken = rows.targets[self.given] if isinstance(self.given, str) else self.given[rows.contexts.number]
         taken = self.space.restrict(taken.into(rows.action.vocabulary), rows.contexts.eligible)
         return (self.space.mismatches(taken, rows.action) == 0).astype(float), [self.space.certain(taken)]
+
+
+@dataclass(frozen=True)
+class OfLogger:
+    """What one logger did. It is known on that logger's own rows alone, where its weight is 1."""
+
+    code: int
+    need: ClassVar[Need] = Need(decision=False)
+    is_whole: ClassVar[bool] = False
+
+    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        return np.where(rows.logger == self.code, rows.propensity, 0), []
 
 
 @dataclass(frozen=True)

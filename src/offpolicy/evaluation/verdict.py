@@ -10,11 +10,12 @@ import numpy as np
 from offpolicy.data.arrays import Bools
 from offpolicy.data.notices import Notice, listed
 from offpolicy.evaluation import gate
+from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.diagnostics import cautions, refusal
 from offpolicy.evaluation.estimates import Estimate, LoggedMean
 from offpolicy.evaluation.estimators import ESTIMATORS, NAMES
 from offpolicy.evaluation.intervals import Figure, figure, logged_interval
-from offpolicy.evaluation.lifts import Lift, Lifts
+from offpolicy.evaluation.lifts import ArmLifts, Lift, Lifts
 from offpolicy.evaluation.question import AGAINST, BEST_ACTION, Question
 from offpolicy.evaluation.results import (
     Comparison,
@@ -43,6 +44,16 @@ class Judge:
     """Whether each logger without its exploration is known exactly, as from a journal."""
     sign: int
     """-1 where the user's figures are losses."""
+    confidence: Confidence
+    """Stricter than the question's, where several policies are judged at once."""
+
+    @cached_property
+    def main_lift(self) -> Lift | None:
+        """Over the rival that was named, or else the whole log. None for a logger with no rows here."""
+        rival = self.question.against
+        if isinstance(rival, str):
+            return self._over_loggers.get(self.names.index(rival))
+        return self.lifts.over_log() if rival is None else self.lifts.over_policy(AGAINST)
 
     def _shown(self, value: float | None) -> float | None:
         return None if value is None else self.sign * value + 0.0
@@ -54,21 +65,21 @@ class Judge:
     def _interval(self, estimate: Estimate) -> Interval | None:
         if refusal(estimate):
             return None
-        low, high = figure(estimate).interval(self.question.level)
+        low, high = figure(estimate).interval(self.confidence)
         if estimate.estimator.normalised:  # a weighted mean of rewards, so it lies among them
             value, sums = estimate.total.value, estimate.sums
             low, high = max(low, min(-sums.worst.value, value)), min(high, max(sums.best.value, value))
         return self._ends((low, high))
 
-    def _compare(self, name: str, lift: Lift) -> Comparison:
+    def compare(self, name: str, lift: Lift) -> Comparison:
         ours, theirs = lift.target.value, lift.rival.value
         gain = None if ours is None or theirs is None else ours - theirs
         if lift.figure is None:
             return Comparison(name, self._shown(theirs), gain, None, "unsupported", None)
-        low, high = lift.figure.interval(self.question.level)
+        low, high = lift.figure.interval(self.confidence)
         verdict: Verdict = "better" if low > 0 else "worse" if high < 0 else "inconclusive"
         rows = int(self.lifts.sums.rows.sum())
-        needed = rows_needed(lift.figure, self.question.level, rows) if verdict == "inconclusive" else None
+        needed = rows_needed(lift.figure, self.confidence, rows) if verdict == "inconclusive" else None
         return Comparison(name, self._shown(theirs), gain, (low, high), verdict, needed)
 
     @cached_property
@@ -87,10 +98,10 @@ class Judge:
             name, unexplored = self.names[code], self._over_unexplored.get(code)
             mean = LoggedMean(self.lifts.sums, self.lifts.only(code)).value
             found[code] = LoggerComparison(
-                **vars(replace(self._compare(name, lift), value=self._shown(mean))),
+                **vars(replace(self.compare(name, lift), value=self._shown(mean))),
                 rows=int(self.lifts.sums.rows[code]),
                 weight=float(shares[code]),
-                unexplored=self._compare(f"{name} without its exploration", unexplored)
+                unexplored=self.compare(f"{name} without its exploration", unexplored)
                 if unexplored
                 else None,
             )
@@ -98,7 +109,7 @@ class Judge:
 
     def _versus(self, key: str, rival: Named | str | None) -> Comparison | None:
         if isinstance(rival, Named):
-            return self._compare(rival.name, self.lifts.over_policy(key))
+            return self.compare(rival.name, self.lifts.over_policy(key))
         if rival is None:
             return None
         if (code := self.names.index(rival)) not in self._loggers:
@@ -120,42 +131,56 @@ class Judge:
             code
             for code, lift in self._over_loggers.items()
             if self.retired[code] and not self._short_lived[code]
-            if not gate.can_ever_settle(lift, self._loggers[code], self.question.level)
+            if not gate.can_ever_settle(lift, self._loggers[code], self.confidence)
         ]
 
     def _over_short_lived(self) -> list[Requirement]:
         """The policy must beat them together, and lose to none by more than the luck of so many explains."""
-        level, codes = self.question.level, np.flatnonzero(self._short_lived).tolist()
+        confidence, codes = self.confidence, np.flatnonzero(self._short_lived).tolist()
         if not codes:
             return []
         lift = self.lifts.on_own_rows(self._short_lived)
-        together = self._compare(f"the {len(codes)} short-lived loggers together", lift)
-        found = [gate.beats(lift, together, level)] if gate.can_ever_settle(lift, together, level) else []
+        together = self.compare(f"the {len(codes)} short-lived loggers together", lift)
+        found = (
+            [gate.beats(lift, together, confidence)]
+            if gate.can_ever_settle(lift, together, confidence)
+            else []
+        )
         for code in codes:
             one = self._over_loggers[code]
-            if one.figure and one.figure.interval(1 - (1 - level) / len(codes))[1] < 0:
-                found.append(gate.beats(one, self._loggers[code], level))
+            if one.figure and one.figure.interval(confidence / len(codes))[1] < 0:
+                found.append(gate.beats(one, self._loggers[code], confidence))
         return [replace(one, retired=True) for one in found]
 
     def _over_logger(self, code: int, in_use: bool) -> list[Requirement]:
-        one, level = self._loggers[code], self.question.level
-        found = [replace(gate.beats(self._over_loggers[code], one, level), retired=bool(self.retired[code]))]
+        one, confidence = self._loggers[code], self.confidence
+        found = [
+            replace(gate.beats(self._over_loggers[code], one, confidence), retired=bool(self.retired[code]))
+        ]
         if one.unexplored and in_use:
             found += gate.beats_unexplored(
-                self._over_unexplored[code], one.unexplored, level, self.knows_unexplored
+                self._over_unexplored[code], one.unexplored, confidence, self.knows_unexplored
             )
         return found
 
     def _requirements(self, against: Comparison | None) -> list[Requirement]:
         rival = self.question.against
         if isinstance(rival, Named) and against:
-            return [gate.beats(self.lifts.over_policy(AGAINST), against, self.question.level)]
+            return [gate.beats(self.lifts.over_policy(AGAINST), against, self.confidence)]
         if isinstance(rival, str):
             code = self.names.index(rival)
             absent = [Requirement("keep-testing", "unsupported", against)]
             return self._over_logger(code, in_use=True) if code in self._loggers else absent
-        codes = [code for code in self._loggers if code not in self._excused and not self._short_lived[code]]
-        each = (self._over_logger(code, in_use=not self.retired[code]) for code in codes or self._loggers)
+        others = [
+            code
+            for code in self._loggers
+            if not (isinstance(self.lifts, ArmLifts) and code == self.lifts.arm)
+        ]
+        codes = [code for code in others if code not in self._excused and not self._short_lived[code]]
+        each = (
+            self._over_logger(code, in_use=not self.retired[code])
+            for code in codes or others or self._loggers
+        )
         return [*chain.from_iterable(each), *self._over_short_lived()]
 
     def _why_unsupported(self, name: str) -> str:
@@ -212,7 +237,7 @@ class Judge:
         """`found` are the warnings that do not depend on the estimate."""
         lifts, question, sums = self.lifts, self.question, self.lifts.sums
         target, whole = lifts.headline, lifts.over_log()
-        overall, against = self._compare("the whole log", whole), self._versus(AGAINST, question.against)
+        overall, against = self.compare("the whole log", whole), self._versus(AGAINST, question.against)
         refused, requirements = refusal(target), self._requirements(against)
         own = [refused] if refused else cautions(target)
         known = {notice.code for notice in own}
@@ -234,7 +259,7 @@ class Judge:
             target_name,
             self.sign < 0,
             logger_intervals={
-                name: self._ends(logged_interval(one, question.level)) for name, one in means.items()
+                name: self._ends(logged_interval(one, self.confidence)) for name, one in means.items()
             },
             estimate_intervals={name: ends for name, ends in intervals.items() if ends},
             reason=refused.message if refused else None,
@@ -261,6 +286,8 @@ class Judge:
             diagnostics=Diagnostics(target.effective_groups, target.largest_share, 1 - target.unseen.share),
             passed=deciding.answer == "ship" if question.require else None,
             warnings=warnings,
+            anytime=question.anytime,
+            timeline=None,
             _details=details,
         )
 
@@ -270,12 +297,12 @@ def _name_of(estimate: Estimate) -> str:
     return NAMES[estimate.estimator if estimate.coefficient else replace(estimate.estimator, formula="snips")]
 
 
-def rows_needed(lift: Figure, level: float, rows: int) -> int | None:
+def rows_needed(lift: Figure, confidence: Confidence, rows: int) -> int | None:
     """If the true lift is the one estimated. Within a standard error of zero, that is anyone's guess."""
     side = int(lift.value < 0)
-    reach = abs(lift.value - lift.interval(level)[side]) - lift.bias[side]
+    reach = abs(lift.value - lift.interval(confidence)[side]) - lift.bias[side]
     margin = abs(lift.value) - lift.bias[side]
-    if margin <= reach / 2:
+    if margin <= reach / 2 or confidence.anytime:
         return None
     more = rows * (MORE_ROWS * (reach / margin) ** 2 - 1)
     return int(round(more, 1 - math.floor(math.log10(more))))

@@ -15,12 +15,13 @@ from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.kinds import Profile, profile
 from offpolicy.data.cells.parse import DateKind, Kind, Kinds
 from offpolicy.data.ids import Vocabulary, canonical
-from offpolicy.data.sources.base import Source, key
+from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
 from offpolicy.data.sources.events import action_features
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.workers import add_up
 from offpolicy.errors import require
-from offpolicy.logs.roles import INDEX_COLUMN, column_for, require_features
+from offpolicy.logs.frames import Frame, Wanted, unreserved
+from offpolicy.logs.roles import column_for, require_features
 from offpolicy.logs.rows import Contexts
 
 
@@ -35,6 +36,21 @@ class Schema:
     time: str | None = None
     """Set if a date's age is used. Contexts without this column are decided now."""
     time_kind: DateKind = "date"
+    takes_frame: bool = False
+    """Whether it is a model of the user's own, which gets raw columns."""
+    raw: Wanted | None = None
+    """Those columns; None for whichever there are."""
+
+    def frame_columns(self, source: Source) -> Wanted:
+        return {} if not self.takes_frame else unreserved(source) if self.raw is None else self.raw
+
+    @property
+    def names(self) -> list[str]:
+        """Of the columns that contexts must have."""
+        return [*self.required(), *(self.raw or ())]
+
+    def insist_on(self, source: Source, advice: str) -> None:
+        require_features(source, {**self.required(), **dict.fromkeys(self.raw or (), "category")}, advice)
 
     def required(self) -> Kinds:
         return {**self.features, **({self.item: "category"} if self.item else {})}
@@ -46,11 +62,12 @@ def read_contexts(
     """Batches of contexts, each with its columns to keep."""
     start = 0
     for source in sources:
-        require_features(source, schema.required(), "The policy was learned with it.")
+        schema.insist_on(source, "The policy was learned with it.")
         names = [*source.behind(schema.required()), *source.present([schema.time] if schema.time else [])]
         kept = {name: column_for(source, name, "--keep") for name in keep}
         offers = source.present([schema.eligible, "eligible"] if schema.eligible else [])
         offers = [name for name in offers if name not in names][:1]
+        names += source.present(schema.frame_columns(source))
         for batch in source.batches(list(dict.fromkeys([*names, *offers, *kept.values()]))):
             inspector = Inspector(source, batch)
             contexts = contexts_of(inspector, schema, offers[0] if offers else None, start)
@@ -67,6 +84,7 @@ def contexts_of(inspector: Inspector, schema: Schema, eligible: str | None, star
         inspector.ids(schema.item) if schema.item else None,
         inspector.sets(eligible) if eligible else None,
         _decision_times(cells, schema.time, schema.time_kind) if schema.time else None,
+        Frame.of(inspector, schema.frame_columns(inspector.source)) if schema.takes_frame else None,
     )
 
 

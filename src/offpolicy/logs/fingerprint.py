@@ -38,7 +38,8 @@ EVIDENCE = 14.0
 
 def _hashes(kinds: Kinds, rows: Rows) -> tuple[Hashes, Hashes]:
     """Of each context, and of each context with its action."""
-    columns = [hash_feature(rows.contexts.features[name]) for name in spaced(list(kinds))]
+    features = rows.contexts.read_as(kinds).features
+    columns = [hash_feature(features[name]) for name in spaced(list(kinds))]
     if rows.contexts.item is not None:
         columns.append(hash_ids(rows.contexts.item))
     context = mix(hash_together(columns, len(rows)))

@@ -18,10 +18,10 @@ from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.kinds import Profile, profile
 from offpolicy.data.ids import canonical
 from offpolicy.data.notices import listed
-from offpolicy.data.sources.base import Source, key
+from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
 from offpolicy.errors import InputError, require, warn
 from offpolicy.logs.contexts import decoded
-from offpolicy.logs.roles import INDEX_COLUMN, column_for
+from offpolicy.logs.roles import column_for
 
 COUNT = "events"
 MEMORY = "512MB"

@@ -14,7 +14,7 @@ from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Bools, Floats, Ints, Table
 from offpolicy.data.cells import parse, times
 from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.parse import Kind, Kinds
 from offpolicy.data.hashing import uniform
 from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.data.notices import Notice
@@ -22,9 +22,10 @@ from offpolicy.data.seeds import Stream
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.workers import Workers, add_up
 from offpolicy.logs import counted
+from offpolicy.logs.frames import Frame, Wanted
 from offpolicy.logs.parsing import Parser
 from offpolicy.logs.roles import Roles
-from offpolicy.logs.rows import Contexts, Rows
+from offpolicy.logs.rows import Contexts, Rows, reread
 from offpolicy.logs.survey import Tally, tally
 
 T = TypeVar("T")
@@ -40,16 +41,25 @@ class Need:
     """The action, the item and the eligible actions."""
     lenient: Kinds = field(default_factory=dict)
     """Features whose unreadable cells count as empty."""
+    raw: Wanted | None = None
+    """The columns of the frame, if one is needed."""
+    rereadings: frozenset[tuple[str, Kind]] = frozenset()
+    """Features that another policy reads as another kind."""
 
     @property
     def kinds(self) -> Kinds:
         return {**self.lenient, **self.features}
 
     def __or__(self, other: "Need") -> "Need":
+        differing = {
+            (name, kind) for name, kind in other.features.items() if self.features.get(name, kind) != kind
+        }
         return Need(
             {**other.features, **self.features},
             self.decision or other.decision,
             {**other.lenient, **self.lenient},
+            self.raw if other.raw is None else {**other.raw, **(self.raw or {})},
+            self.rereadings | other.rereadings | differing,
         )
 
     @staticmethod
@@ -92,7 +102,11 @@ class Reader:
         for step in self.steps:
             need |= step.need
         wanted = [role for role in self.roles.columns if need.decision or role not in DECISION]
-        names = [*(self.roles.columns[role] for role in wanted), *piece.source.behind(need.kinds)]
+        names = [
+            *(self.roles.columns[role] for role in wanted),
+            *piece.source.behind(need.kinds),
+            *(need.raw or ()),
+        ]
         start = piece.start
         for batch in piece.source.batches(piece.source.present(names)):
             dropped = _dropped(batch, piece.dropped)
@@ -116,7 +130,8 @@ class Reader:
         cells, offers, time = inspector.for_features(), self.roles.columns.get("eligible"), parser.time()
         features = {name: forgiving.feature(name, kind, offers) for name, kind in need.lenient.items()}
         features |= {name: cells.feature(name, kind, offers) for name, kind in need.features.items()}
-        has_dates = any(kind in parse.DATES for kind in need.kinds.values())
+        features |= {reread(name, kind): cells.feature(name, kind, offers) for name, kind in need.rereadings}
+        has_dates = any(kind in parse.DATES for _, kind in (*need.kinds.items(), *need.rereadings))
         action, item = parser.action(), parser.item()
         eligible = parser.eligible(action)
         logger, propensity = parser.logger().into(self.loggers).codes, parser.propensity()
@@ -128,6 +143,7 @@ class Reader:
                 item and item.into(self.items),
                 eligible and self._offers(eligible),
                 times.from_epoch(time) if has_dates and time is not None else None,
+                None if need.raw is None else Frame.of(inspector, need.raw),
             ),
             action.into(self.actions) if need.decision else action,
             parser.outcomes(),

@@ -10,7 +10,7 @@ from offpolicy.actions import CHOICE, LABEL_SETS, SPACES
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data import limits
 from offpolicy.data.cells.parse import DateKind, Kinds
-from offpolicy.data.sources.base import Source, key
+from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
 from offpolicy.errors import InputError, require
 from offpolicy.logs.rows import REWARD
 
@@ -20,7 +20,6 @@ PROBABILITY_OF, ACTION_OF = "probability:", "action:"
 """With a column's name, the role of holding another policy's probability of the logged action, or its
 action.
 """
-INDEX_COLUMN = re.compile(r"unnamed:_\d+(\.\d+)?|_index_level_\d+_")
 SYNONYMS = {
     "action": (
         "arm",

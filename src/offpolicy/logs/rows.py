@@ -8,12 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from offpolicy.data.arrays import Column, Floats, Hashes, Index, Ints
+from offpolicy.data.cells.parse import Kind, Kinds
 from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary
+from offpolicy.logs.frames import Frame
 
 REWARD = "reward"
 """The name of the outcome that policies are learned for and judged on."""
 SHARED = {"shared": True}
 """Marks a field of a `Columnar` that holds for all its rows."""
+
+
+def reread(name: str, kind: Kind) -> str:
+    """The name of a feature that was read a second time, as another kind."""
+    return f"{name}\0{kind}"
 
 
 def _take(value: Any, rows: Index) -> Any:
@@ -66,9 +73,20 @@ class Contexts(Columnar):
     eligible: Sets | None = None
     time: Floats | None = None
     """Of the decision, in seconds since 1970, where a date's age is measured against it."""
+    frame: Frame | None = None
+    """The raw columns, for a model of the user's own."""
 
     def __len__(self) -> int:
         return len(self.number)
+
+    def read_as(self, kinds: Kinds) -> "Contexts":
+        """For one of several policies, which need not agree on what a column is."""
+        own = {
+            name: self.features[reread(name, kind)]
+            for name, kind in kinds.items()
+            if reread(name, kind) in self.features
+        }
+        return replace(self, features=self.features | own) if own else self
 
     def items_in(self, vocabulary: Vocabulary) -> Ints:
         """The code of each row's item, in contexts that have one."""

@@ -5,7 +5,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +26,7 @@ from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.scorer import Scorer
 
 FORMAT_VERSION = 2
+STORED_COLUMNS = ("features", "action", "item", "eligible", "time", "time_kind")
 SCORERS: dict[str, Callable[[Mapping[str, Any], ActionSpace], Scorer]] = {
     "features": FeatureScorer.restore,
     "embedding": EmbeddingScorer.restore,
@@ -54,7 +55,7 @@ def write(saved: Saved, target: Path | IO[bytes]) -> None:
         "format_version": FORMAT_VERSION,
         "method": saved.method,
         "settings": saved.settings,
-        "columns": asdict(saved.policy.schema),
+        "columns": {name: getattr(saved.policy.schema, name) for name in STORED_COLUMNS},
         "learned_from": saved.fingerprint and saved.fingerprint.record(),
         "within_offers": saved.within_offers,
         "space": saved.policy.space.name,
@@ -109,8 +110,9 @@ def _read(archive: zipfile.ZipFile, name: str) -> Saved:
     if record["format_version"] == 1:
         record = format_1.upgraded(record)
     space, scorer = SPACES[record["space"]], record["scorer"]
+    columns = {name: part for name, part in record["columns"].items() if name in STORED_COLUMNS}
     policy = StochasticPolicy(
-        Schema(**record["columns"]), space, SCORERS[scorer["type"]](scorer, space), record["temperature"]
+        Schema(**columns), space, SCORERS[scorer["type"]](scorer, space), record["temperature"]
     )
     _try_out(policy)
     learned_from = record["learned_from"] and restore_fingerprint(record["learned_from"])

@@ -42,4 +42,6 @@ class Scorer(ABC):
 
     def record(self) -> dict[str, Any]:
         """For the policy file; `type` names its reader there."""
-        raise InputError("Only a policy that offpolicy learned can be saved.")
+        raise InputError(
+            "Only a policy that offpolicy learned can be saved. Keep your own model in its own format."
+        )

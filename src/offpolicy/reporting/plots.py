@@ -11,12 +11,13 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from offpolicy.data.arrays import Floats
 from offpolicy.evaluation.measure import WEIGHT_EDGES
-from offpolicy.evaluation.results import Interval
+from offpolicy.evaluation.results import Interval, Look
 from offpolicy.learning.results import Point
 from offpolicy.reporting.wording import printable, shortened
 
@@ -83,7 +84,9 @@ def _rows(axes: Axes, names: Sequence[str]) -> None:
 
 
 @_plot
-def intervals(axes: Axes, marks: Sequence[Mark], unit: str) -> float:
+def intervals(axes: Axes, marks: Sequence[Mark], unit: str, zero: bool = False) -> float:
+    if zero:
+        axes.axvline(0, color=INK, linewidth=1)
     for row, mark in enumerate(marks):
         colour = OURS if mark.ours else THEIRS
         if mark.interval:
@@ -136,6 +139,32 @@ def curve(axes: Axes, points: Sequence[Point]) -> float:
     axes.set(xlabel="epoch", ylabel="validation log-likelihood")
     axes.grid()
     return 2.4
+
+
+@_plot
+def timeline(axes: Axes, looks: Sequence[Look]) -> float:
+    """The first looks are very wide, and would squeeze the later ones flat, so they may run off the plot."""
+    looks = [one for one in looks if one.lift_interval]
+    is_dated = isinstance(looks[0].time, str)
+    when = np.array([one.time for one in looks], "datetime64[s]" if is_dated else float)
+    lift, (low, high) = (
+        np.array([one.lift for one in looks]),
+        np.array([one.lift_interval for one in looks]).T,
+    )
+    axes.fill_between(when, low, high, color=OURS, alpha=0.2, linewidth=0)
+    axes.plot(when, lift, "o-", color=OURS, ms=3)
+    axes.axhline(0, color=INK, linewidth=1)
+    later = len(looks) // 5
+    axes.set_ylim(
+        np.array([min(low[later:].min(), 0), max(high[later:].max(), 0)])
+        + 0.1 * (high[-1] - low[-1] + 1e-12) * np.array([-1, 1])
+    )
+    if is_dated:
+        axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
+    axes.set(xlabel="rows up to this time", ylabel="lift")
+    axes.grid()
+    return 2.6
 
 
 @_plot

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
+from offpolicy.evaluation.leaderboard import Board
 from offpolicy.evaluation.results import Judgement
 from offpolicy.learning.results import Account
 from offpolicy.policies.embedding import EmbeddingScorer, stream
 from offpolicy.policies.policy import StochasticPolicy
-from offpolicy.reporting import plots, summary, wording
+from offpolicy.reporting import plots, standings, summary, wording
 from offpolicy.reporting.plots import Mark
 from offpolicy.reporting.summary import Grid, Sentence
 
@@ -66,8 +67,47 @@ def opening(found: Judgement | None, account: Account | None) -> list[Sentence |
     return [verdict, Plot(plots.intervals(marks, _unit(details.is_loss)), caption), *others]
 
 
+def of_timeline(found: Judgement) -> Iterator[Section]:
+    if found.timeline and any(look.lift_interval for look in found.timeline):
+        rival = found.against.name if found.against else "the whole log"
+        caption = (
+            f"The lift of {found._details.target} over {rival}. The band holds at all times at once, so you "
+            "may stop as soon as it leaves zero."
+        )
+        yield Section("As the log grew", [Plot(plots.timeline(found.timeline), caption)])
+
+
+def board_opening(board: Board) -> list[Sentence | Plot]:
+    show, (verdict, *others) = standings.digits_of(board), standings.board_sentences(board)
+    marks = [
+        Mark(name, one.lift, one.lift_interval, show(one.lift, "+"), name == board.best)
+        for name, one in board.policies.items()
+        if one.lift is not None and one.lift_interval
+    ]
+    caption = (
+        f"Bars are {100 * board.level:g}% intervals, from {board.rows:,} rows. Right of the line is better."
+    )
+    drawn = (
+        [Plot(plots.intervals(marks, f"lift over {wording.shortened(board.against)}", zero=True), caption)]
+        if marks
+        else []
+    )
+    return [verdict, *drawn, *others]
+
+
+def of_board(board: Board) -> Iterator[Section]:
+    meaning = (
+        "A verdict compares a policy with the rival in this table. A decision also asks that it beats "
+        "each logger, unless a rival was named, and that no serious warning stands."
+    )
+    yield Section("The leaderboard", [Sentence(meaning), standings.table(board)])
+    if board.best is not None:
+        yield from of_timeline(board.policies[board.best]._judgement)
+
+
 def of_judgement(found: Judgement) -> Iterator[Section]:
     show, details = wording.digits_of(found), found._details
+    yield from of_timeline(found)
     meaning = "Lift is how much better the policy is. A verdict needs the whole interval on one side of zero."
     yield Section("Against each logger", [Sentence(meaning), summary.comparisons(found)])
     marks = [

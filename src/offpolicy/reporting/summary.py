@@ -110,7 +110,11 @@ def candidates(account: Account, every: bool = False) -> Grid:
 
 
 def verdict_sentences(found: Judgement) -> list[Sentence]:
-    others = wording.personalising_sentence(found), wording.gate_sentence(found)
+    others = (
+        wording.personalising_sentence(found),
+        wording.timeline_sentence(found),
+        wording.gate_sentence(found.passed),
+    )
     return [
         Sentence(wording.decision_sentence(found), found.decision),
         *(Sentence(text) for text in others if text),
@@ -175,7 +179,13 @@ def of_checkup(found: Checkup) -> Summary:
     show, unit = Digits(found.logged_value), "loss" if "loss" in found.roles else "reward"
     chance = Digits(found.mean_propensity)
     rows = [
-        [shortened(name), f"{facts.rows:,}", show(facts.value), chance(facts.mean_propensity)]
+        [
+            shortened(name),
+            f"{facts.rows:,}",
+            show(facts.value),
+            show.span(facts.interval),
+            chance(facts.mean_propensity),
+        ]
         for name, facts in list(found.loggers.items())[: 5 * MOST_ROWS]
     ]
     skipped = f" ({found.skipped:,} more skipped)" if found.skipped else ""
@@ -184,7 +194,7 @@ def of_checkup(found: Checkup) -> Summary:
             f"{found.rows:,} rows{skipped}, {found.actions:,} actions, "
             f"mean {unit} {show(found.logged_value)}."
         ),
-        Grid(["logger", "rows", f"mean {unit}", "mean propensity"], "lrrr", rows),
+        Grid(["logger", "rows", f"mean {unit}", "95% interval", "mean propensity"], "lrrrr", rows),
         Sentence(f"Features: {features_text(found.features)}."),
     ]
     if not found.warnings:

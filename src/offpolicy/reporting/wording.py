@@ -94,7 +94,10 @@ def _more_rows(found: Judgement, reach: float) -> str:
         return "More rows of the same kind may not settle it: see the warning."
     if found._details.deciding.retired:
         return advice("No more rows of a retired logger will come; --against names another to compare with.")
-    return f"These rows can show a lift of about {digits_of(found)(reach)}; four times as many, half of that."
+    return advice(
+        f"These rows can show a lift of about {digits_of(found)(reach)}; "
+        "plan says how many a given --lift needs."
+    )
 
 
 def decision_sentence(found: Judgement) -> str:
@@ -130,10 +133,23 @@ def personalising_sentence(found: Judgement) -> str | None:
     return f"{lead} Personalising {pays}: {_lift(found, one)}."
 
 
-def gate_sentence(found: Judgement) -> str | None:
-    if found.passed is None:
+def gate_sentence(passed: bool | None) -> str | None:
+    return None if passed is None else f"Required better: {'met' if passed else 'not met'}."
+
+
+def timeline_sentence(found: Judgement) -> str | None:
+    if not found.anytime:
         return None
-    return f"Required better: {'met' if found.passed else 'not met'}."
+    text, looks = "These intervals hold however often you look.", found.timeline or []
+    sides = [
+        0 if one.lift_interval is None else (one.lift_interval[0] > 0) - (one.lift_interval[1] < 0)
+        for one in looks
+    ]
+    if sides and sides[-1]:
+        first = looks[max((k + 1 for k, side in enumerate(sides) if side != sides[-1]), default=0)]
+        when = first.time.replace("T", " ") if isinstance(first.time, str) else f"time {first.time:g}"
+        text += f" The lift has been clear of zero since {when}, after {first.rows:,} rows."
+    return text
 
 
 def transfer_sentence(transfer: Transfer) -> str:

@@ -95,7 +95,10 @@ def create_app(service: DecisionService, token: str | None) -> FastAPI:
 
     @app.post("/reward", status_code=204, responses=REFUSALS, openapi_extra=_takes(Reward))
     async def reward(request: Request) -> Response:
-        """Record a decision's outcome. The same again is fine; another reward is 409, an unknown id 404."""
+        """Record a decision's outcome. The same again is fine; another reward is 409, an unknown id 404.
+
+        With `add` and an `event` id, the amount is added to it.
+        """
         authorise(request)
         with rewarding.time():
             rewards.inc(await service.submit(await _read(request, Reward)))

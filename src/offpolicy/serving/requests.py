@@ -13,19 +13,21 @@ from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.parse import Kind
 from offpolicy.data.sources.base import Batch, Source, key
-from offpolicy.data.sources.journal import OWN_COLUMNS, Journal
+from offpolicy.data.sources.journal import Journal, is_reserved
 from offpolicy.data.sources.tables import json_column
 from offpolicy.logs.contexts import contexts_of
 from offpolicy.logs.rows import Contexts
 from offpolicy.policies.policy import StochasticPolicy
 
 MOST_KEYS = limits.COLUMNS // 2
+Id = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=True)]
 
 
 class Decide(BaseModel):
     model_config = ConfigDict(extra="forbid")
     context: dict[str, Any] = Field(description="The policy's features; any others are logged for the next.")
     eligible: list[Any] | None = Field(None, min_length=1, description="The ids of the actions on offer.")
+    id: Id | None = Field(None, description="Your own id for it. The same id again gets the same reply.")
 
 
 class Decision(BaseModel):
@@ -37,8 +39,12 @@ class Decision(BaseModel):
 
 class Reward(BaseModel):
     model_config = ConfigDict(extra="forbid")
-    id: str
+    id: Annotated[str, Field(coerce_numbers_to_str=True)]
     reward: Annotated[float, Field(allow_inf_nan=False, ge=-limits.LARGEST_NUMBER, le=limits.LARGEST_NUMBER)]
+    add: bool = Field(False, description="Add to the reward, as for a second purchase or a refund.")
+    event: Id | None = Field(
+        None, description="With add: an id for this amount, so that a retry counts once."
+    )
 
 
 class RefusedError(Exception):
@@ -51,6 +57,7 @@ class RefusedError(Exception):
 class Checked:
     context: dict[str, Any]
     eligible: list[str] | None
+    id: str | None
 
 
 def _check_scalar(value: Any, field: str) -> None:
@@ -94,7 +101,7 @@ class Checker:
     def __init__(self, policy: StochasticPolicy) -> None:
         self.policy, self.kinds = policy, policy.schema.required()
         self.paired = [name for name, kind in self.kinds.items() if kind == "per-action"]
-        self.names = [*self.kinds, *filter(None, [policy.schema.time])]
+        self.names = [*policy.schema.names, *filter(None, [policy.schema.time])]
         self.spellings = {key(name): name for name in self.names}
         self.source = Requests(self.names)
 
@@ -120,7 +127,7 @@ class Checker:
         }
         if len(context) > len(self.kinds) + MOST_KEYS:
             raise RefusedError("context", f"has more than {MOST_KEYS:,} keys that the policy does not use")
-        for name in self.kinds:
+        for name in self.policy.schema.names:
             if name not in context and not (name in self.paired and Requests(context).family(name)):
                 raise RefusedError(f"context.{name}", "is missing; the policy needs it, if only as null")
         if (item := self.policy.schema.item) and not str(
@@ -128,7 +135,7 @@ class Checker:
         ).strip():
             raise RefusedError(f"context.{item}", "must name the current item")
         if request.eligible is None:
-            return Checked(context, None)
+            return Checked(context, None, request.id)
         if not self.policy.space.takes_offers:
             raise RefusedError("eligible", "does not apply to this policy's kind of action")
         for action in request.eligible:
@@ -136,7 +143,21 @@ class Checker:
         offers = parse.texts(json_column(request.eligible, "category"))
         if offers.null_count:
             raise RefusedError("eligible", "holds an empty id")
-        return Checked(context, offers.unique().to_pylist())
+        return Checked(context, offers.unique().to_pylist(), request.id)
+
+    def are_alike(self, checked: Sequence[Checked]) -> bool:
+        """A model of the user's own must see each request as it would alone: the same columns and types."""
+        if not (schema := self.policy.schema).takes_frame:
+            return True
+        shapes = {
+            tuple(
+                (name, type(value))
+                for name, value in one.context.items()
+                if schema.raw is None or name in schema.raw
+            )
+            for one in checked
+        }
+        return len(shapes) <= 1
 
     def contexts(self, checked: Sequence[Checked], now: float) -> Contexts:
         """Their cells are read as a file's are. One bad cell refuses them all."""
@@ -144,6 +165,8 @@ class Checker:
         if self.paired:
             sent = Requests(name for one in checked for name in one.context)
             source = Requests([*self.names, *sent.behind(self.kinds)])
+        elif self.policy.schema.takes_frame and self.policy.schema.raw is None:
+            source = Requests(checked[0].context)
         columns = {
             name: json_column([one.context.get(name) for one in checked], self.kinds.get(name))
             for name in source.columns
@@ -157,7 +180,3 @@ class Checker:
             _, name, problem = inspector.first
             raise RefusedError(f"context.{name}", problem.replace("\n", " "))
         return contexts
-
-
-def is_reserved(name: str) -> bool:
-    return key(name) in (*OWN_COLUMNS, "eligible", "") or key(name).startswith("propensity_")

@@ -3,7 +3,6 @@
 import asyncio
 import io
 import json
-import re
 import secrets
 import sqlite3
 import time
@@ -14,10 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from offpolicy.api.own import PYTHON, runnable
+from offpolicy.api.policy import check_exploring
+from offpolicy.data import limits
 from offpolicy.data.notices import listed
+from offpolicy.data.sources.journal import is_reserved
 from offpolicy.errors import require
 from offpolicy.policies import file
-from offpolicy.serving.requests import Checked, Checker, RefusedError, Reward, is_reserved
+from offpolicy.policies.own import ModelError
+from offpolicy.serving.requests import Checked, Checker, RefusedError, Reward
 from offpolicy.serving.store import Store
 
 MOST_AT_ONCE = 1_024
@@ -25,18 +29,22 @@ MOST_AT_ONCE = 1_024
 
 class DecisionService:
     def __init__(self, policy: Path, journal: Path, explore: float, seed: int | None) -> None:
-        require(0 <= explore <= 1, f"--explore is a share of the decisions, from 0 to 1, not {explore}.")
-        require(policy.is_file(), f"{policy} does not exist, or is not a file.")
-        stored = policy.read_bytes()
-        saved = file.read(io.BytesIO(stored), str(policy))
+        stored, stem = b"", str(policy).removeprefix(PYTHON).replace(":", ".")
+        if policy.is_file():
+            stored, stem = policy.read_bytes(), policy.stem
+            saved = file.read(io.BytesIO(stored), str(policy))
+        elif not (saved := runnable(policy)._saved).policy.schema.takes_frame:
+            file.write(saved, written := io.BytesIO())
+            stored = written.getvalue()
         self.policy, self.explore, self.within_offers = saved.policy, explore, saved.within_offers
-        clashes = [name for name in self.policy.schema.required() if is_reserved(name)]
+        check_exploring(self.policy, explore, has_offers=True)
+        clashes = [name for name in self.policy.schema.names if is_reserved(name)]
         require(
             not clashes,
             f"A journal uses the name {listed(clashes)} itself. Rename that feature and learn again.",
         )
         self.checker, self.store = Checker(self.policy), Store(journal)
-        served = self.store.enrol(policy.stem, stored, self.policy, explore)
+        served = self.store.enrol(stem, stored, self.policy, explore)
         self.logger, self.name = served.number, served.name
         # A restart with the same seed must not replay the same draws.
         self.rng = np.random.default_rng(
@@ -86,32 +94,58 @@ class DecisionService:
             return [error] * len(requests)
 
     def _settle(self, requests: list[Checked | Reward]) -> list[Any]:
-        """A batch with a bad cell is halved until that request stands alone."""
-        checked, now = [one for one in requests if isinstance(one, Checked)], time.time()
+        """A batch with a bad cell is halved until that request stands alone. A retry is not decided anew."""
+        fresh = [one for one in requests if isinstance(one, Checked) and self._known(one) is None]
+        now, half = time.time(), len(requests) // 2
         try:
-            rows = self._decide(checked, now) if checked else []
+            rows = self._decide(fresh, now) if self.checker.are_alike(fresh) else None
         except RefusedError as refusal:
-            if len(requests) == 1:
+            if not half:
                 return [refusal]
-            half = len(requests) // 2
+            rows = None
+        if rows is None:
             return self._answers(requests[:half]) + self._answers(requests[half:])
+        made = dict(zip(map(id, fresh), rows, strict=True))
         with self.store.transaction():
-            decided = (
-                {"id": f"{number}-{token}", "action": action, "propensity": chance, "logger": self.name}
-                for number, (token, *_, action, chance) in enumerate(rows, self.store.add_decisions(rows))
-            )
-            return [next(decided) if isinstance(one, Checked) else self._reward(one, now) for one in requests]
+            return [
+                self._record(one, made.get(id(one), ()))
+                if isinstance(one, Checked)
+                else self._reward(one, now)
+                for one in requests
+            ]
+
+    def _known(self, request: Checked) -> int | None:
+        return None if request.id is None else self.store.find(request.id)
+
+    def _record(self, request: Checked, row: tuple[Any, ...]) -> dict[str, Any]:
+        """Its id is looked up again, since this batch or another process may have brought it meanwhile."""
+        if (number := self._known(request)) is not None:
+            return {"id": request.id, **self.store.reply(number)}
+        number, (token, *_, action, chance) = self.store.add_decision(request.id, row), row
+        return {
+            "id": request.id or f"{number}-{token}",
+            "action": action,
+            "propensity": chance,
+            "logger": self.name,
+        }
 
     def _decide(self, checked: list[Checked], now: float) -> list[tuple[Any, ...]]:
         """The token keeps an id from another journal, or a mistyped one, from landing on this decision."""
+        if not checked:
+            return []
+        if self.explore and not len(self.policy.actions) and not all(one.eligible for one in checked):
+            raise RefusedError("eligible", "is needed to explore, since the model does not list its actions")
         runs = self.policy.sample(
             self.checker.contexts(checked, now), self.rng.random(len(checked)), self.explore
         )
-        picks = (
-            pair
-            for run in runs
-            for pair in zip(run.actions.to_pylist(), run.probability.tolist(), strict=True)
-        )
+        try:
+            picks = [
+                pair
+                for run in runs
+                for pair in zip(run.actions.to_pylist(), run.probability.tolist(), strict=True)
+            ]
+        except ModelError as error:
+            raise RefusedError(None, str(error), 500) from None
         return [
             (
                 secrets.token_hex(6),
@@ -125,15 +159,23 @@ class DecisionService:
         ]
 
     def _reward(self, request: Reward, now: float) -> bool | RefusedError:
-        parts = re.fullmatch(r"([1-9][0-9]{0,17})-([0-9a-f]+)", request.id)
-        known, before = (
-            self.store.add_reward(int(parts[1]), parts[2], now, request.reward) if parts else (False, None)
-        )
-        if not known:
+        if request.add != (request.event is not None):
+            return RefusedError(
+                "event", 'goes with "add": true, and each needs the other, so that a retry counts once'
+            )
+        if (number := self.store.find(request.id)) is None:
             return RefusedError("id", "no decision in this journal has this id", 404)
-        if before not in (None, request.reward):
-            return RefusedError("reward", f"this decision already has the reward {before:g}", 409)
-        return before is None
+        if (before := self.store.reward(number, request.event)) is not None:
+            holder = "event" if request.add else "decision"
+            return (
+                False
+                if before == request.reward
+                else RefusedError("reward", f"this {holder} already has the reward {before:g}", 409)
+            )
+        if abs(self.store.total_reward(number) + request.reward) > limits.LARGEST_NUMBER:
+            return RefusedError("reward", "would take the decision's total beyond ±1e30")
+        self.store.add_reward(number, request.event, now, request.reward)
+        return True
 
     def close(self) -> None:
         self.writer.shutdown()

@@ -1,6 +1,7 @@
 """Writing the journal."""
 
 import hashlib
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,10 +11,11 @@ from typing import Any
 
 from offpolicy.data import limits
 from offpolicy.data.sources.base import key
-from offpolicy.data.sources.journal import SCHEMA, Served, check_format
+from offpolicy.data.sources.journal import SCHEMA, TO_FORMAT_2, Served, check_format
 from offpolicy.errors import InputError, require
 from offpolicy.policies.policy import StochasticPolicy
 
+OUR_ID = re.compile(r"([1-9][0-9]{0,17})-([0-9a-f]+)")
 PATIENCE = 2.0
 """Seconds to wait for another writer's lock."""
 
@@ -30,6 +32,9 @@ class Store:
             check_format(self.connection, self.name)
             self.connection.execute("PRAGMA journal_mode = WAL")
             self.connection.execute("PRAGMA synchronous = FULL")
+            with self.transaction():
+                for statement in TO_FORMAT_2 if check_format(self.connection, self.name) == 1 else ():
+                    self.connection.execute(statement)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -45,8 +50,9 @@ class Store:
             yield
 
     def enrol(self, stem: str, stored: bytes, policy: StochasticPolicy, explore: float) -> Served:
-        """The logger that is this policy with this exploration."""
-        digest = hashlib.sha256(stored).hexdigest()
+        """The logger that is this policy with this exploration. A user's model is known by its name."""
+        own_actions = None if stored else len(policy.actions)
+        digest = hashlib.sha256(stored or f"{stem} {own_actions}".encode()).hexdigest()
         with self._explained(), self.transaction():
             known = self.connection.execute(
                 "SELECT number, name, explore, columns, digest FROM loggers"
@@ -63,7 +69,7 @@ class Store:
             taken, stem = {key(row[1]) for row in known}, stem.strip() or "policy"
             names = (stem if k == 1 else f"{stem}-{k}" for k in count(1))
             name = next(name for name in names if key(name) not in taken)
-            served = Served(len(known) + 1, name, explore, policy.schema.item, policy.space.name)
+            served = Served(len(known) + 1, name, explore, policy.schema.item, policy.space.name, own_actions)
             values = served.number, name, explore, digest, served.columns, stored
             self.connection.execute("INSERT INTO loggers VALUES (?, ?, ?, ?, ?, ?)", values)
         return served
@@ -79,20 +85,58 @@ class Store:
     def last_decision(self) -> int:
         return int(self.connection.execute("SELECT coalesce(max(number), 0) FROM decisions").fetchone()[0])
 
-    def add_decisions(self, rows: Sequence[tuple[Any, ...]]) -> int:
-        """The rows lack their numbers, which run on from the one returned."""
-        first = self.last_decision() + 1
-        numbered = [(number, *row) for number, row in enumerate(rows, first)]
-        self.connection.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", numbered)
-        return first
+    def add_decision(self, name: str | None, row: Sequence[Any]) -> int:
+        """The row lacks its number, which is returned. `name` is the caller's own id."""
+        number = self.connection.execute(
+            "INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row
+        ).lastrowid
+        assert number is not None
+        if name is not None:
+            self.connection.execute("INSERT INTO names VALUES (?, ?)", (name, number))
+        return number
 
-    def add_reward(self, number: int, token: str, time: float, reward: float) -> tuple[bool, float | None]:
-        """Whether the decision exists, and the reward that it had before."""
-        found = self.connection.execute(
-            "SELECT r.reward FROM decisions d LEFT JOIN rewards r ON r.decision = d.number "
-            "WHERE d.number = ? AND d.token = ?",
-            (number, token),
-        ).fetchone()
-        if found == (None,):
-            self.connection.execute("INSERT INTO rewards VALUES (NULL, ?, ?, ?)", (number, time, reward))
-        return found is not None, found and found[0]
+    def _one(self, query: str, *values: Any) -> Any:
+        found = self.connection.execute(query, values).fetchone()
+        return found and found[0]
+
+    def find(self, id: str) -> int | None:
+        """The number of the decision with this id, the caller's or ours."""
+        number = self._one("SELECT decision FROM names WHERE name = ?", id)
+        if number is None and (parts := OUR_ID.fullmatch(id)):
+            number = self._one(
+                "SELECT number FROM decisions WHERE number = ? AND token = ?", int(parts[1]), parts[2]
+            )
+        return None if number is None else int(number)
+
+    def reply(self, number: int) -> dict[str, Any]:
+        query = """SELECT action, propensity, name FROM decisions d JOIN loggers l ON l.number = d.logger
+            WHERE d.number = ?"""
+        return dict(
+            zip(
+                ("action", "propensity", "logger"),
+                self.connection.execute(query, [number]).fetchone(),
+                strict=True,
+            )
+        )
+
+    def reward(self, decision: int, event: str | None) -> float | None:
+        """The decision's own reward, or what this event added to it."""
+        if event is None:
+            found = self._one("SELECT reward FROM rewards WHERE decision = ?", decision)
+        else:
+            found = self._one(
+                "SELECT reward FROM additions WHERE decision = ? AND event = ?", decision, event
+            )
+        return None if found is None else float(found)
+
+    def total_reward(self, decision: int) -> float:
+        added = self._one("SELECT total(reward) FROM additions WHERE decision = ?", decision)
+        return float(added + (self.reward(decision, None) or 0))
+
+    def add_reward(self, decision: int, event: str | None, time: float, reward: float) -> None:
+        if event is None:
+            self.connection.execute("INSERT INTO rewards VALUES (NULL, ?, ?, ?)", (decision, time, reward))
+        else:
+            self.connection.execute(
+                "INSERT INTO additions VALUES (NULL, ?, ?, ?, ?)", (decision, event, time, reward)
+            )

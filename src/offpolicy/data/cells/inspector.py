@@ -129,7 +129,7 @@ class Inspector:
         order = times.Order.of(raw) if kind == "date" else times.Order(kind)
         if order.doubt:
             self.reject(parse.flags(pc.equal(parse.texts(raw), order.doubtful)), column, order.doubt)
-        values = self.read(lambda raw: times.moments(raw, order.kind), column)
+        values = self.read(lambda raw: times.moments(raw, order.kind, serials=True), column)
         if (empty := np.isnan(values)).any():
             problem = f'"{{}}" is not a {order.kind}.\nWrite it as 2024-03-31 14:05:00.'
             self.reject(empty & parse.filled(raw), column, problem)

@@ -156,7 +156,7 @@ def _holds_codes(raw: Column, values: Floats) -> bool:
 def _epochs(column: str, values: Floats) -> int:
     if not TIME_NAME.search(column):
         return 0
-    seconds = times.from_epoch(values)
+    seconds = times.from_epoch(values, serials=True)
     return int(np.count_nonzero((seconds > RECENT[0]) & (seconds < RECENT[1])))
 
 

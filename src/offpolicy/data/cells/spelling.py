@@ -30,7 +30,7 @@ def _like(cells: Column, pattern: str) -> Bools:
 
 def _bare(cells: Column) -> Column:
     """In lower case, with a plain sign and no currency. Amounts in several currencies keep theirs."""
-    cells = pc.replace_substring(pc.utf8_lower(cells), "\N{MINUS SIGN}", "-")
+    cells = pc.replace_substring(pc.utf8_lower(pc.utf8_normalize(cells, "NFKC")), "\N{MINUS SIGN}", "-")
     priced = cells.filter(pc.match_substring_regex(cells, r"\d|-"))
     currencies = pc.extract_regex(priced, f"(?P<sign>{CURRENCY})").drop_null().field("sign")
     if len(pc.unique(currencies)) == 1:

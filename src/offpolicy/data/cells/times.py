@@ -25,6 +25,7 @@ DATE = (
 EPOCH_UNITS = (1.0, 1e3, 1e6, 1e9)
 EPOCH_SECONDS = (1e8, 1e10)
 """From 1973 to 2286. A number in this range, in any of those units, can be a time."""
+SERIAL_OF_1970, SERIALS = 25_569, (10_000, 80_000)
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,13 @@ def _of_spelled(cells: Column, kind: DateKind) -> Floats:
     return parse.numbers(parsed.column(0).combine_chunks())[0]
 
 
-def from_epoch(values: Floats) -> Floats:
-    """Seconds to nanoseconds since 1970, or a date such as 20240331, as seconds. NaN for other numbers."""
-    found = np.full(len(values), np.nan)
+def from_epoch(values: Floats, serials: bool = False) -> Floats:
+    """Seconds to nanoseconds since 1970, or a date such as 20240331, as seconds. NaN for other numbers.
+
+    With `serials`, a spreadsheet's count of days is a date too.
+    """
+    is_serial = serials & (values > SERIALS[0]) & (values < SERIALS[1])
+    found = np.where(is_serial, np.round((values - SERIAL_OF_1970) * 86400), np.nan)
     for unit in EPOCH_UNITS:
         fits = (values >= EPOCH_SECONDS[0] * unit) & (values < EPOCH_SECONDS[1] * unit)
         found[fits] = values[fits] / unit
@@ -132,12 +137,12 @@ def from_epoch(values: Floats) -> Floats:
     return found
 
 
-def moments(column: Column, kind: DateKind) -> Floats:
+def moments(column: Column, kind: DateKind, serials: bool = False) -> Floats:
     """Like `seconds`, for a column that must hold real times."""
     if is_date(column.type):
         return _of_timestamps(column)
     found = seconds(column, kind)
-    return found if is_written_out(column) else from_epoch(found)
+    return found if is_written_out(column) else from_epoch(found, serials)
 
 
 def is_written_out(column: Column) -> bool:

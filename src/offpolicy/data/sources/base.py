@@ -18,6 +18,8 @@ from offpolicy.errors import require
 
 BATCH_ROWS = 1 << 16
 BATCH_CELLS = 1 << 22
+INDEX_COLUMN = re.compile(r"unnamed:_\d+(\.\d+)?|_index_level_\d+_")
+"""The key of a column in which pandas saved its index."""
 
 
 def batch_rows(columns: int) -> int:
@@ -65,6 +67,10 @@ class Source(ABC):
     """Whether it is a record that nobody can mend or export again."""
     omits_empty_cells: bool = False
     """Whether a column that it lacks is merely empty in every row."""
+    is_text: bool = False
+    """Whether its numbers come as text, as in a CSV."""
+    coded: tuple[str, ...] = ()
+    """Plain text that it hands over as a dictionary, for speed."""
     lacking: tuple[str, ...] = ()
     """Columns that only the other files have. They read as empty here."""
 

@@ -85,6 +85,7 @@ def _decimal_mark(cells: list[str], separator: str) -> Mark:
 
 class Delimited(Source):
     separators = ",;\t|"
+    is_text = True
 
     def __init__(self, file: File, expected: Collection[str], keeps_blanks: bool = False) -> None:
         """With `keeps_blanks`, a row of empty cells counts as data if every column has other empty cells."""

@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from offpolicy.data import limits
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names
+from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names, key
 from offpolicy.data.sources.tables import json_column
 from offpolicy.errors import InputError, require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = 0x6F66706C
 SCHEMA = f"""
     BEGIN;
@@ -33,9 +33,18 @@ SCHEMA = f"""
         number INTEGER PRIMARY KEY, decision INTEGER NOT NULL UNIQUE REFERENCES decisions,
         time REAL NOT NULL, reward REAL NOT NULL);
     PRAGMA application_id = {APPLICATION_ID};
-    PRAGMA user_version = {FORMAT_VERSION};
+    PRAGMA user_version = 1;
     COMMIT;
 """
+TO_FORMAT_2 = (
+    """CREATE TABLE names (
+        name TEXT PRIMARY KEY, decision INTEGER NOT NULL REFERENCES decisions) WITHOUT ROWID""",
+    """CREATE TABLE additions (
+        number INTEGER PRIMARY KEY, decision INTEGER NOT NULL REFERENCES decisions, event TEXT NOT NULL,
+        time REAL NOT NULL, reward REAL NOT NULL, UNIQUE (decision, event))""",
+    "PRAGMA user_version = 2",
+)
+"""Callers' own ids for decisions, and amounts added to rewards. Nothing of format 1 changes."""
 OWN_COLUMNS = ("action", "reward", "propensity", "logger", "decision_time")
 """A context may not use these keys, nor `eligible`, nor one that starts with `propensity_`."""
 MOST_KEYS = limits.COLUMNS // 2
@@ -43,7 +52,11 @@ FREE_CELLS, CELLS_PER_VALUE = 1_000_000, 100
 """Reading may cost this many cells, and this many more for each value that was sent."""
 
 
-def check_format(connection: sqlite3.Connection, name: str) -> None:
+def is_reserved(name: str) -> bool:
+    return key(name) in (*OWN_COLUMNS, "eligible", "") or key(name).startswith("propensity_")
+
+
+def check_format(connection: sqlite3.Connection, name: str) -> int:
     (application,), (version,) = (
         connection.execute(f"PRAGMA {p}").fetchone() for p in ("application_id", "user_version")
     )
@@ -54,6 +67,7 @@ def check_format(connection: sqlite3.Connection, name: str) -> None:
         f"which is newer than this offpolicy can read ({FORMAT_VERSION}). "
         "Upgrade offpolicy.",
     )
+    return int(version)
 
 
 @dataclass(frozen=True)
@@ -65,18 +79,26 @@ class Served:
     explore: float
     item: str | None
     space: str
+    own_actions: int | None = None
+    """For a model of the user's own, which is not stored: how many actions it explores among."""
 
     @staticmethod
     def of(number: int, name: str, explore: float, columns: str) -> "Served":
         stored = json.loads(columns)
         return Served(
-            number, name, explore, stored["item"], "label-sets" if stored["label_sets"] else "choice"
+            number,
+            name,
+            explore,
+            stored["item"],
+            "label-sets" if stored["label_sets"] else "choice",
+            stored.get("own_actions"),
         )
 
     @property
     def columns(self) -> str:
-        """As format 1 stores them."""
-        return json.dumps({"item": self.item, "label_sets": self.space == "label-sets"})
+        return json.dumps(
+            {"item": self.item, "label_sets": self.space == "label-sets", "own_actions": self.own_actions}
+        )
 
 
 class Journal(Source):
@@ -91,6 +113,12 @@ class Journal(Source):
     def __init__(self, path: Path, name: str) -> None:
         self.path, self.name = path, name
         with self.connect() as connection:
+            connection.execute("BEGIN")  # one view of all the tables
+            self.last_addition = 0
+            if check_format(connection, name) >= 2:
+                ((self.last_addition,),) = connection.execute(
+                    "SELECT coalesce(max(number), 0) FROM additions"
+                )
             self.last_decision, self.last_reward = connection.execute(
                 "SELECT (SELECT max(number) FROM decisions), (SELECT coalesce(max(number), 0) FROM rewards)"
             ).fetchone()
@@ -157,8 +185,13 @@ class Journal(Source):
         return f"{self.name}, decision {place}"
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        reward = "r.reward"
+        if self.last_addition:
+            added = f"""(SELECT sum(reward) FROM additions
+                WHERE decision = d.number AND number <= {self.last_addition})"""
+            reward = f"coalesce(r.reward + {added}, r.reward, {added})"
         query = f"""
-            SELECT d.number, d.action, r.reward, d.propensity, l.name, d.time, d.eligible, d.context
+            SELECT d.number, d.action, {reward}, d.propensity, l.name, d.time, d.eligible, d.context
             FROM decisions d JOIN loggers l ON l.number = d.logger
             LEFT JOIN rewards r ON r.decision = d.number AND r.number <= ?
             WHERE d.number > ? AND d.number <= ?
@@ -173,6 +206,6 @@ class Journal(Source):
                         [offer and json.loads(offer) for offer in offers], pa.list_(pa.string())
                     )
                 parsed = json.loads(f"[{','.join(contexts)}]") if wanted else []
-                found |= {key: json_column([context.get(key) for context in parsed]) for key in wanted}
+                found |= {name: json_column([context.get(name) for context in parsed]) for name in wanted}
                 after = numbers[-1]
                 yield Batch(found, np.array(numbers))

@@ -48,6 +48,7 @@ class JsonLines(Source):
     """Nested objects become columns such as `user.age`; a key that a line lacks is an empty cell."""
 
     omits_empty_cells = True
+    is_text = True
 
     def __init__(self, file: File) -> None:
         self.file, self.name = file, file.name

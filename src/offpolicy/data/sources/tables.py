@@ -29,7 +29,7 @@ class Parquet(Source):
             schema, metadata = opened.schema_arrow, opened.metadata
         self.columns = flattened(schema.empty_table()).column_names
         # Text is read as a dictionary, which is how Parquet stores ids.
-        self.text = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+        self.coded = tuple(field.name for field in schema if field.type in (pa.string(), pa.large_string()))
         self.starts = np.cumsum(
             [0, *(metadata.row_group(k).num_rows for k in range(metadata.num_row_groups))]
         )
@@ -65,7 +65,7 @@ class Parquet(Source):
         if not self.groups:
             return
         start = int(self.starts[self.groups[0]])
-        with self._open(read_dictionary=[name for name in self.text if name in columns]) as opened:
+        with self._open(read_dictionary=[name for name in self.coded if name in columns]) as opened:
             read = list(columns) or self.columns[:1]
             for batch in opened.iter_batches(batch_rows(len(read)), self.groups, read, use_threads=False):
                 table = flattened(pa.Table.from_batches([batch]))

@@ -1,0 +1,120 @@
+"""From the ways in which a policy may be named to what is judged."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from offpolicy.api import own
+from offpolicy.api.policy import Policy, load
+from offpolicy.api.reading import Log, with_target
+from offpolicy.data.notices import listed
+from offpolicy.data.sources.base import key
+from offpolicy.data.sources.listing import is_path
+from offpolicy.errors import require
+from offpolicy.evaluation.targets import Named, OfActions, OfLogger, OfPolicy, OfProbabilities
+from offpolicy.logs.log import LogData
+from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF
+from offpolicy.policies.baselines import baseline, is_baseline
+from offpolicy.policies.own import OwnScorer
+from offpolicy.policies.policy import StochasticPolicy
+
+LOGGER = "logger:"
+NAMES = (
+    "a policy file, a baseline (uniform, popularity, repeat, always:ACTION), logger:NAME, action:COL, "
+    "probability:COL or python:MODULE:NAME"
+)
+
+
+def _after(prefix: str, given: Any) -> str | None:
+    named = isinstance(given, str) and given.startswith(prefix) and not os.path.isfile(given)
+    return given.removeprefix(prefix) if named else None
+
+
+def with_columns(log: Log, data: LogData, givens: Sequence[Any]) -> LogData:
+    """The columns that are named as policies stop being features. This comes before any is `named`."""
+    for given in givens:
+        for kind in (ACTION_OF, PROBABILITY_OF):
+            if (column := _after(kind, given)) is not None and given not in data.roles.columns:
+                data = with_target(log, data, kind, column, f'"{given}" names it.')
+    return data
+
+
+def _logger(name: str, data: LogData) -> int:
+    code = data.loggers.code(name)
+    require(code >= 0, f'The log has no logger "{name}". Its loggers are {listed(data.loggers.tolist())}.')
+    return code
+
+
+def named(given: Any, log: Log, data: LogData) -> Named:
+    if is_baseline(given):
+        return Named(given, OfPolicy(baseline(given, data)))
+    if (column := _after(ACTION_OF, given)) is not None:
+        return Named(column, OfActions(given, data.space))
+    if (column := _after(PROBABILITY_OF, given)) is not None:
+        return Named(column, OfProbabilities(given))
+    if (name := _after(LOGGER, given)) is not None:
+        code = _logger(name, data)
+        return Named(given, OfLogger(code))
+    if own.is_import(given):
+        return _of_policy(own.imported(given), log, data)
+    if is_path(given):
+        require(os.path.exists(given), f'"{given}" is not {NAMES}.')
+        return _of_policy(load(given), log, data)
+    return _of_policy(own.as_policy(given), log, data)
+
+
+def _of_policy(policy: Policy, log: Log, data: LogData) -> Named:
+    name, judged = policy._name, policy._for_log(data.action_features)
+    if isinstance(judged.scorer, OwnScorer):
+        judged = _with_frame(judged, judged.scorer, data)
+    require(judged.space is data.space, f"{name} chooses {judged.space.description}.")
+    require(
+        data.has_items or not judged.schema.item,
+        f"{name} follows an item. Name the log's column with --item.",
+    )
+    for source in log._sources:
+        judged.schema.insist_on(source, f"{name} was learned with it.")
+    require(
+        "time" in data.roles.columns or not judged.schema.time,
+        f"{name} uses the age of a date. Name the column with each decision's time, as in "
+        f"`--time {log._sources[0].clock or judged.schema.time}`.",
+    )
+    return Named(name, OfPolicy(judged), policy._saved.fingerprint)
+
+
+def _with_frame(policy: StochasticPolicy, scorer: OwnScorer, data: LogData) -> StochasticPolicy:
+    """It gets the log's features, or the columns that it names, but never what came of the decision."""
+    roles = data.roles
+    require(data.space.enumerable, f"{scorer.name} must choose one action. Judge label sets as action:COL.")
+    features = [*data.pieces[0].source.behind(data.kinds), *filter(None, [roles.columns.get("item")])]
+    columns = tuple(features) if scorer.columns is None else scorer.columns
+    for role in ("action", "propensity", *roles.outcomes):
+        require(
+            key(roles.columns.get(role, "\0")) not in map(key, columns),
+            f'{scorer.name} uses "{roles.columns.get(role)}", which is not known before the decision.',
+        )
+    texts = {key(name) for name, kind in data.kinds.items() if kind in ("category", "text")}
+    schema = replace(policy.schema, raw={name: key(name) in texts for name in columns})
+    return replace(policy, schema=schema, scorer=replace(scorer, columns=columns))
+
+
+def rival(given: Any, log: Log, data: LogData) -> Named | str | None:
+    """A logger's name comes before a baseline or a file of the same name."""
+    if given is None:
+        return None
+    if isinstance(given, str) and (code := data.loggers.code(given)) >= 0:
+        return data.loggers[code]
+    if (name := _after(LOGGER, given)) is not None:
+        return data.loggers[_logger(name, data)]
+    prefixed = isinstance(given, str) and given.startswith((ACTION_OF, PROBABILITY_OF, own.PYTHON))
+    require(
+        not is_path(given) or prefixed or is_baseline(given) or os.path.exists(given),
+        f'--against: "{given}" is not a logger ({listed(data.loggers.tolist())}), {NAMES}.',
+    )
+    found = named(given, log, data)
+    return (
+        replace(found, name=found.name.replace("the ", "the other "))
+        if found.name in ("the policy", "the function")
+        else found
+    )
