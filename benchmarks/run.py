@@ -1,7 +1,7 @@
 """Quality, speed and memory beside the peers: run.py [NAME...]
 
-The names are quality, coverage, streaming, evaluation, learning, growth, nce, serving and noise; the default
-is all. Prints the tables of docs/benchmarks.md. Run it on a quiet machine; it needs about 10 GB of disk.
+The names are quality, coverage, streaming, evaluation, learning, growth, nce, deciding, serving and noise; the
+default is all. Prints the tables of docs/benchmarks.md. Run it on a quiet machine with 10 GB of disk.
 """
 
 import contextlib
@@ -199,13 +199,30 @@ def serving():
     )
 
 
+def deciding():
+    job("make", "shop", 10, 20_000)
+    rows = []
+    for name, options in (("linear", ONE_FIT), ("trees", "--method trees --test 0")):
+        offpolicy(f"learn log10.parquet {options} -o a.policy")
+        found = job("decide", "a.policy", "log10.parquet")
+        rows.append(
+            [
+                name,
+                f"{found['decide']:.3f}",
+                f"{found['sample']:.2f}",
+                f"{found['sample'] / found['decide']:.0f}",
+            ]
+        )
+    table("Deciding", ["policy", "`decide`, ms", "`sample` on one row, ms", "ratio"], rows)
+
+
 def noise():
     table("`learn` on 300 logs of pure noise", ["verdict", "logs"], job("noise", 300)["verdicts"].items())
 
 
 BENCHMARKS = {
     one.__name__: one
-    for one in (quality, coverage, streaming, evaluation, learning, growth, nce, serving, noise)
+    for one in (quality, coverage, streaming, evaluation, learning, growth, nce, deciding, serving, noise)
 }
 
 if __name__ == "__main__":

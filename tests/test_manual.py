@@ -47,13 +47,21 @@ def test_a_wrong_figure_is_not_taken_for_a_quote():
     )
 
 
-def follow(page, cli):
-    printed = ""
-    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-        if line.startswith(("offpolicy ", "make demo")):
-            ran = cli("", *shlex.split(line, comments=True)[1:])
-            assert ran.status == int("# exits with 1" in line), ran.err
-            printed += ran.out + ran.err
+def follow(page, cli, module=None):
+    """With `module`, the first Python block is saved under that name, and the others are run."""
+    printed, names = "", {}
+    for language, block in re.findall(
+        r"^```(sh|python)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.M | re.S
+    ):
+        if language == "python" and module and not Path(module).exists():
+            Path(module).write_text(block)
+        elif language == "python" and module:
+            exec(block, names)
+        for line in block.replace("\\\n", "").splitlines() if language == "sh" else ():
+            if line.startswith(("offpolicy ", "make demo")):
+                ran = cli("", *shlex.split(line, comments=True)[1:])
+                assert ran.status == int("# exits with 1" in line), ran.err
+                printed += ran.out + ran.err
     quoted = "".join(blocks(page, "text")).splitlines()
     assert quoted and [line for line in quoted if not is_quoted_from(line, printed)] == [], printed
     return printed
@@ -86,6 +94,12 @@ def test_the_walk_through(cli):
 def test_playlists_to_radio(cli):
     unpack("playlists.txt", "playlists", "artists.txt.gz")
     assert float(re.search(r"True value: (\S+)", follow("docs/radio.md", cli))[1]) > 0.8
+
+
+def test_a_month_with_ones_own_model(cli, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    follow("docs/own-model.md", cli, module="shop.py")
+    assert len(Path("send.csv").read_text().splitlines()) == 20_001
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -237,3 +237,19 @@ def test_decide_across_threads():
         assert np.allclose(taken, chance) and abs(len(taken) / 2000 - chance) < 0.06
     with pytest.raises(op.InputError, match='no column "y"'):
         policy.decide({"x": 1, "city": "Oslo"})
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_trees_decide_as_they_score(binary):
+    rng, names = np.random.default_rng(0), [f"a{k}" for k in range(30)]
+    table, taken, price = shop_contexts(3000), rng.integers(30, size=3000), rng.normal(size=30)
+    reward = table.x * price[taken] + (taken % 3 == 0) * (table.city == "Oslo")
+    log = table.assign(
+        action=np.take(names, taken), reward=reward > 0 if binary else reward, propensity=1 / 30
+    )
+    log = op.read_log(log, action_features={"action": names, "price": price})
+    policy = op.learn(log, method="trees", test=0, temperature=10.0).policy
+    made = [policy.decide(row, explore=0) for row in table[:200].to_dict("records")]
+    assert [one.propensity for one in made] == pytest.approx(
+        policy.probability(table[:200], [one.action for one in made])
+    )

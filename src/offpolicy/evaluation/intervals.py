@@ -136,13 +136,23 @@ def _one_more_row(target: Estimate, rival: Rival | None) -> Floats:
     return np.array([-min(moves), max(moves)])
 
 
+def _room(estimate: Estimate) -> Floats:
+    """From the reward that is assumed of untried probability, down to the worst and up to the best."""
+    sums, assumed = estimate.sums, estimate.unseen_reward
+    return np.array([assumed + sums.worst.value, sums.best.value - assumed]).clip(min=0)
+
+
+def chance_room(estimate: Estimate) -> Floats:
+    """The same for probability that may be missing by mere chance."""
+    return np.zeros(2) if estimate.fully_explored else np.minimum(estimate.spread, _room(estimate))
+
+
 def _unseen(estimate: Estimate) -> Floats:
     """How far down and up the probability that the log has not shown could move the value; and the part
     of that which is not due to chance.
     """
-    unseen, sums, assumed = estimate.unseen, estimate.sums, estimate.unseen_reward
-    room = np.array([assumed + sums.worst.value, sums.best.value - assumed]).clip(min=0)
+    unseen, room = estimate.unseen, _room(estimate)
     if unseen.inferred_is_real:
         return np.array([(unseen.share + unseen.error) * room] * 2)
-    by_chance = 0 if estimate.fully_explored else max(unseen.inferred, 0) * np.minimum(estimate.spread, room)
+    by_chance = max(unseen.inferred, 0) * chance_room(estimate)
     return np.array([unseen.counted * room + by_chance, unseen.counted * room])

@@ -13,7 +13,7 @@ from offpolicy.data.notices import Notice
 from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.diagnostics import ROUGH_GROUPS, refusal
 from offpolicy.evaluation.estimates import Estimate, LoggedMean, reward_spread
-from offpolicy.evaluation.intervals import Figure
+from offpolicy.evaluation.intervals import Figure, chance_room
 from offpolicy.evaluation.lifts import Lift
 from offpolicy.evaluation.run import Case
 from offpolicy.evaluation.sums import Sums
@@ -97,9 +97,10 @@ def _pilot(lift: Lift) -> Pilot | None:
     seen = target.effective_rows * _unusual_share(sums)
     by_weights = lift.imbalance * target.spread**2
     variance = (seen * lift.figure.variance + STEADY_REWARDS * by_weights) / (seen + STEADY_REWARDS)
-    sides = [side for side in (target, lift.rival) if isinstance(side, Estimate) and not side.fully_explored]
-    shortfall = MEAN_SHORTFALL * sum(side.unseen.error * side.spread for side in sides)
-    return Pilot(int(sums.rows.sum()), replace(lift.figure, variance=variance), shortfall)
+    shortfall = target.unseen.error * chance_room(target)[0]
+    if isinstance(lift.rival, Estimate):
+        shortfall += lift.rival.unseen.error * chance_room(lift.rival)[1]
+    return Pilot(int(sums.rows.sum()), replace(lift.figure, variance=variance), MEAN_SHORTFALL * shortfall)
 
 
 def live_test_rows(sums: Sums, lift: float, confidence: Confidence) -> int:
@@ -162,7 +163,7 @@ def _exploring_pilot(sample: Rows, target: Target, action: int, explore: float, 
     figure = Figure(
         0.0, variance, rows / heaviness - 1, (heaviness - 1) * room / rows, np.zeros(2), np.zeros(2)
     )
-    return Pilot(rows, figure, MEAN_SHORTFALL * math.sqrt(variance))
+    return Pilot(rows, figure, MEAN_SHORTFALL * math.sqrt((heaviness - 1) / rows) * min(spread, room[0]))
 
 
 def plan_exploring(

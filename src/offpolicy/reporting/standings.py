@@ -29,7 +29,7 @@ def board_sentences(board: Board) -> list[Sentence]:
     return [
         Sentence(wording.decision_sentence(found), found.decision),
         Sentence(
-            f"{rank} The intervals hold for all {len(board.policies)} policies at once{holds}.".lstrip()
+            f"{rank} Lifts are over {board.against}. The intervals hold for all {len(board.policies)} policies at once{holds}.".lstrip()
         ),
         *([Sentence(text)] if (text := wording.gate_sentence(board.passed)) else []),
     ]
@@ -54,7 +54,7 @@ def table(board: Board) -> Grid:
         "policy",
         "loss" if is_loss else "value",
         percent,
-        f"lift over {shortened(board.against, 24)}",
+        "lift",
         percent,
     ]
     return Grid([*header, "decision", "verdict"], "lrrrrll", rows, None if board.best is None else 0)

@@ -147,7 +147,11 @@ def timeline_sentence(found: Judgement) -> str | None:
     ]
     if sides and sides[-1]:
         first = looks[max((k + 1 for k, side in enumerate(sides) if side != sides[-1]), default=0)]
-        when = first.time.replace("T", " ") if isinstance(first.time, str) else f"time {first.time:g}"
+        when = (
+            first.time.removesuffix("T00:00:00").replace("T", " ")
+            if isinstance(first.time, str)
+            else f"time {first.time:g}"
+        )
         text += f" The lift has been clear of zero since {when}, after {first.rows:,} rows."
     return text
 
