@@ -1,7 +1,7 @@
 """Quality, speed and memory beside the peers: run.py [NAME...]
 
-The names are quality, coverage, streaming, evaluation, learning, growth, nce, deciding, serving and noise; the
-default is all. Prints the tables of docs/benchmarks.md. Run it on a quiet machine with 10 GB of disk.
+The names are quality, coverage, streaming, evaluation, learning, growth, nce, deciding, serving and noise;
+the default is all. Prints the tables of docs/benchmarks.md. Run it on a quiet machine with 10 GB of disk.
 """
 
 import contextlib

@@ -196,3 +196,6 @@ def test_no_plan_for_what_the_log_never_shows():
     table = coins(2000, 0, rule=np.where(np.arange(2000) % 10, 1, 7))
     plan = op.plan(op.read_log(table), "action:rule", lift=0.01)
     assert plan.rows is None and plan.ab_rows > 0 and "cannot-plan" in codes(plan)
+    assert op.plan(op.read_log(table), "logger:log", lift=0.01).rows is None
+    with pytest.raises(op.InputError, match="own units"):
+        op.plan(op.read_log(table), "uniform", lift=5)

@@ -10,6 +10,7 @@ from offpolicy.data.arrays import Floats
 from offpolicy.data.hashing import uniform
 from offpolicy.data.ids import Ids
 from offpolicy.data.notices import Notice
+from offpolicy.errors import require
 from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.diagnostics import ROUGH_GROUPS, refusal
 from offpolicy.evaluation.estimates import Estimate, LoggedMean, reward_spread
@@ -91,7 +92,7 @@ def _unusual_share(sums: Sums) -> float:
 
 
 def _pilot(lift: Lift) -> Pilot | None:
-    if lift.figure is None:
+    if lift.figure is None or lift.is_of_itself:
         return None
     target, sums = lift.target, lift.target.sums
     seen = target.effective_rows * _unusual_share(sums)
@@ -121,11 +122,18 @@ def _cannot(why: str) -> list[Notice]:
 
 def plan(case: Case, lift: float) -> Sizes:
     judge, found = case.judge, case.judgement()
+    span = judge.lifts.sums.best.value + judge.lifts.sums.worst.value
+    require(
+        span > 0, "Every row has the same reward, so this log says nothing of how rewards vary. Log more."
+    )
+    require(lift < span, f"--lift is in the reward's own units, and no two rewards here are {lift:g} apart.")
     pilot = _pilot(judge.main_lift) if judge.main_lift else None
     rows, warnings = pilot and pilot.rows_for(lift, judge.confidence), found.warnings
     if pilot is None:
         warnings = [
-            *_cannot("This log cannot judge the policy, so it cannot say how many rows would."),
+            *_cannot(
+                "This log cannot judge the policy, or the policy is its own rival, so no rows can be planned."
+            ),
             *warnings,
         ]
     elif rows is None:

@@ -26,11 +26,10 @@ def board_sentences(board: Board) -> list[Sentence]:
     else:
         rank = f"{board.best} is ahead of every other that this log can judge." if others else ""
     holds = " and however often you look" if board.anytime else ""
+    together = f"The intervals hold for all {len(board.policies)} policies at once{holds}."
     return [
         Sentence(wording.decision_sentence(found), found.decision),
-        Sentence(
-            f"{rank} Lifts are over {board.against}. The intervals hold for all {len(board.policies)} policies at once{holds}.".lstrip()
-        ),
+        Sentence(f"{rank} Lifts are over {board.against}. {together}".lstrip()),
         *([Sentence(text)] if (text := wording.gate_sentence(board.passed)) else []),
     ]
 
@@ -98,5 +97,8 @@ def of_plan(plan: Sizes) -> Summary:
             if plan.rows is None
             else f", or {Digits(plan.cost * plan.rows)(plan.cost * plan.rows)} over those rows"
         )
-        parts.append(Sentence(f"Exploring costs {Digits(plan.cost)(plan.cost)} a decision{total}."))
+        text = f"Exploring costs {Digits(plan.cost)(plan.cost)} a decision{total}."
+        parts.append(
+            Sentence(text if plan.cost >= 0 else f"{text} Random choice seems better than this policy.")
+        )
     return Summary(parts, plan.warnings)
