@@ -6,6 +6,7 @@ import shlex
 from functools import partial
 from pathlib import Path
 
+import duckdb
 import pytest
 from worlds import ROOT, shared
 
@@ -86,9 +87,9 @@ def test_the_readme_and_the_python_example(cli):
 
 def test_the_walk_through(cli):
     unpack("mail.csv", "hillstrom", "hillstrom.csv.gz")
-    value = re.search(r"beats the log: value (\S+)", follow("docs/walkthrough.md", cli))[1]
-    assert float(value) == pytest.approx(0.18, abs=0.01)
-    assert len(Path("send.csv").read_text().splitlines()) == 64_001
+    sql = re.search(r"^CASE.*?^END", follow("docs/walkthrough.md", cli), re.M | re.S)[0]
+    ((mailed,),) = duckdb.sql(f"SELECT avg(({sql} <> 'No E-Mail')::INT) FROM 'mail.csv'").fetchall()
+    assert 0.25 < mailed <= 0.305 and len(Path("chances.csv").read_text().splitlines()) == 3 * 64_000 + 1
 
 
 def test_playlists_to_radio(cli):
@@ -109,7 +110,7 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
-            assert anchor in [title.lower().replace(" ", "-") for title in titles]
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
 def test_every_warning_code_is_listed():

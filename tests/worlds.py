@@ -117,7 +117,17 @@ def stays_in_genre(policy):
 
 
 FIXED = {"l2": 1e-3, "clip": 10.0, "variance_penalty": 1.0, "temperature": 1.0}
-KINDS = ("linear", "trees", "blend", "described", "embedding", "reward embedding", "label sets")
+KINDS = (
+    "linear",
+    "trees",
+    "blend",
+    "described",
+    "embedding",
+    "reward embedding",
+    "label sets",
+    "rules",
+    "priced",
+)
 ACTION_FEATURES = {"action": ACTIONS, "east": TASTE[:, 0], "north": TASTE[:, 1]}
 
 
@@ -131,6 +141,10 @@ def learned(kind):
         return result, pd.DataFrame({"item": [*SONGS[::7], "never met"]})
     if kind == "label sets":
         result = op.learn(op.read_log(tags(), label_sets=True, loss="loss"), method="crm", **FIXED)
+    elif kind == "rules":
+        result = op.learn(op.read_log(shop(1000)), method=kind)
+    elif kind == "priced":
+        result = op.learn(op.read_log(shop(1000)), method="trees", cost={"c": 1}, budget=0.1, temperature=5.0)
     elif kind in ("trees", "blend"):
         result = op.learn(
             op.read_log(shop(1000)), method="auto" if kind == "blend" else kind, temperature=5.0

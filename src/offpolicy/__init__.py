@@ -12,12 +12,13 @@ from offpolicy.errors import InputError
 if TYPE_CHECKING:
     from offpolicy.api.comparing import compare, plan
     from offpolicy.api.evaluating import check, evaluate
+    from offpolicy.api.explaining import explain
     from offpolicy.api.joining import join
     from offpolicy.api.learning import learn
     from offpolicy.api.own import as_policy
     from offpolicy.api.policy import Choice, Policy, load
     from offpolicy.api.reading import Demos, Log, read_demos, read_log
-    from offpolicy.api.results import CheckResult, Evaluation, Leaderboard, LearnResult, Plan
+    from offpolicy.api.results import CheckResult, Evaluation, Explanation, Leaderboard, LearnResult, Plan
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Choice",
     "Demos",
     "Evaluation",
+    "Explanation",
     "InputError",
     "Leaderboard",
     "LearnResult",
@@ -35,6 +37,7 @@ __all__ = [
     "check",
     "compare",
     "evaluate",
+    "explain",
     "join",
     "learn",
     "load",
@@ -45,12 +48,13 @@ __all__ = [
 _HOMES = {
     "comparing": ("compare", "plan"),
     "evaluating": ("check", "evaluate"),
+    "explaining": ("explain",),
     "joining": ("join",),
     "learning": ("learn",),
     "own": ("as_policy",),
     "policy": ("Choice", "Policy", "load"),
     "reading": ("Demos", "Log", "read_demos", "read_log"),
-    "results": ("CheckResult", "Evaluation", "Leaderboard", "LearnResult", "Plan"),
+    "results": ("CheckResult", "Evaluation", "Explanation", "Leaderboard", "LearnResult", "Plan"),
 }
 
 

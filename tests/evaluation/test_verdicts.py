@@ -74,7 +74,9 @@ def test_the_gate_is_against_every_logger():
     found = judged(table, 0.5, require="better")
     assert (found.verdict, found.loggers["v0"].verdict, found.passed) == ("better", "worse", False)
     assert found.decision == "do-not-ship"
-    assert repr(found).startswith("Do not ship: the target loses to the best logger, v0")
+    assert repr(found).startswith("Do not ship: ") and "the target loses to the best logger, v0" in repr(
+        found
+    )
     assert judged(table, 0.5, require="better", against="v1").passed
     assert judged(table, 0.5, require="better", against="uniform").against.verdict == "better"
 

@@ -1,10 +1,13 @@
 import shutil
+from datetime import date
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
-from worlds import FIXED, learned, playlists, shop
+from worlds import ACTIONS, FIXED, learned, playlists, shop
 
 import offpolicy as op
+from offpolicy.reporting.wording import labels
 
 SCRIPT, DOLLARS = "<script>x=1</script>", r"$5 \off$ 東京"
 ODD = {"v0": SCRIPT, "v1": DOLLARS, "c": "<img src=x>", "d": "$_{$"}
@@ -18,9 +21,9 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium)
 
 
-def opened(browser, result, path, width=1000):
+def opened(browser, result, path, width=1000, scheme="light"):
     result.report(path)
-    page, requests = browser.new_page(viewport={"width": width, "height": 700}), []
+    page, requests = browser.new_page(viewport={"width": width, "height": 700}, color_scheme=scheme), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(path.as_uri())
     assert requests == [path.as_uri()] and path.stat().st_size < 2e6
@@ -32,20 +35,24 @@ def opened(browser, result, path, width=1000):
 def test_the_first_screen_has_the_verdict_and_text_stays_text(width, browser, tmp_path):
     result = op.learn(op.read_log(shop().replace(ODD)), method="dr", seed=7, **FIXED)
     page = opened(browser, result, tmp_path / "a.html", width)
-    assert page.inner_text(".verdict").startswith(f"Ship: the new policy beats the best logger, {SCRIPT}")
+    assert page.inner_text(".verdict").startswith("Ship: reward rises from 5")
+    assert f"against the best logger, {SCRIPT}" in page.inner_text("header")
+    assert " ".join(repr(result).split()).startswith(page.inner_text(".verdict"))
     plot = page.locator("header svg")
     assert plot.bounding_box()["y"] + plot.bounding_box()["height"] < 700
-    assert {SCRIPT, DOLLARS, f"{result.evaluation.value:.3f}"} <= set(
+    assert {SCRIPT, DOLLARS, f"{result.evaluation.value:.1%}"} <= set(
         plot.locator("text").all_text_contents()
     )
-    assert page.locator("script, img").count() == 0 and "Seed 7" in page.inner_text("footer")
+    assert page.locator("script, img").count() == 0 and "Seed\n7" in page.inner_text("footer")
     assert page.pdf().startswith(b"%PDF")
 
 
 def test_embeddings_get_their_own_sections(browser, tmp_path):
-    titles = (
-        opened(browser, learned("embedding")[0], tmp_path / "a.html", 360).locator("h2").all_inner_texts()
-    )
+    page = opened(browser, learned("embedding")[0], tmp_path / "a.html", 360)
+    titles = page.locator("h2, h3").all_inner_texts()
+    page.locator("summary", has_text="C").click()
+    best = learned("embedding")[0].policy.top({"item": ["c7"]})["action"][0].as_py()
+    assert page.locator("details[open] tbody tr").nth(7).inner_text().split()[:2] == ["c7", best]
     assert {"Learning curve", "What the demos added", "Map of the items", "Sample streams"} <= set(titles)
 
 
@@ -70,3 +77,56 @@ def test_the_notebook_form_escapes_too():
     log = op.read_log(shop(300).replace(ODD))
     for result in (op.check(log), op.evaluate(log, "uniform")):
         assert "&lt;script&gt;" in result._repr_html_() and "<script" not in result._repr_html_()
+
+
+TABLE = shop(4000, skills=[0.3]).assign(left=lambda t: (t.action == "c") * 1)
+
+
+def east(rows):
+    return np.where(rows.x > 0, "007", "NA")
+
+
+@pytest.mark.parametrize("width", [360, 820])
+@pytest.mark.parametrize(
+    ("reading", "policy", "options", "banner", "words"),
+    [
+        ({}, east, {}, "ship plain", "Ship: reward rises from"),
+        ({"propensity": "estimate"}, east, {}, "ship caution", "Take care"),
+        ({}, "always:d", {}, "do-not-ship", "reward falls from"),
+        ({}, "always:d", {"against": "always:c"}, "keep-testing", "could be chance"),
+        ({}, east, {"guard": "left>=0"}, "do-not-ship", "the guard left>=0 is broken"),
+        ({}, east, {"cost": {"NA": 1}, "budget": 0.6}, "ship", "Spending the same at random"),
+        ({"loss": "left", "ignore": "reward"}, east, {}, "ship", "left falls from"),
+    ],
+)
+def test_every_kind_of_decision(reading, policy, options, banner, words, width, browser, tmp_path):
+    log = op.read_log(TABLE, **({} if "loss" in reading else {"outcomes": "left"}), **reading)
+    page = opened(browser, op.evaluate(log, policy, estimator="snips", **options), tmp_path / "a.html", width)
+    assert banner in page.get_attribute(".verdict", "class") and words in page.inner_text("header")
+    assert date.today().isoformat()[:4] in page.inner_text("h1") and page.locator("tr.marked").count() == 1
+    assert page.locator("h2").all_inner_texts() == ["Who gets what", "For the analyst"]
+    assert policy is not east or "x is above 0" in page.inner_text("main section")
+
+
+def test_a_dark_theme_and_long_names(browser, tmp_path):
+    names = {one: f"{'the same long beginning ' * 4}{one}{' and the same long end' * 4}" for one in ACTIONS}
+    result = op.learn(op.read_log(shop().replace({"action": names})), method="rules", test=0)
+    page = opened(browser, result, tmp_path / "a.html", 360, "dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(21, 24, 29)"
+    assert (
+        page.locator("svg text").first.evaluate("text => getComputedStyle(text).fill") == "rgb(228, 231, 235)"
+    )
+    assert len(set(page.locator("main section").first.locator("td:nth-child(2)").all_inner_texts())) == 4
+    assert len(set(labels(list(names.values()), 20))) == 4
+
+
+@pytest.mark.parametrize("width", [360, 820])
+def test_a_leaderboard(width, browser, tmp_path):
+    log = op.read_log(TABLE.assign(day=np.arange(4000) // 400), time="day", outcomes="left")
+    board = op.compare(
+        log, {SCRIPT: east, "python:a_long_module:a_long_name": "uniform", "new": "always:z"}, anytime=True
+    )
+    page = opened(browser, board, tmp_path / "a.html", width)
+    assert page.locator("tr.marked td").first.inner_text() == SCRIPT and "As the log grew" in page.inner_text(
+        "main"
+    )

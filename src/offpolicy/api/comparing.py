@@ -38,6 +38,9 @@ def compare(
     policies: Mapping[str, Any] | Sequence[Any],
     *,
     against: Any = None,
+    guard: Sequence[str] | str = (),
+    cost: Mapping[Any, float] | str | None = None,
+    budget: float | None = None,
     anytime: bool = False,
     estimator: str = "auto",
     level: float = 0.95,
@@ -59,6 +62,7 @@ def compare(
     )
     question = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
     data = naming.with_columns(log, usable(log, cluster, threads), [*given.values(), against])
+    data, question = naming.with_limits(log, data, question, guard, cost, budget)
     with threadpool_limits(1):
         subjects = []
         for name, one in given.items():
@@ -72,6 +76,9 @@ def compare(
     options = {
         "policies": ", ".join(given),
         "against": against,
+        "guard": guard or None,
+        "cost": cost,
+        "budget": budget,
         "anytime": anytime or None,
         "level": level,
         "seed": seed,

@@ -1,5 +1,6 @@
 """`check` and `evaluate`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -67,7 +68,11 @@ def _subject(log: Log, data: LogData, probability: Any, action: Any) -> tuple[Lo
 
 def call_text(verb: str, log: Log | None, options: dict[str, Any]) -> str:
     """For the foot of a report made from Python."""
-    shown = [f"{name}={value!r}" for name, value in options.items() if isinstance(value, str | int | float)]
+    shown = [
+        f"{name}={value!r}"
+        for name, value in options.items()
+        if isinstance(value, str | int | float | list | tuple | dict) and name != "given"
+    ]
     return f"offpolicy.{verb}({', '.join([repr(log), *shown])})"
 
 
@@ -81,6 +86,9 @@ def evaluate(
     level: float = 0.95,
     require: str | None = None,
     against: Any = None,
+    guard: Sequence[str] | str = (),
+    cost: Mapping[Any, float] | str | None = None,
+    budget: float | None = None,
     anytime: bool = False,
     reward_model: Any = None,
     seed: int = 0,
@@ -94,6 +102,7 @@ def evaluate(
     outside model's probability of each logged action, or an outside rule's action, as a column's name or
     an array. `against` is a logger or another policy. With `require="better"`, the result's `passed` says
     whether its `decision` is to ship. With `anytime`, the intervals hold however often you look.
+    `guard`, `cost` and `budget` are as docs/campaigns.md describes them.
     `reward_model` is a scikit-learn regressor, whose clones are cross-fitted in place of ours.
     """
     given = [policy, target_probability, target_action]
@@ -103,6 +112,7 @@ def evaluate(
     )
     question = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
     data = naming.with_columns(log, usable(log, cluster, threads), [policy, against])
+    data, question = naming.with_limits(log, data, question, guard, cost, budget)
     with threadpool_limits(1):
         if policy is None:
             data, subject = _subject(log, data, target_probability, target_action)
@@ -116,6 +126,10 @@ def evaluate(
         "estimator": estimator,
         "level": level,
         "against": against,
+        "guard": guard or None,
+        "cost": cost,
+        "budget": budget,
+        "require": require,
         "anytime": anytime or None,
         "seed": seed,
     }

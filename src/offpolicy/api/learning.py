@@ -1,5 +1,6 @@
 """`learn`."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,22 +19,25 @@ from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
 from offpolicy.evaluation.periods import periods_of
 from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.run import measured, untested_notices
+from offpolicy.evaluation.results import About, Choices
+from offpolicy.evaluation.run import choices_of, measured, untested_notices
 from offpolicy.evaluation.targets import Named, OfPolicy, Piecewise
-from offpolicy.learning import learners
+from offpolicy.learning import behaviour, learners
 from offpolicy.learning.job import Job
 from offpolicy.learning.request import TEST_SHARE, Request
 from offpolicy.learning.results import Learned, RowCounts
 from offpolicy.logs.demos import DemoData
-from offpolicy.logs.fingerprint import Fingerprint, Sketch
+from offpolicy.logs.fingerprint import Fingerprint, Sketch, total_hash
 from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.rows import Rows
-from offpolicy.logs.splits import FOLDS, Split
-from offpolicy.policies.file import Saved
+from offpolicy.logs.splits import FOLDS, Split, TestRows
+from offpolicy.policies.file import Saved, rewards_record
 
 TUNING_ROWS, TUNING_CELLS, LEAST_TUNING_ROWS = 250_000, 25_000_000, 5_000
 ITEM_ROWS = 20_000_000
 """The rows held in memory while learning: a few hundred megabytes either way."""
+SHOWN_ROWS = 5_000
+"""From which a report says who gets what, where there are no test rows."""
 
 
 def learn(
@@ -45,7 +49,11 @@ def learn(
     progressive: bool = False,
     require: str | None = None,
     against: Any = None,
+    guard: Sequence[str] | str = (),
+    cost: Mapping[Any, float] | str | None = None,
+    budget: float | None = None,
     level: float = 0.95,
+    depth: int | None = None,
     variance_penalty: float | None = None,
     clip: float | None = None,
     l2: float | None = None,
@@ -74,7 +82,7 @@ def learn(
     settings = {
         "variance_penalty": variance_penalty, "clip": clip, "l2": l2, "divergence": divergence,
         "start": start, "temperature": temperature, "dim": dim, "negatives": negatives, "alpha": alpha,
-        "tie": tie, "epochs": epochs, "nce_loss": nce_loss, "tables": tables,
+        "tie": tie, "epochs": epochs, "nce_loss": nce_loss, "tables": tables, "depth": depth,
     }  # fmt: skip
     given = {name: value for name, value in settings.items() if value is not None}
     request = Request(method, test, progressive, support, abs(seed), given)
@@ -86,13 +94,19 @@ def learn(
     )
     insist(log is not None or not progressive, "--progressive judges on a log, so it needs one.")
     shown = (demos if isinstance(demos, Demos) else read_demos(demos))._data if demos is not None else None
-    call = call_text("learn", log, asdict(request) | given | {"require": require, "against": against})
+    insist(
+        log is not None or not (guard or cost or budget is not None),
+        "--guard, --cost and --budget need a log.",
+    )
+    asked = {"require": require, "against": against, "guard": guard or None, "cost": cost, "budget": budget}
+    call = call_text("learn", log, asdict(request) | given | asked)
     data = None if log is None else naming.with_columns(log, usable(log, cluster, threads), [against])
     learners.check_request(request, data, shown)
     run = _Learning(request, shown, Threads(threads), progress, call)
     with threadpool_limits(1):
         if log is None or data is None:
             return run.from_demos()
+        data, question = naming.with_limits(log, data, question, guard, cost, budget)
         question = replace(question, against=naming.rival(against, log, data))
         return run.from_log(with_propensities(data, request.seed, run.threads, progress), question)
 
@@ -110,12 +124,11 @@ class _Learning:
         race, held = learners.demo_race(self.demos, self.request, self.threads, self.progress)
         learned = race.run()
         held = held if learned.folds else 0
-        return self._result(
-            learned, RowCounts(len(self.demos) - held, held, 0), None, None, [], is_loss=False
-        )
+        saved = self._saved(learned, None, None)
+        return self._result(learned, RowCounts(len(self.demos) - held, held, 0), None, saved, [], None, None)
 
     def from_log(self, log: LogData, question: Question) -> LearnResult:
-        request = self.request
+        request, unsought = self.request, learners.check_limits(self.request, log, question)
         keys = log.sample(TUNING_ROWS, Need(decision=False), request.seed)
         test = 1 / (FOLDS + 1) if request.progressive else request.test
         split = Split.of(keys, test, request.seed, by_time=keys.time is not None)
@@ -125,16 +138,18 @@ class _Learning:
             _insist_on_rows(part.whole.rows, keys)
             return part
 
-        evaluation = None
+        evaluation, tested = None, None
+        test_share = 1 - test if request.progressive else test
+        fit = partial(self._fit, question, round(test_share * log.whole.rows))
         if request.progressive:
-            earlier = {block: self._fit(blocks(0, block), None)[0] for block in range(1, FOLDS + 1)}
-            learned, job = self._fit(log, None)
+            earlier = {block: fit(blocks(0, block), None)[0] for block in range(1, FOLDS + 1)}
+            learned, job = fit(log, None)
             evaluation = self._judge(blocks(1, FOLDS + 1), log, split, earlier, learned, question)
         elif request.test:
-            tested, (learned, job) = blocks(FOLDS, FOLDS + 1), self._fit(blocks(0, FOLDS), split)
+            tested, (learned, job) = blocks(FOLDS, FOLDS + 1), fit(blocks(0, FOLDS), split)
             evaluation = self._judge(tested, log, split, {FOLDS: learned}, learned, question)
         else:
-            learned, job = self._fit(log, split)
+            learned, job = fit(log, split)
 
         used = learned.policy.schema.features
         notices = evaluation.warnings if evaluation else untested_notices(log, job.rows, used)
@@ -145,14 +160,25 @@ class _Learning:
         sizes = RowCounts(job.log.whole.rows - validation, validation, evaluation.rows if evaluation else 0)
         sketch = log.total(partial(Sketch.of, used), Need(used))
         assert sketch is not None
-        return self._result(
-            learned, sizes, evaluation, sketch.fingerprint(), notices, log.roles.reward.is_loss
+        total = tested.total(partial(total_hash, used), Need(used)) if tested else None
+        saved = self._saved(
+            learned, sketch.fingerprint(), None if total is None else TestRows(split, total % 2**64)
         )
+        choices = None
+        if evaluation is None and log.space.enumerable and not log.has_items:
+            choices = choices_of(OfPolicy(learned.policy), job.rows[:: len(job.rows) // SHOWN_ROWS + 1], log)
+        return self._result(learned, sizes, evaluation, saved, [*notices, *unsought], log, choices)
 
-    def _fit(self, log: LogData, split: Split | None) -> tuple[Learned, Job]:
+    def _fit(
+        self, question: Question, test_rows: int, log: LogData, split: Split | None
+    ) -> tuple[Learned, Job]:
         """Learn from every row of this log. Without a split, it is cut into folds afresh."""
         self.progress("Reading the rows")
-        rows = _sample(log, self.request.seed)
+        costs, is_net = question.costs, not learners.prices(self.request, log) and question.costs is not None
+        log = costs.taken_off(log) if costs and is_net else log
+        rows = _sample(log, question)
+        if costs:
+            costs.insist_affordable(costs.least(rows, log.space))
         # Dated loggers that took turns each had their own season, which mixing them would take for skill.
         when = periods_of(log, rows)
         side_by_side = not (when.apart and when.dated)
@@ -161,8 +187,22 @@ class _Learning:
         salt = Stream.VALIDATION_FOLDS.salt(self.request.seed)
         split = split or Split.of(rows, 0, salt, by_time=rows.time is not None)
         _insist_on_rows(len(np.unique(split.fold(rows))) >= 2, rows)
-        job = Job(log, rows, side_by_side, split, self.request, self.threads, self.progress)
-        return learners.race_for(job, self.demos).run(), job
+        job = Job(
+            log,
+            rows,
+            side_by_side,
+            split,
+            self.request,
+            self.threads,
+            self.progress,
+            question,
+            test_rows,
+            is_net,
+        )
+        learned = learners.learned_by(job, self.demos)
+        if costs and learned.spent is None:
+            learned = replace(learned, spent=behaviour.spent(learned.policy, rows, costs, self.request.seed))
+        return learned, job
 
     def _judge(
         self,
@@ -184,16 +224,31 @@ class _Learning:
         found = measured(tested, [subject], question, self.threads, self.progress, whole)[0].judgement()
         return Evaluation(**vars(replace(found, _details=replace(found._details, call=self.call))))
 
+    @staticmethod
+    def _saved(learned: Learned, fingerprint: Fingerprint | None, tested: TestRows | None) -> Saved:
+        settings = {name: "inf" if value == np.inf else value for name, value in learned.settings.items()}
+        rewards = learned.rewards and rewards_record(learned.rewards)
+        return Saved(
+            learned.policy,
+            learned.method,
+            settings,
+            fingerprint,
+            learned.within_offers,
+            rewards or None,
+            tested,
+            learned.needs_draws,
+        )
+
     def _result(
         self,
         learned: Learned,
         rows: RowCounts,
         evaluation: Evaluation | None,
-        fingerprint: Fingerprint | None,
+        saved: Saved,
         notices: list[Notice],
-        is_loss: bool,
+        log: LogData | None,
+        choices: Choices | None,
     ) -> LearnResult:
-        settings = {name: "inf" if value == np.inf else value for name, value in learned.settings.items()}
         judged = {name: logger.weight for name, logger in evaluation.loggers.items()} if evaluation else {}
         return LearnResult(
             method=learned.method,
@@ -207,23 +262,25 @@ class _Learning:
             behaviour=learned.behaviour,
             warnings=[*notices, *learned.notices],
             _description=learned.description,
-            _is_loss=is_loss,
-            _has_log=fingerprint is not None,
+            spent=evaluation.spent if evaluation and not self.request.progressive else learned.spent,
+            _about=About() if log is None else About.of(log),
+            _choices=choices,
+            _is_loss=log is not None and log.roles.reward.is_loss,
+            _has_log=log is not None,
             _seed=self.request.seed,
             _progressive=self.request.progressive,
             _call=self.call,
             evaluation=evaluation,
-            policy=Policy(
-                Saved(learned.policy, learned.method, settings, fingerprint, learned.within_offers)
-            ),
+            policy=Policy(saved),
         )
 
 
-def _sample(log: LogData, seed: int) -> Rows:
+def _sample(log: LogData, question: Question) -> Rows:
     if log.has_items:
-        return log.sample(ITEM_ROWS, Need(), seed)
+        return log.sample(ITEM_ROWS, Need(), question.seed)
     most = min(TUNING_ROWS, max(TUNING_CELLS // (len(log.kinds) + 1), LEAST_TUNING_ROWS))
-    return log.sample(most, log.everything, seed)
+    rivals = [target.need for target in question.rivals.values() if question.guards]
+    return log.sample(most, Need.of_all([log.everything, *rivals]), question.seed)
 
 
 def _insist_on_rows(enough: object, rows: Rows) -> None:

@@ -7,12 +7,15 @@ from typing import Any
 
 from offpolicy.api import own
 from offpolicy.api.policy import Policy, load
-from offpolicy.api.reading import Log, with_target
+from offpolicy.api.reading import Log, with_outcome, with_target
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import key
 from offpolicy.data.sources.listing import is_path
 from offpolicy.errors import require
+from offpolicy.evaluation.guards import Guard
+from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.targets import Named, OfActions, OfLogger, OfPolicy, OfProbabilities
+from offpolicy.logs.costs import Costs
 from offpolicy.logs.log import LogData
 from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF
 from offpolicy.policies.baselines import baseline, is_baseline
@@ -75,12 +78,14 @@ def _of_policy(policy: Policy, log: Log, data: LogData) -> Named:
     )
     for source in log._sources:
         judged.schema.insist_on(source, f"{name} was learned with it.")
+    outcomes = [one for one in data.roles.other_outcomes if key(one) in map(key, judged.schema.features)]
+    require(not outcomes, f"{name} uses {listed(outcomes)}, which is an outcome and so not known beforehand.")
     require(
         "time" in data.roles.columns or not judged.schema.time,
         f"{name} uses the age of a date. Name the column with each decision's time, as in "
         f"`--time {log._sources[0].clock or judged.schema.time}`.",
     )
-    return Named(name, OfPolicy(judged), policy._saved.fingerprint)
+    return Named(name, OfPolicy(judged), policy._saved.fingerprint, policy._saved.tested)
 
 
 def _with_frame(policy: StochasticPolicy, scorer: OwnScorer, data: LogData) -> StochasticPolicy:
@@ -118,3 +123,14 @@ def rival(given: Any, log: Log, data: LogData) -> Named | str | None:
         if found.name in ("the policy", "the function")
         else found
     )
+
+
+def with_limits(
+    log: Log, data: LogData, question: Question, guard: Any, cost: Any, budget: float | None
+) -> tuple[LogData, Question]:
+    """A guarded column is an outcome, whether or not the log was read with it as one."""
+    guards = []
+    for one in map(Guard.parse, [guard] if isinstance(guard, str) else guard or ()):
+        data, column = with_outcome(log, data, one.column, f'The guard "{one.text}" names it.')
+        guards.append(replace(one, column=column))
+    return data, replace(question, guards=tuple(guards), costs=Costs.of(cost, budget, data.actions))

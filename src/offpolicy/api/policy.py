@@ -93,6 +93,7 @@ class Policy:
 
     def top(self, contexts: Any, k: int = 1, *, keep: Names = (), action_features: Any = None) -> Table:
         """The k most probable actions of each row, best first: `row` (from 1), `action`, `probability`."""
+        self._warn_of_ties()
         return pa.concat_tables(self._predict(contexts, best(k), names(keep), action_features))
 
     def sample(
@@ -153,6 +154,26 @@ class Policy:
         """Every action with a probability above zero; for label sets, each label's chance of being on."""
         return pa.concat_tables(self._predict(contexts, every, names(keep), action_features))
 
+    def expected(self, contexts: Any, *, keep: Names = (), action_features: Any = None) -> Table:
+        """Each eligible action's expected reward, or loss, before costs: `row`, `action`, `expected`."""
+        return pa.concat_tables(self._expected(contexts, names(keep), action_features))
+
+    @cached_property
+    def _rewards(self) -> "Policy":
+        return Policy(file.Saved(self._saved.reward_policy(self._name), self._saved.method), self._name)
+
+    def _expected(
+        self,
+        contexts: Any,
+        keep: Sequence[str],
+        action_features: Any,
+        format: str | None = None,
+        encoding: str | None = None,
+    ) -> Iterator[Table]:
+        return self._rewards._predict(
+            contexts, StochasticPolicy.scores, keep, action_features, format, encoding, "expected"
+        )
+
     def probability(self, contexts: Any, actions: Any, *, action_features: Any = None) -> Floats:
         """Of one action for each row, as a NumPy array."""
         policy, column = self._with(action_features), column_of(actions)
@@ -206,6 +227,10 @@ class Policy:
                 item, action, np.where(rows.reward > mean, 1.0, -1.0)
             )
         return float(total / data.whole.weight)
+
+    def _warn_of_ties(self) -> None:
+        if self._saved.needs_draws:
+            warn(f"{self._name} keeps to its budget by drawing among tied rows, which only sample does.")
 
     def _warn_without_offers(self, lack: str) -> None:
         if self._saved.within_offers:
@@ -271,25 +296,26 @@ class Policy:
         action_features: Any,
         format: str | None = None,
         encoding: str | None = None,
+        title: str = "probability",
     ) -> Iterator[Table]:
         """At least one table."""
         policy, empty = self._with(action_features, encoding), True
         sources = self._open(contexts, keep, format, encoding)
         if not all(source.present([policy.schema.eligible or "eligible", "eligible"]) for source in sources):
             self._warn_without_offers(f'These contexts have no column "{policy.schema.eligible}"')
-        titles = {name: f"{name}_kept" if name in ("row", "action", "probability") else name for name in keep}
+        titles = {name: f"{name}_kept" if name in ("row", "action", title) else name for name in keep}
         for batch, kept in self._read(policy, sources, keep):
             for picks in pick(policy, batch):
                 own = {
                     "row": batch.number[picks.rows] + 1,
                     "action": picks.actions,
-                    "probability": picks.probability,
+                    title: picks.probability,
                 }
                 empty = False
                 yield pa.table(own | {titles[name]: column.take(picks.rows) for name, column in kept.items()})
         if empty:
-            fields = [("row", pa.int64()), ("action", pa.string()), ("probability", pa.float64())]
-            yield pa.schema(fields + [(title, pa.string()) for title in titles.values()]).empty_table()
+            fields = [("row", pa.int64()), ("action", pa.string()), (title, pa.float64())]
+            yield pa.schema(fields + [(name, pa.string()) for name in titles.values()]).empty_table()
 
     def _for_log(self, action_features: Table | None) -> StochasticPolicy:
         """With the features that a log gives of its actions, if the policy can use them."""

@@ -77,6 +77,7 @@ def read_log(
     ignore: Names = (),
     action_features: Any = None,
     per_action: Names = (),
+    outcomes: Names = (),
     label_sets: bool = False,
     skip_bad_rows: bool = False,
     default_reward: float | None = None,
@@ -93,7 +94,7 @@ def read_log(
     options = Options(
         action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
         None if features is None else names(features), names(ignore), label_sets, skip_bad_rows,
-        default_reward, count, names(per_action),
+        default_reward, count, names(per_action), names(outcomes),
     )  # fmt: skip
     return open_log(source, options, action_features, format, encoding, cluster, threads)
 
@@ -160,7 +161,20 @@ def usable(log: Log, cluster: str | None, threads: int | None, waiting_is_fine: 
 def with_target(log: Log, data: LogData, kind: str, column: str, option: str) -> LogData:
     """Give a column the part of a target. It is then no feature, so it enters no model."""
     found, *_ = (column_for(source, column, option) for source in log._sources)
-    data = data.with_roles({kind + column: found})
+    return _without_feature(log, data.with_roles({kind + column: found}), found)
+
+
+def with_outcome(log: Log, data: LogData, column: str, option: str) -> tuple[LogData, str]:
+    """The log with this column among its outcomes, and its spelling of it."""
+    found, *_ = (column_for(source, column, option) for source in log._sources)
+    if found in data.roles.other_outcomes:
+        return data, found
+    reader = replace(data.reader, roles=data.roles.with_outcomes([found]))
+    return _without_feature(log, replace(data, reader=reader), found), found
+
+
+def _without_feature(log: Log, data: LogData, found: str) -> LogData:
+    """Where bad rows are dropped, its new role may find more of them."""
     if data.roles.skip_bad_rows:
         roles = replace(data.roles, features=tuple(name for name in data.roles.features if name != found))
         data = replace(

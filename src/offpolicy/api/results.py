@@ -11,6 +11,7 @@ from offpolicy.evaluation.checkup import Checkup
 from offpolicy.evaluation.leaderboard import Board
 from offpolicy.evaluation.planning import Sizes
 from offpolicy.evaluation.results import Judgement
+from offpolicy.learning.explaining import Segments
 from offpolicy.learning.results import Account
 from offpolicy.reporting import standings, summary, text
 
@@ -112,3 +113,11 @@ class Plan(Shown, Sizes):
 
     def _summary(self) -> summary.Summary:
         return standings.of_plan(self)
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(Shown, Segments):
+    """Who gets what, in words and in SQL."""
+
+    def _summary(self) -> summary.Summary:
+        return summary.of_segments(self)

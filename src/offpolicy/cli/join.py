@@ -39,5 +39,7 @@ def join(
     )
     if tally.still_open:
         terminal.say(f"{tally.still_open:,} decisions are left out, because their window is still open.")
-    terminal.say(f"New columns: {', '.join(joined.titles)}. Name one with --reward, and --ignore the others.")
+    terminal.say(
+        f"New columns: {', '.join(joined.titles)}. Name one with --reward, and the others with --outcomes."
+    )
     joining.warn_if_unmatched(joined)

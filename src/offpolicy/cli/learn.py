@@ -7,6 +7,9 @@ import typer
 
 from offpolicy.cli.options import (
     Against,
+    Budget,
+    Cost,
+    Guards,
     Json,
     Level,
     Reading,
@@ -17,7 +20,7 @@ from offpolicy.cli.options import (
     reads_a_log,
 )
 
-METHODS = "auto, crm, wcrm, dr, trees, nce-likelihood, nce-value or nce-reward."
+METHODS = "auto, crm, wcrm, dr, trees, rules, nce-likelihood, nce-value or nce-reward."
 
 
 def _setting(help: str, metavar: str = "X") -> Any:
@@ -45,6 +48,9 @@ def learn(
     ] = False,
     require: Require = None,
     against: Against = None,
+    guard: Guards = None,
+    cost: Cost = None,
+    budget: Budget = None,
     level: Level = 0.95,
     report: Report = None,
     json: Json = False,
@@ -60,6 +66,9 @@ def learn(
     ] = None,
     start: Annotated[str | None, _setting("Linear methods: where the search begins.", "zero|logger")] = None,
     temperature: Annotated[float | None, _setting("1 is the policy as fitted; less is sharper.")] = None,
+    depth: Annotated[
+        int | None, _setting("rules: the most questions to ask of a row. Default: 3.", "N")
+    ] = None,
     dim: Annotated[int | None, _setting("NCE: the length of a vector.", "N")] = None,
     negatives: Annotated[int | None, _setting("NCE: noise items for each pair.", "N")] = None,
     alpha: Annotated[
@@ -91,7 +100,8 @@ def learn(
             variance_penalty=variance_penalty, clip=clip, l2=l2, divergence=divergence, start=start,
             temperature=temperature, dim=dim, negatives=negatives, alpha=alpha, tie=tie, epochs=epochs,
             nce_loss=nce_loss, tables=tables, support=support, progressive=progressive, seed=seed,
-            threads=threads, progress=progress,
+            guard=guard or (), cost=",".join(cost or ()), budget=budget, depth=depth, threads=threads,
+            progress=progress,
         )  # fmt: skip
     failed = result.evaluation is not None and result.evaluation.passed is False
     if not failed:

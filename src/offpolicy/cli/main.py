@@ -11,7 +11,20 @@ from typing import Annotated, NoReturn
 import typer
 
 from offpolicy import __version__
-from offpolicy.cli import check, compare, demo, evaluate, join, learn, plan, predict, serve, simulate, stream
+from offpolicy.cli import (
+    check,
+    compare,
+    demo,
+    evaluate,
+    explain,
+    join,
+    learn,
+    plan,
+    predict,
+    serve,
+    simulate,
+    stream,
+)
 from offpolicy.errors import InputError, command_line
 
 BAD_INPUT, CRASH, CLOSED_PIPE = 2, 3, 141
@@ -32,6 +45,7 @@ for command in (
     evaluate.evaluate,
     compare.compare,
     plan.plan,
+    explain.explain,
     predict.predict,
     stream.stream,
     serve.serve,

@@ -46,6 +46,17 @@ Estimator = Annotated[
         "weighted-snips, weighted-sndr, balanced, balanced-snips, balanced-dr or balanced-sndr.",
     ),
 ]
+Guards = Annotated[
+    list[str] | None,
+    typer.Option("--guard", metavar="'COL<=X'", help="How far an outcome may change; X may be a per cent."),
+]
+Cost = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A=1,B=0.4", help="Of each action. Taken off the reward, unless there is a budget."),
+]
+Budget = Annotated[
+    float | None, typer.Option(metavar="B", help="The most that a decision may cost on average.")
+]
 Anytime = Annotated[bool, typer.Option("--anytime", help="Intervals that hold however often you look.")]
 Report = Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report that opens offline.")]
 Format = Annotated[
@@ -97,6 +108,9 @@ class Reading:
     per_action: Annotated[
         list[str] | None, _reading("A value for each action: the columns NAME_<action>, or a list.", "NAME")
     ] = None
+    outcomes: Annotated[list[str] | None, _reading("Other results of a decision; never features.", "A,B")] = (
+        None
+    )
     label_sets: Annotated[bool, _reading("An action is a set of labels, as a|b|c.", None, "--label-sets")] = (
         False
     )
@@ -118,6 +132,7 @@ class Reading:
         given |= {
             "features": None if self.features is None else listed(self.features),
             "ignore": listed(self.ignore),
+            "outcomes": listed(self.outcomes),
             "per_action": listed(self.per_action),
         }
         with terminal.working("Reading the log"):

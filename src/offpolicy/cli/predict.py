@@ -38,6 +38,9 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Every action with a probability above zero.")
     ] = False,
+    expected: Annotated[
+        bool, typer.Option("--expected", help="Each action's expected reward, before costs.")
+    ] = False,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="Copy this column to the output.")
     ] = None,
@@ -51,8 +54,8 @@ def predict(
 ) -> None:
     """Choose actions for contexts, as row,action,probability."""
     require(
-        (top is not None) + sample + probabilities <= 1,
-        "Pass only one of --top, --sample and --probabilities.",
+        (top is not None) + sample + probabilities + expected <= 1,
+        "Pass only one of --top, --sample, --probabilities and --expected.",
     )
     require(sample or explore is None, "--explore goes with --sample, which gives the propensity to log.")
     from threadpoolctl import threadpool_limits
@@ -65,7 +68,10 @@ def predict(
 
     terminal.check_outputs([output], [policy, contexts, action_features], any_suffix=format is not None)
     pick = drawn(seed, explore or 0.0) if sample else every if probabilities else best(top or 1)
-    tables = runnable(policy)._predict(contexts, pick, listed(keep), action_features, format, encoding)
+    loaded, options = runnable(policy), (listed(keep), action_features, format, encoding)
+    if not (sample or probabilities or expected):
+        loaded._warn_of_ties()
+    tables = loaded._expected(contexts, *options) if expected else loaded._predict(contexts, pick, *options)
     with threadpool_limits(Threads(threads).count if threads else None):
         if output is None:
             stream = terminal.data_stream()

@@ -16,10 +16,10 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 
 from offpolicy.api.results import Shown
+from offpolicy.data.notices import Notice
 from offpolicy.data.sources.listing import below
 from offpolicy.data.workers import Progress
 from offpolicy.errors import require
-from offpolicy.evaluation.checkup import named_roles, shown_kinds
 from offpolicy.logs.log import LogData
 from offpolicy.reporting import text
 from offpolicy.reporting.summary import Summary, features_text
@@ -71,9 +71,9 @@ def working(first: str) -> Iterator[Progress]:
 
 
 def show_roles(log: LogData) -> None:
-    roles, constant = named_roles(log), log.roles.constant_propensity
+    roles, constant = log.named_roles, log.roles.constant_propensity
     parts = [
-        f"{role}={column} (assumed)" if role in log.roles.assumed else f"{role}={column}"
+        f"{role}={column} (assumed)" if role in log.roles.assumed else f"{role.partition(':')[0]}={column}"
         for role, column in roles.items()
         if not role.startswith("propensity_")
     ]
@@ -85,7 +85,7 @@ def show_roles(log: LogData) -> None:
         parts.append("balanced weights")
     note(f"Read {log.whole.rows:,} rows: {', '.join(parts)}.")
     if not log.skimmed:
-        note(f"Features: {features_text(shown_kinds(log))}.")
+        note(f"Features: {features_text(log.shown_kinds)}.")
 
 
 def show_summary(summary: Summary) -> None:
@@ -99,7 +99,11 @@ def show(result: Shown, as_json: bool) -> None:
         print(json.dumps(result.to_dict(), allow_nan=False), flush=True)
     else:
         show_summary(summary)
-    for notice in summary.warnings:
+    show_warnings(summary.warnings)
+
+
+def show_warnings(notices: Iterable[Notice]) -> None:
+    for notice in notices:
         _print(text.warning(notice), stderr=True)
 
 

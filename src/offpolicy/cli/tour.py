@@ -91,7 +91,7 @@ class Tour:
             for name, value in made.loggers.items()
         ]
         grid = _grid([*rows, _row("new policy", result, made)])
-        terminal.show_summary(Summary([grid, summary.verdict_sentences(found)[0]]))
+        terminal.show_summary(Summary([grid, *summary.answer(found)[:2]]))
 
     def _radio(self) -> None:
         playlists = demos.read(made_up_playlists(np.random.default_rng(self.seed)))

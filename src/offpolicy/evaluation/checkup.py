@@ -62,19 +62,10 @@ def _facts(log: LogData, sums: Sums, code: int) -> LoggerFacts:
     return LoggerFacts(tally.rows, sign * tally.reward / tally.weight + 0.0, propensity, (low, high))
 
 
-def named_roles(log: LogData) -> dict[str, str]:
-    renamed = {"reward": "loss"} if log.roles.reward.is_loss else {}
-    return {renamed.get(role, role): column for role, column in log.roles.columns.items()}
-
-
-def shown_kinds(log: LogData) -> dict[str, str]:
-    return {name: "date" if kind in DATES else kind for name, kind in log.kinds.items()}
-
-
 def check_up(log: LogData, seed: int) -> Checkup:
     sign, known, warnings = log.roles.reward.sign, not log.roles.estimates_propensity, log_notices(log)
     if not log.tallies:
-        return Checkup(0, log.skipped, 0, None, None, {}, shown_kinds(log), named_roles(log), warnings)
+        return Checkup(0, log.skipped, 0, None, None, {}, log.shown_kinds, log.named_roles, warnings)
     whole = log.whole
     ends = log.total(
         partial(_reward_sums, len(log.loggers), whole.reward / whole.weight), Need(decision=False)
@@ -101,8 +92,8 @@ def check_up(log: LogData, seed: int) -> Checkup:
         sign * whole.reward / whole.weight + 0.0,
         whole.propensity / whole.weight if known else None,
         {name: _facts(log, ends, code) for code, name in enumerate(log.tallies)},
-        shown_kinds(log),
-        named_roles(log),
+        log.shown_kinds,
+        log.named_roles,
         warnings,
     )
 

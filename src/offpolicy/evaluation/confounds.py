@@ -107,7 +107,7 @@ def leaks(rows: Rows, kinds: Kinds) -> list[Notice]:
         Notice(
             OUTCOME_AS_FEATURE,
             f'"{name}" looks like an outcome of the action, not something known before it. '
-            f"If so, the lift is not real: pass `--ignore {name}`.",
+            f"If so, the lift is not real: pass `--outcomes {name}` or `--ignore {name}`.",
         )
         for name in outcomes_among(rows, kinds)
     ]

@@ -68,8 +68,8 @@ def can_ever_settle(lift: Lift, comparison: Comparison, confidence: Confidence) 
 def deciding(requirements: Sequence[Requirement]) -> Requirement:
     """The least satisfied: first a warning, then a rival as it ran, then the one that is hardest to beat."""
 
-    def rank(one: Requirement) -> tuple[int, bool, bool, float]:
+    def rank(one: Requirement) -> tuple[int, bool, bool, bool, float]:
         lift = one.comparison.lift if one.comparison and one.comparison.lift is not None else 0.0
-        return ORDER.index(one.answer), one.notice is None, one.unexplored, lift
+        return ORDER.index(one.answer), one.notice is None, one.comparison is None, one.unexplored, lift
 
     return min(requirements, key=rank)

@@ -7,12 +7,13 @@ import numpy as np
 
 from offpolicy.data.notices import Notice
 from offpolicy.data.seeds import Stream
+from offpolicy.evaluation.case import Case
 from offpolicy.evaluation.confidence import Confidence, simultaneous_error
 from offpolicy.evaluation.gate import SERIOUS
 from offpolicy.evaluation.lifts import Lift
+from offpolicy.evaluation.outcomes import OVERSPENT
 from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.results import Decision, Interval, Judgement, Look, Verdict
-from offpolicy.evaluation.run import Case
+from offpolicy.evaluation.results import Change, Decision, Guarded, Interval, Judgement, Look, Verdict
 
 MOST_POLICIES = 50
 
@@ -28,6 +29,9 @@ class Standing:
     """What the gate says of this one, allowing for the others that were tried."""
     effective_rows: float
     timeline: list[Look] | None
+    outcomes: dict[str, Change]
+    guards: list[Guarded]
+    spent: float | None
     warnings: list[Notice]
     """Those that are not about the log as a whole."""
     _judgement: Judgement
@@ -87,9 +91,19 @@ def _standing(found: Judgement, shared: list[Notice]) -> Standing:
         found.decision,
         found.effective_rows,
         found.timeline,
+        found.outcomes,
+        found.guards,
+        found.spent,
         [notice for notice in found.warnings if notice not in shared],
         found,
     )
+
+
+def _is_allowed(found: Judgement) -> bool:
+    """One that breaks a guard or the budget leads only if all do."""
+    budget = found._details.budget
+    overspends = budget is not None and (found.spent or 0) > budget + OVERSPENT * abs(budget) + 1e-9
+    return not overspends and all(one.status != "broken" for one in found.guards)
 
 
 def leaderboard(measured: Sequence[Case], question: Question) -> Board:
@@ -104,7 +118,8 @@ def leaderboard(measured: Sequence[Case], question: Question) -> Board:
         for name, one in standings.items()
         if one.verdict != "unsupported" and not any(notice.code in SERIOUS for notice in one.warnings)
     ]
-    ranked = sorted(sound, key=lambda name: -(standings[name].lift or 0))
+    allowed = [name for name in sound if _is_allowed(judged[name])] or sound
+    ranked = sorted(allowed, key=lambda name: -(standings[name].lift or 0))
     best = ranked[0] if ranked else None
     return Board(
         first.rows,

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from scipy.special import ndtri
 
-from offpolicy.data.arrays import Bools
+from offpolicy.data.arrays import Bools, Floats
 from offpolicy.evaluation.diagnostics import ROUGH_GROUPS, refusal
 from offpolicy.evaluation.estimates import REAL_GAP, TARGET, Estimate, LoggedMean
 from offpolicy.evaluation.estimators import Estimator
@@ -16,6 +16,7 @@ from offpolicy.evaluation.intervals import NO_SLACK, Figure, Rival, Slack, figur
 from offpolicy.evaluation.propensities import ROUNDING
 from offpolicy.evaluation.sums import Sums, Term, Total
 
+T = TypeVar("T", float, Floats)
 UNEXPLORED = "unexplored"
 """The name, among the terms, of each row's logger without its exploration."""
 LEAST_GAIN = 0.05
@@ -51,6 +52,15 @@ class Lift:
         return None if refused else figure(self.target, self.rival, self.slack)
 
     @property
+    def rival_value(self) -> float | None:
+        return self.rival.value
+
+    @property
+    def gain(self) -> float | None:
+        ours, theirs = self.target.value, self.rival.value
+        return None if ours is None or theirs is None else ours - theirs
+
+    @property
     def rival_shares(self) -> Total:
         return self.rival.weight * (1 / self.rival.weight.value)
 
@@ -67,6 +77,44 @@ class Lift:
     def is_rough(self) -> bool:
         sides = [self.target, *([self.rival] if isinstance(self.rival, Estimate) else [])]
         return min(side.effective_groups for side in sides) < ROUGH_GROUPS
+
+
+@dataclass(frozen=True)
+class MixedLift(Lift):
+    """Over a rival that is followed in a share of the decisions, at random, and another in the rest."""
+
+    other: Lift | None = None
+    share: float = 1.0
+
+    def _mixed(self, ours: T, theirs: T) -> T:
+        return ours * self.share + theirs * (1 - self.share)
+
+    @property
+    def rival_value(self) -> float | None:
+        ours, theirs = self.rival.value, self.other.rival_value if self.other else None
+        return None if ours is None or theirs is None else self._mixed(ours, theirs)
+
+    @property
+    def gain(self) -> float | None:
+        ours, theirs = super().gain, self.other.gain if self.other else None
+        return None if ours is None or theirs is None else self._mixed(ours, theirs)
+
+    @cached_property
+    def figure(self) -> Figure | None:
+        own, other = Lift(self.target, self.rival, self.basis, self.slack), self.other
+        if own.figure is None or other is None or other.figure is None:
+            return None
+        a, b = own.figure, other.figure
+        totals = [lift.target.total - lift.rival.total for lift in (own, other)]
+        shared = 2 * self.share * (1 - self.share) * self.target.sums.covariance(*totals)
+        return Figure(
+            self._mixed(a.value, b.value),
+            max(self.share**2 * a.variance + (1 - self.share) ** 2 * b.variance + shared, 0),
+            min(a.freedom, b.freedom),
+            self._mixed(a.steps, b.steps),
+            self._mixed(a.gaps, b.gaps),
+            self._mixed(a.bias, b.bias),
+        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The pass over the rows that turns policies into sums."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -18,8 +18,10 @@ from offpolicy.evaluation.estimates import TARGET
 from offpolicy.evaluation.periods import Clock
 from offpolicy.evaluation.sums import REWARD, Sums, Term
 from offpolicy.evaluation.targets import Named, Target
+from offpolicy.logs.costs import Costs
 from offpolicy.logs.fingerprint import Traces
 from offpolicy.logs.log import LogData, Need
+from offpolicy.logs.roles import OUTCOME
 from offpolicy.logs.rows import Rows
 
 K = TypeVar("K")
@@ -29,6 +31,9 @@ WEIGHT_EDGES = 10.0 ** (np.arange(-8.5, 21) / 4)
 HISTOGRAM_ROWS = 2_048
 """Of each batch."""
 ANY_LOGGER = -1
+COST = "cost"
+OF_WEIGHTS = ("weight", "untried", "logged once")
+"""The quantities that do not depend on the outcome."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,8 @@ class Findings:
     histograms: dict[str, Floats]
     """Of each subject's own and balanced weights, from a thinning of each batch: they are only drawn."""
     periods: dict[int, Period]
+    outcomes: dict[str, Sums]
+    """By role, with that outcome in the place of the reward; and `COST`."""
 
     def __add__(self, other: "Findings") -> "Findings":
         return Findings(
@@ -100,6 +107,7 @@ class Findings:
             _added(self.traces, other.traces),
             _added(self.histograms, other.histograms),
             _added(self.periods, other.periods),
+            _added(self.outcomes, other.outcomes),
         )
 
 
@@ -119,6 +127,7 @@ class Measure:
     """For an estimator that corrects the reward model with other weights."""
     looks: Floats | None = None
     """The times that divide the periods of a timeline."""
+    costs: Costs | None = None
 
     @property
     def policies(self) -> dict[str, Target]:
@@ -127,7 +136,9 @@ class Measure:
     @property
     def need(self) -> Need:
         needs = [policy.need for policy in self.policies.values()]
-        return Need.of_all([*needs, *([self.control.need] if self.control else [])])
+        return Need.of_all(
+            [*needs, Need(decision=self.costs is not None), *([self.control.need] if self.control else [])]
+        )
 
     def __call__(self, rows: Rows) -> Findings:
         needs_draws = any(policy.is_whole for policy in self.policies.values())
@@ -157,7 +168,36 @@ class Measure:
                 for name in self.subjects
             },
             self._periods(terms, rows),
+            self._outcomes(terms, rows, marginals),
         )
+
+    def _outcomes(
+        self, terms: Mapping[Term, Floats], rows: Rows, marginals: Mapping[str, list[Marginals]]
+    ) -> dict[str, Sums]:
+        """What a policy spends needs no weights, where all of its probabilities are known."""
+        shared = {term: values for term, values in terms.items() if term.quantity in OF_WEIGHTS}
+
+        def summed(values: Floats, more: Mapping[Term, Floats]) -> Sums:
+            gains = {
+                term._replace(quantity="gain"): w * values
+                for term, w in shared.items()
+                if term.quantity == "weight"
+            }
+            own = replace(rows, outcomes={"reward": values})
+            return Sums.of({REWARD: values, **shared, **gains, **more}, own, self.clock.loggers, 0.0)
+
+        found = {
+            role: summed(values, {}) for role, values in rows.outcomes.items() if role.startswith(OUTCOME)
+        }
+        if self.costs is not None:
+            spent = {Term("spent", name): np.zeros(len(rows)) for name in marginals}
+            for name, parts in marginals.items():
+                for part in parts:
+                    spent[Term("spent", name)][part.rows] = (self.costs.at(part.codes) * part.shares).sum(
+                        axis=1
+                    )
+            found[COST] = summed(self.costs.of_actions(rows.action), spent)
+        return found
 
     def _periods(self, terms: Mapping[Term, Floats], rows: Rows) -> dict[int, Period]:
         if self.looks is None or rows.time is None:

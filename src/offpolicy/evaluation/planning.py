@@ -11,12 +11,12 @@ from offpolicy.data.hashing import uniform
 from offpolicy.data.ids import Ids
 from offpolicy.data.notices import Notice
 from offpolicy.errors import require
+from offpolicy.evaluation.case import Case
 from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.diagnostics import ROUGH_GROUPS, refusal
 from offpolicy.evaluation.estimates import Estimate, LoggedMean, reward_spread
 from offpolicy.evaluation.intervals import Figure, chance_room
 from offpolicy.evaluation.lifts import Lift
-from offpolicy.evaluation.run import Case
 from offpolicy.evaluation.sums import Sums
 from offpolicy.evaluation.targets import Target
 from offpolicy.logs.rows import Rows

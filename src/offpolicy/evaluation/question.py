@@ -6,9 +6,11 @@ from typing import Any
 from offpolicy.errors import one_of, require
 from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.estimators import ESTIMATORS
+from offpolicy.evaluation.guards import Guard
 from offpolicy.evaluation.targets import Named, Target
+from offpolicy.logs.costs import Costs
 
-AGAINST, BEST_ACTION = "against", "best action"
+AGAINST, BEST_ACTION, CHEAPEST, AT_RANDOM = "against", "best action", "cheapest", "at random"
 """The rivals' names among the terms."""
 
 
@@ -24,11 +26,17 @@ class Question:
     anytime: bool = False
     reward_model: Any = None
     """A scikit-learn regressor, in place of ours."""
+    guards: tuple[Guard, ...] = ()
+    costs: Costs | None = None
 
     def __post_init__(self) -> None:
         one_of("--estimator", self.estimator, ("auto", *ESTIMATORS))
         one_of("--require", self.require, ("better",))
         require(0 < self.level < 1, f"--level must be between 0 and 1, such as 0.95, not {self.level}.")
+
+    @property
+    def budget(self) -> float | None:
+        return None if self.costs is None else self.costs.budget
 
     @property
     def confidence(self) -> Confidence:

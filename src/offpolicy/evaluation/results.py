@@ -1,9 +1,17 @@
 """What an evaluation returns. Values are on the user's scale; a positive lift is always better."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from offpolicy.actions.base import Marginals
+from offpolicy.data.cells.kinds import Truth
+from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice
+from offpolicy.logs.log import LogData
+from offpolicy.logs.rows import Rows
+from offpolicy.policies.rules import Tree
 
 Verdict = Literal["better", "worse", "inconclusive", "unsupported"]
 Decision = Literal["ship", "do-not-ship", "keep-testing"]
@@ -32,6 +40,30 @@ class LoggerComparison(Comparison):
     """This logger's share of the weight behind the value."""
     unexplored: Comparison | None = None
     """Against this logger without its exploration, where the log shows what that would do."""
+    within_budget: Comparison | None = None
+    """Against this logger, cut back at random to a budget that it exceeds."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """Another outcome under the policy. Higher is not taken to be better."""
+
+    value: float | None
+    interval: Interval | None
+    change: float | None
+    """The policy's mean less the rival's."""
+    change_interval: Interval | None
+    rival_value: float | None
+    _is_rate: bool = False
+
+
+@dataclass(frozen=True)
+class Guarded:
+    guard: str
+    outcome: str
+    bound: float | None
+    """On the change, in the outcome's own units."""
+    status: Literal["met", "broken", "not shown"]
 
 
 @dataclass(frozen=True)
@@ -39,11 +71,12 @@ class Requirement:
     """One condition of shipping, and how the policy stands with it."""
 
     answer: Decision
-    why: Verdict | Literal["rough", "same", "unsound"]
+    why: Verdict | Literal["rough", "same", "unsound", "guard", "budget"]
     comparison: Comparison | None = None
     notice: Notice | None = None
     unexplored: bool = False
     retired: bool = False
+    guard: Guarded | None = None
 
 
 @dataclass(frozen=True)
@@ -65,10 +98,46 @@ class Diagnostics:
 
 
 @dataclass(frozen=True)
+class About:
+    """The log, in the user's words."""
+
+    reward: str = "reward"
+    is_rate: bool = False
+    """Whether every reward is 0 or 1."""
+    is_amount: bool = False
+    """Whether none is negative, so that a change has a per cent."""
+    is_net: bool = False
+    files: tuple[str, ...] = ()
+    roles: dict[str, str] = field(default_factory=dict)
+    features: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def of(log: LogData) -> "About":
+        files = tuple(dict.fromkeys(piece.source.name for piece in log.pieces))
+        return About(
+            log.roles.columns["reward"], files=files, roles=log.named_roles, features=log.shown_kinds
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """What a policy does in a sample of the rows that judged it."""
+
+    rows: Rows
+    kinds: Kinds
+    marginals: list[Marginals]
+    truths: Mapping[str, Truth]
+    own: tuple[Tree, Vocabulary] | None
+    """The policy's tree and its actions, if it is one."""
+
+
+@dataclass(frozen=True)
 class Details:
     """For the report; not part of the JSON."""
 
     deciding: Requirement
+    hardest: Requirement
+    """Of those that are about the reward."""
     target: str = "the policy"
     is_loss: bool = False
     histogram: tuple[float, ...] = ()
@@ -80,6 +149,10 @@ class Details:
     """The lift over the log, with the mean that it is measured from."""
     seed: int = 0
     call: str = ""
+    about: About = field(default_factory=About)
+    rival_intervals: dict[str, Interval] = field(default_factory=dict)
+    budget: float | None = None
+    choices: Choices | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,4 +182,12 @@ class Judgement:
     """Whether the intervals hold however often one looks."""
     timeline: list[Look] | None
     """With `anytime` and a time column: against `against`, or else the whole log."""
+    outcomes: dict[str, Change]
+    """Against `against`, or else the whole log."""
+    guards: list[Guarded]
+    spent: float | None
+    """The policy's mean cost, if actions have costs."""
+    rival_spent: float | None
+    at_random: Comparison | None
+    """With a budget: against the policy's own mix of actions, dealt out at random."""
     _details: Details

@@ -1,12 +1,13 @@
 """One evaluation, of one policy or several: look at a sample, make the pass, and judge."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from offpolicy.data.arrays import Bools, Floats
+from offpolicy.data.arrays import Bools
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.hashing import uniform
 from offpolicy.data.notices import Notice
@@ -14,17 +15,17 @@ from offpolicy.data.sources.base import key
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require
 from offpolicy.evaluation import confounds, periods
-from offpolicy.evaluation.confidence import Confidence
+from offpolicy.evaluation.case import Case
 from offpolicy.evaluation.control import Control
 from offpolicy.evaluation.estimates import TARGET
 from offpolicy.evaluation.estimators import ESTIMATORS, TAMED, Estimator, Weighing
 from offpolicy.evaluation.gate import OWN_LOG
 from offpolicy.evaluation.intervals import Slack
 from offpolicy.evaluation.lifts import LEAST_GAIN, UNEXPLORED, ArmLifts, Lifts, as_run
-from offpolicy.evaluation.measure import Findings, Measure, Period, Tried
+from offpolicy.evaluation.measure import Findings, Measure, Tried
 from offpolicy.evaluation.propensities import is_experiment, wrong_propensities
-from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.results import Judgement
+from offpolicy.evaluation.question import AT_RANDOM, CHEAPEST, Question
+from offpolicy.evaluation.results import About, Choices
 from offpolicy.evaluation.targets import (
     FAVOURITE,
     Favourite,
@@ -32,14 +33,18 @@ from offpolicy.evaluation.targets import (
     OfLogger,
     OfPolicy,
     OfProbabilities,
+    Piecewise,
     Target,
+    cheapest,
+    dealt_at_random,
 )
-from offpolicy.evaluation.timeline import looks_at, timeline
+from offpolicy.evaluation.timeline import looks_at
 from offpolicy.evaluation.verdict import Judge
 from offpolicy.logs.fingerprint import Traces
 from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.roles import PROBABILITY_OF
 from offpolicy.logs.rows import Rows
+from offpolicy.policies.rules import RuleScorer
 
 SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 4_000_000
@@ -53,6 +58,8 @@ NEARLY_DETERMINISTIC = 0.95
 MOSTLY_FAVOURED = 0.7
 """The share of a sample's contexts that must seem to have a favourite, for the whole log to be asked."""
 LEAST_SAMPLE = 2_000
+CHOICE_SCORES, LEAST_CHOICES = 2_000_000, 50
+"""Rows × offers from which the report says who gets what."""
 
 
 def log_notices(log: LogData) -> list[Notice]:
@@ -78,28 +85,20 @@ def untested_notices(log: LogData, rows: Rows, used: Kinds) -> list[Notice]:
     ]
 
 
-@dataclass(frozen=True)
-class Case:
-    """One policy, measured and ready for its judgement."""
-
-    name: str
-    judge: Judge
-    estimators: list[str]
-    warnings: list[Notice]
-    histograms: Floats
-    periods: Mapping[int, Period]
-
-    def at(self, confidence: Confidence) -> "Case":
-        return replace(self, judge=replace(self.judge, confidence=confidence))
-
-    def judgement(self) -> Judgement:
-        found = self.judge.judgement(self.estimators, self.warnings, self.name)
-        histogram = self.histograms[int(self.judge.lifts.headline.estimator.balanced)]
-        return replace(
-            found,
-            timeline=timeline(self.judge, self.periods) if self.periods else None,
-            _details=replace(found._details, histogram=tuple(histogram.tolist())),
-        )
+def choices_of(target: Target, rows: Rows, log: LogData, most_scores: int = CHOICE_SCORES) -> Choices:
+    """In as many of these rows as can be scored at little cost."""
+    offers = rows.contexts.eligible
+    width = len(log.actions) if offers is None else offers.sizes.mean()
+    rows = rows[:: math.ceil(len(rows) / max(most_scores // width, LEAST_CHOICES))]
+    marginals = target.chances(rows, uniform(rows.contexts.number, 0))[1]
+    lone = (
+        next(iter(target.by_block.values()))
+        if isinstance(target, Piecewise) and len(target.by_block) == 1
+        else target
+    )
+    scorer = lone.policy.scorer if isinstance(lone, OfPolicy) else None
+    own = (scorer.tree, scorer.actions) if isinstance(scorer, RuleScorer) else None
+    return Choices(rows, log.kinds, marginals, log.truths, own)
 
 
 def measured(
@@ -118,6 +117,8 @@ def measured(
     targets = [*(one.target for one in subjects), *question.rivals.values()]
     learned = Need.of_all(one.need for one in targets).features
     kinds = {name: learned.get(name, kind) for name, kind in log.kinds.items()}
+    if question.costs is not None:
+        log, background = question.costs.taken_off(log), background and question.costs.taken_off(background)
     log = replace(log, kinds=kinds)
     wider = log if background is None else replace(background, kinds=kinds)
     first = next((k for k, one in enumerate(subjects) if one.target.is_whole), 0)
@@ -234,11 +235,26 @@ class _Run:
         favoured = np.bincount(rows.logger, standing_for, loggers)
         return bool((favoured >= MOSTLY_FAVOURED * np.bincount(rows.logger, rows.weight, loggers)).any())
 
+    @cached_property
+    def choices(self) -> Choices | None:
+        """Of a lone policy that is known whole."""
+        target, *others = self.targets
+        return None if others or not target.is_whole else choices_of(target, self.sample, self.log)
+
+    def _budget_rivals(self) -> dict[str, Target]:
+        if (costs := self.question.costs) is None or costs.budget is None:
+            return {}
+        costs.insist_affordable(costs.least(self.sample, self.log.space))
+        rivals = {CHEAPEST: cheapest(self.log, costs)}
+        if self.choices:
+            rivals[AT_RANDOM] = dealt_at_random(self.log, self.choices.rows, self.choices.marginals)
+        return rivals
+
     def _measure(self, replayed: list[int]) -> Findings:
         columns = {
             as_run(code): self.log.roles.columns[f"propensity_{self.log.loggers[code]}"] for code in replayed
         }
-        rivals: dict[str, Target] = self.question.rivals
+        rivals = self.question.rivals | self._budget_rivals()
         if self.unexplored_column:
             columns[UNEXPLORED] = self.unexplored_column
         elif self._may_have_favourites():
@@ -258,6 +274,7 @@ class _Run:
             self.question.seed,
             tame and partial(tame, rows=log.whole.rows),
             looks_at(moments) if self.question.anytime and moments is not None else None,
+            self.question.costs,
         )
         self.progress("Judging")
         findings = log.total(measure, measure.need)
@@ -323,6 +340,9 @@ class _Run:
             warnings,
             findings.histograms[name],
             findings.periods,
+            findings.outcomes,
+            About.of(log),
+            self.choices if log.space.enumerable else None,
         )
 
     def cases(self) -> list[Case]:

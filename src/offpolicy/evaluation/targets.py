@@ -7,12 +7,14 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from offpolicy.actions.base import ActionSpace, Marginals
-from offpolicy.data.arrays import Floats
+from offpolicy.data.arrays import CERTAIN, Floats
 from offpolicy.data.ids import Actions
+from offpolicy.logs.costs import Costs
 from offpolicy.logs.fingerprint import AnyFingerprint
-from offpolicy.logs.log import Need
+from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.rows import Rows
-from offpolicy.logs.splits import Split
+from offpolicy.logs.splits import Split, TestRows
+from offpolicy.policies.baselines import fixed
 from offpolicy.policies.policy import StochasticPolicy
 
 FAVOURITE = 0.5 + 1e-6
@@ -37,6 +39,7 @@ class Named:
     target: Target
     fingerprint: AnyFingerprint | None = None
     """Of the log that it learned from."""
+    tested: TestRows | None = None
 
 
 @dataclass(frozen=True)
@@ -123,3 +126,22 @@ class Piecewise:
                 found[inside], parts = target.chances(rows[inside], draws[inside])
                 marginals += [replace(part, rows=inside[part.rows]) for part in parts]
         return found, marginals
+
+
+def cheapest(log: LogData, costs: Costs) -> Target:
+    """The cheapest action on offer. Of several that cost the same, each is taken as often as the others."""
+    if log.space.enumerable:
+        scores = -CERTAIN * np.unique(costs.prices, return_inverse=True)[1]
+    else:
+        scores = -CERTAIN * np.sign(costs.prices)
+    return OfPolicy(fixed(log.space, log.actions, scores.astype(float)))
+
+
+def dealt_at_random(log: LogData, rows: Rows, marginals: list[Marginals]) -> Target:
+    """Takes each action as often as a policy does in these rows, whatever the context."""
+    shares = np.zeros(len(log.actions) + 1)
+    for part in marginals:
+        np.add.at(shares, part.codes, part.shares * rows.weight[part.rows, None])
+    return OfPolicy(
+        fixed(log.space, log.actions, log.space.scores_of_shares(shares[:-1] / rows.weight.sum()))
+    )

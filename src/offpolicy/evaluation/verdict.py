@@ -1,7 +1,8 @@
 """From lifts to a judgement, on the user's scale."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
@@ -15,8 +16,8 @@ from offpolicy.evaluation.diagnostics import cautions, refusal
 from offpolicy.evaluation.estimates import Estimate, LoggedMean
 from offpolicy.evaluation.estimators import ESTIMATORS, NAMES
 from offpolicy.evaluation.intervals import Figure, figure, logged_interval
-from offpolicy.evaluation.lifts import ArmLifts, Lift, Lifts
-from offpolicy.evaluation.question import AGAINST, BEST_ACTION, Question
+from offpolicy.evaluation.lifts import ArmLifts, Lift, Lifts, MixedLift
+from offpolicy.evaluation.question import AGAINST, AT_RANDOM, BEST_ACTION, CHEAPEST, Question
 from offpolicy.evaluation.results import (
     Comparison,
     Details,
@@ -27,6 +28,7 @@ from offpolicy.evaluation.results import (
     Requirement,
     Verdict,
 )
+from offpolicy.evaluation.sums import Term
 from offpolicy.evaluation.targets import Named
 
 MORE_ROWS = 2.0
@@ -46,6 +48,8 @@ class Judge:
     """-1 where the user's figures are losses."""
     confidence: Confidence
     """Stricter than the question's, where several policies are judged at once."""
+    affordable: Mapping[int, float] = field(default_factory=dict)
+    """For each logger that exceeds the budget, the share of its decisions that the budget would pay for."""
 
     @cached_property
     def main_lift(self) -> Lift | None:
@@ -62,7 +66,7 @@ class Judge:
         low, high = sorted(self.sign * end + 0.0 for end in ends)
         return low, high
 
-    def _interval(self, estimate: Estimate) -> Interval | None:
+    def interval(self, estimate: Estimate) -> Interval | None:
         if refusal(estimate):
             return None
         low, high = figure(estimate).interval(self.confidence)
@@ -72,8 +76,7 @@ class Judge:
         return self._ends((low, high))
 
     def compare(self, name: str, lift: Lift) -> Comparison:
-        ours, theirs = lift.target.value, lift.rival.value
-        gain = None if ours is None or theirs is None else ours - theirs
+        theirs, gain = lift.rival_value, lift.gain
         if lift.figure is None:
             return Comparison(name, self._shown(theirs), gain, None, "unsupported", None)
         low, high = lift.figure.interval(self.confidence)
@@ -91,6 +94,18 @@ class Judge:
         found = {code: self.lifts.over_unexplored(code, self.knows_unexplored) for code in self._over_loggers}
         return {code: lift for code, lift in found.items() if lift is not None}
 
+    def _cut_back(self, lift: Lift, share: float) -> Lift:
+        """The rest of its decisions take the cheapest action."""
+        return MixedLift(
+            lift.target, lift.rival, lift.basis, lift.slack, self.lifts.over_policy(CHEAPEST), share
+        )
+
+    @cached_property
+    def _within_budget(self) -> dict[int, Lift]:
+        return {
+            code: self._cut_back(self._over_loggers[code], share) for code, share in self.affordable.items()
+        }
+
     @cached_property
     def _loggers(self) -> dict[int, LoggerComparison]:
         found, shares = {}, self.lifts.headline.logger_shares
@@ -103,6 +118,9 @@ class Judge:
                 weight=float(shares[code]),
                 unexplored=self.compare(f"{name} without its exploration", unexplored)
                 if unexplored
+                else None,
+                within_budget=self.compare(f"{name} cut back to the budget", self._within_budget[code])
+                if code in self._within_budget
                 else None,
             )
         return found
@@ -140,6 +158,9 @@ class Judge:
         if not codes:
             return []
         lift = self.lifts.on_own_rows(self._short_lived)
+        if self.affordable:
+            shares = [self.affordable.get(code, 1.0) for code in codes]
+            lift = self._cut_back(lift, float(np.average(shares, weights=self.lifts.sums.rows[codes])))
         together = self.compare(f"the {len(codes)} short-lived loggers together", lift)
         found = (
             [gate.beats(lift, together, confidence)]
@@ -148,12 +169,18 @@ class Judge:
         )
         for code in codes:
             one = self._over_loggers[code]
-            if one.figure and one.figure.interval(confidence / len(codes))[1] < 0:
+            if (
+                code not in self.affordable
+                and one.figure
+                and one.figure.interval(confidence / len(codes))[1] < 0
+            ):
                 found.append(gate.beats(one, self._loggers[code], confidence))
         return [replace(one, retired=True) for one in found]
 
     def _over_logger(self, code: int, in_use: bool) -> list[Requirement]:
         one, confidence = self._loggers[code], self.confidence
+        if one.within_budget and self.question.against is None:
+            return [gate.beats(self._within_budget[code], one.within_budget, confidence)]
         found = [
             replace(gate.beats(self._over_loggers[code], one, confidence), retired=bool(self.retired[code]))
         ]
@@ -233,8 +260,35 @@ class Judge:
             notices.append(Notice("exploration-only", message))
         return notices
 
-    def judgement(self, estimators: list[str], found: list[Notice], target_name: str) -> Judgement:
-        """`found` are the warnings that do not depend on the estimate."""
+    def _rival_interval(self, lift: Lift) -> Interval | None:
+        rival = lift.rival
+        own = (
+            self.interval(rival)
+            if isinstance(rival, Estimate)
+            else self._ends(logged_interval(rival, self.confidence))
+        )
+        if not isinstance(lift, MixedLift) or lift.other is None:
+            return own
+        if own is None or (other := self._rival_interval(lift.other)) is None:
+            return None
+        low, high = lift.share * np.array(own) + (1 - lift.share) * np.array(other)
+        return float(low), float(high)
+
+    def _rival_intervals(self) -> dict[str, Interval]:
+        named = {AGAINST: self.question.against, BEST_ACTION: self.question.best_action}
+        lifts = {
+            one.name: self.lifts.over_policy(key) for key, one in named.items() if isinstance(one, Named)
+        }
+        for code, one in self._loggers.items():
+            lifts |= {one.unexplored.name: self._over_unexplored[code]} if one.unexplored else {}
+            lifts |= {one.within_budget.name: self._within_budget[code]} if one.within_budget else {}
+        found = {name: self._rival_interval(lift) for name, lift in lifts.items()}
+        return {name: ends for name, ends in found.items() if ends}
+
+    def judgement(
+        self, estimators: list[str], found: list[Notice], target_name: str, limits: Sequence[Requirement] = ()
+    ) -> Judgement:
+        """`found` are the warnings that do not depend on the estimate; `limits` are guards and the budget."""
         lifts, question, sums = self.lifts, self.question, self.lifts.sums
         target, whole = lifts.headline, lifts.over_log()
         overall, against = self.compare("the whole log", whole), self._versus(AGAINST, question.against)
@@ -246,16 +300,17 @@ class Judge:
             *(one for one in found if one.code not in known),
             *self._notices(whole, requirements),
         ]
-        deciding = gate.deciding([*gate.sound_log(warnings), *requirements])
+        deciding = gate.deciding([*gate.sound_log(warnings), *requirements, *limits])
         headline = question.estimator if question.estimator != "auto" else _name_of(target)
         each = {name: lifts.estimate(ESTIMATORS[name], lifts.everyone) for name in estimators}
         each = {
             name: one for name, one in each.items() if one.coefficient or one.estimator.formula != "sndr"
         } | {headline: target if question.estimator == "auto" else each[headline]}
-        intervals = {name: self._interval(estimate) for name, estimate in each.items()}
+        intervals = {name: self.interval(estimate) for name, estimate in each.items()}
         means = {self.names[code]: LoggedMean(sums, lifts.only(code)) for code in self._loggers}
         details = Details(
             deciding,
+            gate.deciding(requirements),
             target_name,
             self.sign < 0,
             logger_intervals={
@@ -265,6 +320,8 @@ class Judge:
             reason=refused.message if refused else None,
             whole=overall,
             seed=question.seed,
+            rival_intervals=self._rival_intervals(),
+            budget=question.budget,
         )
         return Judgement(
             rows=int(sums.rows.sum()),
@@ -288,6 +345,13 @@ class Judge:
             warnings=warnings,
             anytime=question.anytime,
             timeline=None,
+            outcomes={},
+            guards=[],
+            spent=None,
+            rival_spent=None,
+            at_random=self.compare("the same actions at random", lifts.over_policy(AT_RANDOM))
+            if Term("weight", AT_RANDOM) in sums.terms
+            else None,
             _details=details,
         )
 

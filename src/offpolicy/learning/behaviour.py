@@ -6,9 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from offpolicy.actions.base import Distribution
-from offpolicy.data.arrays import Bools, Matrix
+from offpolicy.data.arrays import Bools, Floats, Matrix
 from offpolicy.data.seeds import Stream
 from offpolicy.learning.results import Behaviour, Share
+from offpolicy.logs.costs import Costs
 from offpolicy.logs.rows import Rows
 from offpolicy.models.decisions import Decisions
 from offpolicy.models.model import Model
@@ -23,14 +24,24 @@ LEAST_SHARE, LEAST_CHANGE = 1e-3, 0.005
 """What would be shown as 0."""
 
 
-def describe(policy: StochasticPolicy, rows: Rows, seed: int) -> Behaviour:
-    rng, offers = Stream.BEHAVIOUR.generator(seed), rows.contexts.eligible
+def _some(policy: StochasticPolicy, rows: Rows, rng: np.random.Generator) -> tuple[Rows, Floats]:
+    """A sample, and how often the policy takes each of the log's entries there; last, any other."""
+    offers = rows.contexts.eligible
     width = len(policy.actions) if offers is None else int(offers.sizes.max())
     some = rows[rng.permutation(len(rows))[: int(np.clip(MIX_SCORES // width, *MIX_ROWS))]]
-    names, logged = rows.action.vocabulary, rows.entry_weights() / rows.weight.sum()
-    ours = np.zeros(len(names) + 1)
+    ours = np.zeros(len(rows.action.vocabulary) + 1)
     for part in policy.assess(some.contexts, some.action, rng.random(len(some)))[1]:
         np.add.at(ours, part.codes, part.shares * some.weight[part.rows, None] / some.weight.sum())
+    return some, ours
+
+
+def spent(policy: StochasticPolicy, rows: Rows, costs: Costs, seed: int) -> float:
+    return float(_some(policy, rows, Stream.BEHAVIOUR.generator(seed))[1][:-1] @ costs.prices)
+
+
+def describe(policy: StochasticPolicy, rows: Rows, seed: int) -> Behaviour:
+    some, ours = _some(policy, rows, Stream.BEHAVIOUR.generator(seed))
+    names, logged = rows.action.vocabulary, rows.entry_weights() / rows.weight.sum()
     shown = np.argsort(-np.maximum(logged, ours[:-1]), kind="stable")[:SHOWN]
     mix = {names[code]: Share(float(logged[code]), float(ours[code])) for code in shown}
     if ours[-1] > LEAST_SHARE:

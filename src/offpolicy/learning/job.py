@@ -8,6 +8,7 @@ import numpy as np
 from offpolicy.data.arrays import Ints
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.workers import Progress, Threads
+from offpolicy.evaluation.question import Question
 from offpolicy.learning.request import Request
 from offpolicy.logs.contexts import Schema
 from offpolicy.logs.log import LogData
@@ -30,6 +31,11 @@ class Job:
     request: Request
     threads: Threads
     progress: Progress
+    question: Question
+    """What the policy will be asked: its rival, costs and guards."""
+    test_rows: int
+    is_net: bool
+    """Whether the costs have been taken off these rewards."""
 
     @property
     def is_whole(self) -> bool:

@@ -28,6 +28,8 @@ class Fit(Generic[M]):
     vectors: dict[str, Floats] = field(default_factory=dict)
     logger_weights: dict[str, float] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
+    rewards: Any = None
+    """The reward model that it is made of, if any."""
 
 
 @dataclass(frozen=True)

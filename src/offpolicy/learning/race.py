@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Threads
 from offpolicy.learning.learner import Learner, M, Move, Problem
-from offpolicy.learning.request import flag
 from offpolicy.learning.results import Candidate, Learned
 from offpolicy.learning.validation import HOPELESS, Trial
 
@@ -52,10 +51,8 @@ class Race(Generic[M]):
         return trial if len(trial.temperatures) == 1 else None
 
     def _unused_options(self) -> list[Notice]:
-        taken = {"temperature"}.union(*(learner.options for learner in self.learners))
-        unused = [flag(name) for name in self.problem.request.given if name not in taken]
-        return (
-            [Notice("unused-options", f"{', '.join(unused)} had no effect on this method.")] if unused else []
+        return self.problem.request.unused(
+            {"temperature"}.union(*(learner.options for learner in self.learners))
         )
 
     def _trial(self, learner: Learner[M, Any], settings: Any) -> Trial:

@@ -1,11 +1,13 @@
 """What the user asked of `learn`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
+from offpolicy.data.notices import Notice
 from offpolicy.errors import one_of, require
+from offpolicy.learning.tree_search import MOST_DEPTH
 
 S = TypeVar("S")
 TEST_SHARE = 0.2
@@ -25,6 +27,7 @@ RANGES = {
     "alpha": (0, 1),
     "tie": (0, 1e6),
     "epochs": (1, 1e6),
+    "depth": (1, MOST_DEPTH),
 }
 
 
@@ -53,6 +56,12 @@ class Request:
             else:
                 least, most = RANGES[name]
                 require(least <= value <= most, f"{flag(name)} must be from {least:g} to {most:g}.")
+
+    def unused(self, taken: Collection[str]) -> list[Notice]:
+        flags = [flag(name) for name in self.given if name not in taken]
+        return (
+            [Notice("unused-options", f"{', '.join(flags)} had no effect on this method.")] if flags else []
+        )
 
     def gives(self, *names: str) -> bool:
         return all(name in self.given for name in names)

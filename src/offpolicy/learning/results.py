@@ -1,9 +1,10 @@
 """What a learner hands back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from offpolicy.data.notices import Notice
+from offpolicy.evaluation.results import About, Choices
 from offpolicy.policies.policy import StochasticPolicy
 
 
@@ -79,6 +80,24 @@ class Learned:
     """On how many folds the candidates were compared; 0 if there was nothing to tune."""
     curve: list[Point] = field(default_factory=list)
     logger_weights: dict[str, float] = field(default_factory=dict)
+    rewards: StochasticPolicy | None = None
+    """Its scores are the expected rewards, on the user's scale and before costs."""
+    spent: float | None = None
+    needs_draws: bool = False
+    """Whether it keeps to its budget only when it is sampled."""
+
+
+def unraced(
+    learned: Learned, method: str, description: str, settings: dict[str, Any], notices: list[Notice]
+) -> Learned:
+    return replace(
+        learned,
+        method=method,
+        description=description,
+        settings=settings,
+        candidates=[Candidate(method, settings, None, None, True)],
+        notices=[*notices, *learned.notices],
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,6 +115,11 @@ class Account:
     demos: Transfer | None
     behaviour: Behaviour
     warnings: list[Notice]
+    spent: float | None
+    """The mean cost of a decision: on the test rows, or without them on the others."""
+    _about: About
+    _choices: Choices | None = field(compare=False)
+    """Where there is no verdict to hold them."""
     _description: str
     _is_loss: bool
     _has_log: bool

@@ -47,6 +47,11 @@ def _hashes(kinds: Kinds, rows: Rows) -> tuple[Hashes, Hashes]:
     return context >> np.uint64(32), context ^ (mix(hash_ids(rows.action)) >> np.uint64(32))
 
 
+def total_hash(kinds: Kinds, rows: Rows) -> int:
+    """Those of several batches add up, modulo 2⁶⁴."""
+    return int(mix(_hashes(kinds, rows)[1]).sum())
+
+
 def _runs(hashes: Hashes, propensity: Floats | None = None) -> Hashes:
     """Of each run of `WINDOW` rows that varies enough not to come about twice by chance.
 

@@ -14,6 +14,7 @@ from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Bools, Floats, Ints, Table
 from offpolicy.data.cells import parse, times
 from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.cells.kinds import Truth
 from offpolicy.data.cells.parse import Kind, Kinds
 from offpolicy.data.hashing import uniform
 from offpolicy.data.ids import Sets, Vocabulary
@@ -200,6 +201,8 @@ class LogData:
     """The first column is the action's id; the others have been read as features."""
     skimmed: bool = False
     """Whether `kinds` rests on the first rows only, because no policy will use the features."""
+    truths: Mapping[str, Truth] = field(default_factory=dict)
+    """The features that are written as yes and no."""
 
     @property
     def roles(self) -> Roles:
@@ -222,6 +225,15 @@ class LogData:
     def has_items(self) -> bool:
         return "item" in self.roles.columns
 
+    @property
+    def named_roles(self) -> dict[str, str]:
+        renamed = {"reward": "loss"} if self.roles.reward.is_loss else {}
+        return {renamed.get(role, role): column for role, column in self.roles.columns.items()}
+
+    @property
+    def shown_kinds(self) -> dict[str, str]:
+        return {name: "date" if kind in parse.DATES else kind for name, kind in self.kinds.items()}
+
     @cached_property
     def whole(self) -> Tally:
         return add_up([Tally(), *self.tallies.values()])
@@ -235,7 +247,11 @@ class LogData:
 
     def where(self, keep: Callable[[Rows], Bools]) -> "LogData":
         """The log of these rows alone, with its own tallies and so its own mixture of loggers."""
-        kept = self.then(Step(partial(_kept, keep)))
+        return self.changed_by(Step(partial(_kept, keep)))
+
+    def changed_by(self, step: Step) -> "LogData":
+        """Like `then`, for a step after which the tallies must be made again."""
+        kept = self.then(step)
         found = kept.total(partial(_tallied, self.loggers), Need(decision=False))
         tallies = np.full(len(self.loggers), Tally()) if found is None else found
         weights = np.array([one.weight for one in tallies])

@@ -14,6 +14,7 @@ from offpolicy.data.hashing import hash_texts
 from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary, canonical
 from offpolicy.data.sources.files import unpacked_name
 from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF, Outcome, Roles
+from offpolicy.logs.rows import REWARD
 
 ONE_LOGGER = "log"
 """The logger's name in a log that names none."""
@@ -69,8 +70,9 @@ class Parser:
         if (empty := np.isnan(values)).any():
             if outcome.default is not None:
                 values = np.where(empty, outcome.default, values)
-            elif not self.inspector.source.awaits_rewards:
-                problem = "{} is no reward.\nIf it means that nothing happened, pass `--default-reward 0`."
+            elif not self.inspector.source.awaits_rewards or column != self.roles.columns[REWARD]:
+                what = "reward" if column == self.roles.columns[REWARD] else "outcome"
+                problem = f"{{}} is no {what}.\nIf it means that nothing happened, pass `--default-reward 0`."
                 self.inspector.reject(empty, column, problem)
         return -values if outcome.is_loss else values
 

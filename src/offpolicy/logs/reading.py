@@ -101,6 +101,7 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
         waiting=total.waiting,
         notices=tuple(notices),
         skimmed=skim,
+        truths={name: one.truth for name, one in profiles.items() if one.truth.yes and one.truth.no},
     )
 
 

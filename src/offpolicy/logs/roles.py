@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from offpolicy.actions import CHOICE, LABEL_SETS, SPACES
@@ -20,6 +20,8 @@ PROBABILITY_OF, ACTION_OF = "probability:", "action:"
 """With a column's name, the role of holding another policy's probability of the logged action, or its
 action.
 """
+OUTCOME = "outcome:"
+"""With a column's name, the role of another result of the decision."""
 SYNONYMS = {
     "action": (
         "arm",
@@ -70,6 +72,7 @@ class Options:
     default_reward: float | None = None
     count: str | None = None
     per_action: Sequence[str] = ()
+    outcomes: Sequence[str] = ()
 
     def expected_columns(self) -> list[str]:
         return [
@@ -123,6 +126,24 @@ class Roles:
     @property
     def reward(self) -> Outcome:
         return self.outcomes[REWARD]
+
+    @property
+    def other_outcomes(self) -> list[str]:
+        """Their columns."""
+        return [self.columns[role] for role in self.outcomes if role != REWARD]
+
+    def with_outcomes(self, names: Sequence[str]) -> "Roles":
+        """They are then no features. Where an empty reward has a default, an empty outcome is 0."""
+        for name in names:
+            roles = [role for role in ("action", "propensity") if self.columns.get(role) == name]
+            require(not roles, f'"{name}" is the {"".join(roles)}, so it cannot be an outcome.')
+        added = Outcome(default=None if self.reward.default is None else 0.0)
+        return replace(
+            self,
+            columns=self.columns | {OUTCOME + name: name for name in names},
+            outcomes=self.outcomes | {OUTCOME + name: added for name in names},
+            features=tuple(name for name in self.features if name not in names),
+        )
 
 
 def column_for(source: Source, name: str, option: str) -> str:
@@ -219,7 +240,10 @@ def resolve(options: Options, source: Source) -> Roles:
         require(name not in ignored, f'"{name}" is the {role}, so it cannot be ignored.')
         require(name not in chosen, f'"{name}" is the {role}, so it cannot be a feature.')
 
-    taken = {*columns.values(), *ignored, *chosen}
+    outcomes = [column_for(source, name, "--outcomes") for name in options.outcomes]
+    for column in outcomes:
+        require(column not in chosen, f'"{column}" is an outcome, so it cannot be a feature.')
+    taken = {*columns.values(), *ignored, *chosen, *outcomes}
     found = {role: source.find(role) for role in ASSUMED if role not in columns}
     assumed = {role: name for role, name in found.items() if name and name not in taken}
     taken |= set(assumed.values())
@@ -250,4 +274,4 @@ def resolve(options: Options, source: Source) -> Roles:
         logger_per_file=options.logger_per_file,
         assumed=frozenset(assumed),
         per_action=per_action,
-    )
+    ).with_outcomes(outcomes)

@@ -3,7 +3,9 @@
 A row's side follows from the row alone, so every batch and worker agrees on it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -40,3 +42,21 @@ class Split:
     def among(self, folds: range, rows: Rows) -> Bools:
         fold = self.fold(rows)
         return np.asarray((fold >= folds.start) & (fold < folds.stop))
+
+
+@dataclass(frozen=True)
+class TestRows:
+    """How to find again the rows that were kept from a policy, and a hash that shows them to be so."""
+
+    split: Split
+    total: int
+
+    def record(self) -> dict[str, Any]:
+        cuts = self.split.cuts.clip(max=np.finfo(float).max)
+        return {"cuts": cuts, "seed": self.split.seed, "by_time": self.split.by_time, "total": self.total}
+
+    @staticmethod
+    def restore(record: Mapping[str, Any]) -> "TestRows":
+        return TestRows(
+            Split(record["cuts"].ravel(), int(record["seed"]), bool(record["by_time"])), int(record["total"])
+        )

@@ -155,3 +155,8 @@ class Form:
         """The diagonal of the Hessian of Σ weights · margins² / 2."""
         squares = Inputs(*(None if part is None else part * part for part in vars(inputs).values()))
         return self.gradient(squares, actions, weights)
+
+
+def per_action(amounts: Floats) -> Linear:
+    """Scores each action by its own amount, whatever the context."""
+    return Linear(amounts[:, None])

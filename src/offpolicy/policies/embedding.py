@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from offpolicy.actions.base import ActionSpace
-from offpolicy.data.arrays import Floats
+from offpolicy.data.arrays import Floats, Ints, sigmoid
 from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.notices import listed
 from offpolicy.logs.rows import Contexts
@@ -91,3 +91,37 @@ def stream(policy: StochasticPolicy, item: str, length: int, rng: np.random.Gene
         name = str(offered.sample(rng.random(1)).actions[0].as_py())
         played.append(policy.actions.code(name))
         yield name
+
+
+@dataclass(frozen=True, eq=False)
+class PairRewardScorer(Scorer):
+    """An embedding's reward model: offset + span · link(its score + the item's level)."""
+
+    items: Vocabulary
+    tables: Tables
+    level: Floats
+    offset: float
+    span: float
+    binary: bool
+
+    @property
+    def actions(self) -> Vocabulary:
+        return self.items
+
+    def prepare(self, contexts: Contexts) -> Scoring:
+        items = contexts.items_in(self.items)
+
+        def score(rows: Ints, offers: Ints | None) -> Floats:
+            z = self.tables.scores(items[rows], offers) + self.level[items[rows], None]
+            return self.offset + self.span * (sigmoid(z) if self.binary else z)
+
+        return Scoring(self.items, score, scores_unknown=True)
+
+    def record(self) -> dict[str, Any]:
+        parts = {name: part for name, part in vars(self).items() if name != "items"}
+        return {"type": "pair rewards", **parts, "tables": vars(self.tables)}
+
+    @staticmethod
+    def restore(record: Mapping[str, Any], space: ActionSpace) -> "PairRewardScorer":
+        link = (record[name] for name in ("level", "offset", "span", "binary"))
+        return PairRewardScorer(Vocabulary(record["actions"]), Tables(**record["tables"]), *link)

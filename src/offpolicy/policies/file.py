@@ -4,7 +4,8 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -19,10 +20,12 @@ from offpolicy.data.sources.tables import Memory
 from offpolicy.errors import InputError, require
 from offpolicy.logs.contexts import Schema, read_contexts
 from offpolicy.logs.fingerprint import AnyFingerprint, restore_fingerprint
+from offpolicy.logs.splits import TestRows
 from offpolicy.policies import format_1
-from offpolicy.policies.embedding import EmbeddingScorer
+from offpolicy.policies.embedding import EmbeddingScorer, PairRewardScorer
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
+from offpolicy.policies.rules import RuleScorer
 from offpolicy.policies.scorer import Scorer
 
 FORMAT_VERSION = 2
@@ -30,6 +33,8 @@ STORED_COLUMNS = ("features", "action", "item", "eligible", "time", "time_kind")
 SCORERS: dict[str, Callable[[Mapping[str, Any], ActionSpace], Scorer]] = {
     "features": FeatureScorer.restore,
     "embedding": EmbeddingScorer.restore,
+    "rules": RuleScorer.restore,
+    "pair rewards": PairRewardScorer.restore,
 }
 DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, pa.ArrowException),
@@ -47,6 +52,49 @@ class Saved:
     fingerprint: AnyFingerprint | None = None
     within_offers: bool = False
     """Whether it was learned and judged among each row's eligible actions."""
+    rewards: Mapping[str, Any] | None = None
+    """The record of its reward model, which is opened only when it is asked for."""
+    tested: TestRows | None = None
+    needs_draws: bool = False
+    """Whether it keeps to its budget only when it is sampled."""
+
+    def reward_policy(self, name: str) -> StochasticPolicy:
+        """Its scores are expected rewards."""
+        require(self.policy.space.enumerable, "Expected rewards are of single actions, not of label sets.")
+        if self.rewards is None:
+            raise InputError(
+                f"{name} has no reward model. A policy has one if this release learned it from a log, "
+                "unless it is an embedding with costs or with every setting given. Learn it again."
+            )
+        with _blamed(name):
+            scorer = {**self.rewards["scorer"], "actions": self.policy.actions.names}
+            return _restored({**self.rewards, "scorer": scorer})
+
+
+def policy_record(policy: StochasticPolicy) -> dict[str, Any]:
+    return {
+        "columns": {name: getattr(policy.schema, name) for name in STORED_COLUMNS},
+        "space": policy.space.name,
+        "temperature": policy.temperature,
+        "scorer": policy.scorer.record(),
+    }
+
+
+def rewards_record(rewards: StochasticPolicy) -> dict[str, Any]:
+    """Its actions are the policy's."""
+    record = policy_record(rewards)
+    record["scorer"].pop("actions", None)
+    return record
+
+
+def _restored(record: Mapping[str, Any]) -> StochasticPolicy:
+    space, scorer = SPACES[record["space"]], record["scorer"]
+    columns = {name: part for name, part in record["columns"].items() if name in STORED_COLUMNS}
+    policy = StochasticPolicy(
+        Schema(**columns), space, SCORERS[scorer["type"]](scorer, space), record["temperature"]
+    )
+    _try_out(policy)
+    return policy
 
 
 def write(saved: Saved, target: Path | IO[bytes]) -> None:
@@ -55,18 +103,20 @@ def write(saved: Saved, target: Path | IO[bytes]) -> None:
         "format_version": FORMAT_VERSION,
         "method": saved.method,
         "settings": saved.settings,
-        "columns": {name: getattr(saved.policy.schema, name) for name in STORED_COLUMNS},
         "learned_from": saved.fingerprint and saved.fingerprint.record(),
         "within_offers": saved.within_offers,
-        "space": saved.policy.space.name,
-        "temperature": saved.policy.temperature,
-        "scorer": saved.policy.scorer.record(),
+        **policy_record(saved.policy),
+        "rewards": saved.rewards,
+        "tested": saved.tested and saved.tested.record(),
+        "needs_draws": saved.needs_draws,
     }
-    members: dict[int, tuple[str, Any]] = {}
+    members: dict[int | bytes, tuple[str, Any]] = {}
 
     def refer(value: Any) -> dict[str, str]:
         name = f"{len(members)}.txt" if isinstance(value, bytes) else f"{len(members)}.npy"
-        return {"$file": members.setdefault(id(value), (name, value))[0]}
+        return {
+            "$file": members.setdefault(value if isinstance(value, bytes) else id(value), (name, value))[0]
+        }
 
     text = json.dumps(record, default=refer, ensure_ascii=False, allow_nan=False)
     with zipfile.ZipFile(target, "w") as archive:
@@ -81,9 +131,14 @@ def write(saved: Saved, target: Path | IO[bytes]) -> None:
 
 def read(source: Path | IO[bytes], name: str) -> Saved:
     require(not isinstance(source, Path) or source.is_file(), f"{name} does not exist, or is not a file.")
+    with _blamed(name), zipfile.ZipFile(source) as archive:
+        return _read(archive, name)
+
+
+@contextmanager
+def _blamed(name: str) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(source) as archive:
-            return _read(archive, name)
+        yield
     except InputError:
         raise
     except DAMAGE as error:
@@ -109,15 +164,15 @@ def _read(archive: zipfile.ZipFile, name: str) -> Saved:
     record = _resolve(record, archive, {})
     if record["format_version"] == 1:
         record = format_1.upgraded(record)
-    space, scorer = SPACES[record["space"]], record["scorer"]
-    columns = {name: part for name, part in record["columns"].items() if name in STORED_COLUMNS}
-    policy = StochasticPolicy(
-        Schema(**columns), space, SCORERS[scorer["type"]](scorer, space), record["temperature"]
-    )
-    _try_out(policy)
-    learned_from = record["learned_from"] and restore_fingerprint(record["learned_from"])
     return Saved(
-        policy, str(record["method"]), dict(record["settings"]), learned_from, bool(record["within_offers"])
+        _restored(record),
+        str(record["method"]),
+        dict(record["settings"]),
+        record["learned_from"] and restore_fingerprint(record["learned_from"]),
+        bool(record["within_offers"]),
+        record.get("rewards"),
+        TestRows.restore(record["tested"]) if record.get("tested") else None,
+        bool(record.get("needs_draws")),
     )
 
 

@@ -105,6 +105,18 @@ class StochasticPolicy:
     def probabilities(self, contexts: Contexts) -> Iterator[Picks]:
         return self._picks(contexts, lambda _, distribution: distribution.entries())
 
+    def scores(self, contexts: Contexts) -> Iterator[Picks]:
+        """Of each action on offer that the scorer knows, in the place of its probability."""
+
+        def known(_: Ints, found: Distribution) -> Picks:
+            codes = np.broadcast_to(
+                np.arange(found.scores.shape[1]) if found.offers is None else found.offers, found.scores.shape
+            )
+            rows, slots = np.nonzero(self.actions.translate(found.vocabulary, codes) >= 0)
+            return Picks(rows, found.vocabulary.names.take(codes[rows, slots]), found.scores[rows, slots])
+
+        return self._picks(contexts, known)
+
     def _picks(self, contexts: Contexts, pick: Callable[[Ints, Distribution], Picks]) -> Iterator[Picks]:
         for run in self.runs(contexts):
             parts = [(rows, pick(rows, distribution)) for rows, distribution in run]

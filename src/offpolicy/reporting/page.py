@@ -1,13 +1,16 @@
 """The HTML report, and the compact form that notebooks show."""
 
 from collections.abc import Sequence
+from datetime import date
 from importlib.metadata import version
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.leaderboard import Board
-from offpolicy.evaluation.results import Judgement
+from offpolicy.evaluation.results import About, Judgement
+from offpolicy.learning import explaining
 from offpolicy.learning.results import Account
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.reporting import wording
@@ -21,7 +24,7 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-MOST_WARNINGS = 50
+MOST_WARNINGS, MOST_NAMES = 50, 200
 
 
 def compact(shown: Summary) -> str:
@@ -31,36 +34,77 @@ def compact(shown: Summary) -> str:
 def report(
     found: Judgement | None, account: Account | None, policy: StochasticPolicy | None, command: str
 ) -> str:
-    from offpolicy.reporting import sections
+    from offpolicy.reporting import embeddings, sections
 
-    warnings = account.warnings if account else found.warnings if found else []
-    parts = [
-        *(sections.of_judgement(found) if found else ()),
-        *(sections.of_account(account) if account else ()),
-        *(sections.of_embedding(policy) if policy else ()),
-    ]
-    seed = account._seed if account else found._details.seed if found else 0
-    return _page(sections.opening(found, account), warnings, parts, command, seed)
+    about = found._details.about if found else account._about if account else About()
+    choices = found._details.choices if found else account._choices if account else None
+    level, item = found.level if found else 0.95, about.roles.get("item")
+    told = None if choices is None else explaining.of_sample(choices, level, item)
+    return _page(
+        found._details.target if found else "the new policy",
+        about,
+        sections.opening(found, account),
+        [*sections.who_gets_what(found, account, told), *(embeddings.of_embedding(policy) if policy else ())],
+        account.warnings if account else found.warnings if found else [],
+        [
+            *(sections.of_judgement(found) if found else ()),
+            *(sections.of_account(account) if account else ()),
+        ],
+        command,
+        account._seed if account else found._details.seed if found else 0,
+    )
 
 
 def board_report(board: Board, command: str) -> str:
     from offpolicy.reporting import sections
 
-    seed = next(iter(board.policies.values()))._judgement._details.seed
-    return _page(
-        sections.board_opening(board), board_warnings(board), list(sections.of_board(board)), command, seed
+    details = next(iter(board.policies.values()))._judgement._details
+    subject = (
+        f"{len(board.policies)} policies"
+        if board.best is None
+        else f"{board.best}, the best of {len(board.policies)}"
     )
+    opening, shown = sections.board_opening(board), list(sections.of_board(board))
+    return _page(subject, details.about, opening, shown, board_warnings(board), [], command, details.seed)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f", and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(wording.shortened(name, 200) for name in names[:MOST_NAMES]) + more
 
 
 def _page(
-    opening: Sequence[object], warnings: list[Notice], sections: Sequence[object], command: str, seed: int
+    subject: str,
+    about: About,
+    opening: Sequence[object],
+    for_everyone: Sequence[object],
+    warnings: list[Notice],
+    for_analysts: Sequence[object],
+    command: str,
+    seed: int,
 ) -> str:
+    source = (
+        f", on {Path(about.files[0]).name}"
+        if len(about.files) == 1
+        else f", on {len(about.files):,} files"
+        if about.files
+        else ""
+    )
+    facts = {
+        "Files": _some(about.files),
+        "Roles": _some([f"{role.partition(':')[0]} = {column}" for role, column in about.roles.items()]),
+        "Features": _some([f"{name} ({kind})" for name, kind in about.features.items()]),
+        "Seed": str(seed),
+        "Version": f"offpolicy {version('offpolicy')}",
+    }
     return TEMPLATES.get_template("report.html").render(
+        title=f"Launch review: {wording.shortened(subject, 70)}{wording.shortened(source, 70)}",
+        date=date.today().isoformat(),
         opening=opening,
+        for_everyone=for_everyone,
         warnings=warnings[:MOST_WARNINGS],
         more_warnings=len(warnings[MOST_WARNINGS:]),
-        sections=sections,
+        for_analysts=for_analysts,
         command=wording.shortened(command, 5_000),
-        seed=seed,
-        version=version("offpolicy"),
+        facts={name: text for name, text in facts.items() if text},
     )

@@ -3,24 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 from markupsafe import Markup
 
 from offpolicy.evaluation.leaderboard import Board
-from offpolicy.evaluation.results import Judgement
+from offpolicy.evaluation.results import About, Judgement
+from offpolicy.learning.explaining import Segments
 from offpolicy.learning.results import Account
-from offpolicy.policies.embedding import EmbeddingScorer, stream
-from offpolicy.policies.policy import StochasticPolicy
-from offpolicy.reporting import plots, standings, summary, wording
+from offpolicy.reporting import headline, plots, standings, summary, wording
 from offpolicy.reporting.plots import Mark
 from offpolicy.reporting.summary import Grid, Sentence
 
 FIRST_LOGGERS = 5
-MAPPED_ITEMS = 300
-UNJUDGED_STREAMS = (
-    "These only illustrate the policy. A stream has no request's eligible actions and plays nothing twice, "
-    "so the verdict does not cover it."
-)
+LEAST_FIDELITY = 0.4
+ESTIMATOR_WORDS = {
+    "ips": "ips counts each row by how much likelier the policy is to take its action than the logger was.",
+    "snips": "snips does the same with weights that average 1.",
+    "dr": "dr starts from a model of the reward, and corrects it by the weighted rows.",
+    "sndr": "sndr is snips, helped by as much of such a model as the log can check.",
+    "dm": "dm is a model of the reward alone.",
+    "weighted": "weighted ones count a logger for more the steadier its rows are.",
+    "balanced": "balanced ones treat the loggers as one mixture.",
+}
 
 
 @dataclass(frozen=True)
@@ -30,31 +33,51 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Fold:
+    """A table that is closed until it is asked for."""
+
+    label: str
+    grid: Grid
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    parts: list[Sentence | Grid | Plot]
+    parts: list[Sentence | Grid | Plot | Fold]
 
 
-def _unit(is_loss: bool) -> str:
-    return "mean loss (lower is better)" if is_loss else "mean reward (higher is better)"
+def note(text: str) -> Sentence:
+    """What the terms beside it mean."""
+    return Sentence(text, tone="note")
+
+
+def _unit(is_loss: bool, about: About) -> str:
+    name = wording.shortened(about.reward, 24) + (" after costs" if about.is_net else "")
+    return f"mean {name} ({'lower' if is_loss else 'higher'} is better)"
 
 
 def opening(found: Judgement | None, account: Account | None) -> list[Sentence | Plot]:
-    """The first screen."""
+    """The first screen, for a manager."""
     if found is None:
-        learned = [Sentence(wording.learned_sentence(account))] if account else []
-        return [Sentence("No verdict: no rows were kept for a test.", "untested"), *learned]
-    show, details = wording.digits_of(found), found._details
+        return [summary.NO_VERDICT, *([Sentence(wording.learned_sentence(account))] if account else [])]
+    details = found._details
+    show = headline.Units.of(details.about.is_rate, abs(found.logged_value), found.interval).level
     ours = [] if found.interval is None else [found.value or 0]
     marks = [Mark(details.target.removeprefix("the "), one, found.interval, show(one), True) for one in ours]
     loggers = summary.ranked_loggers(found)
     marks += [
-        Mark(one.name, one.value or 0, details.logger_intervals[one.name], show(one.value))
+        Mark(
+            one.name if len(loggers) > 1 else "the log",
+            one.value or 0,
+            details.logger_intervals[one.name],
+            show(one.value or 0),
+        )
         for one in loggers[:FIRST_LOGGERS]
+        if details.target != f"logger:{one.name}"
     ]
-    marks += [
-        Mark(one.name, one.value, None, show(one.value))
-        for one in (found.against, found.best_action)
+    rivals = [
+        Mark(one.name, one.value, details.rival_intervals.get(one.name), show(one.value))
+        for one in (found.against, found.best_action, headline.main_comparison(found))
         if one and one.value is not None and one.verdict != "unsupported" and one.name not in found.loggers
     ]
     some = (
@@ -62,9 +85,64 @@ def opening(found: Judgement | None, account: Account | None) -> list[Sentence |
         if len(loggers) > FIRST_LOGGERS
         else ""
     )
-    caption = f"Bars are {100 * found.level:g}% intervals, from {found.rows:,} rows.{some}"
-    verdict, *others = summary.verdict_sentences(found)
-    return [verdict, Plot(plots.intervals(marks, _unit(details.is_loss)), caption), *others]
+    marks += {mark.name: mark for mark in rivals}.values()
+    caption = (
+        f"A dot is an estimate, and its bar is where the truth lies, {100 * found.level:g}% of the time. "
+        f"From {found.rows:,} rows.{some}"
+    )
+    return [
+        *summary.answer(found),
+        Plot(
+            plots.intervals(marks, _unit(details.is_loss, details.about), percent=details.about.is_rate),
+            caption,
+        ),
+    ]
+
+
+def who_gets_what(
+    found: Judgement | None, account: Account | None, told: Segments | None
+) -> Iterator[Section]:
+    parts: list[Sentence | Grid | Plot | Fold] = []
+    if told is not None and told.fidelity >= LEAST_FIDELITY and found is None:
+        grid = summary.segments(told)  # its lifts would come from the rows that it learned from
+        parts += [
+            Grid(grid.header[:3], grid.align, [row[:3] for row in grid.rows]),
+            note(summary.fidelity_sentence(told)),
+        ]
+    elif told is not None and told.fidelity >= LEAST_FIDELITY:
+        parts += [
+            summary.segments(told),
+            note(f"{summary.fidelity_sentence(told)} {summary.segment_lift_sentence(told)}"),
+        ]
+    elif told is not None:
+        parts.append(Sentence("No few segments of the log's numbers and categories describe this policy."))
+    elif found is not None and account is None:
+        parts.append(
+            Sentence(
+                "This cannot be said of sets of labels, or of a policy known only by its probability of "
+                "the logged action."
+            )
+        )
+    if found and (text := wording.personalising_sentence(found)):
+        parts.append(Sentence(text))
+    if account and (does := account.behaviour).actions:
+        series = {
+            "the log": [share.logged for share in does.actions.values()],
+            "new policy": [share.policy for share in does.actions.values()],
+        }
+        parts.append(
+            Plot(
+                plots.shares(list(does.actions), series, "share of decisions"),
+                "How often the commonest actions are taken.",
+            )
+        )
+    if account and (drivers := account.behaviour.features):
+        svg = plots.shares(list(drivers), {"": list(drivers.values())}, "decisions that change")
+        parts.append(
+            Plot(svg, "What drives it: the share of decisions that change when one feature is shuffled.")
+        )
+    if parts:
+        yield Section("Who gets what", parts)
 
 
 def of_timeline(found: Judgement) -> Iterator[Section]:
@@ -108,8 +186,15 @@ def of_board(board: Board) -> Iterator[Section]:
 def of_judgement(found: Judgement) -> Iterator[Section]:
     show, details = wording.digits_of(found), found._details
     yield from of_timeline(found)
-    meaning = "Lift is how much better the policy is. A verdict needs the whole interval on one side of zero."
-    yield Section("Against each logger", [Sentence(meaning), summary.comparisons(found)])
+    meaning = (
+        "Each row is a rival: a logger (a version or arm that wrote the log), or another policy. Its value "
+        "is its mean "
+        "for each decision, and the lift is how much better the policy is. A verdict needs the lift's "
+        "whole interval on one side "
+        "of zero. Weight is a logger's share of the evidence. The row with a star is the hardest to beat, "
+        "and decides."
+    )
+    yield Section("Against each rival", [summary.comparisons(found), note(meaning), *summary.analysis(found)])
     marks = [
         Mark(name, value, details.estimate_intervals.get(name), show(value), name == found.estimator)
         for name, value in found.estimates.items()
@@ -117,12 +202,19 @@ def of_judgement(found: Judgement) -> Iterator[Section]:
     ]
     if marks:
         caption = f"The verdict uses {found.estimator}. Estimators that disagree widely call for care."
-        drawn = Plot(plots.intervals(marks, _unit(details.is_loss)), caption)
-        yield Section("Estimators side by side", [summary.value_sentence(found), drawn])
+        meaning = " ".join(
+            text
+            for word, text in ESTIMATOR_WORDS.items()
+            if any(word in name.split("-") for name in found.estimates)
+        )
+        drawn = Plot(plots.intervals(marks, _unit(details.is_loss, details.about)), caption)
+        yield Section("Estimators side by side", [summary.value_sentence(found), drawn, note(meaning)])
     facts = found.diagnostics
     weights = (
-        f"The {found.rows:,} rows count as {found.effective_rows:,.0f} effective rows. The heaviest carries "
-        f"{facts.largest_share or 0:.1%} of the weight. The mean weight is {facts.mean_weight:.2f}; "
+        f"The {found.rows:,} rows count as {found.effective_rows:,.0f} effective rows: so many from a live "
+        "test "
+        "would say as much. The heaviest carries "
+        f"{100 * (facts.largest_share or 0):.2g}% of the weight. The mean weight is {facts.mean_weight:.2f}; "
         "it is near 1 when the log tried all that the policy does."
     )
     caption = "A row's weight is how much more likely the policy is to take its action than the logger was."
@@ -140,22 +232,21 @@ def of_judgement(found: Judgement) -> Iterator[Section]:
 
 
 def of_account(account: Account) -> Iterator[Section]:
-    how = Sentence(f"{wording.learned_sentence(account)} The chosen candidate has a star.")
-    yield Section("Candidates", [how, summary.candidates(account, every=True)])
-    does, parts = account.behaviour, []
-    if does.actions:
-        series = {
-            "the log": [share.logged for share in does.actions.values()],
-            "new policy": [share.policy for share in does.actions.values()],
-        }
-        parts.append(
-            Plot(plots.shares(list(does.actions), series, "share of decisions"), "The commonest actions.")
+    how: list[Sentence | Grid | Plot | Fold] = [Sentence(wording.learned_sentence(account))]
+    if account.folds:
+        meaning = (
+            "Validation values come from rows set aside among the training rows, and serve only to rank "
+            "the candidates. "
+            "They are other rows than the verdict's, with large weights capped, so they may lie outside "
+            "its interval. "
+            "The star marks the simplest candidate whose gap to the best is within the standard error, "
+            "which is the "
+            "size of a gap that chance alone makes."
         )
-    if does.features:
-        svg = plots.shares(list(does.features), {"": list(does.features.values())}, "decisions that change")
-        parts.append(Plot(svg, "The features that drive it: what changes when one is shuffled."))
-    if parts:
-        yield Section("What the policy does differently", [*parts])
+        how += [summary.candidates(account, every=True), note(meaning)]
+    else:
+        how.append(Sentence(f"Nothing was tuned. Its settings: {wording.settings_text(account.settings)}."))
+    yield Section("How it was learned", how)
     if transfer := account.demos:
         show = wording.Digits(transfer.with_demos, 10 * transfer.standard_error)
         sides = {"with demos": transfer.with_demos, "without": transfer.without_demos}
@@ -163,38 +254,10 @@ def of_account(account: Account) -> Iterator[Section]:
             Mark(name, value, None, show(value), (name == "with demos") == transfer.used)
             for name, value in sides.items()
         ]
-        drawn = Plot(plots.intervals(marks, _unit(account._is_loss)), "The blue one was kept.")
+        drawn = Plot(
+            plots.intervals(marks, _unit(account._is_loss, account._about)), "The blue one was kept."
+        )
         yield Section("What the demos added", [Sentence(wording.transfer_sentence(transfer)), drawn])
     if account.learning_curve:
         caption = "How well the embedding predicts held-out pairs; higher is better."
         yield Section("Learning curve", [Plot(plots.curve(account.learning_curve), caption)])
-
-
-def of_embedding(policy: StochasticPolicy) -> Iterator[Section]:
-    if not isinstance(scorer := policy.scorer, EmbeddingScorer):
-        return
-    vectors = next(iter(scorer.vectors.values()))[:-1]
-    favourites = np.argsort(-scorer.tables.bias[:-1], kind="stable")
-    shown = favourites[np.asarray(vectors.any(axis=1))[favourites]][:MAPPED_ITEMS]
-    if len(shown) >= 5 and vectors.shape[1] >= 2:
-        names = [scorer.actions[code] for code in shown]
-        caption = f"The policy's {len(shown)} favourite items. Those with similar vectors lie close together."
-        yield Section("Map of the items", [Plot(plots.item_map(names, _flattened(vectors[shown])), caption)])
-    rng = np.random.default_rng(0)
-    starts = [scorer.actions[code] for code in favourites[:40:10]]
-    streams = [
-        [wording.shortened(start), " → ".join(map(wording.shortened, stream(policy, start, 8, rng)))]
-        for start in starts
-    ]
-    yield Section("Sample streams", [Sentence(UNJUDGED_STREAMS), Grid(["after", "it plays"], "ll", streams)])
-
-
-def _flattened(vectors: np.ndarray) -> np.ndarray:
-    if vectors.shape[1] == 2:
-        return vectors
-    from sklearn.manifold import TSNE
-
-    flatten = TSNE(
-        perplexity=min(20, len(vectors) / 3), metric="cosine", max_iter=400, init="random", random_state=0
-    )
-    return np.asarray(flatten.fit_transform(vectors))

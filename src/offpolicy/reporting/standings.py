@@ -4,8 +4,8 @@ from offpolicy.data.notices import Notice, listed
 from offpolicy.evaluation.leaderboard import Board
 from offpolicy.evaluation.planning import Sizes
 from offpolicy.reporting import wording
-from offpolicy.reporting.summary import Grid, Sentence, Summary
-from offpolicy.reporting.wording import Digits, shortened
+from offpolicy.reporting.summary import NAME_LETTERS, Grid, Sentence, Summary, answer
+from offpolicy.reporting.wording import Digits, labels, shortened
 
 
 def digits_of(board: Board) -> Digits:
@@ -24,11 +24,11 @@ def board_sentences(board: Board) -> list[Sentence]:
     if board.level_with_best:
         rank = f"{board.best} leads, but cannot be told from {listed(board.level_with_best)}."
     else:
-        rank = f"{board.best} is ahead of every other that this log can judge." if others else ""
+        rank = f"{board.best} is ahead of every other that is in the running." if others else ""
     holds = " and however often you look" if board.anytime else ""
     together = f"The intervals hold for all {len(board.policies)} policies at once{holds}."
     return [
-        Sentence(wording.decision_sentence(found), found.decision),
+        *answer(found),
         Sentence(f"{rank} Lifts are over {board.against}. {together}".lstrip()),
         *([Sentence(text)] if (text := wording.gate_sentence(board.passed)) else []),
     ]
@@ -39,7 +39,7 @@ def table(board: Board) -> Grid:
     is_loss = next(iter(board.policies.values()))._judgement._details.is_loss
     rows = [
         [
-            shortened(name, 60),
+            name,
             show(one.value if one.interval else None),
             show.span(one.interval),
             show(one.lift if one.lift_interval else None, "+"),
@@ -47,7 +47,7 @@ def table(board: Board) -> Grid:
             wording.DECISIONS[one.decision].lower(),
             one.verdict,
         ]
-        for name, one in board.policies.items()
+        for name, one in zip(labels(list(board.policies), NAME_LETTERS), board.policies.values(), strict=True)
     ]
     header = [
         "policy",

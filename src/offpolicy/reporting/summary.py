@@ -1,16 +1,19 @@
 """A result as sentences and small tables, which the terminal, notebooks and the report all show."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Literal
 
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.checkup import Checkup
 from offpolicy.evaluation.results import Comparison, Judgement, LoggerComparison
+from offpolicy.learning.explaining import Segments
 from offpolicy.learning.results import Account
-from offpolicy.reporting import wording
-from offpolicy.reporting.wording import Digits, shortened
+from offpolicy.reporting import headline, wording
+from offpolicy.reporting.wording import Digits, labels, shortened
 
-MOST_ROWS = 20
+MOST_ROWS, NAME_LETTERS = 20, 70
 SHARP = 0.9
 """A policy that takes its best action less often differs enough from `top` to say so."""
 
@@ -29,12 +32,17 @@ class Grid:
 class Sentence:
     text: str
     verdict: str | None = None
+    """For a decision's banner."""
+    tone: Literal["plain", "caution", "note"] = "plain"
 
 
 @dataclass(frozen=True)
 class Summary:
     parts: list[Sentence | Grid]
     warnings: list[Notice] = field(default_factory=list)
+
+
+NO_VERDICT = Sentence("No verdict: there were no test rows.", "untested")
 
 
 def ranked_loggers(found: Judgement) -> list[LoggerComparison]:
@@ -45,38 +53,45 @@ def ranked_loggers(found: Judgement) -> list[LoggerComparison]:
 def comparisons(found: Judgement, most: int = MOST_ROWS) -> Grid:
     show = wording.digits_of(found)
 
-    def row(one: Comparison, name: str, rows: int | None = None, weight: float | None = None) -> list[str]:
-        counts = ["" if rows is None else f"{rows:,}", "" if weight is None else f"{weight:.0%}"]
-        return [
-            shortened(name, 32),
-            *counts,
-            show(one.value),
-            show(one.lift, "+"),
-            show.span(one.lift_interval, "+"),
-            one.verdict,
-        ]
-
-    ranked = ranked_loggers(found)
-    rows = [row(one, one.name, one.rows, one.weight) for one in ranked[:most]] if len(ranked) > 1 else []
+    ranked, whole = ranked_loggers(found), found._details.whole
+    assert whole is not None
+    listed: list[tuple[Comparison, str]] = [(one, one.name) for one in ranked[:most] if len(ranked) > 1]
+    listed.append((whole, "the whole log"))
+    for logger in ranked[:most]:
+        name = logger.name if len(ranked) > 1 else "the log"
+        variants = (logger.unexplored, "not exploring"), (logger.within_budget, "within the budget")
+        listed += [(variant, f"{name}, {how}") for variant, how in variants if variant]
+    others = [
+        found.against,
+        found.at_random,
+        None if found.best_action and wording.is_same(found.best_action) else found.best_action,
+    ]
+    listed += [(one, one.name) for one in others if one and one.name not in found.loggers]
+    hardest = found._details.hardest.comparison
+    if hardest and len(ranked) == 1 and hardest.name == ranked[0].name:
+        hardest = whole
+    elif hardest and all(one.name != hardest.name for one, _ in listed):
+        listed.append((hardest, hardest.name))
+    marked = next((k for k, (one, _) in enumerate(listed) if hardest and one.name == hardest.name), None)
+    rows = []
+    for number, ((one, _), name) in enumerate(
+        zip(listed, labels([name for _, name in listed], NAME_LETTERS), strict=True)
+    ):
+        counts = (
+            [f"{one.rows:,}", f"{one.weight:.0%}"]
+            if isinstance(one, LoggerComparison)
+            else [f"{found.rows:,}" if one is whole else "", ""]
+        )
+        figures = [show(one.value), show(one.lift, "+"), show.span(one.lift_interval, "+"), one.verdict]
+        rows.append([f"{name} *" if number == marked else name, *counts, *figures])
     if len(ranked) > most:
         rows.append([f"and {len(ranked) - most} more loggers", *[""] * 6])
-    assert found._details.whole is not None
-    rows.append(row(found._details.whole, "the whole log", found.rows))
-    rows += [
-        row(one.unexplored, f"{shortened(one.name, 17)}, not exploring")
-        for one in ranked[:most]
-        if one.unexplored
-    ]
-    rows += [
-        row(one, one.name)
-        for one in (found.against, found.best_action)
-        if one and one.name not in found.loggers and not (one is found.best_action and wording.is_same(one))
-    ]
     unit = "loss" if found._details.is_loss else "value"
     return Grid(
         ["against", "rows", "weight", f"its {unit}", "lift", f"{100 * found.level:g}% interval", "verdict"],
         "lrrrrrl",
         rows,
+        marked,
     )
 
 
@@ -92,33 +107,90 @@ def candidates(account: Account, every: bool = False) -> Grid:
         100 * max(one.standard_error or 0 for one in shown),
     )
     unit = "log-likelihood" if not account._has_log else "loss" if account._is_loss else "value"
+    best = shown[0].validation_value or 0
     rows = [
         [
             f"{one.method} *" if one.chosen else one.method,
             show(one.validation_value),
+            show(abs((one.validation_value or 0) - best) if one.standard_error else None),
             show(one.standard_error or None),
             wording.settings_text(one.settings),
         ]
         for one in shown
     ]
     return Grid(
-        ["candidate", f"validation {unit}", "± from best", "settings"],
-        "lrrl",
+        ["candidate", f"validation {unit}", "gap to best", "its standard error", "settings"],
+        "lrrrl",
         rows,
         [one.chosen for one in shown].index(True),
     )
 
 
-def verdict_sentences(found: Judgement) -> list[Sentence]:
-    others = (
-        wording.personalising_sentence(found),
-        wording.timeline_sentence(found),
-        wording.gate_sentence(found.passed),
-    )
-    return [
-        Sentence(wording.decision_sentence(found), found.decision),
-        *(Sentence(text) for text in others if text),
+def answer(found: Judgement) -> list[Sentence]:
+    """For a manager: the decision, how sure it is, what to mind, the guards and the spending."""
+    cautions = headline.caveats(found)
+    guards = [
+        Sentence(headline.guard_sentence(one, found), tone="plain" if one.status == "met" else "caution")
+        for one in found.guards
     ]
+    return [
+        Sentence(headline.headline(found), found.decision, "caution" if cautions else "plain"),
+        *([Sentence(text)] if (text := headline.sureness(found)) else []),
+        *([Sentence(f"Take care. {' '.join(cautions)}", tone="caution")] if cautions else []),
+        *guards,
+        *([Sentence(text)] if (text := headline.spending_sentence(found)) else []),
+    ]
+
+
+def analysis(found: Judgement) -> list[Sentence]:
+    """For an analyst: the comparison that is marked with a star, and what else was found."""
+    details = found._details
+    why = wording.reason(found, details.hardest)
+    return [
+        Sentence(text)
+        for text in (
+            None if why in headline.headline(found) else f"* {why}",
+            *headline.outcome_sentences(found),
+            wording.personalising_sentence(found),
+            wording.timeline_sentence(found),
+            wording.gate_sentence(found.passed),
+        )
+        if text
+    ]
+
+
+def fidelity_sentence(told: Segments) -> str:
+    if told.fidelity > 1 - 5e-4:
+        return "These segments do just what the policy does."
+    return (
+        f"These segments do what the policy does in {math.floor(100 * told.fidelity)}% of the rows. A "
+        "verdict is on the policy, not on them."
+    )
+
+
+def segments(told: Segments) -> Grid:
+    show = Digits(
+        *(10 * (one.lift_interval[1] - one.lift_interval[0]) for one in told.segments if one.lift_interval)
+    )
+    actions = labels([one.action for one in told.segments], NAME_LETTERS)
+    rows = [
+        [one.rule, action, f"{one.share:.0%}", show(one.lift, "+"), show.span(one.lift_interval, "+")]
+        for one, action in zip(told.segments, actions, strict=True)
+    ]
+    return Grid(["who", "gets", "share", "lift", f"{100 * told.level:g}% interval"], "llrrr", rows)
+
+
+def segment_lift_sentence(told: Segments) -> str:
+    return (
+        "A segment's lift is what its action earns there beyond what the log did, for each decision, from "
+        f"{told.rows:,} rows."
+    )
+
+
+def of_segments(told: Segments) -> Summary:
+    return Summary(
+        [segments(told), Sentence(f"{fidelity_sentence(told)} {segment_lift_sentence(told)}")], told.warnings
+    )
 
 
 def value_sentence(found: Judgement) -> Sentence:
@@ -136,13 +208,17 @@ def of_judgement(found: Judgement) -> Summary:
         f"{name} {show(value)}" for name, value in found.estimates.items() if name != found.estimator
     )
     value = Sentence(value_sentence(found).text + (f" Other estimators: {others}." if others else ""))
-    return Summary([*verdict_sentences(found), comparisons(found), value], found.warnings)
+    return Summary([*answer(found), comparisons(found), *analysis(found), value], found.warnings)
 
 
 def behaviour_sentences(account: Account) -> list[Sentence]:
     does = account.behaviour
     moved = sorted(does.actions.items(), key=lambda pair: -abs(pair[1].policy - pair[1].logged))[:3]
-    mix = "; ".join(f"{shortened(name)} {share.logged:.0%} → {share.policy:.0%}" for name, share in moved)
+    names = labels([name for name, _ in moved], NAME_LETTERS)
+    mix = "; ".join(
+        f"{name} {share.logged:.0%} → {share.policy:.0%}"
+        for name, (_, share) in zip(names, moved, strict=True)
+    )
     drivers = ", ".join(
         f"{shortened(name)} ({change:.0%})" for name, change in list(does.features.items())[:5]
     )
@@ -162,9 +238,11 @@ def of_account(account: Account, found: Judgement | None) -> Summary:
     parts += [Sentence(wording.transfer_sentence(account.demos))] if account.demos else []
     parts += behaviour_sentences(account)
     if found is None:
-        return Summary([*parts, Sentence("No verdict: there were no test rows.")], account.warnings)
+        spent = [] if account.spent is None else [Sentence(f"It spends {account.spent:.3g} a decision.")]
+        return Summary([NO_VERDICT, *parts, *spent], account.warnings)
     return Summary(
-        [*parts, comparisons(found), value_sentence(found), *verdict_sentences(found)], account.warnings
+        [*answer(found), *parts, comparisons(found), *analysis(found), value_sentence(found)],
+        account.warnings,
     )
 
 
@@ -180,13 +258,15 @@ def of_checkup(found: Checkup) -> Summary:
     chance = Digits(found.mean_propensity)
     rows = [
         [
-            shortened(name),
+            name,
             f"{facts.rows:,}",
             show(facts.value),
             show.span(facts.interval),
             chance(facts.mean_propensity),
         ]
-        for name, facts in list(found.loggers.items())[: 5 * MOST_ROWS]
+        for name, facts in zip(
+            labels(list(found.loggers)[: 5 * MOST_ROWS], NAME_LETTERS), found.loggers.values(), strict=False
+        )
     ]
     skipped = f" ({found.skipped:,} more skipped)" if found.skipped else ""
     parts: list[Sentence | Grid] = [

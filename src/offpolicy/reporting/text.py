@@ -9,11 +9,11 @@ from rich.table import Table
 from rich.text import Text
 
 from offpolicy.data.notices import Notice
-from offpolicy.reporting.summary import Grid, Summary
+from offpolicy.reporting.summary import Grid, Sentence, Summary
 from offpolicy.reporting.wording import printable
 
 COLOURS = {"better": "green", "worse": "red", "inconclusive": "yellow", "unsupported": "magenta"}
-DECISION_COLOURS = {"ship": "green", "do-not-ship": "red", "keep-testing": "yellow"}
+DECISION_COLOURS = {"ship": "green", "do-not-ship": "red", "keep-testing": "yellow", "untested": "default"}
 
 
 def table(grid: Grid) -> Table:
@@ -34,9 +34,13 @@ def renderables(summary: Summary) -> Iterator[RenderableType]:
         if isinstance(part, Grid):
             yield table(part)
         else:
-            yield Text(
-                printable(part.text), style=f"bold {DECISION_COLOURS[part.verdict]}" if part.verdict else ""
-            )
+            yield Text(printable(part.text), style=_style(part))
+
+
+def _style(sentence: Sentence) -> str:
+    careful = sentence.tone == "caution" and sentence.verdict in (None, "ship")
+    colour = "yellow" if careful else DECISION_COLOURS.get(sentence.verdict or "", "")
+    return f"bold {colour}" if sentence.verdict else colour
 
 
 def warning(notice: Notice) -> Text:

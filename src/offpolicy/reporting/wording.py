@@ -2,18 +2,15 @@
 
 import math
 import re
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from offpolicy.errors import advice
-from offpolicy.evaluation.results import Comparison, Interval, Judgement
+from offpolicy.evaluation.results import Comparison, Interval, Judgement, Requirement
 from offpolicy.learning.results import Account, Transfer
 
 DECISIONS = {"ship": "Ship", "do-not-ship": "Do not ship", "keep-testing": "Keep testing"}
-CAVEATS = {
-    "estimated-propensities": "estimated propensities",
-    "few-effective-rows": "little evidence",
-    "pooled-across-periods": "loggers' periods being alike",
-}
 
 
 def printable(text: str) -> str:
@@ -22,7 +19,27 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, most: int = 40) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+    """Names tend to differ at their ends, so the middle goes."""
+    return text if len(text) <= most else text[: most // 2] + "…" + text[len(text) - (most - 1) // 2 :]
+
+
+def labels(names: Sequence[str], most: int) -> list[str]:
+    """Shortened, yet different wherever the names are: those that would look alike keep where they part."""
+    short = [shortened(name, most) for name in names]
+    for label in set(short):
+        alike = {names[k] for k, one in enumerate(short) if one == label}
+        if len(alike) > 1:
+            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*alike, strict=False))
+            start = max(len(list(shared)) - most // 4, 0)
+            short = [
+                "…" + shortened(name[start:], most - 1) if name in alike else one
+                for name, one in zip(names, short, strict=True)
+            ]
+    firsts: dict[str, str] = {}
+    return [
+        one if firsts.setdefault(one, name) == name else f"{one} #{k + 1}"
+        for k, (name, one) in enumerate(zip(names, short, strict=True))
+    ]
 
 
 class Digits:
@@ -49,7 +66,9 @@ def _lift(found: Judgement, one: Comparison) -> str:
     return f"lift {show(one.lift, '+')} ({100 * found.level:g}% interval {show.span(one.lift_interval, '+')})"
 
 
-def _rival_name(found: Judgement, one: Comparison, unexplored: bool) -> str:
+def rival_name(found: Judgement, one: Comparison, unexplored: bool) -> str:
+    if any(one is logger.within_budget for logger in found.loggers.values()):
+        return "the log cut back to the budget" if len(found.loggers) == 1 else f"the logger {one.name}"
     if not unexplored and (found.against or one.name not in found.loggers):
         return one.name
     if len(found.loggers) == 1:
@@ -61,18 +80,19 @@ def _rival_name(found: Judgement, one: Comparison, unexplored: bool) -> str:
     return f"the best logger, {one.name}" if is_best else f"the logger {one.name}"
 
 
-def _reason(found: Judgement) -> str:
-    deciding, target, show = found._details.deciding, found._details.target, digits_of(found)
+def reason(found: Judgement, deciding: Requirement) -> str:
+    """In an analyst's words. The requirement is a warning, or is about the reward."""
+    target, show = found._details.target, digits_of(found)
     if deciding.notice:
         return f"the figures cannot be believed. {deciding.notice.message}"
     one = deciding.comparison
     assert one is not None
     if deciding.why == "unsupported":
         why = found._details.reason or next(
-            w.message for w in found.warnings if w.code == "rival-unsupported"
+            (w.message for w in found.warnings if w.code == "rival-unsupported"), ""
         )
         return f"this log cannot judge {target}. {why}"
-    name = _rival_name(found, one, deciding.unexplored)
+    name = rival_name(found, one, deciding.unexplored)
     if deciding.why == "same":
         return f"{target} is just {name}. Merely not exploring is no improvement."
     assert one.value is not None and one.lift is not None and one.lift_interval is not None
@@ -92,21 +112,12 @@ def _more_rows(found: Judgement, reach: float) -> str:
     codes = {notice.code for notice in found.warnings}
     if "unseen-actions" in codes:
         return "More rows of the same kind may not settle it: see the warning."
-    if found._details.deciding.retired:
+    if found._details.hardest.retired:
         return advice("No more rows of a retired logger will come; --against names another to compare with.")
     return advice(
         f"These rows can show a lift of about {digits_of(found)(reach)}; "
         "plan says how many a given --lift needs."
     )
-
-
-def decision_sentence(found: Judgement) -> str:
-    """The decision, and the requirement that settled it."""
-    caveats = [
-        CAVEATS[one.code] for one in found.warnings if one.code in CAVEATS and found.decision == "ship"
-    ]
-    caveat = f" It rests on {' and '.join(caveats)}; see the warnings." if caveats else ""
-    return f"{DECISIONS[found.decision]}: {_reason(found)}{caveat}"
 
 
 def is_same(one: Comparison) -> bool:

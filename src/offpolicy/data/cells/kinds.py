@@ -22,6 +22,33 @@ FEW_PHRASES, LONG_PHRASE, FRESH_SHARE = 50, 3, 0.1
 
 
 @dataclass(frozen=True)
+class Truth:
+    """How a column of yes and no spells them."""
+
+    yes: tuple[str, ...] = ()
+    no: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(raw: Column, values: Floats) -> "Truth":
+        """Nothing for any other column."""
+        if pa.types.is_boolean(raw.type):
+            return Truth(("true",), ("false",))
+        if not parse.is_text(raw.type) or not all(
+            map(str.isalpha, raw.filter(~np.isnan(values))[:1].to_pylist())
+        ):
+            return Truth()
+        yes, no = (tuple(parse.texts(raw.filter(values == side)).unique().to_pylist()) for side in (1, 0))
+        return Truth(yes, no)
+
+    def __add__(self, other: "Truth") -> "Truth":
+        return Truth(tuple(dict.fromkeys(self.yes + other.yes)), tuple(dict.fromkeys(self.no + other.no)))
+
+    @property
+    def is_boolean(self) -> bool:
+        return all(word.lower() == "true" for word in self.yes)
+
+
+@dataclass(frozen=True)
 class Profile:
     """Counts of cells."""
 
@@ -40,6 +67,7 @@ class Profile:
     order: times.Order = field(default_factory=times.Order)
     phrases: int = 0
     """The words that seem to be free text."""
+    truth: Truth = Truth()
 
     def __add__(self, other: "Profile") -> "Profile":
         return Profile(
@@ -53,6 +81,7 @@ class Profile:
             self.epochs + other.epochs,
             self.order + other.order,
             self.phrases + other.phrases,
+            self.truth + other.truth,
         )
 
     @property
@@ -143,7 +172,9 @@ def profile(inspector: Inspector, column: str) -> Profile:
     if _holds_codes(raw, values[is_number]):
         return Profile(declared="category")
     inspector.finite(values, column)
-    return Profile(int(is_number.sum()), epochs=_epochs(column, values[is_number]))
+    return Profile(
+        int(is_number.sum()), epochs=_epochs(column, values[is_number]), truth=Truth.of(raw, values)
+    )
 
 
 def _holds_codes(raw: Column, values: Floats) -> bool:

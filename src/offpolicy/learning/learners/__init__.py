@@ -1,27 +1,34 @@
 """The learners, and which of them enter a race. No other module knows one by its name."""
 
+from dataclasses import replace
 from typing import Any
 
+from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.errors import one_of, require
+from offpolicy.evaluation.question import Question
 from offpolicy.learning.job import Job
 from offpolicy.learning.learners.blend import BlendedRewards
 from offpolicy.learning.learners.clone import Clone
 from offpolicy.learning.learners.constant import Constant
 from offpolicy.learning.learners.crm import Crm
 from offpolicy.learning.learners.dr import DoublyRobust
+from offpolicy.learning.learners.priced import Priced
+from offpolicy.learning.learners.rules import Rules
 from offpolicy.learning.learners.trees import BoostedTrees
 from offpolicy.learning.learners.wcrm import Wcrm
 from offpolicy.learning.problems.features import FeatureProblem
 from offpolicy.learning.race import Race
 from offpolicy.learning.request import Request
+from offpolicy.learning.results import Learned
 from offpolicy.logs.demos import DemoData
 from offpolicy.logs.log import LogData
 
 AUTO = "auto"
 FEATURE_LEARNERS = (Constant, Clone, BlendedRewards, BoostedTrees, DoublyRobust, Wcrm, Crm)
 """The simplest first."""
-FEATURE_METHODS = ("crm", "wcrm", "dr", "trees")
+FEATURE_METHODS = ("crm", "wcrm", "dr", "trees", "rules")
+PRICING_METHODS = (AUTO, "trees", "rules")
 ITEM_METHODS = ("nce-likelihood", "nce-value", "nce-reward")
 """Those that `--method` may name. The item learners are imported only when needed, since Numba is slow to."""
 
@@ -50,15 +57,37 @@ def check_request(request: Request, log: LogData | None, demos: DemoData | None)
         )
 
 
-def race_for(job: Job, demos: DemoData | None) -> Race[Any]:
-    return _item_race(job, demos) if job.log.has_items else _feature_race(job)
+def prices(request: Request, log: LogData) -> bool:
+    """Whether costs and guards are weighed against a reward model. Otherwise costs come off the rows."""
+    return request.method in PRICING_METHODS and log.space.enumerable and not log.has_items
 
 
-def _feature_race(job: Job) -> Race[Any]:
-    problem, method = FeatureProblem(job), job.request.method
+def check_limits(request: Request, log: LogData, question: Question) -> list[Notice]:
+    require(
+        request.method != Rules.name or log.space.enumerable,
+        "`--method rules` chooses one action, not a set of labels. Use auto, crm, wcrm or dr.",
+    )
+    if prices(request, log):
+        return []
+    advice = "the methods auto, trees and rules, on a log of single actions with no item column"
+    require(question.budget is None, f"--budget is kept only by {advice}.")
+    message = f"The guards are judged, but were not sought. That is done only by {advice}."
+    return [Notice("unused-options", message)] if question.guards else []
+
+
+def learned_by(job: Job, demos: DemoData | None) -> Learned:
+    if job.log.has_items:
+        return _item_race(job, demos).run()
+    problem, method, question = FeatureProblem(job), job.request.method, job.question
+    if method == Rules.name or (prices(job.request, job.log) and (question.costs or question.guards)):
+        learner = (BoostedTrees if method == BoostedTrees.name else BlendedRewards)(problem)
+        problem.learners = [learner]
+        learned = (Rules(problem) if method == Rules.name else Priced(problem, learner)).run()
+        taken = {"depth" if method == Rules.name else "temperature"}
+        return replace(learned, notices=[*job.request.unused(taken), *learned.notices])
     learners = [learner(problem) for learner in FEATURE_LEARNERS]
     problem.learners = [one for one in learners if (one.suits() if method == AUTO else one.name == method)]
-    return Race(problem, problem.learners)
+    return Race(problem, problem.learners).run()
 
 
 def _item_race(job: Job, demos: DemoData | None) -> Race[Any]:

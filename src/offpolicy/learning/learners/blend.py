@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from offpolicy.data.notices import Notice
 from offpolicy.learning.learner import Fit
 from offpolicy.learning.problems.features import FeatureLearner
 from offpolicy.models import reward
@@ -41,10 +42,13 @@ class BlendedRewards(FeatureLearner[BlendSettings]):
         return Fit(self._greedy(settings.rewards.without(fold)))
 
     def refit(self, settings: BlendSettings) -> Fit[Model]:
+        rewards, notices = self.refit_rewards(settings)
+        return Fit(self._greedy(rewards), notices=notices, rewards=rewards)
+
+    def refit_rewards(self, settings: BlendSettings) -> tuple[Model, list[Notice]]:
         job, data = self.job, self.data
         widest = max(part.family.view(data[:1]).x.shape[1] for part in settings.rewards.parts)
         if not job.is_whole and (most := REFIT_CELLS // (min(widest, WIDEST_ROW) + ROW_CELLS)) > len(data):
             rows = job.log.sample(most, job.log.everything, job.request.seed)
             data = data.encoding.decisions(rows, job.split.fold(rows))
-        model = self._greedy(settings.rewards.refit(data, job.threads))
-        return Fit(model, notices=self.problem.sampling_notices(f"{len(data):,} rows"))
+        return settings.rewards.refit(data, job.threads), self.problem.sampling_notices(f"{len(data):,} rows")

@@ -43,7 +43,8 @@ class NceReward(ItemLearner[RewardSettings]):
 
     def refit(self, settings: RewardSettings) -> Fit[Tables]:
         tuner, with_demos, notices = self.problem.reward_tuner, settings.alpha < 1, []
-        tables = tuner.refit(with_demos, self.problem.reward_models[with_demos].penalties).tables
+        rewards = tuner.refit(with_demos, self.problem.reward_models[with_demos].penalties)
+        tables = rewards.tables
         if 0 < self.job.request.given.get("alpha", 0) < 1:
             message = (
                 "--alpha had no effect on nce-reward, which fits the demos first and the log after them. "
@@ -51,6 +52,6 @@ class NceReward(ItemLearner[RewardSettings]):
             )
             notices.append(Notice("unused-options", message))
         if not with_demos:
-            return Fit(tables, vectors={"log": tables.action}, notices=notices)
+            return Fit(tables, vectors={"log": tables.action}, notices=notices, rewards=rewards)
         vectors = {"demos": tuner.embedded.tables[0].context, "log": tables.action}
-        return Fit(tables, tuner.embedded.curve, vectors=vectors, notices=notices)
+        return Fit(tables, tuner.embedded.curve, vectors=vectors, notices=notices, rewards=rewards)

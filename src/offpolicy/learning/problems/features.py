@@ -17,12 +17,14 @@ from offpolicy.learning.learner import Fit, Learner, Problem, S
 from offpolicy.learning.results import Learned
 from offpolicy.learning.single_action import action_ranks, has_lasting_actions
 from offpolicy.learning.validation import HeldOut, Trial, Validation
+from offpolicy.logs.contexts import Schema
+from offpolicy.logs.splits import FOLDS
 from offpolicy.models import reward
 from offpolicy.models.dates import follows_time
 from offpolicy.models.decisions import Decisions, Encoding
 from offpolicy.models.families import Family
 from offpolicy.models.imitation import imitate, tune_imitation
-from offpolicy.models.linear import Form
+from offpolicy.models.linear import Form, per_action
 from offpolicy.models.model import Blend, Model
 from offpolicy.models.training import Shard, shards_of
 from offpolicy.policies.baselines import ALWAYS, fixed
@@ -31,6 +33,7 @@ from offpolicy.policies.policy import StochasticPolicy
 
 TUNING_CELLS = 8_000_000
 """Rows × offers on which one setting is fitted, or judged, while tuning."""
+AVERAGED_WEIGHTS = 100_000
 SPREAD_ROWS, SPREAD_ACTIONS = 300, 200
 """Enough to know the scale of a model's scores to a tenth."""
 
@@ -165,29 +168,59 @@ class FeatureProblem(Problem[Model]):
         )
 
     def learned(self, fit: Fit[Model], winner: Trial, trials: Sequence[Trial]) -> Learned:
+        return self.as_learned(fit, winner.temperature)
+
+    def _scorer(self, model: Model) -> FeatureScorer:
+        return FeatureScorer(self.data.encoding, model, self.job.log.pieces[0].source.describes_actions)
+
+    @property
+    def _schema(self) -> Schema:
+        encoding = self.data.encoding
+        return self.job.schema(encoding.kinds, any(date.is_aged for date in encoding.encoder.dates))
+
+    def reward_policy(self, refitted: Model | None) -> StochasticPolicy | None:
+        """Without a model that was refitted on every row, the folds' models serve: their mean, if they are
+        small.
+        """
+        job = self.job
+        if not self.data.space.enumerable:
+            return None
+        folds = range(FOLDS) if self.form.size <= AVERAGED_WEIGHTS else [FOLDS - 1]
+        parts = [refitted] if refitted else [self.rewards.without(fold) for fold in folds]
+        weights = [1 / len(parts)] * len(parts)
+        if job.is_net and job.question.costs:
+            parts, weights = [*parts, per_action(job.question.costs.prices)], [*weights, 1]
+        model = Blend(parts, [job.log.roles.reward.sign * weight for weight in weights])
+        return StochasticPolicy(self._schema, self.data.space, self._scorer(model))
+
+    def as_learned(self, fit: Fit[Model], temperature: float) -> Learned:
         job, encoding, seed = self.job, self.data.encoding, self.request.seed
-        scorer = FeatureScorer(encoding, fit.model, job.log.pieces[0].source.describes_actions)
-        schema = job.schema(encoding.kinds, any(date.is_aged for date in encoding.encoder.dates))
-        policy, notices = StochasticPolicy(schema, encoding.space, scorer, winner.temperature), []
+        schema, notices = self._schema, []
+        policy = StochasticPolicy(schema, encoding.space, self._scorer(fit.model), temperature)
         if self.trends:
             message = f"Left out, as a trend that cannot carry into the future: {listed(self.trends)}."
             notices.append(Notice("unused-features", message))
         if unused := [name for name in job.log.kinds if name not in (*schema.features, *self.trends)]:
             message = f"Left out, because hardly any value comes twice, as in an id: {listed(unused)}."
             notices.append(Notice("unused-features", message))
-        drivers = behaviour.drivers(fit.model, winner.temperature, self.data, seed)
+        drivers = behaviour.drivers(fit.model, temperature, self.data, seed)
         return Learned(
             policy,
             replace(behaviour.describe(policy, job.rows, seed), features=drivers),
-            best_action=self._best_action(),
+            best_action=self.best_action(),
             notices=notices,
             within_offers=self.data.offers is not None,
+            rewards=self.reward_policy(fit.rewards),
         )
 
-    def _best_action(self) -> tuple[str, StochasticPolicy] | None:
-        if not has_lasting_actions(self.data):
+    def best_action(self) -> tuple[str, StochasticPolicy] | None:
+        """None under a budget or a guard, which it need not keep to."""
+        data, question = self.data, self.job.question
+        if not has_lasting_actions(data) or question.budget is not None or question.guards:
             return None
-        actions, ranks = self.data.encoding.actions, action_ranks(self.data)
+        if question.costs and not self.job.is_net:
+            data = replace(data, reward=data.reward - question.costs.at(data.action))
+        actions, ranks = data.encoding.actions, action_ranks(data)
         return ALWAYS + actions[int(ranks.argmax())], fixed(
             self.data.space, actions, CERTAIN * ranks.astype(float)
         )

@@ -22,7 +22,7 @@ from offpolicy.learning.validation import HeldOut, Trial, Validation
 from offpolicy.logs.demos import DemoData
 from offpolicy.logs.rows import Contexts
 from offpolicy.models.embedding import Tables
-from offpolicy.policies.embedding import EmbeddingScorer
+from offpolicy.policies.embedding import EmbeddingScorer, PairRewardScorer
 from offpolicy.policies.policy import StochasticPolicy
 
 JUDGED_CELLS = 3_000_000
@@ -149,7 +149,18 @@ class ItemProblem(Problem[Tables]):
             self._transfer(winner, trials),
             notices=self._notices(),
             within_offers=self.job.rows.contexts.eligible is not None,
+            rewards=self._reward_policy(fit.rewards or (self._judges[self.folds[0]] if trials else None)),
         )
+
+    def _reward_policy(self, model: RewardTables | None) -> StochasticPolicy | None:
+        """There is none where nothing was tuned, and none of use where it was fitted after costs."""
+        if model is None or self.job.is_net:
+            return None
+        sign, scale = self.job.log.roles.reward.sign, model.scale
+        scorer = PairRewardScorer(
+            self.items, model.tables, model.level, sign * scale.offset, sign * scale.span, scale.binary
+        )
+        return StochasticPolicy(self.job.schema({}), self.job.log.space, scorer)
 
     def _transfer(self, winner: Trial, trials: Sequence[Trial]) -> Transfer | None:
         """Each side's first trial is its best. The winner's learner speaks, if it tried both."""

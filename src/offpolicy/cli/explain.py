@@ -1,0 +1,42 @@
+"""`offpolicy explain`."""
+
+from typing import Annotated
+
+import typer
+
+from offpolicy.cli.options import Json, Level, LogPaths, Reading, Seed, ThreadCount, reads_a_log
+from offpolicy.errors import require
+
+
+@reads_a_log
+def explain(
+    policy: Annotated[
+        str,
+        typer.Argument(metavar="POLICY", help="A policy file, a baseline, action:COL or python:MODULE:NAME."),
+    ],
+    logs: LogPaths,
+    reading: Reading,
+    depth: Annotated[int, typer.Option(metavar="N", help="The most questions to ask of a row.")] = 3,
+    sql: Annotated[
+        bool, typer.Option("--sql", help="Print only the segments, as one CASE expression.")
+    ] = False,
+    level: Level = 0.95,
+    json: Json = False,
+    seed: Seed = 0,
+    threads: ThreadCount = None,
+) -> None:
+    """Say who gets what: a policy as a few segments, each with its lift."""
+    require(not (sql and json), "Pass --sql or --json, not both. The JSON has the SQL too.")
+    from offpolicy.api import explaining
+    from offpolicy.cli import terminal
+    from offpolicy.reporting.summary import fidelity_sentence
+
+    log = reading.read(logs, threads)
+    with terminal.working("Explaining"):
+        result = explaining.explain(policy, log, depth=depth, level=level, seed=seed, threads=threads)
+    if sql:
+        print(result.sql, file=terminal.data_stream())
+        terminal.note(fidelity_sentence(result))
+        terminal.show_warnings(result.warnings)
+    else:
+        terminal.show(result, json)

@@ -1,0 +1,103 @@
+"""The best action under a reward model, less its cost and a price on each guarded outcome."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from offpolicy.actions.choice import softmax
+from offpolicy.data.arrays import Floats
+from offpolicy.data.notices import Notice
+from offpolicy.learning import limits
+from offpolicy.learning.learner import TEMPERATURES, Fit, rounded
+from offpolicy.learning.learners.blend import SPREAD, BlendedRewards
+from offpolicy.learning.problems.features import FeatureProblem
+from offpolicy.learning.results import Learned, unraced
+from offpolicy.learning.tables import Tables
+from offpolicy.models.linear import per_action
+from offpolicy.models.model import Blend, Model
+
+BUDGET_NEEDS_DRAWS = "budget-needs-draws"
+STEPS = 45
+"""Of bisection. The policy is sharp but not greedy, so a fine enough price splits tied rows at random."""
+TOP_GAP = 0.02
+"""The share of the budget by which always taking the likeliest action may spend otherwise."""
+
+
+@dataclass(frozen=True)
+class Priced:
+    """There is nothing to tune, and so no race."""
+
+    problem: FeatureProblem
+    learner: BlendedRewards
+
+    def _limited(self, tables: Tables, chances: limits.Choose) -> tuple[list[Model], list[limits.Limit]]:
+        """Each guard's refitted model, and the limits on the policy that is made of such models.
+
+        That policy has seen every row, so its weighted outcomes would flatter it. The folds' policies
+        show what the modelled outcome must come down to, for the real one to meet the guard.
+        """
+        if not tables.guards:
+            return [], tables.limits
+        net = tables.rewards - tables.charged
+        found = limits.multipliers(tables.rewards, tables.limits, lambda less: chances(net - less), STEPS)
+        held_out = chances(net - limits.penalty(tables.limits, found))
+        models, limited = [], []
+        for estimate in tables.guards:
+            guard, threads = estimate.guard, self.problem.threads
+            models.append(tables.outcome_models[guard.column].refit(tables.outcome_data(guard), threads))
+            limited.append(estimate.modelled_limit(tables.of_model(models[-1]), held_out))
+        return models, [*limited, *tables.limits[len(limited) :]]
+
+    def run(self) -> Learned:
+        problem, tables = self.problem, Tables(self.problem)
+        question, temperature = tables.question, problem.request.given.get("temperature", TEMPERATURES[0])
+        (settings,) = self.learner.entrants()
+        rewards, notices = self.learner.refit_rewards(settings)
+        sharpness = SPREAD / problem.spread(rewards)
+
+        def chances(scores: Floats) -> Floats:
+            return softmax(scores * (sharpness / temperature), tables.offers)[0]
+
+        models, limited = self._limited(tables, chances)
+        gross = tables.of_model(rewards)
+        found = limits.multipliers(gross, limited, lambda less: chances(gross - tables.charged - less), STEPS)
+        final = chances(gross - tables.charged - limits.penalty(limited, found))
+        parts, weights, shown = [rewards], [1.0], self.learner.shown(settings)
+        for estimate, model, multiplier in zip(tables.guards, models, found, strict=False):
+            shown[f"price of {estimate.guard.column}"] = rounded(multiplier)
+            if multiplier:
+                parts, weights = [*parts, model], [*weights, -estimate.guard.side * multiplier]
+        if question.budget is not None:
+            shown["price of cost"] = rounded(found[-1])
+            notices += _ties(tables, final, question.budget)
+        if question.costs is not None:
+            parts.append(per_action(question.costs.prices))
+            weights.append(-1.0 if question.budget is None else -found[-1])
+        spent = None if question.costs is None else tables.spent(final)
+        fit = Fit[Model](Blend(parts, [sharpness * weight for weight in weights]), rewards=rewards)
+        learned = problem.as_learned(fit, temperature)
+        description = f"{self.learner.description}, after costs and guards"
+        learned = unraced(
+            learned,
+            self.learner.name,
+            description,
+            shown | {"temperature": temperature},
+            [*notices, *tables.notices],
+        )
+        return replace(
+            learned, spent=spent, needs_draws=any(one.code == BUDGET_NEEDS_DRAWS for one in notices)
+        )
+
+
+def _ties(tables: Tables, chances: Floats, budget: float) -> list[Notice]:
+    greedy = tables.spent(np.arange(chances.shape[1]) == chances.argmax(axis=1)[:, None])
+    message = (
+        "Many rows tie, and the policy keeps to the budget by drawing among them. Use predict --sample: "
+        "always "
+        f"taking the likeliest action would spend {greedy:.3g}."
+    )
+    return (
+        [Notice(BUDGET_NEEDS_DRAWS, message)]
+        if abs(greedy - tables.spent(chances)) > TOP_GAP * abs(budget) + 1e-9
+        else []
+    )

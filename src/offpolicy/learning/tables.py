@@ -1,0 +1,113 @@
+"""Each offer's expected reward, cost and guarded outcomes in some rows, by models that did not see them."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from offpolicy.actions.choice import softmax
+from offpolicy.data.arrays import Floats
+from offpolicy.data.hashing import uniform
+from offpolicy.data.notices import Notice
+from offpolicy.data.seeds import Stream
+from offpolicy.evaluation.guards import Guard
+from offpolicy.evaluation.targets import Named
+from offpolicy.learning.limits import GuardEstimate, Limit, budget_limit
+from offpolicy.learning.problems.features import TUNING_CELLS, FeatureProblem
+from offpolicy.logs.roles import OUTCOME
+from offpolicy.logs.splits import FOLDS
+from offpolicy.models import reward
+from offpolicy.models.decisions import Decisions
+from offpolicy.models.model import Model
+
+
+class Tables:
+    def __init__(self, problem: FeatureProblem) -> None:
+        self.problem, self.job, self.question = problem, problem.job, problem.job.question
+        thin = slice(None, None, max(len(problem.data) * problem.data.width // TUNING_CELLS, 1))
+        self.thin, self.data, self.rows = thin, problem.data[thin], problem.job.rows[thin]
+        self.offers = self.data.padded_offers()
+        self.located = self.data.space.locate(self.data.action, self.offers)
+        self.notices: list[Notice] = []
+        self.guards = [one for guard in self.question.guards if (one := self._reachable(guard))]
+
+    def of_model(self, model: Model) -> Floats:
+        """In double precision, as a policy scores."""
+        return self._offered(replace(self.data, x=self.data.x.astype(float)).scores(model, self.offers))
+
+    def _offered(self, table: Floats) -> Floats:
+        """Padding repeats the first offer, so that it adds nothing to a row's spread."""
+        return table if self.offers is None else np.where(self.offers >= 0, table, table[:, :1])
+
+    def _cross_fitted(self, model: reward.RewardModel) -> Floats:
+        table = np.zeros((len(self.data), self.data.width))
+        for fold in range(FOLDS):
+            if (inside := self.data.fold == fold).any():
+                offers = None if self.offers is None else self.offers[inside]
+                table[inside] = self.data[inside].scores(model.without(fold), offers)
+        return self._offered(table)
+
+    @cached_property
+    def rewards(self) -> Floats:
+        return self._cross_fitted(self.problem.rewards)
+
+    @cached_property
+    def prices(self) -> Floats:
+        codes = (
+            np.tile(np.arange(self.data.width), (len(self.data), 1)) if self.offers is None else self.offers
+        )
+        return self._offered(
+            np.zeros(codes.shape) if self.question.costs is None else self.question.costs.at(codes)
+        )
+
+    @property
+    def charged(self) -> Floats:
+        """What is taken off the reward."""
+        return self.prices * (self.question.budget is None)
+
+    def outcome_data(self, guard: Guard) -> Decisions:
+        return replace(self.problem.data, reward=self.job.rows.outcomes[OUTCOME + guard.column])
+
+    @cached_property
+    def outcome_models(self) -> dict[str, reward.RewardModel]:
+        models = {}
+        for guard in self.question.guards:
+            if guard.column not in models:
+                self.job.progress(f"Fitting {guard.column}")
+                data, rng = self.outcome_data(guard), Stream.REWARD_MODELS.generator(self.job.request.seed)
+                families = [reward.linear_family(data), *reward.suitable_trees(data, rng)]
+                models[guard.column] = reward.blend(reward.cross_fit(families, data, self.job.threads), data)
+        return models
+
+    def _rival_weights(self) -> Floats:
+        """With a mean of 1. A rival that these rows do not show is taken to be like the log."""
+        rival, rows = self.question.against, self.rows
+        weights = np.ones(len(rows))
+        if isinstance(rival, Named):
+            weights = rival.target.chances(rows, uniform(rows.contexts.number, 0))[0] / rows.denominator
+        elif rival is not None:
+            weights = (rows.logger == self.job.log.loggers.code(rival)).astype(float)
+        return weights / np.average(weights, weights=rows.weight) if weights.any() else np.ones(len(rows))
+
+    def _reachable(self, guard: Guard) -> GuardEstimate | None:
+        table = self._cross_fitted(self.outcome_models[guard.column])
+        ratio = self.job.test_rows / len(self.data)
+        data = self.outcome_data(guard)[self.thin]
+        estimate = GuardEstimate(
+            guard, data, table, self.located, self._rival_weights(), ratio, self.question.level
+        )
+        found, notices = estimate.within_reach(
+            softmax(-guard.side * table / (1e-6 * table.std() or 1), self.offers)[0]
+        )
+        self.notices += notices
+        return found
+
+    @property
+    def limits(self) -> list[Limit]:
+        """The guards, then any budget."""
+        budget = self.question.budget
+        spending = [] if budget is None else [budget_limit(self.data, self.prices, budget)]
+        return [*(one.limit for one in self.guards), *spending]
+
+    def spent(self, chances: Floats) -> float:
+        return float(np.average((chances * self.prices).sum(axis=1), weights=self.data.weight))
