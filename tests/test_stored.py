@@ -33,6 +33,9 @@ def test_policies_open_and_survive_another_save(path, tmp_path):
         found = op.load(file_name).top(EXPECTED[path]["contexts"], 3)
         assert found["action"].to_pylist() == EXPECTED[path]["actions"]
         assert found["probability"].to_pylist() == pytest.approx(EXPECTED[path]["probabilities"], abs=1e-5)
+        if expected := EXPECTED[path].get("expected"):
+            found = op.load(file_name).expected(EXPECTED[path]["contexts"])
+            assert found["expected"].to_pylist() == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_policy_of_version_1_still_knows_its_log():

@@ -24,6 +24,7 @@ from offpolicy.evaluation.run import choices_of, measured, untested_notices
 from offpolicy.evaluation.targets import Named, OfPolicy, Piecewise
 from offpolicy.learning import behaviour, learners
 from offpolicy.learning.job import Job
+from offpolicy.learning.limits import OUT_OF_REACH
 from offpolicy.learning.request import TEST_SHARE, Request
 from offpolicy.learning.results import Learned, RowCounts
 from offpolicy.logs.demos import DemoData
@@ -155,6 +156,8 @@ class _Learning:
         notices = evaluation.warnings if evaluation else untested_notices(log, job.rows, used)
         if request.progressive and request.test != TEST_SHARE:
             notices = [*notices, Notice("unused-options", "--test had no effect beside --progressive.")]
+        if evaluation and all(guard.status == "met" for guard in evaluation.guards):
+            learned = replace(learned, notices=[one for one in learned.notices if one.code != OUT_OF_REACH])
         held = partial(_count_fold, job.split, job.folds[0])
         validation = int(job.log.total(held, Need(decision=False)) or 0) if learned.folds else 0
         sizes = RowCounts(job.log.whole.rows - validation, validation, evaluation.rows if evaluation else 0)

@@ -13,6 +13,7 @@ from offpolicy.evaluation.guards import Guard
 from offpolicy.learning.validation import mean_and_error
 from offpolicy.models.decisions import Decisions
 
+OUT_OF_REACH = "guard-out-of-reach"
 PASSING_CHANCE = 0.9
 """That is aimed at for each guard."""
 STRONGEST = 1e4
@@ -93,13 +94,13 @@ class GuardEstimate:
             return self, []
         if change > 0:
             message = f'No policy seems able to meet "{self.guard.text}", so it was not sought. Loosen it.'
-            return None, [Notice("guard-out-of-reach", message)]
+            return None, [Notice(OUT_OF_REACH, message)]
         message = (
             f'"{self.guard.text}" can be met, but this log is probably too short to show it. '
             "Log more rows, or loosen it."
         )
         # All the room cannot be had, so the aim is half of the way from the bound to what can.
-        return replace(self, allowance=change / 2 + room), [Notice("guard-out-of-reach", message)]
+        return replace(self, allowance=change / 2 + room), [Notice(OUT_OF_REACH, message)]
 
 
 def unit_of(rewards: Floats, table: Floats) -> float:

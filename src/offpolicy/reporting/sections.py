@@ -61,7 +61,9 @@ def opening(found: Judgement | None, account: Account | None) -> list[Sentence |
     if found is None:
         return [summary.NO_VERDICT, *([Sentence(wording.learned_sentence(account))] if account else [])]
     details = found._details
-    show = headline.Units.of(details.about.is_rate, abs(found.logged_value), found.interval).level
+    show = headline.Units.of(
+        details.about.is_rate, max(abs(found.logged_value), abs(found.value or 0)), found.interval
+    ).level
     ours = [] if found.interval is None else [found.value or 0]
     marks = [Mark(details.target.removeprefix("the "), one, found.interval, show(one), True) for one in ours]
     loggers = summary.ranked_loggers(found)
