@@ -91,7 +91,7 @@ def test_stream(cli):
     [
         ("check nowhere.csv", "does not exist"),
         ("evaluate log.csv", "Name one target"),
-        ("evaluate log.csv --policy unifrom", "neither a policy file nor a baseline"),
+        ("evaluate log.csv --policy unifrom", "a baseline (uniform, popularity"),
         ("evaluate log.csv --policy log.csv", "not a policy file"),
         ("evaluate log.csv --policy uniform --estimator balanced", "propensity_<logger>"),
         ("evaluate log.csv --target-probability new --estimator dr", "only the logged one"),

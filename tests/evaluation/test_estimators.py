@@ -12,7 +12,7 @@ from worlds import shared, shop, shop_target
 import offpolicy as op
 from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.estimates import TARGET, Estimate
-from offpolicy.evaluation.estimators import ESTIMATORS
+from offpolicy.evaluation.estimators import ESTIMATORS, TAMED
 from offpolicy.evaluation.intervals import figure
 from offpolicy.evaluation.sums import REWARD, Sums, Term
 from offpolicy.logs.rows import Contexts, Rows
@@ -98,7 +98,7 @@ def test_open_bandit_interval_holds_the_random_arm():
         assert found.estimates[name] == pytest.approx(expected[name]["value"], abs=1e-9)
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS)
+@pytest.mark.parametrize("estimator", [name for name, one in ESTIMATORS.items() if not one.is_biased])
 def test_exact_on_a_log_that_enumerates_the_world(estimator):
     """Every context, logger and action comes exactly as often as its probability says."""
     reward, rule = np.array([[1.0, 0.0, 4.0], [2.0, 5.0, 3.0]]), ["2", "1"]
@@ -133,7 +133,7 @@ def test_any_split_of_the_rows_merges_to_the_same(parts, grouped):
         return sums_of(table, table["propensity"] / 2 + 0.1, (np.full(len(table), 0.4),) * 2, grouped)
 
     merged = reduce(add, (summed(part) for _, part in TABLE.groupby(np.array(parts))))
-    for name in ESTIMATORS:
+    for name in ESTIMATORS.keys() - TAMED:
         whole, pieced = (
             figure(estimate(sums, name)).interval(Confidence(0.05)) for sums in (summed(TABLE), merged)
         )

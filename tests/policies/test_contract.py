@@ -35,8 +35,7 @@ def test_the_verbs_agree(kind):
     found, expected = (
         one.groupby(["row", "action"])["probability"].sum().to_dict() for one in (listed, table)
     )
-    found = {pair: chance for pair, chance in found.items() if chance}  # rules also rank what they never take
-    assert found == pytest.approx(expected, abs=1e-6)
+    assert found == pytest.approx(dict.fromkeys(found, 0) | expected, abs=1e-6)
 
 
 def test_samples_follow_the_probabilities(kind):

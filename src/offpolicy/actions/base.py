@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from offpolicy.data.arrays import Column, Floats, Ints
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.ids import Actions, Sets, Vocabulary
@@ -108,6 +110,14 @@ class ActionSpace(ABC):
     Otherwise an action combines entries, and its reward is modelled as the sum of their effects."""
     takes_offers: bool
     """Whether a row may limit its action to some eligible entries."""
+    is_plain: bool = False
+    """Whether a decision is one entry of a list and nothing more, as rules, budgets and explanations need."""
+    is_ranked: bool = False
+    """Whether rows are the positions of slates."""
+    vocabulary: Vocabulary | None = None
+    """Where the entries do not depend on the log."""
+    unit: float = 1.0
+    """A propensity, as the user writes it, times this is the probability of an entry."""
     most_entries: int | None = None
     usual_clip: float
     """The largest importance weight in training, unless tuning finds a better one."""
@@ -124,6 +134,9 @@ class ActionSpace(ABC):
     @abstractmethod
     def read(self, inspector: Inspector, column: str) -> Actions:
         """Like `parse`, and a cell that holds no action is a fault."""
+
+    def read_chances(self, inspector: Inspector, column: str, may_be_zero: bool) -> Floats:
+        return inspector.probabilities(column, may_be_zero)
 
     @abstractmethod
     def count(self, entries: int) -> float:
@@ -143,6 +156,14 @@ class ActionSpace(ABC):
     @abstractmethod
     def certain(self, actions: Actions) -> Marginals:
         """Of a rule that takes these actions."""
+
+    def follow(self, taken: Actions, logged: Actions) -> tuple[Floats, Marginals]:
+        """The chance of each logged action under a rule that takes these, and its marginals."""
+        return (self.mismatches(taken, logged) == 0).astype(float), self.certain(taken)
+
+    def grouped(self, vocabulary: Vocabulary) -> tuple[Vocabulary, Ints]:
+        """The names under which a mix of actions is shown, and each entry's."""
+        return vocabulary, np.arange(len(vocabulary))
 
     @abstractmethod
     def scores_of_always(self, action: str, known: Vocabulary) -> tuple[Vocabulary, Floats]:
@@ -184,6 +205,6 @@ class ActionSpace(ABC):
 
 
 def _named(name: str) -> ActionSpace:
-    from offpolicy.actions import SPACES
+    from offpolicy.actions import space_named
 
-    return SPACES[name]
+    return space_named(name)

@@ -149,6 +149,7 @@ class Choice(ActionSpace):
     description = "one action: leave out --label-sets"
     enumerable = True
     takes_offers = True
+    is_plain = True
     usual_clip = 10.0
 
     def parse(self, column: Column) -> Ids:

@@ -123,7 +123,8 @@ def plan(
                 f"--explore needs all of a policy's probabilities, which {policy} does not give.",
             )
             insist(
-                data.space.enumerable, "--explore plans for the best single action, so not with --label-sets."
+                data.space.is_plain,
+                "--explore plans for the best single action, so not for label sets, slates or amounts.",
             )
             subjects.append(naming.named("uniform", log, data))
         data = with_propensities(data, question.seed, Threads(threads), progress)

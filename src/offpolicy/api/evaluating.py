@@ -57,7 +57,8 @@ def _subject(log: Log, data: LogData, probability: Any, action: Any) -> tuple[Lo
     if probability is not None:
         inspector = _column(probability, "target_probability", data)
         subject = Named(
-            "the target", OfProbabilities(inspector.probabilities("target_probability", may_be_zero=True))
+            "the target",
+            OfProbabilities(data.space.read_chances(inspector, "target_probability", may_be_zero=True)),
         )
     else:
         inspector = _column(action, "target_action", data)

@@ -66,7 +66,7 @@ def explain(
         Question(level=level, seed=abs(seed)),
         naming.with_columns(log, usable(log, cluster, threads), [policy]),
     )
-    require(data.space.enumerable, "explain tells of single actions, so it does not go with --label-sets.")
+    require(data.space.is_plain, "explain tells of single actions, and not of label sets, slates or amounts.")
     with threadpool_limits(1):
         subject = naming.named(policy, log, data)
         require(

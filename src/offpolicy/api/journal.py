@@ -15,7 +15,7 @@ from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.sources.base import Batch, key
 from offpolicy.data.sources.files import File
-from offpolicy.data.sources.journal import Journal, Served
+from offpolicy.data.sources.journal import SLOT, Journal
 from offpolicy.logs.contexts import contexts_of
 from offpolicy.policies import file as policy_file
 from offpolicy.policies.policy import StochasticPolicy
@@ -29,7 +29,11 @@ class ReplayedJournal(Journal):
 
     def __init__(self, file: File) -> None:
         super().__init__(file.path, file.name)
-        replayable = len(self.loggers) > 1 and all(one.own_actions is None for one in self.loggers)
+        replayable = (
+            len(self.loggers) > 1
+            and not self.has_slates
+            and all(one.own_actions is None for one in self.loggers)
+        )
         self.replays = {f"propensity_{served.name}": served for served in self.loggers if replayable}
         self.columns += [*self.replays, UNEXPLORED]
 
@@ -57,15 +61,21 @@ class ReplayedJournal(Journal):
         policy = self.policies[logger]
         contexts = contexts_of(Inspector(self, batch), policy.schema, self.find("eligible"), 0)
         taken = policy.space.parse(batch.columns["action"])
-        return policy.probability(contexts[rows], taken[rows], explore).clip(max=1)
+        chances: Floats = policy.probability(contexts[rows], taken[rows], explore).clip(max=1)
+        return chances / policy.space.unit
 
     def _without_exploration(self, batch: Batch) -> Floats:
         chances, loggers = np.zeros(len(batch)), parse.ids(batch.columns["logger"])
         for code, name in enumerate(loggers.vocabulary.tolist()):
             own = np.flatnonzero(loggers.codes == code)
             served = next(one for one in self.loggers if one.name == name)
-            stored = served.own_actions is None
-            chances[own] = self._replay(batch, own, name, 0.0) if stored else _unmixed(batch, served)[own]
+            if served.own_actions is None and not self.has_slates:
+                chances[own] = self._replay(batch, own, name, 0.0)
+            else:
+                actions = (
+                    len(self.policies[name].actions) if served.own_actions is None else served.own_actions
+                )
+                chances[own] = _unmixed(batch, served.explore, actions)[own]
         return chances
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
@@ -81,11 +91,14 @@ class ReplayedJournal(Journal):
             )
 
 
-def _unmixed(batch: Batch, served: Served) -> Floats:
-    """A model that is not stored cannot be replayed, but its exploration can be taken out of a propensity."""
+def _unmixed(batch: Batch, explore: float, actions: int) -> Floats:
+    """A propensity with its exploration taken out, which needs no replay."""
     propensity = parse.numbers(batch.columns["propensity"])[0]
-    if served.explore in (0, 1):
+    if explore in (0, 1):
         return propensity
-    offers = parse.sizes_of(batch.columns["eligible"]) if "eligible" in batch.columns else 0
-    uniform = 1 / np.where(offers, offers, max(served.own_actions or 0, 1))
-    return np.asarray(((propensity - served.explore * uniform) / (1 - served.explore)).round(12).clip(0, 1))
+    offers = (
+        parse.sizes_of(batch.columns["eligible"]) if "eligible" in batch.columns else np.zeros(len(batch))
+    )
+    above = parse.numbers(batch.columns[SLOT["position"]])[0] - 1 if SLOT["position"] in batch.columns else 0
+    uniform = 1 / (np.where(offers, offers, actions) - above).clip(min=1)
+    return np.asarray(((propensity - explore * uniform) / (1 - explore)).round(12).clip(0, 1))

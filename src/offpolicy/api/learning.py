@@ -25,7 +25,7 @@ from offpolicy.evaluation.targets import Named, OfPolicy, Piecewise
 from offpolicy.learning import behaviour, learners
 from offpolicy.learning.job import Job
 from offpolicy.learning.limits import OUT_OF_REACH
-from offpolicy.learning.request import TEST_SHARE, Request
+from offpolicy.learning.request import SLATE_TEST_SHARE, TEST_SHARE, Request
 from offpolicy.learning.results import Learned, RowCounts
 from offpolicy.logs.demos import DemoData
 from offpolicy.logs.fingerprint import Fingerprint, Sketch, total_hash
@@ -46,7 +46,7 @@ def learn(
     *,
     demos: Demos | Path | list[Path] | None = None,
     method: str = "auto",
-    test: float = TEST_SHARE,
+    test: float | None = None,
     progressive: bool = False,
     require: str | None = None,
     against: Any = None,
@@ -86,6 +86,9 @@ def learn(
         "tie": tie, "epochs": epochs, "nce_loss": nce_loss, "tables": tables, "depth": depth,
     }  # fmt: skip
     given = {name: value for name, value in settings.items() if value is not None}
+    if test is None:
+        slates = isinstance(log, Log) and "slate" in log._data.roles.columns and not log._data.roles.marginal
+        test = SLATE_TEST_SHARE if slates and not progressive else TEST_SHARE
     request = Request(method, test, progressive, support, abs(seed), given)
     question = Question(level=level, require=require, seed=request.seed)
     insist(log is not None or demos is not None, "Nothing to learn from: give a log, --demos, or both.")
@@ -168,7 +171,7 @@ class _Learning:
             learned, sketch.fingerprint(), None if total is None else TestRows(split, total % 2**64)
         )
         choices = None
-        if evaluation is None and log.space.enumerable and not log.has_items:
+        if evaluation is None and log.space.is_plain and not log.has_items:
             choices = choices_of(OfPolicy(learned.policy), job.rows[:: len(job.rows) // SHOWN_ROWS + 1], log)
         return self._result(learned, sizes, evaluation, saved, [*notices, *unsought], log, choices)
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from offpolicy.actions import CHOICE
+from offpolicy.actions.amounts import Amount
 from offpolicy.api import own
 from offpolicy.api.policy import Policy, load
 from offpolicy.api.reading import Log, with_outcome, with_target
@@ -18,6 +20,7 @@ from offpolicy.evaluation.targets import Named, OfActions, OfLogger, OfPolicy, O
 from offpolicy.logs.costs import Costs
 from offpolicy.logs.log import LogData
 from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF
+from offpolicy.policies.amounts import OwnAmounts
 from offpolicy.policies.baselines import baseline, is_baseline
 from offpolicy.policies.own import OwnScorer
 from offpolicy.policies.policy import StochasticPolicy
@@ -71,6 +74,8 @@ def _of_policy(policy: Policy, log: Log, data: LogData) -> Named:
     name, judged = policy._name, policy._for_log(data.action_features)
     if isinstance(judged.scorer, OwnScorer):
         judged = _with_frame(judged, judged.scorer, data)
+    if judged.space is CHOICE and data.space.is_ranked:  # it fills a slate with its best items, in turn
+        judged = replace(judged, space=data.space)
     require(judged.space is data.space, f"{name} chooses {judged.space.description}.")
     require(
         data.has_items or not judged.schema.item,
@@ -101,7 +106,10 @@ def _with_frame(policy: StochasticPolicy, scorer: OwnScorer, data: LogData) -> S
         )
     texts = {key(name) for name, kind in data.kinds.items() if kind in ("category", "text")}
     schema = replace(policy.schema, raw={name: key(name) in texts for name in columns})
-    return replace(policy, schema=schema, scorer=replace(scorer, columns=columns))
+    scorer = replace(scorer, columns=columns)
+    if isinstance(data.space, Amount):
+        return StochasticPolicy(schema, data.space, OwnAmounts(scorer, data.space))
+    return replace(policy, schema=schema, scorer=scorer)
 
 
 def rival(given: Any, log: Log, data: LogData) -> Named | str | None:
@@ -129,6 +137,10 @@ def with_limits(
     log: Log, data: LogData, question: Question, guard: Any, cost: Any, budget: float | None
 ) -> tuple[LogData, Question]:
     """A guarded column is an outcome, whether or not the log was read with it as one."""
+    require(
+        not cost or data.space.vocabulary is None, "--cost does not go with amounts. Take it off the reward."
+    )
+    require(budget is None or not data.space.is_ranked, "--budget does not go with slates.")
     guards = []
     for one in map(Guard.parse, [guard] if isinstance(guard, str) else guard or ()):
         data, column = with_outcome(log, data, one.column, f'The guard "{one.text}" names it.')

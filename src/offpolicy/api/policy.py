@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from offpolicy.actions.base import Picks
 from offpolicy.api.reading import Demos, Log, Names, Path, names, usable
+from offpolicy.data import limits
 from offpolicy.data.arrays import Column, Floats, Table
 from offpolicy.data.hashing import uniform
 from offpolicy.data.output import whole_file
@@ -22,7 +23,8 @@ from offpolicy.errors import InputError, require, warn
 from offpolicy.logs.contexts import read_action_features, read_contexts
 from offpolicy.logs.log import Need
 from offpolicy.logs.rows import Contexts
-from offpolicy.policies import file
+from offpolicy.models.ladder import RUNG
+from offpolicy.policies import file, slates
 from offpolicy.policies.embedding import EmbeddingScorer, stream
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
@@ -31,9 +33,23 @@ from offpolicy.policies.quick import QuickDecider
 Pick = Callable[[StochasticPolicy, Contexts], Iterator[Picks]]
 
 
+def _check_length(policy: StochasticPolicy, length: int) -> None:
+    require(
+        policy.space.takes_offers, "A slate is made of single items, so --top does not go with this policy."
+    )
+    require(1 <= length <= limits.POSITIONS, f"--top must be from 1 to {limits.POSITIONS} for a slate.")
+
+
 def best(k: int) -> Pick:
     require(k >= 1, "--top must be at least 1.")
-    return lambda policy, contexts: policy.top(contexts, k)
+
+    def pick(policy: StochasticPolicy, contexts: Contexts) -> Iterator[Picks]:
+        if not policy.space.is_ranked:
+            return policy.top(contexts, k)
+        _check_length(policy, k)
+        return iter([slates.best(policy, contexts, k)])
+
+    return pick
 
 
 def check_exploring(policy: StochasticPolicy, explore: float, has_offers: bool) -> None:
@@ -44,7 +60,7 @@ def check_exploring(policy: StochasticPolicy, explore: float, has_offers: bool) 
     )
 
 
-def drawn(seed: int | None, explore: float = 0.0) -> Pick:
+def drawn(seed: int | None, explore: float = 0.0, top: int | None = None) -> Pick:
     """A row's draw depends on its number and the seed alone, not on how the rows are batched."""
     salt = secrets.randbits(62) if seed is None else seed
 
@@ -52,7 +68,11 @@ def drawn(seed: int | None, explore: float = 0.0) -> Pick:
         check_exploring(
             policy, explore, contexts.eligible is not None and bool(contexts.eligible.sizes.all())
         )
-        return policy.sample(contexts, uniform(contexts.number, salt), explore)
+        draws = uniform(contexts.number, salt)
+        if top is None and not policy.space.is_ranked:
+            return policy.sample(contexts, draws, explore)
+        _check_length(policy, length := policy.schema.positions if top is None else top)
+        return iter([slates.drawn(policy, contexts, length, draws, explore)])
 
     return pick
 
@@ -65,8 +85,13 @@ def every(policy: StochasticPolicy, contexts: Contexts) -> Iterator[Picks]:
 class Choice:
     """One decision. Log its propensity with it."""
 
-    action: str
+    action: Any
+    """An id as text, or an amount; of a slate, the first item."""
     propensity: float
+    actions: tuple[str, ...] = ()
+    """Of a slate, from the top."""
+    propensities: tuple[float, ...] = ()
+    """Each given the items above."""
 
 
 class Policy:
@@ -92,7 +117,10 @@ class Policy:
             file.write(self._saved, scratch)
 
     def top(self, contexts: Any, k: int = 1, *, keep: Names = (), action_features: Any = None) -> Table:
-        """The k most probable actions of each row, best first: `row` (from 1), `action`, `probability`."""
+        """The k most probable actions of each row, best first: `row` (from 1), `action`, `probability`.
+
+        A slate policy gives its best slate of k items, with their `position`.
+        """
         self._warn_of_ties()
         return pa.concat_tables(self._predict(contexts, best(k), names(keep), action_features))
 
@@ -101,6 +129,7 @@ class Policy:
         contexts: Any,
         seed: int | None = None,
         *,
+        top: int | None = None,
         explore: float = 0.0,
         keep: Names = (),
         action_features: Any = None,
@@ -108,8 +137,11 @@ class Policy:
         """One draw for each row; its `probability` is the propensity to log. Fresh unless seeded.
 
         `explore` is the share of the rows that get a uniform choice among their eligible actions.
+        With `top`, or from a slate policy, it draws a slate; each probability is then given the items above.
         """
-        return pa.concat_tables(self._predict(contexts, drawn(seed, explore), names(keep), action_features))
+        return pa.concat_tables(
+            self._predict(contexts, drawn(seed, explore, top), names(keep), action_features)
+        )
 
     def decide(
         self,
@@ -117,6 +149,7 @@ class Policy:
         eligible: Any = None,
         explore: float = 0.0,
         *,
+        top: int | None = None,
         seed: int | None = None,
     ) -> Choice:
         """Like `sample`, for one context and much faster. Any thread may call it."""
@@ -135,6 +168,7 @@ class Policy:
         if (
             self._quick
             and plain
+            and top is None
             and 0 <= explore <= 1
             and (made := self._quick.decide(context, eligible, explore, draw))
         ):
@@ -143,8 +177,11 @@ class Policy:
             eligible is None or policy.space.takes_offers, "eligible= does not apply to this kind of action."
         )
         offers = {} if eligible is None else {policy.schema.eligible or "eligible": eligible}
-        row = self.sample([{**context, **offers} or {"propensity": None}], seed, explore=explore)
-        return Choice(row["action"][0].as_py(), min(row["probability"][0].as_py(), 1.0))
+        picks = self.sample([{**context, **offers} or {"propensity": None}], seed, top=top, explore=explore)
+        actions, chances = (tuple(picks[name].to_pylist()) for name in ("action", "probability"))
+        return Choice(
+            actions[0], chances[0], *((actions, chances) if "position" in picks.column_names else ())
+        )
 
     @cached_property
     def _quick(self) -> QuickDecider | None:
@@ -175,7 +212,10 @@ class Policy:
         )
 
     def probability(self, contexts: Any, actions: Any, *, action_features: Any = None) -> Floats:
-        """Of one action for each row, as a NumPy array."""
+        """Of one action for each row, as a NumPy array.
+
+        For an amount it is the density, and for a slate the chance of the top position.
+        """
         policy, column = self._with(action_features), column_of(actions)
         given, parts, count = policy.space.parse(column), [np.zeros(0)], 0
         for batch, _ in self._read(policy, self._open(contexts)):
@@ -186,7 +226,7 @@ class Policy:
             count == len(column),
             f"There are {count:,} contexts but {len(column):,} actions. Give one for each row.",
         )
-        return np.concatenate(parts)
+        return np.concatenate(parts) / policy.space.unit
 
     def stream(self, item: str, n: int = 20, seed: int = 0) -> list[str]:
         """The next n items, each drawn after the one before. None comes twice while others are on offer."""
@@ -251,7 +291,13 @@ class Policy:
     def _describable(self) -> FeatureScorer | None:
         """The scorer, if it uses features of the actions."""
         scorer = self._saved.policy.scorer
-        return scorer if isinstance(scorer, FeatureScorer) and scorer.encoding.action_encoder.kinds else None
+        if not isinstance(scorer, FeatureScorer):
+            return None
+        return (
+            scorer
+            if any(not name.startswith(RUNG) for name in scorer.encoding.action_encoder.kinds)
+            else None
+        )
 
     def _with(
         self, action_features: Any, encoding: str | None = None, key: str | None = None
@@ -311,6 +357,8 @@ class Policy:
                     "action": picks.actions,
                     title: picks.probability,
                 }
+                own |= {"position": picks.position} if isinstance(picks, slates.Placed) else {}
+                titles |= {name: f"{name}_kept" for name in own if name in titles}
                 empty = False
                 yield pa.table(own | {titles[name]: column.take(picks.rows) for name, column in kept.items()})
         if empty:

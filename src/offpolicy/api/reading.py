@@ -11,9 +11,9 @@ from offpolicy.data.notices import Notice, listed
 from offpolicy.data.sources.base import Source
 from offpolicy.data.sources.files import File
 from offpolicy.data.sources.opening import Hints, open_sources
-from offpolicy.data.sources.wrappers import aligned
+from offpolicy.data.sources.wrappers import Widened, aligned
 from offpolicy.errors import require
-from offpolicy.logs import demos, reading
+from offpolicy.logs import demos, reading, slates
 from offpolicy.logs.contexts import read_action_features, spelled_features
 from offpolicy.logs.log import LogData
 from offpolicy.logs.roles import Options, column_for
@@ -79,6 +79,10 @@ def read_log(
     per_action: Names = (),
     outcomes: Names = (),
     label_sets: bool = False,
+    slate: str | None = None,
+    position: str | None = None,
+    marginal: bool = False,
+    action_range: tuple[float, float] | str | None = None,
     skip_bad_rows: bool = False,
     default_reward: float | None = None,
     format: str | None = None,
@@ -94,7 +98,8 @@ def read_log(
     options = Options(
         action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
         None if features is None else names(features), names(ignore), label_sets, skip_bad_rows,
-        default_reward, count, names(per_action), names(outcomes),
+        default_reward, count, names(per_action), names(outcomes), slate, position, marginal,
+        action_range,
     )  # fmt: skip
     return open_log(source, options, action_features, format, encoding, cluster, threads)
 
@@ -103,6 +108,19 @@ def _journal(file: File) -> Source:
     from offpolicy.api.journal import ReplayedJournal
 
     return ReplayedJournal(file)
+
+
+def _widest(sources: Sequence[Source]) -> tuple[float, float]:
+    ends = [end for source in sources for end in source.logged_range or ()]
+    return min(ends), max(ends)
+
+
+def _assumed_range(low: float, high: float) -> Notice:
+    message = (
+        f"The file does not say its range, so that of its amounts is used: {low:.12g}:{high:.12g}. "
+        "Pass --action-range, so that a policy fits later logs too."
+    )
+    return Notice("assumed-range", message)
 
 
 def open_log(
@@ -119,12 +137,18 @@ def open_log(
     sources = aligned(
         open_sources(source, hints, format=format, encoding=encoding, hold=cluster is None, journal=_journal)
     )
+    if options.action_range is None and all(source.logged_range for source in sources):
+        options = replace(options, action_range=_widest(sources))
+        sources[0] = Widened(sources[0], {}, [_assumed_range(*_widest(sources))])
     roles = reading.roles_of(sources, options)
+    if roles.space.is_ranked:
+        sources, roles = slates.prepared(sources, roles)
     data = reading.read(sources, roles, workers_for(cluster, threads), skim)
     if action_features is not None:
         require(
-            roles.space.enumerable,
-            "--action-features describes single actions, so it does not go with --label-sets.",
+            roles.space.takes_offers,
+            "--action-features describes single actions, so it does not go with --label-sets or "
+            "--action-range.",
         )
         table = read_action_features(action_features, roles.columns["action"], encoding)
         described = Vocabulary(table.column(0).combine_chunks())

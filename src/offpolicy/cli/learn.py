@@ -42,7 +42,10 @@ def learn(
         list[Path] | None, typer.Option(metavar="FILE", help="Playlists or baskets; may be repeated.")
     ] = None,
     method: Annotated[str, typer.Option(metavar="M", help=METHODS)] = "auto",
-    test: Annotated[float, typer.Option(help="The share of rows kept for the verdict.")] = 0.2,
+    test: Annotated[
+        float | None,
+        typer.Option(help="The share of rows kept for the verdict. Default: 0.2; a third of slates."),
+    ] = None,
     progressive: Annotated[
         bool, typer.Option("--progressive", help="Judge on four fifths of the rows, and learn from them all.")
     ] = False,

@@ -43,7 +43,8 @@ Estimator = Annotated[
     typer.Option(
         metavar="E",
         help="auto, ips, snips, dr, sndr, dm, switch-dr or dr-shrunk. For several loggers also weighted, "
-        "weighted-snips, weighted-sndr, balanced, balanced-snips, balanced-dr or balanced-sndr.",
+        "weighted-snips, weighted-sndr, balanced, balanced-snips, balanced-dr or balanced-sndr. For slates "
+        "also cascade, whole-slate, per-position or pseudo-inverse.",
     ),
 ]
 Guards = Annotated[
@@ -114,6 +115,14 @@ class Reading:
     label_sets: Annotated[bool, _reading("An action is a set of labels, as a|b|c.", None, "--label-sets")] = (
         False
     )
+    slate: Annotated[str | None, _reading("Rows with one id here were shown together.", "COL")] = None
+    position: Annotated[str | None, _reading("Each row's place in its slate.", "COL")] = None
+    marginal: Annotated[
+        bool, _reading("A propensity is the chance of that item at that position.", None, "--marginal")
+    ] = False
+    action_range: Annotated[
+        str | None, _reading("An action is an amount, and a propensity a density.", "LOW:HIGH")
+    ] = None
     skip_bad_rows: Annotated[
         bool, _reading("Count and drop bad rows instead of stopping.", None, "--skip-bad-rows")
     ] = False

@@ -26,7 +26,8 @@ def predict(
         ),
     ] = None,
     top: Annotated[
-        int | None, typer.Option(min=1, metavar="K", help="The K most probable actions. Default: 1.")
+        int | None,
+        typer.Option(min=1, metavar="K", help="The K most probable actions; with --sample, a slate of K."),
     ] = None,
     sample: Annotated[
         bool, typer.Option("--sample", help="One draw for each row, with its propensity.")
@@ -54,8 +55,8 @@ def predict(
 ) -> None:
     """Choose actions for contexts, as row,action,probability."""
     require(
-        (top is not None) + sample + probabilities + expected <= 1,
-        "Pass only one of --top, --sample, --probabilities and --expected.",
+        (top is not None or sample) + probabilities + expected <= 1,
+        "Pass only one of --top or --sample, --probabilities and --expected.",
     )
     require(sample or explore is None, "--explore goes with --sample, which gives the propensity to log.")
     from threadpoolctl import threadpool_limits
@@ -67,8 +68,14 @@ def predict(
     from offpolicy.data.workers import Threads
 
     terminal.check_outputs([output], [policy, contexts, action_features], any_suffix=format is not None)
-    pick = drawn(seed, explore or 0.0) if sample else every if probabilities else best(top or 1)
     loaded, options = runnable(policy), (listed(keep), action_features, format, encoding)
+    pick = (
+        drawn(seed, explore or 0.0, top)
+        if sample
+        else every
+        if probabilities
+        else best(top or loaded._saved.policy.schema.positions or 1)
+    )
     if not (sample or probabilities or expected):
         loaded._warn_of_ties()
     tables = loaded._expected(contexts, *options) if expected else loaded._predict(contexts, pick, *options)

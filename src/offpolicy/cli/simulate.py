@@ -10,7 +10,7 @@ import typer
 from offpolicy.cli.options import Encoding, Json, PolicyPath, Seed, listed
 
 if TYPE_CHECKING:
-    from offpolicy.simulation.truth import Simulated
+    from offpolicy.simulation.made import Simulated
 
 app = typer.Typer(help="Make a log of simulated feedback, with the truth kept aside.", no_args_is_help=True)
 Output = Annotated[
@@ -105,12 +105,42 @@ def radio(
 
 
 @app.command()
+def slates(
+    output: Output,
+    rows: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="Pages to log.")] = 20_000,
+    json: Json = False,
+    seed: Seed = 0,
+) -> None:
+    """Log a carousel that shows three of twelve items."""
+    from offpolicy.cli import terminal
+    from offpolicy.simulation.pages import simulate_slates
+
+    terminal.check_outputs([output, beside(output, "truth")], [])
+    _deliver(simulate_slates(rows, seed), output, ["--slate", "page", "--position", "position"], json)
+
+
+@app.command()
+def amounts(
+    output: Output,
+    rows: Annotated[int, typer.Option(min=1, max=10**7, metavar="N", help="Offers to log.")] = 20_000,
+    json: Json = False,
+    seed: Seed = 0,
+) -> None:
+    """Log a shop that asks prices from 10 to 50."""
+    from offpolicy.cli import terminal
+    from offpolicy.simulation.pages import PRICES, simulate_amounts
+
+    terminal.check_outputs([output, beside(output, "truth")], [])
+    _deliver(simulate_amounts(rows, seed), output, ["--action-range", "{}:{}".format(*PRICES)], json)
+
+
+@app.command()
 def score(
     policy: PolicyPath,
     truth: Annotated[Path, typer.Argument(metavar="TRUTH", help="The file that a simulation kept aside.")],
     json: Json = False,
 ) -> None:
-    """Give a policy's exact value in a simulation."""
+    """Give a policy's true value in a simulation."""
     from offpolicy.policies import file
     from offpolicy.simulation.truth import true_value
 

@@ -18,6 +18,7 @@ from offpolicy.logs import demos
 from offpolicy.reporting import summary, text
 from offpolicy.reporting.summary import Grid, Summary
 from offpolicy.simulation.labels import Logger, simulate_labels
+from offpolicy.simulation.made import Simulated
 from offpolicy.simulation.radio import made_up_playlists, simulate_radio
 from offpolicy.simulation.truth import CLASSES, Simulated, true_value
 

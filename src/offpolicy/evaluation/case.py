@@ -28,6 +28,7 @@ class Case:
     outcomes: Mapping[str, Sums]
     about: About
     choices: Choices | None
+    assumes: str | None
 
     def at(self, confidence: Confidence) -> "Case":
         return replace(self, judge=replace(self.judge, confidence=confidence))
@@ -46,10 +47,19 @@ class Case:
         limits = [*map(outcomes.requirement, guards), *(spending.requirements() if spending else ())]
         warnings = [*self.warnings, *(spending.notices() if spending else ())]
         found = judge.judgement(self.estimators, warnings, self.name, limits)
+        if (asked := judge.question.estimator) != judge.question.formula:
+            intervals = found._details.estimate_intervals | (
+                {asked: found.interval} if found.interval else {}
+            )
+            details = replace(found._details, estimate_intervals=intervals)
+            found = replace(
+                found, estimator=asked, estimates=found.estimates | {asked: found.value}, _details=details
+            )
         histogram = self.histograms[int(judge.lifts.headline.estimator.balanced)]
         return replace(
             found,
             timeline=timeline(self.judge, self.periods) if self.periods else None,
+            assumes=self.assumes,
             outcomes=changes,
             guards=guards,
             spent=spending.spent if spending else None,

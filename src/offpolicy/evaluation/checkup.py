@@ -48,6 +48,7 @@ class Checkup:
     features: dict[str, str]
     roles: dict[str, str]
     warnings: list[Notice]
+    _entry: str = "action"
 
 
 def _reward_sums(loggers: int, pivot: float, rows: Rows) -> Sums:
@@ -58,7 +59,7 @@ def _facts(log: LogData, sums: Sums, code: int) -> LoggerFacts:
     tally, sign = log.tallies[log.loggers[code]], log.roles.reward.sign
     ends = logged_interval(LoggedMean(sums, np.arange(len(log.loggers)) == code), CONFIDENCE)
     low, high = sorted(sign * end + 0.0 for end in ends)
-    propensity = None if log.roles.estimates_propensity else tally.propensity / tally.weight
+    propensity = None if log.roles.estimates_propensity else tally.propensity / tally.weight / log.space.unit
     return LoggerFacts(tally.rows, sign * tally.reward / tally.weight + 0.0, propensity, (low, high))
 
 
@@ -81,7 +82,10 @@ def check_up(log: LogData, seed: int) -> Checkup:
         )
         warnings.append(Notice("few-rewards", message))
     if known:
-        warnings += [*deterministic_loggers(rows, log.loggers), *wrong_propensities(rows, log.loggers)]
+        warnings += [
+            *deterministic_loggers(rows, log.loggers),
+            *wrong_propensities(rows, log.loggers, log.space),
+        ]
     warnings += [*_odd_columns(rows, log), *periods_of(log, rows).notices()]
     warnings += confounds.audiences(rows, log.kinds, log.loggers)
     warnings += confounds.leaks(rows, log.kinds)
@@ -90,11 +94,12 @@ def check_up(log: LogData, seed: int) -> Checkup:
         log.skipped,
         len(log.actions),
         sign * whole.reward / whole.weight + 0.0,
-        whole.propensity / whole.weight if known else None,
+        whole.propensity / whole.weight / log.space.unit if known else None,
         {name: _facts(log, ends, code) for code, name in enumerate(log.tallies)},
         log.shown_kinds,
         log.named_roles,
         warnings,
+        log.space.entry,
     )
 
 

@@ -1,6 +1,7 @@
 """An estimator applied to one policy on some loggers' rows, with what is known of its weights."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -93,6 +94,8 @@ class Estimate:
     """The loggers over whose contexts the reward model is averaged, if not those above."""
     experiment: bool = False
     """Whether every logged action could be taken in every context."""
+    ceilings: Mapping[str, float] = field(default_factory=dict)
+    """For some policies, the most that they can put on what was never tried, whatever the mean weight."""
 
     def _term(self, quantity: str) -> Term:
         """The mixture of one logger is its own propensity."""
@@ -232,6 +235,17 @@ class Estimate:
         error = float(np.sqrt(self.sums.variance(shown)))
         counted = min(counted, max(1 - mean_weight.value + REAL_GAP * error, 0))
         return Unseen(counted, 1 - mean_weight.value - counted, error)
+
+    @property
+    def beyond(self) -> tuple[Total, Total] | None:
+        """How far down and up the value could move, were the positions that cannot be judged at their worst
+        and best.
+        """
+        if self._term("beyond") not in self.sums.terms:
+            return None
+        share, sums = self._total("beyond") / self.rows, self.sums
+        earned = self._total("gain beyond") / self.rows + share * sums.pivot
+        return earned + share * sums.worst.value, share * sums.best.value - earned
 
     @property
     def fully_explored(self) -> bool:

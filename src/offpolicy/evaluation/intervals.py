@@ -67,6 +67,10 @@ def figure(target: Estimate, rival: Rival | None = None, slack: Slack = NO_SLACK
     else:
         variance = sums.variance(total)
     unseen = _unseen(target) + (_unseen(rival)[:, ::-1] if isinstance(rival, Estimate) else 0)
+    for side, order in ((target, 1), (rival, -1)):
+        if isinstance(side, Estimate) and (bounds := side.beyond):
+            unseen = unseen + np.array([bound.value for bound in bounds])[::order]
+            variance += sums.variance(bounds[0])
     gaps, bias = unseen + np.maximum([slack.shift, -slack.shift], 0)
     # A little padding, so that rounding never lets a logger beat itself.
     gaps += 1e-12 * max(abs(sums.best.value), abs(sums.worst.value))
@@ -154,5 +158,5 @@ def _unseen(estimate: Estimate) -> Floats:
     unseen, room = estimate.unseen, _room(estimate)
     if unseen.inferred_is_real:
         return np.array([(unseen.share + unseen.error) * room] * 2)
-    by_chance = max(unseen.inferred, 0) * chance_room(estimate)
+    by_chance = np.clip(unseen.inferred, 0, estimate.ceilings.get(estimate.policy, 1)) * chance_room(estimate)
     return np.array([unseen.counted * room + by_chance, unseen.counted * room])

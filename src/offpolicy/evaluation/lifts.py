@@ -1,7 +1,7 @@
 """Which rows judge the target against which rival, and how far the reward model is trusted."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeVar
 
@@ -131,6 +131,7 @@ class Lifts:
     experiment: bool = False
     policy: str = TARGET
     """The target's name among the terms."""
+    ceilings: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def everyone(self) -> Bools:
@@ -142,7 +143,9 @@ class Lifts:
     def estimate(self, estimator: Estimator, loggers: Bools) -> Estimate:
         """The target's value, with the coefficient that suits its lift over these loggers."""
         return self._paired(
-            Estimate(self.sums, estimator, loggers, self.policy, experiment=self.experiment),
+            Estimate(
+                self.sums, estimator, loggers, self.policy, experiment=self.experiment, ceilings=self.ceilings
+            ),
             LoggedMean(self.sums, loggers),
         ).target
 

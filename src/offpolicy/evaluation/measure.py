@@ -16,6 +16,7 @@ from offpolicy.data.workers import add_up
 from offpolicy.evaluation.control import Control
 from offpolicy.evaluation.estimates import TARGET
 from offpolicy.evaluation.periods import Clock
+from offpolicy.evaluation.slates import SlateWeights
 from offpolicy.evaluation.sums import REWARD, Sums, Term
 from offpolicy.evaluation.targets import Named, Target
 from offpolicy.logs.costs import Costs
@@ -32,7 +33,8 @@ HISTOGRAM_ROWS = 2_048
 """Of each batch."""
 ANY_LOGGER = -1
 COST = "cost"
-OF_WEIGHTS = ("weight", "untried", "logged once")
+GAINS = {"weight": "gain", "beyond": "gain beyond"}
+OF_WEIGHTS = ("weight", "untried", "logged once", "beyond")
 """The quantities that do not depend on the outcome."""
 
 
@@ -128,6 +130,7 @@ class Measure:
     looks: Floats | None = None
     """The times that divide the periods of a timeline."""
     costs: Costs | None = None
+    slates: SlateWeights | None = None
 
     @property
     def policies(self) -> dict[str, Target]:
@@ -145,11 +148,15 @@ class Measure:
         draws = (
             uniform(rows.contexts.number, Stream.EXPECTATIONS.salt(self.seed)) if needs_draws else np.zeros(0)
         )
+        rows = self.slates.view(rows) if self.slates else rows
         found = {name: policy.chances(rows, draws) for name, policy in self.policies.items()}
         marginals = {name: parts for name, (_, parts) in found.items() if parts}
         terms = {REWARD: rows.reward - self.pivot, **self._model_terms(rows, marginals)}
         denominators = {False: rows.propensity} | ({} if rows.mixture is None else {True: rows.mixture})
         for name, (chance, parts) in found.items():
+            if self.slates:
+                terms |= self._slate_terms(self.slates, terms, name, rows, chance, draws)
+                continue
             for balanced, denominator in denominators.items():
                 weighted = self._weighted_terms(terms, name, chance / denominator)
                 if parts and self.tried:
@@ -168,8 +175,31 @@ class Measure:
                 for name in self.subjects
             },
             self._periods(terms, rows),
-            self._outcomes(terms, rows, marginals),
+            self._outcomes(terms, rows, {} if self.slates else marginals),
         )
+
+    def _slate_terms(
+        self,
+        slates: SlateWeights,
+        terms: Mapping[Term, Floats],
+        name: str,
+        rows: Rows,
+        chance: Floats,
+        draws: Floats,
+    ) -> dict[Term, Floats]:
+        """Where a position cannot be judged, the logged row stands in for the policy's."""
+        weight, reached = slates.weights(self.policies[name], rows, chance, draws)
+        beyond, found = slates.beyond(name, rows), {}
+        if Term("model") in terms:
+            expected = reached * terms[Term("expected", name)]
+            found["expected"] = (
+                expected if beyond is None else np.where(beyond, terms[Term("model")], expected)
+            )
+        if beyond is not None:
+            weight = np.where(beyond, 1.0, weight)
+            found |= {"beyond": beyond.astype(float), "gain beyond": beyond * terms[REWARD]}
+        found |= self._weighted_terms(terms, name, weight)
+        return {Term(quantity, name): values for quantity, values in found.items()}
 
     def _outcomes(
         self, terms: Mapping[Term, Floats], rows: Rows, marginals: Mapping[str, list[Marginals]]
@@ -179,9 +209,9 @@ class Measure:
 
         def summed(values: Floats, more: Mapping[Term, Floats]) -> Sums:
             gains = {
-                term._replace(quantity="gain"): w * values
+                term._replace(quantity=GAINS[term.quantity]): w * values
                 for term, w in shared.items()
-                if term.quantity == "weight"
+                if term.quantity in GAINS
             }
             own = replace(rows, outcomes={"reward": values})
             return Sums.of({REWARD: values, **shared, **gains, **more}, own, self.clock.loggers, 0.0)
@@ -225,7 +255,7 @@ class Measure:
             weighted["predicted"] = weight * terms[Term("model")]
             if self.tame:
                 weighted["tamed"] = self.tame(weight) * (terms[REWARD] - terms[Term("model")])
-        if self.control and not all(one.is_whole for one in self.policies.values()):
+        if self.control and (self.control.blind or not all(one.is_whole for one in self.policies.values())):
             weighted["baseline"] = weight * terms[Term("expected", TARGET)]
         return weighted
 

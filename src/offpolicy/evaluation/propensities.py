@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Floats
 from offpolicy.data.cells import parse
 from offpolicy.data.ids import Ids, Sets, Vocabulary
@@ -29,16 +30,25 @@ def _is_deterministic(rows: Rows) -> bool:
     return bool(np.mean(rows.propensity > DETERMINISTIC) > NEARLY_ALL)
 
 
-def is_experiment(rows: Rows) -> bool:
+def is_experiment(rows: Rows, space: ActionSpace) -> bool:
     """Whether each logger needs all of its actions to make up a probability of 1, and so rules none out."""
     if rows.action.as_ids() is None:
         return False
+    if space.vocabulary is not None:
+        return all(_is_one_density(rows[rows.logger == code]) for code in np.unique(rows.logger))
     for code in np.unique(rows.logger):
         own, greatest = rows.logger == code, np.zeros(len(rows.action.vocabulary))
         np.maximum.at(greatest, rows.action.codes[own], rows.propensity[own])
         if abs(greatest.sum() - 1) > greatest[greatest > 0].min() / 2:
             return False
     return True
+
+
+def _is_one_density(rows: Rows) -> bool:
+    """The steps' mean propensities add up to more than 1 if the density varies with the context."""
+    steps = rows.action.codes
+    means = np.bincount(steps, rows.propensity) / np.bincount(steps).clip(min=1)
+    return bool(abs(means.sum() - 1) < ROUNDING / 2)
 
 
 def deterministic_loggers(rows: Rows, loggers: Vocabulary) -> list[Notice]:
@@ -50,17 +60,18 @@ def deterministic_loggers(rows: Rows, loggers: Vocabulary) -> list[Notice]:
     return [Notice("deterministic-logger", message)] if names else []
 
 
-def wrong_propensities(rows: Rows, loggers: Vocabulary) -> list[Notice]:
-    if (ids := rows.action.as_ids()) and _are_amounts(rows, ids):
+def wrong_propensities(rows: Rows, loggers: Vocabulary, space: ActionSpace) -> list[Notice]:
+    is_density = space.vocabulary is not None
+    if not is_density and (ids := rows.action.as_ids()) and _are_amounts(rows, ids):
         message = (
-            "The actions are amounts that hardly ever repeat, so the propensities look like densities. An "
-            "action must be one of a list: round the amounts to steps, and log the probability of the step."
+            "The actions are amounts that hardly ever repeat, so the propensities look like densities. "
+            "If they are, pass `--action-range LOW:HIGH`."
         )
         return [Notice(WRONG_PROPENSITIES, message)]
     for name, own in _by_logger(rows, loggers).items():
         if _is_deterministic(own):
             continue
-        if _lacks_alternatives(own):
+        if not is_density and _lacks_alternatives(own):
             message = (
                 f'"{name}" has too few rows with a propensity under one half. A propensity is the chance of '
                 "the action in its row: if treatment has the chance p, an untreated row has 1 - p."

@@ -7,6 +7,7 @@ from offpolicy.errors import one_of, require
 from offpolicy.evaluation.confidence import Confidence
 from offpolicy.evaluation.estimators import ESTIMATORS
 from offpolicy.evaluation.guards import Guard
+from offpolicy.evaluation.slates import ASSUMPTIONS
 from offpolicy.evaluation.targets import Named, Target
 from offpolicy.logs.costs import Costs
 
@@ -29,8 +30,13 @@ class Question:
     guards: tuple[Guard, ...] = ()
     costs: Costs | None = None
 
+    @property
+    def formula(self) -> str:
+        """A slate's estimator says how its rows are weighed, and leaves the formula to us."""
+        return "auto" if self.estimator in ASSUMPTIONS else self.estimator
+
     def __post_init__(self) -> None:
-        one_of("--estimator", self.estimator, ("auto", *ESTIMATORS))
+        one_of("--estimator", self.estimator, ("auto", *ESTIMATORS, *ASSUMPTIONS))
         one_of("--require", self.require, ("better",))
         require(0 < self.level < 1, f"--level must be between 0 and 1, such as 0.95, not {self.level}.")
 

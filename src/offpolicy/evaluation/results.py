@@ -178,6 +178,8 @@ class Judgement:
     passed: bool | None
     """Whether the decision is to ship; None if nothing was required."""
     warnings: list[Notice]
+    assumes: str | None
+    """Of slates and amounts: what the verdict takes for granted."""
     anytime: bool
     """Whether the intervals hold however often one looks."""
     timeline: list[Look] | None

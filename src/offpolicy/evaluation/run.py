@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from offpolicy.actions.amounts import RULE_WIDTH, Amount
 from offpolicy.data.arrays import Bools
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.hashing import uniform
@@ -26,6 +27,7 @@ from offpolicy.evaluation.measure import Findings, Measure, Tried
 from offpolicy.evaluation.propensities import is_experiment, wrong_propensities
 from offpolicy.evaluation.question import AT_RANDOM, CHEAPEST, Question
 from offpolicy.evaluation.results import About, Choices
+from offpolicy.evaluation.slates import ASSUMPTIONS, SlateWeights, slate_weights
 from offpolicy.evaluation.targets import (
     FAVOURITE,
     Favourite,
@@ -42,8 +44,10 @@ from offpolicy.evaluation.timeline import looks_at
 from offpolicy.evaluation.verdict import Judge
 from offpolicy.logs.fingerprint import Traces
 from offpolicy.logs.log import LogData, Need
+from offpolicy.logs.reading import UNSTEADY
 from offpolicy.logs.roles import PROBABILITY_OF
 from offpolicy.logs.rows import Rows
+from offpolicy.policies.amounts import AmountScorer
 from offpolicy.policies.rules import RuleScorer
 
 SAMPLE_ROWS = 50_000
@@ -137,16 +141,17 @@ class _Run:
 
     def estimators(self, target: Target) -> list[str]:
         """All that are to be computed."""
-        log, asked = self.log, self.question.estimator
+        log, asked = self.log, self.question.formula
         balanced = log.reader.shares is not None
         if isinstance(target, OfLogger):
             require(asked == "auto", "logger:NAME is that logger's own mean, so it takes no --estimator.")
             return []
+        whole = target.is_whole and not self.is_blind
         if asked == "auto":
             return [
                 name
                 for name, one in ESTIMATORS.items()
-                if (balanced or not one.balanced) and (target.is_whole or not one.needs_whole_policy)
+                if (balanced or not one.balanced) and (whole or not one.needs_whole_policy)
                 if (len(log.loggers) > 1 or one.weighing == "pooled") and not one.is_biased
             ]
         require(
@@ -160,7 +165,47 @@ class _Run:
             f"`--estimator {asked}` needs the target's probability of every action, and --target-probability "
             "gives only the logged one. Use sndr, or pass --policy or --target-action.",
         )
+        require(
+            whole or not ESTIMATORS[asked].needs_whole_policy,
+            f"`--estimator {asked}` needs a model of each position's own reward, which these slates do not "
+            "allow. Use sndr.",
+        )
         return [asked]
+
+    @cached_property
+    def _standing_rivals(self) -> tuple[dict[str, Target], dict[str, str]]:
+        """Every rival but the replayed loggers, and the columns that some of them are."""
+        rivals, columns = self.question.rivals | self._budget_rivals(), {}
+        if self.unexplored_column:
+            columns[UNEXPLORED] = self.unexplored_column
+            rivals[UNEXPLORED] = OfProbabilities(PROBABILITY_OF + self.unexplored_column)
+        elif self._may_have_favourites():
+            rivals[UNEXPLORED] = Favourite()
+        return rivals, columns
+
+    def _with_columns(self, columns: Mapping[str, str]) -> LogData:
+        return self.log.with_roles({PROBABILITY_OF + column: column for column in columns.values()})
+
+    @cached_property
+    def slates(self) -> SlateWeights | None:
+        asked = self.question.estimator if self.question.estimator in ASSUMPTIONS else None
+        if not self.log.space.is_ranked:
+            return slate_weights(self.log, self.sample, asked, {})
+        rivals, columns = self._standing_rivals
+        targets = {name: one.target for name, one in self.subjects.items()} | rivals
+        return slate_weights(self._with_columns(columns), self.sample, asked, targets)
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether the reward model must look at the context alone.
+
+        In a slate, what it expects of one policy depends on the logged items above, and so is no baseline
+        for another.
+        """
+        if self.slates is None:
+            return not self.subjects[TARGET].target.is_whole
+        every = (*self.targets, *self._standing_rivals[0].values())
+        return not (self.slates.allows_model and all(one.is_whole for one in every))
 
     @property
     def targets(self) -> list[Target]:
@@ -169,8 +214,8 @@ class _Run:
     @property
     def pooling(self) -> Estimator:
         """For loggers that ran side by side: by what the log holds, never by the answer."""
-        if self.question.estimator != "auto":
-            return ESTIMATORS[self.question.estimator]
+        if self.question.formula != "auto":
+            return ESTIMATORS[self.question.formula]
         weighing: Weighing = "by weights" if len(self.log.loggers) > 1 else "pooled"
         return Estimator("sndr", weighing if self.log.reader.shares is None else "balanced")
 
@@ -193,20 +238,20 @@ class _Run:
 
     @cached_property
     def control(self) -> Control | None:
-        log, rows, target = self.background, self.background_sample, self.subjects[TARGET].target
+        log, rows = self.background, self.background_sample
         wanted = any(ESTIMATORS[name].modelled for one in self.targets for name in self.estimators(one))
-        if not wanted or not (target.is_whole or log.kinds or log.has_items):
+        if not wanted or (self.is_blind and not (log.kinds or log.has_items or log.space.is_ranked)):
             return None
         self.progress("Fitting a reward model")
         unfit = confounds.outcomes_among(rows, log.kinds)
-        if not log.roles.estimates_propensity:
+        if log.kinds and not log.roles.estimates_propensity:
             draws = uniform(self.sample.contexts.number, 0)
             chances = [
                 one.chances(self.sample, draws)[0] for one in self.targets if not isinstance(one, OfLogger)
             ]
             unfit += confounds.about_the_action(self.sample, log.kinds, chances)
         kinds = {name: kind for name, kind in log.kinds.items() if name not in unfit}
-        control = Control.fit(log, rows, kinds, not target.is_whole, self.question, self.threads)
+        control = Control.fit(log, rows, kinds, self.is_blind, self.question, self.threads)
         explains = control.residuals.var() < (1 - LEAST_GAIN / 2) * rows.reward.var()
         return control if explains or not control.blind else None
 
@@ -231,6 +276,8 @@ class _Run:
 
     def _may_have_favourites(self) -> bool:
         rows, loggers = self.sample, len(self.log.loggers)
+        if self.log.space.vocabulary is not None:  # a density has no favourite
+            return False
         standing_for = np.where(rows.propensity > FAVOURITE, rows.weight / rows.propensity, 0)
         favoured = np.bincount(rows.logger, standing_for, loggers)
         return bool((favoured >= MOSTLY_FAVOURED * np.bincount(rows.logger, rows.weight, loggers)).any())
@@ -239,6 +286,8 @@ class _Run:
     def choices(self) -> Choices | None:
         """Of a lone policy that is known whole."""
         target, *others = self.targets
+        if self.log.space.enumerable and not self.log.space.is_plain:
+            return None
         return None if others or not target.is_whole else choices_of(target, self.sample, self.log)
 
     def _budget_rivals(self) -> dict[str, Target]:
@@ -254,27 +303,25 @@ class _Run:
         columns = {
             as_run(code): self.log.roles.columns[f"propensity_{self.log.loggers[code]}"] for code in replayed
         }
-        rivals = self.question.rivals | self._budget_rivals()
-        if self.unexplored_column:
-            columns[UNEXPLORED] = self.unexplored_column
-        elif self._may_have_favourites():
-            rivals[UNEXPLORED] = Favourite()
-        rivals |= {name: OfProbabilities(PROBABILITY_OF + column) for name, column in columns.items()}
-        log = self.log.with_roles({PROBABILITY_OF + column: column for column in columns.values()})
+        rivals = self._standing_rivals[0] | {
+            name: OfProbabilities(PROBABILITY_OF + column) for name, column in columns.items()
+        }
+        log = self._with_columns(columns | self._standing_rivals[1])
         whole = any(policy.is_whole for policy in (*self.targets, *rivals.values()))
         clock, pivot = periods.Clock.of(log, self.sample), log.whole.reward / log.whole.weight
-        tame, moments = TAMED.get(self.question.estimator), self.sample.time
+        tame, moments = TAMED.get(self.question.formula), self.sample.time
         measure = Measure(
             self.subjects,
             rivals,
             self.control,
-            Tried.of(log) if whole else None,
+            Tried.of(log) if whole and not self.slates else None,
             clock,
             pivot,
             self.question.seed,
             tame and partial(tame, rows=log.whole.rows),
             looks_at(moments) if self.question.anytime and moments is not None else None,
             self.question.costs,
+            self.slates,
         )
         self.progress("Judging")
         findings = log.total(measure, measure.need)
@@ -296,12 +343,34 @@ class _Run:
                 "Use the verdict that `learn` gave on its test rows, or judge it on a later log."
             )
             found.append(Notice(OWN_LOG, message))
-        return found + log_notices(self.log)
+        is_learning = self.background is not self.log  # to a verdict alone, such a column is mere noise
+        return found + [one for one in log_notices(self.log) if is_learning or one.code != UNSTEADY]
 
     @cached_property
     def _wrong_propensities(self) -> list[Notice]:
         estimated = self.log.roles.estimates_propensity
-        return [] if estimated else wrong_propensities(self.background_sample, self.log.loggers)
+        return (
+            [] if estimated else wrong_propensities(self.background_sample, self.log.loggers, self.log.space)
+        )
+
+    def _assumes(self, target: Target) -> str | None:
+        if self.slates and not isinstance(target, OfLogger):
+            that = "" if ASSUMPTIONS[self.slates.kind].startswith("nothing") else "that "
+            return (
+                f"Figures are for each position. The verdict assumes {that}{ASSUMPTIONS[self.slates.kind]}."
+            )
+        if not isinstance(space := self.log.space, Amount):
+            return None
+        learned = isinstance(target, Piecewise) or (
+            isinstance(target, OfPolicy) and isinstance(target.policy.scorer, AmountScorer)
+        )
+        smoothed = (
+            " A rule that names one amount is smoothed by a normal curve with a standard deviation of "
+            f"{RULE_WIDTH * (space.high - space.low):.3g}."
+        )
+        return "The verdict is on amounts as the policy draws them." + smoothed * (
+            target.is_whole and not learned
+        )
 
     def _case(self, name: str, findings: Findings, when: periods.Periods, experiment: bool) -> Case:
         log, subject = self.log, self.subjects[name]
@@ -313,10 +382,14 @@ class _Run:
             log.roles.estimates_propensity,
             experiment,
             name,
+            self.slates.ceilings(name, subject.target, self.sample, log.roles.marginal)
+            if self.slates
+            else {},
         )
         if isinstance(subject.target, OfLogger):
             lifts = ArmLifts(**vars(replace(lifts, estimator=Estimator("snips"))), arm=subject.target.code)
         warnings = [*when.notices(), *self._warnings(subject, findings.traces.get(name))]
+        warnings += self.slates.notices(name, len(log.roles.positions)) if self.slates else []
         if not lifts.apart and lifts.loggers_disagree():
             message = (
                 "The policy earns differently on different loggers' rows, as if they had different seasons "
@@ -342,7 +415,8 @@ class _Run:
             findings.periods,
             findings.outcomes,
             About.of(log),
-            self.choices if log.space.enumerable else None,
+            self.choices if log.space.is_plain else None,
+            self._assumes(subject.target),
         )
 
     def cases(self) -> list[Case]:
@@ -352,7 +426,7 @@ class _Run:
         findings = self._measure([])
         when, experiment = (
             periods.periods_of(self.log, self.sample, findings.schedule),
-            is_experiment(self.sample),
+            is_experiment(self.sample, self.log.space),
         )
         cases = [self._case(name, findings, when, experiment) for name in self.subjects]
         unable = np.flatnonzero(np.any([case.judge.lifts.unable for case in cases], axis=0))

@@ -16,6 +16,7 @@ from offpolicy.logs.rows import Rows
 from offpolicy.logs.splits import Split, TestRows
 from offpolicy.policies.baselines import fixed
 from offpolicy.policies.policy import StochasticPolicy
+from offpolicy.policies.slates import with_own_items_above
 
 FAVOURITE = 0.5 + 1e-6
 """A row with a greater propensity took its logger's most probable action."""
@@ -52,7 +53,10 @@ class OfPolicy:
         return Need(self.policy.schema.features, raw=self.policy.schema.raw)
 
     def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
-        return self.policy.assess(rows.contexts.read_as(self.policy.schema.features), rows.action, draws)
+        contexts = rows.contexts.read_as(self.policy.schema.features)
+        if contexts.position is not None and contexts.above is None:
+            contexts = with_own_items_above(self.policy, contexts, draws)
+        return self.policy.assess(contexts, rows.action, draws)
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,8 @@ class OfActions:
     def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         taken = rows.targets[self.given] if isinstance(self.given, str) else self.given[rows.contexts.number]
         taken = self.space.restrict(taken.into(rows.action.vocabulary), rows.contexts.eligible)
-        return (self.space.mismatches(taken, rows.action) == 0).astype(float), [self.space.certain(taken)]
+        chance, marginals = self.space.follow(taken, rows.action)
+        return chance, [marginals]
 
 
 @dataclass(frozen=True)

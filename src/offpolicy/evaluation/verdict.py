@@ -301,11 +301,11 @@ class Judge:
             *self._notices(whole, requirements),
         ]
         deciding = gate.deciding([*gate.sound_log(warnings), *requirements, *limits])
-        headline = question.estimator if question.estimator != "auto" else _name_of(target)
+        headline = question.formula if question.formula != "auto" else _name_of(target)
         each = {name: lifts.estimate(ESTIMATORS[name], lifts.everyone) for name in estimators}
         each = {
             name: one for name, one in each.items() if one.coefficient or one.estimator.formula != "sndr"
-        } | {headline: target if question.estimator == "auto" else each[headline]}
+        } | {headline: target if question.formula == "auto" else each[headline]}
         intervals = {name: self.interval(estimate) for name, estimate in each.items()}
         means = {self.names[code]: LoggedMean(sums, lifts.only(code)) for code in self._loggers}
         details = Details(
@@ -345,6 +345,7 @@ class Judge:
             warnings=warnings,
             anytime=question.anytime,
             timeline=None,
+            assumes=None,
             outcomes={},
             guards=[],
             spent=None,

@@ -11,7 +11,7 @@ from offpolicy.data.seeds import Stream
 from offpolicy.learning.results import Behaviour, Share
 from offpolicy.logs.costs import Costs
 from offpolicy.logs.rows import Rows
-from offpolicy.models.decisions import Decisions
+from offpolicy.models.decisions import POSITION, Decisions
 from offpolicy.models.model import Model
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -41,13 +41,18 @@ def spent(policy: StochasticPolicy, rows: Rows, costs: Costs, seed: int) -> floa
 
 def describe(policy: StochasticPolicy, rows: Rows, seed: int) -> Behaviour:
     some, ours = _some(policy, rows, Stream.BEHAVIOUR.generator(seed))
-    names, logged = rows.action.vocabulary, rows.entry_weights() / rows.weight.sum()
-    shown = np.argsort(-np.maximum(logged, ours[:-1]), kind="stable")[:SHOWN]
-    mix = {names[code]: Share(float(logged[code]), float(ours[code])) for code in shown}
+    names, groups = policy.space.grouped(rows.action.vocabulary)
+    logged, taken = (
+        np.bincount(groups, rows.entry_weights()) / rows.weight.sum(),
+        np.bincount(groups, ours[:-1]),
+    )
+    shown = np.argsort(-np.maximum(logged, taken), kind="stable")[:SHOWN]
+    shown = shown if policy.space.vocabulary is None else np.sort(shown)
+    mix = {names[code]: Share(float(logged[code]), float(taken[code])) for code in shown}
     if ours[-1] > LEAST_SHARE:
         mix["(never logged)"] = Share(0.0, float(ours[-1]))
     top = np.concatenate([picks.probability for picks in policy.top(some.contexts[:TOP_ROWS], 1)])
-    return Behaviour(mix, {}, float(top.mean()))
+    return Behaviour(mix, {}, float(top.mean()) if policy.space.vocabulary is None else 1.0)
 
 
 def drivers(model: Model, temperature: float, data: Decisions, seed: int) -> dict[str, float]:
@@ -55,7 +60,9 @@ def drivers(model: Model, temperature: float, data: Decisions, seed: int) -> dic
     rng, labels = Stream.BEHAVIOUR.generator(seed), np.array(data.encoding.encoder.labels)
     affordable = min(DRIVER_SCORES // (DRIVER_ROWS[0] * data.width), MOST_DRIVERS)
     paired = np.array(data.encoding.pair_encoder.sources, str)
-    names = list(dict.fromkeys([*paired.tolist(), *labels[1:].tolist()]))[:affordable]
+    names = list(dict.fromkeys([*paired.tolist(), *(one for one in labels[1:].tolist() if one != POSITION)]))[
+        :affordable
+    ]
     size = int(np.clip(DRIVER_SCORES // (data.width * max(len(names), 1)), *DRIVER_ROWS))
     data = data[rng.permutation(len(data))[:size]]
     offers, order = data.padded_offers(), rng.permutation(len(data))

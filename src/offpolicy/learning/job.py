@@ -63,6 +63,7 @@ class Job:
     def schema(self, features: Kinds, needs_time: bool = False) -> Schema:
         columns = self.log.roles.columns
         schema = Schema(features, columns["action"], columns.get("item"), columns.get("eligible", "eligible"))
+        schema = replace(schema, positions=len(self.log.roles.positions))
         return (
             replace(schema, time=columns["time"], time_kind=self.log.roles.time_kind)
             if needs_time

@@ -11,6 +11,8 @@ from offpolicy.learning.tree_search import MOST_DEPTH
 
 S = TypeVar("S")
 TEST_SHARE = 0.2
+SLATE_TEST_SHARE = 1 / 3
+"""Weights that multiply down a slate leave fewer rows to judge with."""
 CHOICES = {
     "divergence": ("guarded", "self-normalized", "unclipped", "empirical"),
     "start": ("zero", "logger"),

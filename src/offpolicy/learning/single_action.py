@@ -13,8 +13,8 @@ LEAST_OFFERS = 3
 
 def has_lasting_actions(data: Decisions) -> bool:
     """Whether single actions can be ranked. Where every event brings new ones, none is ever offered again."""
-    if not data.space.enumerable or data.offers is None:
-        return data.space.enumerable
+    if not data.space.is_plain or data.offers is None:
+        return data.space.is_plain
     return bool(np.median(np.bincount(data.offers.codes)[data.action]) >= LEAST_OFFERS)
 
 

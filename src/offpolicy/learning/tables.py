@@ -22,14 +22,15 @@ from offpolicy.models.model import Model
 
 
 class Tables:
-    def __init__(self, problem: FeatureProblem) -> None:
+    def __init__(self, problem: FeatureProblem, most_cells: int = TUNING_CELLS) -> None:
         self.problem, self.job, self.question = problem, problem.job, problem.job.question
-        thin = slice(None, None, max(len(problem.data) * problem.data.width // TUNING_CELLS, 1))
+        thin = slice(None, None, max(len(problem.data) * problem.data.width // most_cells, 1))
         self.thin, self.data, self.rows = thin, problem.data[thin], problem.job.rows[thin]
         self.offers = self.data.padded_offers()
         self.located = self.data.space.locate(self.data.action, self.offers)
         self.notices: list[Notice] = []
-        self.guards = [one for guard in self.question.guards if (one := self._reachable(guard))]
+        sought = self.question.guards if self.data.space.is_plain else ()
+        self.guards = [one for guard in sought if (one := self._reachable(guard))]
 
     def of_model(self, model: Model) -> Floats:
         """In double precision, as a policy scores."""

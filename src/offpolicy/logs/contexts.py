@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class Schema:
     time: str | None = None
     """Set if a date's age is used. Contexts without this column are decided now."""
     time_kind: DateKind = "date"
+    positions: int = 0
+    """How many a slate has, for a policy that was learned from slates."""
     takes_frame: bool = False
     """Whether it is a model of the user's own, which gets raw columns."""
     raw: Wanted | None = None
@@ -68,11 +70,17 @@ def read_contexts(
         offers = source.present([schema.eligible, "eligible"] if schema.eligible else [])
         offers = [name for name in offers if name not in names][:1]
         names += source.present(schema.frame_columns(source))
-        for batch in source.batches(list(dict.fromkeys([*names, *offers, *kept.values()]))):
+        slots = [source.defaults[role] for role in ("slate", "position") if role in source.defaults]
+        first = start
+        for batch in source.batches(list(dict.fromkeys([*names, *slots, *offers, *kept.values()]))):
             inspector = Inspector(source, batch)
             contexts = contexts_of(inspector, schema, offers[0] if offers else None, start)
             inspector.insist()
             start += len(batch)
+            if slots:  # the format has a row for each position, and numbers its slates from 0
+                slate, position = (inspector.numbers(name).astype(int) for name in slots)
+                contexts = replace(contexts, number=first + slate, slate=slate, position=position - 1)
+                start = first + int(slate.max()) + 1
             yield contexts, {name: decoded(batch.columns[found]) for name, found in kept.items()}
 
 

@@ -16,13 +16,13 @@ from offpolicy.data.cells import parse, times
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.kinds import Truth
 from offpolicy.data.cells.parse import Kind, Kinds
-from offpolicy.data.hashing import uniform
+from offpolicy.data.hashing import mix, uniform
 from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.data.notices import Notice
 from offpolicy.data.seeds import Stream
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.workers import Workers, add_up
-from offpolicy.logs import counted
+from offpolicy.logs import counted, slates
 from offpolicy.logs.frames import Frame, Wanted
 from offpolicy.logs.parsing import Parser
 from offpolicy.logs.roles import Roles
@@ -137,7 +137,8 @@ class Reader:
         eligible = parser.eligible(action)
         logger, propensity = parser.logger().into(self.loggers).codes, parser.propensity()
         weight, count = parser.weight(), parser.count()
-        return Rows(
+        position = slates.read_positions(inspector, self.roles)
+        rows = Rows(
             Contexts(
                 number,
                 features,
@@ -145,6 +146,7 @@ class Reader:
                 eligible and self._offers(eligible),
                 times.from_epoch(time) if has_dates and time is not None else None,
                 None if need.raw is None else Frame.of(inspector, need.raw),
+                position,
             ),
             action.into(self.actions) if need.decision else action,
             parser.outcomes(),
@@ -157,6 +159,19 @@ class Reader:
             parser.targets(),
             count,
         )
+        slots = slates.read_slots(inspector, self.roles, position)
+        return rows if slots is None else self._in_slates(rows, slots, need)
+
+    def _in_slates(self, rows: Rows, slots: slates.Slots, need: Need) -> Rows:
+        """A slate's rows take the group and the time of its top, so that no split parts them."""
+        slate = rows.contexts.number[slots.top]
+        above = slots.above(rows.action) if need.decision and not self.roles.marginal else None
+        return replace(
+            rows,
+            contexts=replace(rows.contexts, slate=slate, above=above),
+            group=mix(slate) if rows.group is None else rows.group[slots.top],
+            time=None if rows.time is None else rows.time[slots.top],
+        )
 
     def _offers(self, eligible: Sets) -> Sets:
         return eligible.into(self.actions).or_everything()
@@ -167,7 +182,7 @@ class Reader:
         mixture = np.zeros(len(logger))
         for code, (name, share) in enumerate(zip(self.loggers.tolist(), self.shares, strict=True)):
             column = self.roles.columns[f"propensity_{name}"]
-            chance, own = inspector.probabilities(column, may_be_zero=True), logger == code
+            chance, own = self.roles.space.read_chances(inspector, column, may_be_zero=True), logger == code
             inspector.reject(
                 own & (np.abs(chance - propensity) > 0.02 * propensity + 1e-3),
                 column,
@@ -300,7 +315,11 @@ class LogData:
     def quick_sample(self, most: int, need: Need, seed: int) -> Rows:
         """Like `sample`, but of a long log in many pieces only the first batches of a few are read."""
         batches = []
-        if len(self.pieces) > 1 and self.whole.rows > 1 << 20 and "count" not in self.roles.columns:
+        if (
+            len(self.pieces) > 1
+            and self.whole.rows > 1 << 20
+            and not {"count", "slate"} & set(self.roles.columns)
+        ):
             spread = [self.pieces[k] for k in np.unique(np.linspace(0, len(self.pieces) - 1, 8).astype(int))]
             firsts = self.workers.map(partial(_first_rows, self.reader, need, most // len(spread)), spread)
             batches = [rows for found in firsts for rows in found]

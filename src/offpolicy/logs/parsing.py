@@ -78,8 +78,8 @@ class Parser:
 
     def propensity(self) -> Floats:
         if column := self._column("propensity"):
-            return self.inspector.probabilities(column, may_be_zero=False)
-        return self._constant(self.roles.constant_propensity or 1)
+            return self.roles.space.read_chances(self.inspector, column, may_be_zero=False)
+        return self._constant((self.roles.constant_propensity or 1) * self.roles.space.unit)
 
     def logger(self) -> Ids:
         if column := self._column("logger"):
@@ -111,7 +111,9 @@ class Parser:
         found: dict[str, Floats | Actions] = {}
         for role in self.wanted:
             if role.startswith(PROBABILITY_OF):
-                found[role] = self.inspector.probabilities(self.roles.columns[role], may_be_zero=True)
+                found[role] = self.roles.space.read_chances(
+                    self.inspector, self.roles.columns[role], may_be_zero=True
+                )
             elif role.startswith(ACTION_OF):
                 found[role] = self.action(role)
         return found

@@ -12,7 +12,7 @@ from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.kinds import Profile, profile
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.sources.base import Source
+from offpolicy.data.sources.base import Source, key
 from offpolicy.data.sources.wrappers import missing_columns
 from offpolicy.data.workers import Workers
 from offpolicy.errors import require
@@ -22,6 +22,8 @@ from offpolicy.logs.parsing import ONE_LOGGER, file_loggers
 from offpolicy.logs.roles import Options, Roles, resolve
 from offpolicy.logs.survey import FEW_GROUPS, Survey, names_logger, survey
 
+UNSTEADY = "varies-within-slates"
+POSITION_NAMES = ("position", "pos", "slot", "rank", "slot_id", "slot_position", "item_position")
 EXAMPLES = {"numbers": "1234.5", "dates": "2024-03-31"}
 
 
@@ -51,7 +53,9 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
     total, pieces = Survey(), []
     look = partial(survey, roles=roles, features=() if skim else roles.features)
     for (source, logger), found in zip(work, workers.map(look, work), strict=True):
-        pieces.append(Piece(source, logger, total.rows, np.concatenate([np.zeros(0, int), *found.dropped])))
+        pieces.append(
+            Piece(source, logger, total.rows, np.sort(np.concatenate([np.zeros(0, int), *found.dropped])))
+        )
         total.absorb(found)
     _refuse_unusable(total, roles, names[0] if len(names) == 1 else "The log")
 
@@ -70,7 +74,7 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
         if roles.skip_bad_rows:
             return read(sources, roles, workers, skim)
     weights = np.array([tally.weight for tally in tallies.values()])
-    actions = Vocabulary.union(total.actions)
+    actions = roles.space.vocabulary or Vocabulary.union(total.actions)
     if most := roles.space.most_entries:
         require(
             0 < len(actions) <= most,
@@ -84,7 +88,13 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
         weights / weights.sum() if balanced else None,
     )
     profiles = _skim(sources[0], roles.features) if skim else total.profiles
-    notices = [*_skipped(total), *_strays(profiles, sources), *_unmatched(roles, own, list(tallies))]
+    profiles = {name: found for name, found in profiles.items() if name not in total.unsteady}
+    notices = [
+        *_of_slates(total, roles, profiles),
+        *_skipped(total),
+        *_strays(profiles, sources),
+        *_unmatched(roles, own, list(tallies)),
+    ]
     notices += total.repeats.notices() if total.repeats else []
     notices += total.largest.notices(sources, roles.columns["reward"]) if total.largest else []
     notices += [one for source in sources for one in source.notices]
@@ -121,6 +131,27 @@ def _refuse_unusable(total: Survey, roles: Roles, name: str) -> None:
         f"Pass `--logger {group}` if it is one, `--group {group}` if its rows belong together, "
         f"or `--ignore {group}`.",
     )
+
+
+def _of_slates(total: Survey, roles: Roles, profiles: dict[str, Profile]) -> list[Notice]:
+    if total.unsteady:
+        message = (
+            "Left out, because it differs within a slate and so is no part of its context: "
+            f"{listed(sorted(total.unsteady))}. "
+            "If it describes the item, use --action-features or --per-action."
+        )
+        return [Notice(UNSTEADY, message)]
+    ranks = [
+        name for name, found in profiles.items() if key(name) in POSITION_NAMES and found.kind == "number"
+    ]
+    if not ranks or not roles.space.is_plain:
+        return []
+    message = (
+        f'"{ranks[0]}" looks like a position in a slate. Judged row by row, one item may fill every '
+        "position, and the "
+        f"lift is not real. If so, pass `--position {ranks[0]}`, with --slate or --marginal."
+    )
+    return [Notice("looks-like-slates", message)]
 
 
 def _skipped(total: Survey) -> list[Notice]:

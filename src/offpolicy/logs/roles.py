@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-from offpolicy.actions import CHOICE, LABEL_SETS, SPACES
+from offpolicy.actions import CHOICE, LABEL_SETS, SLATE, space_named
+from offpolicy.actions.amounts import amounts
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data import limits
 from offpolicy.data.cells.parse import DateKind, Kinds
@@ -73,6 +74,10 @@ class Options:
     count: str | None = None
     per_action: Sequence[str] = ()
     outcomes: Sequence[str] = ()
+    slate: str | None = None
+    position: str | None = None
+    marginal: bool = False
+    action_range: str | Sequence[float] | None = None
 
     def expected_columns(self) -> list[str]:
         return [
@@ -113,6 +118,9 @@ class Roles:
     time_kind: DateKind = "date"
     assumed: frozenset[str] = field(default_factory=frozenset)
     per_action: tuple[str, ...] = ()
+    marginal: bool = False
+    positions: tuple[float, ...] = ()
+    """Those that a slate log has, from the top."""
 
     @property
     def paired(self) -> Kinds:
@@ -184,7 +192,7 @@ def _named_columns(source: Source, name: str, option: str) -> list[str]:
     return [*source.present([name]), *nested] or [column_for(source, name, option)]
 
 
-def _constant(given: str | float | None, source: Source) -> float | None:
+def _constant(given: str | float | None, source: Source, space: ActionSpace) -> float | None:
     if given is None or source.find(str(given)) is not None:
         return None
     try:
@@ -192,9 +200,57 @@ def _constant(given: str | float | None, source: Source) -> float | None:
     except (ValueError, ZeroDivisionError):
         return None
     require(
-        1 / limits.LARGEST_NUMBER <= value <= 1, f"`--propensity {given}` is not a probability in (0, 1]."
+        1 / limits.LARGEST_NUMBER <= value * space.unit <= 1,
+        f"`--propensity {given}` is not a probability in (0, 1].",
     )
     return value
+
+
+def _space(options: Options, source: Source) -> ActionSpace:
+    slates = options.slate or options.position or options.marginal or "position" in source.defaults
+    kinds = {
+        "--label-sets": options.label_sets,
+        "--position": slates,
+        "--action-range": options.action_range is not None,
+    }
+    given = [flag for flag, is_given in kinds.items() if is_given]
+    require(len(given) <= 1, f"{' and '.join(given)} are different kinds of action. Pass one of them.")
+    if (ends := options.action_range) is not None:
+        try:
+            low, high = map(float, ends.split(":") if isinstance(ends, str) else ends)
+        except (TypeError, ValueError):
+            raise InputError(f'--action-range: write "{ends}" as LOW:HIGH, or in Python as a pair.') from None
+        return amounts(low, high)
+    return LABEL_SETS if options.label_sets else SLATE if slates else space_named(source.space or CHOICE.name)
+
+
+def _check_space(space: ActionSpace, options: Options, columns: dict[str, str]) -> None:
+    flag = "--position" if space.is_ranked else "--action-range" if space.enumerable else "--label-sets"
+    require(
+        space.takes_offers or not {"item", "eligible"} & set(columns),
+        f"{flag} does not go with an item or eligible column. Cancel it with --ignore.",
+    )
+    require(
+        not options.per_action or (space.takes_offers and "item" not in columns),
+        "--per-action does not go with --label-sets, --action-range or an item column.",
+    )
+    require(
+        space.is_plain or not space.enumerable or options.propensity != "estimate",
+        f"{flag} needs the logged propensities, which cannot be estimated for it.",
+    )
+    if space.is_ranked:
+        require("position" in columns, "--slate and --marginal need --position.")
+        require(
+            "slate" in columns or options.marginal,
+            "--position needs --slate, or else --marginal if a propensity is the chance of that item at "
+            "that position.",
+        )
+        require("count" not in columns, "--count does not go with slates. Give each slate its own rows.")
+        require(
+            "item" not in columns,
+            f"Slates do not go with an item column. Pass `--action {columns.get('item')}` if it is the "
+            "item shown, or list it in --features.",
+        )
 
 
 def resolve(options: Options, source: Source) -> Roles:
@@ -209,10 +265,11 @@ def resolve(options: Options, source: Source) -> Roles:
         f"{source.name} records a cost, so it is read as a loss. Leave out --reward.",
     )
     loss = options.loss or source.defaults.get("loss")
-    constant = _constant(options.propensity, source)
+    space = _space(options, source)
+    constant = _constant(options.propensity, source, space)
     named = {
         role: getattr(options, role) or source.defaults.get(role)
-        for role in (*ASSUMED, "time", "weight", "count")
+        for role in (*ASSUMED, "time", "weight", "count", "slate", "position")
     }
     named = {"action": options.action or "action", "reward": loss or options.reward or "reward"} | named
     if constant is None and options.propensity != "estimate":
@@ -250,15 +307,7 @@ def resolve(options: Options, source: Source) -> Roles:
     if options.logger_per_file:
         assumed.pop("logger", None)
     columns |= assumed
-    space = LABEL_SETS if options.label_sets else SPACES[source.space or CHOICE.name]
-    require(
-        space.takes_offers or not {"item", "eligible"} & set(columns),
-        "--label-sets does not go with an item or eligible column. Cancel it with --ignore.",
-    )
-    require(
-        not per_action or (space.enumerable and "item" not in columns),
-        "--per-action does not go with --label-sets or an item column.",
-    )
+    _check_space(space, options, columns)
     others = [name for name in source.columns if name not in taken and not INDEX_COLUMN.fullmatch(key(name))]
     others = [name for name in others if name and name not in source.bookkeeping]
     propensities = [name for name in others if key(name).startswith("propensity_")]
@@ -268,10 +317,11 @@ def resolve(options: Options, source: Source) -> Roles:
         space,
         {REWARD: Outcome(loss is not None, default)},
         tuple(features if options.features is None else dict.fromkeys(n for n in chosen if n not in ignored)),
-        tuple(propensities),
+        () if space.is_ranked else tuple(propensities),
         constant_propensity=constant,
         skip_bad_rows=options.skip_bad_rows,
         logger_per_file=options.logger_per_file,
         assumed=frozenset(assumed),
         per_action=per_action,
+        marginal=options.marginal,
     ).with_outcomes(outcomes)

@@ -75,6 +75,12 @@ class Contexts(Columnar):
     """Of the decision, in seconds since 1970, where a date's age is measured against it."""
     frame: Frame | None = None
     """The raw columns, for a model of the user's own."""
+    position: Ints | None = None
+    """In a slate, from 0."""
+    slate: Ints | None = None
+    """The same for the rows of one slate."""
+    above: Sets | None = None
+    """The items above it, which cannot be taken. Without them, a position's chances are marginal."""
 
     def __len__(self) -> int:
         return len(self.number)

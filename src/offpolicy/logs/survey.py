@@ -15,7 +15,7 @@ from offpolicy.data.hashing import hash_feature, hash_ids, hash_numbers, hash_to
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.sources.base import Source, key
 from offpolicy.errors import require
-from offpolicy.logs import duplicates
+from offpolicy.logs import duplicates, slates
 from offpolicy.logs.duplicates import Repeats
 from offpolicy.logs.extremes import Largest
 from offpolicy.logs.parsing import Parser
@@ -63,6 +63,8 @@ class Survey:
     largest: Largest | None = None
     described: dict[str, Vocabulary] = field(default_factory=dict)
     """The actions that have a value of each per-action feature."""
+    unsteady: set[str] = field(default_factory=set)
+    """The features that differ between the rows of some slate."""
 
     def absorb(self, other: "Survey") -> None:
         for name, tally in other.loggers.items():
@@ -87,6 +89,7 @@ class Survey:
             self.largest = other.largest if self.largest is None else self.largest + other.largest
         for name, actions in other.described.items():
             self.described[name] = self.described.get(name, actions).extended(actions)
+        self.unsteady |= other.unsteady
         self.bad += other.bad
         self.unlabelled += other.unlabelled
         self.waiting += other.waiting
@@ -117,7 +120,16 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Su
     parser.targets()
     for role, column in roles.columns.items():
         if role.startswith("propensity_"):
-            inspector.probabilities(column, may_be_zero=True)
+            roles.space.read_chances(inspector, column, may_be_zero=True)
+    position = slates.read_positions(inspector, roles)
+    if (slots := slates.read_slots(inspector, roles, position)) is not None:
+        slates.check(inspector, roles, slots, action, logger.codes)
+        hashes = ((name, _cell_hashes(inspector, name)) for name in features)
+        found.unsteady = {
+            name for name, cells in hashes if ((cells != cells[slots.top]) & ~inspector.bad).any()
+        }
+        group = mix(inspector.batch.places[slots.top]) if group is None else group
+    contexts = replace(contexts, position=position)
     cells = inspector.for_features()
     found.profiles = {name: profile(cells, name) for name in features}
     for name, kind in roles.paired.items():
@@ -135,6 +147,9 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Su
         waiting = np.isnan(rows.reward)
         found.waiting = int((waiting & ~dropped).sum())
         dropped |= waiting
+    if slots is not None and not roles.marginal:
+        inspector.bad |= slots.anywhere(inspector.bad)
+        dropped = slots.anywhere(dropped)
     if dropped.any():
         found.bad, found.unlabelled = int(inspector.bad.sum()), int(inspector.excused.sum())
         found.dropped = [inspector.batch.places[dropped]]
@@ -173,6 +188,8 @@ def _hashed(rows: Rows, roles: Roles) -> duplicates.Decisions:
     context = list(rows.contexts.features.values())
     if rows.contexts.item is not None:
         context.append(hash_ids(rows.contexts.item))
+    if rows.contexts.position is not None:
+        context.append(mix(rows.contexts.position))
     if rows.time is not None:
         context.append(mix(rows.time.astype(float).view(np.uint64)))
     action, reward = hash_ids(rows.action), hash_numbers(rows.reward)

@@ -1,9 +1,10 @@
 """Rows encoded for a model."""
 
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
+import pyarrow as pa
 
 from offpolicy.actions.base import ActionSpace, Distribution
 from offpolicy.data.arrays import LEAST_WIDTH, Floats, Ints, Matrix, blocks
@@ -14,11 +15,13 @@ from offpolicy.logs.log import LogData
 from offpolicy.logs.rows import SHARED, Columnar, Contexts, Rows
 from offpolicy.models.dates import TIME
 from offpolicy.models.features import Encoder, Features
+from offpolicy.models.ladder import ladder_features, ladder_places
 from offpolicy.models.model import Inputs, Model
 from offpolicy.models.paired import PairEncoder
 
 ITEM = "\0item"
 """The name under which an item is a category to models that are not embeddings."""
+POSITION = "\0position"
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Encoding:
         paired = [name for name, kind in kinds.items() if kind == "per-action"]
         kinds = {name: kind for name, kind in kinds.items() if name not in paired}
         kinds |= {ITEM: "category"} if log.has_items else {}
+        kinds |= {POSITION: "category"} if log.space.is_ranked else {}
         encoder = Encoder.fit(features_of(rows.contexts), kinds, len(rows), trend=trend)
         table, actions = log.action_features, log.actions
         described: Features = {}
@@ -46,6 +50,11 @@ class Encoding:
         if table is not None:
             actions = actions.extended(Vocabulary.union([Vocabulary(table.column(0).combine_chunks())]))
             described, action_kinds = features_for(actions, table), kinds_of(table)
+        elif (
+            places := ladder_places(log, rows, partial(encoder.encode, features_of(rows.contexts), len(rows)))
+        ) is not None:
+            described = ladder_features(places)
+            action_kinds = dict.fromkeys(described, "number")
         action_encoder = Encoder.fit(described, action_kinds, len(actions), least=2)
         return Encoding(
             log.space,
@@ -59,10 +68,26 @@ class Encoding:
     @property
     def kinds(self) -> Kinds:
         """Of the columns that it reads."""
-        return self.encoder.kinds | self.pair_encoder.kinds
+        return {
+            name: kind for name, kind in self.encoder.kinds.items() if name != POSITION
+        } | self.pair_encoder.kinds
+
+    @cached_property
+    def depth(self) -> int:
+        """How many positions it knows."""
+        return next(
+            (1 + max(map(int, one.names.tolist())) for one in self.encoder.levels if one.name == POSITION), 0
+        )
+
+    def features(self, contexts: Contexts) -> Features:
+        """A position below those that it knows is like the last of them, and with none it is the first."""
+        if self.depth:
+            position = np.zeros(len(contexts), int) if contexts.position is None else contexts.position
+            contexts = replace(contexts, position=position.clip(max=self.depth - 1))
+        return features_of(contexts)
 
     def encode(self, contexts: Contexts) -> Inputs:
-        x = self.encoder.encode(features_of(contexts), len(contexts))
+        x = self.encoder.encode(self.features(contexts), len(contexts))
         return Inputs(x, self.action_features, self.pair_encoder.encode(contexts, self.actions))
 
     def distribution(self, scores: Floats, offers: Ints | None) -> Distribution:
@@ -144,4 +169,5 @@ class Decisions(Columnar):
 
 def features_of(contexts: Contexts) -> Features:
     item = {} if contexts.item is None else {ITEM: contexts.item.texts()}
-    return contexts.features | item | ({} if contexts.time is None else {TIME: contexts.time})
+    position = {} if contexts.position is None else {POSITION: pa.array(contexts.position).cast(pa.string())}
+    return contexts.features | item | position | ({} if contexts.time is None else {TIME: contexts.time})

@@ -9,7 +9,7 @@ from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.data.notices import listed
 from offpolicy.logs.rows import Contexts
 from offpolicy.models.dates import PART
-from offpolicy.models.decisions import Encoding, features_of
+from offpolicy.models.decisions import Encoding
 from offpolicy.models.features import Levels
 from offpolicy.models.paired import entries
 
@@ -47,7 +47,7 @@ def unknown_offers(offers: Sets | None, known: Vocabulary, are_scored: bool) -> 
 
 def changed_features(encoding: Encoding, contexts: Contexts) -> Findings:
     contexts, encoder = contexts[:: max(len(contexts) // SAMPLE_ROWS, 1)], encoding.encoder
-    features, problems = encoder.with_parts(features_of(contexts)), {}
+    features, problems = encoder.with_parts(encoding.features(contexts)), {}
     for k, name in enumerate(encoder.numbers):
         problems[name] = _of_numbers(features[name], encoder.centre[k], encoder.scale[k], k in encoder.gaps)
     for levels in encoder.levels:

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.actions import SPACES
+from offpolicy.actions import space_named
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data import limits
 from offpolicy.data.sources.tables import Memory
@@ -22,6 +22,7 @@ from offpolicy.logs.contexts import Schema, read_contexts
 from offpolicy.logs.fingerprint import AnyFingerprint, restore_fingerprint
 from offpolicy.logs.splits import TestRows
 from offpolicy.policies import format_1
+from offpolicy.policies.amounts import AmountScorer
 from offpolicy.policies.embedding import EmbeddingScorer, PairRewardScorer
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
@@ -29,10 +30,11 @@ from offpolicy.policies.rules import RuleScorer
 from offpolicy.policies.scorer import Scorer
 
 FORMAT_VERSION = 2
-STORED_COLUMNS = ("features", "action", "item", "eligible", "time", "time_kind")
+STORED_COLUMNS = ("features", "action", "item", "eligible", "time", "time_kind", "positions")
 SCORERS: dict[str, Callable[[Mapping[str, Any], ActionSpace], Scorer]] = {
     "features": FeatureScorer.restore,
     "embedding": EmbeddingScorer.restore,
+    "amounts": AmountScorer.restore,
     "rules": RuleScorer.restore,
     "pair rewards": PairRewardScorer.restore,
 }
@@ -88,7 +90,7 @@ def rewards_record(rewards: StochasticPolicy) -> dict[str, Any]:
 
 
 def _restored(record: Mapping[str, Any]) -> StochasticPolicy:
-    space, scorer = SPACES[record["space"]], record["scorer"]
+    space, scorer = space_named(record["space"]), record["scorer"]
     columns = {name: part for name, part in record["columns"].items() if name in STORED_COLUMNS}
     policy = StochasticPolicy(
         Schema(**columns), space, SCORERS[scorer["type"]](scorer, space), record["temperature"]
@@ -217,5 +219,5 @@ def _try_out(policy: StochasticPolicy) -> None:
         (best,) = policy.top(contexts, 1)
         policy.scorer.drift(contexts)
     distinct = not names.null_count and len(names.unique()) == len(names)
-    if not (distinct and policy.temperature > 0 and 0 <= best.probability[0] <= 1):
+    if not (distinct and policy.temperature > 0 and 0 <= best.probability[0] * policy.space.unit <= 1):
         raise ValueError("its actions or scores make no sense")

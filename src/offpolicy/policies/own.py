@@ -59,13 +59,16 @@ class OwnScorer(Scorer):
         alone = Sets(np.arange(len(codes) + 1), codes, actions)
         return Scoring(actions, score, None if len(self.known) else lambda: alone)
 
+    def amounts(self, contexts: Contexts) -> Floats:
+        return parse.numbers(self._chosen(self._answer(contexts), contexts).texts())[0]
+
     def _log_odds(self, contexts: Contexts, offers: Ints | None) -> Floats:
         answer, codes = self._answer(contexts), np.arange(len(self.known)) if offers is None else offers
         if np.ndim(answer) == 1 and not self.gives_probabilities:
             chosen = self._chosen(answer, contexts)
             if (unknown := chosen.into(self.known).codes < 0).any():
                 name = chosen.texts()[int(unknown.argmax())].as_py()
-                self._fail(
+                self.fail(
                     contexts,
                     unknown,
                     f'returned "{name}", which is not among its actions ({listed(self.known.tolist())})',
@@ -143,7 +146,7 @@ class OwnScorer(Scorer):
             chosen = parse.ids(column_of(answer))
         except pa.ArrowException:
             raise ModelError(f"{self.name} returned values that are no ids {_rows(contexts)}.") from None
-        self._fail(contexts, chosen.codes < 0, "returned NaN or nothing, instead of an action")
+        self.fail(contexts, chosen.codes < 0, "returned NaN or nothing, instead of an action")
         return chosen
 
     def _table(self, answer: Any, contexts: Contexts) -> Floats:
@@ -156,18 +159,18 @@ class OwnScorer(Scorer):
             table = np.asarray(answer, float)
         except (TypeError, ValueError):
             raise ModelError(f"{self.name} returned scores that are not numbers {_rows(contexts)}.") from None
-        self._fail(contexts, np.asarray(np.isnan(table).any(axis=1)), "returned NaN")
+        self.fail(contexts, np.asarray(np.isnan(table).any(axis=1)), "returned NaN")
         if self.gives_probabilities:
-            self._fail(contexts, table.min(axis=1) < 0, "returned a negative probability")
+            self.fail(contexts, table.min(axis=1) < 0, "returned a negative probability")
             wrong = ~(np.abs(table.sum(axis=1) - 1) <= SUM_TOLERANCE)
-            self._fail(
+            self.fail(
                 contexts,
                 wrong,
                 f"returned probabilities that sum to {table[wrong.argmax()].sum():.4g}, not 1",
             )
         return table
 
-    def _fail(self, contexts: Contexts, wrong: Bools, problem: str) -> None:
+    def fail(self, contexts: Contexts, wrong: Bools, problem: str) -> None:
         if wrong.any():
             raise ModelError(f"{self.name} {problem}, for row {contexts.number[wrong.argmax()] + 1:,}.")
 

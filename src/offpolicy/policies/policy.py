@@ -20,6 +20,15 @@ Block = tuple[Ints, Distribution]
 """Some rows of a batch, and their distribution."""
 
 
+def _without(codes: Ints, above: Sets) -> Ints:
+    """Offers that are above become padding, unless a row would have none left."""
+    width, known = len(above.vocabulary) + 1, above.codes >= 0
+    taken = np.isin(
+        np.arange(len(codes))[:, None] * width + codes, (above.owners() * width + above.codes)[known]
+    )
+    return np.where(taken & ((codes >= 0) & ~taken).any(axis=1, keepdims=True), -1, codes)
+
+
 @dataclass(frozen=True, eq=False)
 class StochasticPolicy:
     schema: Schema
@@ -42,7 +51,11 @@ class StochasticPolicy:
         cost = np.cumsum(widths.clip(LEAST_WIDTH, BLOCK_CELLS // LEAST_ROWS)) // BLOCK_CELLS
         for run in np.split(np.arange(len(contexts)), np.flatnonzero(np.diff(cost)) + 1):
             parts = ((run[chosen[run]], offers) for chosen, offers in sources)
-            yield [(rows, self._distribution(scoring, rows, offers)) for rows, offers in parts if len(rows)]
+            yield [
+                (rows, self._distribution(scoring, rows, offers, contexts.above))
+                for rows, offers in parts
+                if len(rows)
+            ]
 
     def _offer_sources(self, contexts: Contexts, scoring: Scoring) -> list[tuple[Bools, Sets | None]]:
         """The rows with eligible actions, then those with the scorer's own offers, then the rest."""
@@ -60,22 +73,35 @@ class StochasticPolicy:
             take(scoring.default_offers())
         return [*sources, (left, None)]
 
-    def _distribution(self, scoring: Scoring, rows: Ints, offers: Sets | None) -> Distribution:
+    def _distribution(
+        self, scoring: Scoring, rows: Ints, offers: Sets | None, above: Sets | None
+    ) -> Distribution:
         """Where the scorer would take none of a row's offers, they are equally likely."""
         if offers is None:
-            scores = scoring.score(rows, None)
+            scores, vocabulary, codes = scoring.score(rows, None), scoring.actions, None
             scores /= self.temperature
-            return self.space.distribution(scores, scoring.actions)
-        codes = offers[rows].padded()
-        ours = scoring.actions.translate(offers.vocabulary, codes)
-        scored = codes >= 0 if scoring.scores_unknown else ours >= 0
-        scores = np.where(scored, scoring.score(rows, ours) / self.temperature, -np.inf)
+            if above is None:
+                return self.space.distribution(scores, vocabulary)
+            codes = np.tile(np.arange(len(vocabulary)), (len(rows), 1))
+        else:
+            codes, vocabulary = offers[rows].padded(), offers.vocabulary
+            ours = scoring.actions.translate(vocabulary, codes)
+            scored = codes >= 0 if scoring.scores_unknown else ours >= 0
+            scores = np.where(scored, scoring.score(rows, ours) / self.temperature, -np.inf)
+        if above is not None:
+            codes = _without(codes, above[rows].into(vocabulary))
+            scores = np.where(codes >= 0, scores, -np.inf)
         scores[np.isneginf(scores).all(axis=1)] = 0
-        return self.space.distribution(scores, offers.vocabulary, codes)
+        return self.space.distribution(scores, vocabulary, codes)
 
     def _blocks(self, contexts: Contexts) -> Iterator[Block]:
         """In any order. One row's distribution stands for all, where they are alike."""
-        if self.scorer.ignores_context and contexts.eligible is None and len(contexts):
+        if (
+            self.scorer.ignores_context
+            and contexts.eligible is None
+            and contexts.above is None
+            and len(contexts)
+        ):
             ((_, distribution),) = next(self.runs(contexts[:1]))
             return iter([(np.arange(len(contexts)), distribution)])
         return (block for run in self.runs(contexts) for block in run)

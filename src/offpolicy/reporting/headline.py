@@ -14,6 +14,8 @@ CAVEATS = {
     "pooled-across-periods": "It assumes that different periods were alike.",
     "unseen-actions": "Some of what the policy does was never tried.",
     "contexts-changed": "The customers are no longer like those that the policy learned from.",
+    "slates-too-long": "The log cannot judge the lower positions, so the figure counts no change there.",
+    "looks-like-slates": "The rows look like the positions of slates, and were judged one by one.",
     "passed-over-files": "Some files beside the log were not read.",
 }
 STATUS = {"met": "is met", "broken": "is broken", "not shown": "is not shown to be met"}

@@ -121,7 +121,8 @@ def who_gets_what(
     elif found is not None and account is None:
         parts.append(
             Sentence(
-                "This cannot be said of sets of labels, or of a policy known only by its probability of "
+                "This cannot be said of label sets, slates or amounts, or of a policy known only by its "
+                "probability of "
                 "the logged action."
             )
         )

@@ -137,6 +137,7 @@ def answer(found: Judgement) -> list[Sentence]:
         Sentence(headline.headline(found), found.decision, "caution" if cautions else "plain"),
         *([Sentence(text)] if (text := headline.sureness(found)) else []),
         *([Sentence(f"Take care. {' '.join(cautions)}", tone="caution")] if cautions else []),
+        *([Sentence(found.assumes, tone="note")] if found.assumes else []),
         *guards,
         *([Sentence(text)] if (text := headline.spending_sentence(found)) else []),
     ]
@@ -271,7 +272,7 @@ def of_checkup(found: Checkup) -> Summary:
     skipped = f" ({found.skipped:,} more skipped)" if found.skipped else ""
     parts: list[Sentence | Grid] = [
         Sentence(
-            f"{found.rows:,} rows{skipped}, {found.actions:,} actions, "
+            f"{found.rows:,} rows{skipped}, {found.actions:,} {found._entry}s, "
             f"mean {unit} {show(found.logged_value)}."
         ),
         Grid(["logger", "rows", f"mean {unit}", "95% interval", "mean propensity"], "lrrrr", rows),

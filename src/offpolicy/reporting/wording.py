@@ -110,7 +110,7 @@ def reason(found: Judgement, deciding: Requirement) -> str:
 
 def _more_rows(found: Judgement, reach: float) -> str:
     codes = {notice.code for notice in found.warnings}
-    if "unseen-actions" in codes:
+    if {"unseen-actions", "slates-too-long"} & codes:
         return "More rows of the same kind may not settle it: see the warning."
     if found._details.hardest.retired:
         return advice("No more rows of a retired logger will come; --against names another to compare with.")

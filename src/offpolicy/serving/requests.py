@@ -28,19 +28,23 @@ class Decide(BaseModel):
     context: dict[str, Any] = Field(description="The policy's features; any others are logged for the next.")
     eligible: list[Any] | None = Field(None, min_length=1, description="The ids of the actions on offer.")
     id: Id | None = Field(None, description="Your own id for it. The same id again gets the same reply.")
+    top: int | None = Field(None, ge=1, le=limits.POSITIONS, description="For a slate of this many items.")
 
 
 class Decision(BaseModel):
     id: str
-    action: str
+    action: str | float
     propensity: float
     logger: str
+    actions: list[str] | None = Field(None, description="Of a slate, from the top.")
+    propensities: list[float] | None = Field(None, description="Each given the items above.")
 
 
 class Reward(BaseModel):
     model_config = ConfigDict(extra="forbid")
     id: Annotated[str, Field(coerce_numbers_to_str=True)]
     reward: Annotated[float, Field(allow_inf_nan=False, ge=-limits.LARGEST_NUMBER, le=limits.LARGEST_NUMBER)]
+    position: int | None = Field(None, ge=1, description="In a slate, from 1.")
     add: bool = Field(False, description="Add to the reward, as for a second purchase or a refund.")
     event: Id | None = Field(
         None, description="With add: an id for this amount, so that a retry counts once."
@@ -58,6 +62,8 @@ class Checked:
     context: dict[str, Any]
     eligible: list[str] | None
     id: str | None
+    top: int
+    """0 for a single action."""
 
 
 def _check_scalar(value: Any, field: str) -> None:
@@ -134,8 +140,10 @@ class Checker:
             context[item] if context[item] is not None else ""
         ).strip():
             raise RefusedError(f"context.{item}", "must name the current item")
+        if (top := request.top or self.policy.schema.positions) and not self.policy.space.takes_offers:
+            raise RefusedError("top", "does not apply to this policy's kind of action")
         if request.eligible is None:
-            return Checked(context, None, request.id)
+            return Checked(context, None, request.id, top)
         if not self.policy.space.takes_offers:
             raise RefusedError("eligible", "does not apply to this policy's kind of action")
         for action in request.eligible:
@@ -143,10 +151,12 @@ class Checker:
         offers = parse.texts(json_column(request.eligible, "category"))
         if offers.null_count:
             raise RefusedError("eligible", "holds an empty id")
-        return Checked(context, offers.unique().to_pylist(), request.id)
+        return Checked(context, offers.unique().to_pylist(), request.id, top)
 
     def are_alike(self, checked: Sequence[Checked]) -> bool:
         """A model of the user's own must see each request as it would alone: the same columns and types."""
+        if len({bool(one.top) for one in checked}) > 1:
+            return False
         if not (schema := self.policy.schema).takes_frame:
             return True
         shapes = {

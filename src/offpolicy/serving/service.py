@@ -6,6 +6,7 @@ import json
 import secrets
 import sqlite3
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from offpolicy.actions.base import Picks
 from offpolicy.api.own import PYTHON, runnable
 from offpolicy.api.policy import check_exploring
 from offpolicy.data import limits
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.journal import is_reserved
 from offpolicy.errors import require
-from offpolicy.policies import file
+from offpolicy.policies import file, slates
 from offpolicy.policies.own import ModelError
 from offpolicy.serving.requests import Checked, Checker, RefusedError, Reward
 from offpolicy.serving.store import Store
@@ -117,46 +119,52 @@ class DecisionService:
     def _known(self, request: Checked) -> int | None:
         return None if request.id is None else self.store.find(request.id)
 
-    def _record(self, request: Checked, row: tuple[Any, ...]) -> dict[str, Any]:
+    def _record(self, request: Checked, rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
         """Its id is looked up again, since this batch or another process may have brought it meanwhile."""
         if (number := self._known(request)) is not None:
-            return {"id": request.id, **self.store.reply(number)}
-        number, (token, *_, action, chance) = self.store.add_decision(request.id, row), row
-        return {
-            "id": request.id or f"{number}-{token}",
-            "action": action,
-            "propensity": chance,
-            "logger": self.name,
-        }
+            return self._reply(str(request.id), *self.store.decided(number))
+        number, token = self.store.add_decision(request.id, rows, bool(request.top)), rows[0][0]
+        return self._reply(
+            request.id or f"{number}-{token}", [row[-2:] for row in rows], bool(request.top), self.name
+        )
 
-    def _decide(self, checked: list[Checked], now: float) -> list[tuple[Any, ...]]:
-        """The token keeps an id from another journal, or a mistyped one, from landing on this decision."""
+    def _reply(
+        self, id: str, picks: Sequence[tuple[Any, ...]], is_slate: bool, logger: str
+    ) -> dict[str, Any]:
+        actions, chances = zip(*picks, strict=True)
+        first = actions[0] if self.policy.space.vocabulary is None else float(actions[0])
+        reply = {"id": id, "action": first, "propensity": chances[0], "logger": logger}
+        return reply | ({"actions": list(actions), "propensities": list(chances)} if is_slate else {})
+
+    def _decide(self, checked: list[Checked], now: float) -> list[list[tuple[Any, ...]]]:
+        """The rows of each. The token keeps an id from another journal, or a mistyped one, from landing on
+        this decision.
+        """
         if not checked:
             return []
         if self.explore and not len(self.policy.actions) and not all(one.eligible for one in checked):
             raise RefusedError("eligible", "is needed to explore, since the model does not list its actions")
-        runs = self.policy.sample(
-            self.checker.contexts(checked, now), self.rng.random(len(checked)), self.explore
-        )
+        contexts, draws = self.checker.contexts(checked, now), self.rng.random(len(checked))
+        rows: list[list[tuple[Any, ...]]] = [[] for _ in checked]
         try:
-            picks = [
-                pair
-                for run in runs
-                for pair in zip(run.actions.to_pylist(), run.probability.tolist(), strict=True)
-            ]
+            if checked[0].top:
+                runs: list[Picks] = [
+                    slates.drawn(
+                        self.policy, contexts, np.array([one.top for one in checked]), draws, self.explore
+                    )
+                ]
+            else:
+                runs = list(self.policy.sample(contexts, draws, self.explore))
         except ModelError as error:
             raise RefusedError(None, str(error), 500) from None
-        return [
-            (
-                secrets.token_hex(6),
-                now,
-                self.logger,
-                json.dumps(one.context),
-                one.eligible and json.dumps(one.eligible),
-                *pick,
-            )
-            for one, pick in zip(checked, picks, strict=True)
-        ]
+        for run in runs:
+            for number, action, chance in zip(
+                run.rows.tolist(), run.actions.to_pylist(), run.probability.tolist(), strict=True
+            ):
+                one = checked[number]
+                sent = json.dumps(one.context), one.eligible and json.dumps(one.eligible)
+                rows[number].append((secrets.token_hex(6), now, self.logger, *sent, str(action), chance))
+        return rows
 
     def _reward(self, request: Reward, now: float) -> bool | RefusedError:
         if request.add != (request.event is not None):
@@ -165,6 +173,12 @@ class DecisionService:
             )
         if (number := self.store.find(request.id)) is None:
             return RefusedError("id", "no decision in this journal has this id", 404)
+        length = self.store.length(number)
+        if (request.position or 1) > max(length, 1) or (length > 1 and request.position is None):
+            return RefusedError(
+                "position", f"must be from 1 to {length}" if length else "applies only to a slate"
+            )
+        number += (request.position or 1) - 1
         if (before := self.store.reward(number, request.event)) is not None:
             holder = "event" if request.add else "decision"
             return (

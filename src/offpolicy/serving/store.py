@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from offpolicy.actions import CHOICE, SLATE
 from offpolicy.data import limits
 from offpolicy.data.sources.base import key
 from offpolicy.data.sources.journal import SCHEMA, TO_FORMAT_2, Served, check_format
@@ -62,7 +63,8 @@ class Store:
                 if (known_digest, served.explore) == (digest, explore):
                     return served
                 require(
-                    served.space == policy.space.name,
+                    served.space == policy.space.name
+                    or {served.space, policy.space.name} == {CHOICE.name, SLATE.name},
                     f"{self.name} holds another kind of action than this policy's. Start a new journal.",
                 )
             require(len(known) < limits.LOGGERS, f"{self.name} has too many loggers. Start a new journal.")
@@ -85,15 +87,23 @@ class Store:
     def last_decision(self) -> int:
         return int(self.connection.execute("SELECT coalesce(max(number), 0) FROM decisions").fetchone()[0])
 
-    def add_decision(self, name: str | None, row: Sequence[Any]) -> int:
-        """The row lacks its number, which is returned. `name` is the caller's own id."""
-        number = self.connection.execute(
-            "INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row
-        ).lastrowid
-        assert number is not None
+    def add_decision(self, name: str | None, rows: Sequence[Sequence[Any]], is_slate: bool) -> int:
+        """The rows lack their numbers, of which the first is returned. `name` is the caller's own id."""
+        first = self.last_decision() + 1
+        numbered = [(number, *row) for number, row in enumerate(rows, first)]
+        self.connection.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", numbered)
+        if is_slate:
+            self.connection.executemany(
+                "INSERT INTO slots VALUES (?, ?)", [(first + k, k + 1) for k in range(len(rows))]
+            )
         if name is not None:
-            self.connection.execute("INSERT INTO names VALUES (?, ?)", (name, number))
-        return number
+            self.connection.execute("INSERT INTO names VALUES (?, ?)", (name, first))
+        return first
+
+    def length(self, number: int) -> int:
+        """Of the slate that begins with this decision; 0 if it is none."""
+        query = "SELECT count(*) FROM slots WHERE decision BETWEEN ? AND ? AND decision - position = ?"
+        return int(self._one(query, number, number + limits.POSITIONS, number - 1))
 
     def _one(self, query: str, *values: Any) -> Any:
         found = self.connection.execute(query, values).fetchone()
@@ -108,16 +118,12 @@ class Store:
             )
         return None if number is None else int(number)
 
-    def reply(self, number: int) -> dict[str, Any]:
+    def decided(self, number: int) -> tuple[list[tuple[str, float]], bool, str]:
+        """Its actions with their propensities, whether they are a slate, and its logger."""
         query = """SELECT action, propensity, name FROM decisions d JOIN loggers l ON l.number = d.logger
-            WHERE d.number = ?"""
-        return dict(
-            zip(
-                ("action", "propensity", "logger"),
-                self.connection.execute(query, [number]).fetchone(),
-                strict=True,
-            )
-        )
+            WHERE d.number >= ? ORDER BY d.number LIMIT ?"""
+        rows = self.connection.execute(query, [number, (length := self.length(number)) or 1]).fetchall()
+        return [row[:2] for row in rows], length > 0, rows[0][2]
 
     def reward(self, decision: int, event: str | None) -> float | None:
         """The decision's own reward, or what this event added to it."""

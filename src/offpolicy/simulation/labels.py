@@ -27,7 +27,8 @@ from offpolicy.logs.roles import ASSUMED, column_for
 from offpolicy.logs.rows import Columnar
 from offpolicy.models.features import Encoder
 from offpolicy.simulation import truth
-from offpolicy.simulation.truth import Simulated, Task
+from offpolicy.simulation.made import Simulated
+from offpolicy.simulation.truth import Task
 
 TAUGHT = 0.2
 KEPT_BACK = 0.25

@@ -16,7 +16,7 @@ from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.errors import require
 from offpolicy.logs.demos import DemoData
 from offpolicy.simulation import truth
-from offpolicy.simulation.truth import Simulated
+from offpolicy.simulation.made import Simulated
 
 OFFERS = 30
 TASTES = 16

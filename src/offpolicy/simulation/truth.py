@@ -3,15 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from offpolicy.actions import CHOICE, LABEL_SETS
 from offpolicy.actions.base import ActionSpace
-from offpolicy.data.arrays import Floats, Table
+from offpolicy.data.arrays import Floats
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.errors import require
 from offpolicy.logs.contexts import read_contexts
 from offpolicy.policies.policy import StochasticPolicy
+from offpolicy.simulation import pages
 
 REWARD, SHARE = "true_reward", "true_share"
 
@@ -33,19 +36,15 @@ class Task:
 CLASSES, LABELS = Task(CHOICE, "true_action", is_loss=False), Task(LABEL_SETS, "true_labels", is_loss=True)
 
 
-@dataclass(frozen=True)
-class Simulated:
-    log: Table
-    truth: Table
-    """Contexts with a task's column; or each pair on offer, with its `REWARD` and its item's `SHARE`."""
-    loggers: dict[str, float]
-    """Each logger's exact value on the truth's rows."""
-    is_loss: bool = False
-
-
 def true_value(policy: StochasticPolicy, truth: Any) -> tuple[float, bool]:
     """The policy's mean outcome, and whether that is a loss."""
-    source, *_ = open_sources(truth, Hints((CLASSES.column, LABELS.column, REWARD)))
+    source, *_ = open_sources(truth, Hints((CLASSES.column, LABELS.column, REWARD, pages.LIMIT)))
+    for column, values in (
+        (pages.APPEAL + pages.ITEMS[0], pages.slate_values),
+        (pages.LIMIT, pages.amount_values),
+    ):
+        if source.find(column):
+            return float(np.concatenate(list(values(policy, source))).mean()), False
     task = next((task for task in (LABELS, CLASSES) if source.find(task.column)), None)
     require(
         task or source.find(REWARD),
@@ -53,7 +52,7 @@ def true_value(policy: StochasticPolicy, truth: Any) -> tuple[float, bool]:
     )
     require(
         policy.space is (task or CLASSES).space,
-        f"{source.name} does not fit this policy: only one of them is about sets of labels.",
+        f"{source.name} does not fit this policy: they are about different kinds of action.",
     )
     total = size = 0.0
     columns = [task.column] if task else ["action", REWARD, SHARE]

@@ -67,6 +67,12 @@ class Source(ABC):
     """Whether it is a record that nobody can mend or export again."""
     omits_empty_cells: bool = False
     """Whether a column that it lacks is merely empty in every row."""
+    whole_slates: bool = False
+    """Whether each of its batches is known to hold whole slates."""
+    slate_rewards: bool = False
+    """Whether a reward is that of the whole slate."""
+    logged_range: tuple[float, float] | None = None
+    """Of the actions, where the format says that they are amounts."""
     is_text: bool = False
     """Whether its numbers come as text, as in a CSV."""
     coded: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,6 @@ import pyarrow as pa
 from offpolicy.data.cells import parse
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.sources.files import File
-from offpolicy.errors import InputError
 
 Features = list[tuple[str, float]]
 """Pairs of `namespace^name` and value."""
@@ -25,20 +24,15 @@ TYPES = {
     "weight": pa.float64(),
     "eligible": pa.list_(pa.string()),
     "features": parse.SPARSE,
+    "slate": pa.int64(),
+    "position": pa.int64(),
 }
+SLOT = ("slate", "position")
 ESCAPES = str.maketrans({mark: f"%{ord(mark):02X}" for mark in "%|: \t\n\r#"})
 
 
 class MalformedError(ValueError):
     """An event that does not follow its format."""
-
-
-def refuse_kind(file: File, line: int, kind: str) -> NoReturn:
-    """No bad row, to be skipped: read as single actions, the whole file would mislead."""
-    raise InputError(
-        f"{file.name}, line {line}: this is a Vowpal Wabbit {kind} log, which offpolicy cannot read.\n"
-        "It reads cb and cb_adf: one action, from a list, for each decision."
-    )
 
 
 @dataclass
@@ -51,6 +45,9 @@ class Event:
     propensity: float | None = None
     weight: float = 1.0
     fault: str | None = None
+    slate: int = 0
+    position: int = 1
+    """A slate has one of these for each position."""
 
 
 def number(text: object, what: str) -> float:
@@ -91,24 +88,86 @@ def action_features(action: str) -> Features:
         return []
 
 
+@dataclass
+class Slot:
+    line: int
+    offers: list[int]
+    """Places among the event's actions; none for all of them."""
+    chosen: int | None = None
+    cost: float | None = None
+    propensity: float | None = None
+
+
+def positions(features: Features, actions: list[str], slots: list[Slot], weight: float = 1.0) -> list[Event]:
+    """A slate's events. Its labelled slots end at the first without a label. A slot's own features are its
+    position.
+    """
+    labelled = list(takewhile(lambda slot: slot.chosen is not None and slot.cost is not None, slots))
+    if not slots or not actions:
+        raise MalformedError("the event needs both actions and slots.")
+    events = []
+    for position, slot in enumerate(labelled or slots, 1):
+        for place in (*slot.offers, slot.chosen or 0):
+            if place not in range(len(actions)):
+                raise MalformedError(f"a slot names the action {place}, but the event has {len(actions)}.")
+        offers = [actions[place] for place in slot.offers] or actions
+        event = Event(slot.line, features, offers, weight=weight, position=position)
+        if labelled and slot.chosen is not None:
+            event.action, event.cost, event.propensity = actions[slot.chosen], slot.cost, slot.propensity
+        events.append(event)
+    return events
+
+
+def within_slots(slots: list[Slot], owners: list[int], cost: float | None) -> list[Slot]:
+    """In the `slates` format each action belongs to one slot, which counts among its own, and all share the
+    cost.
+    """
+    for number, slot in enumerate(slots):
+        slot.offers, slot.cost = [place for place, owner in enumerate(owners) if owner == number], cost
+        if not slot.offers or (slot.chosen or 0) not in range(len(slot.offers)):
+            raise MalformedError(
+                f"slot {number} has {len(slot.offers)} actions, which is too few for its label."
+            )
+        slot.chosen = None if slot.chosen is None else slot.offers[slot.chosen]
+    return slots
+
+
+def whole(text: object, what: str) -> int:
+    if not (value := number(text, what)).is_integer():
+        raise MalformedError(f"{what} is {value:g}, which is not a whole number.")
+    return int(value)
+
+
 class EventSource(Source):
-    def __init__(self, file: File, lists_actions: bool, lists_offers: bool = False) -> None:
+    def __init__(self, file: File, lists_actions: bool, lists_offers: bool = False, kind: str = "cb") -> None:
+        """`kind` is Vowpal Wabbit's own word: cb, ccb, slates or ca."""
         self.file, self.name, self.describes_actions = file, file.name, lists_actions
-        self.columns = [name for name in TYPES if lists_actions or lists_offers or name != "eligible"]
-        self.defaults, self.bookkeeping = {"loss": "cost"}, ("weight",)
+        self.kind, is_ranked = kind, kind in ("ccb", "slates")
+        absent = [*(() if lists_actions or lists_offers else ["eligible"]), *(() if is_ranked else SLOT)]
+        self.columns = [name for name in TYPES if name not in absent]
+        self.defaults, self.bookkeeping = (
+            {"loss": "cost"} | {name: name for name in SLOT if is_ranked},
+            ("weight",),
+        )
+        self.whole_slates, self.slate_rewards = True, kind == "slates"
+        if kind == "ca" and (amounts := [float(one.action) for one in self.events() if one.action]):
+            self.logged_range = min(amounts), max(amounts)
 
     @abstractmethod
     def events(self) -> Iterator[Event]: ...
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         run: list[Event] = []
-        size = 0
+        size, slates = 0, -1
         for event in self.events():
+            if event.position == 1:
+                slates += 1
+                if size > 1 << 20:
+                    yield _batch(run, columns)
+                    run, size = [], 0
+            event.slate = slates
             run.append(event)
             size += 20 + len(event.eligible) + len(event.features)
-            if size > 1 << 20:
-                yield _batch(run, columns)
-                run, size = [], 0
         if run:
             yield _batch(run, columns)
 

@@ -42,9 +42,13 @@ TO_FORMAT_2 = (
     """CREATE TABLE additions (
         number INTEGER PRIMARY KEY, decision INTEGER NOT NULL REFERENCES decisions, event TEXT NOT NULL,
         time REAL NOT NULL, reward REAL NOT NULL, UNIQUE (decision, event))""",
+    "CREATE TABLE slots (decision INTEGER PRIMARY KEY REFERENCES decisions, position INTEGER NOT NULL)",
     "PRAGMA user_version = 2",
 )
-"""Callers' own ids for decisions, and amounts added to rewards. Nothing of format 1 changes."""
+"""Callers' own ids for decisions, amounts added to rewards, and the positions of slates, whose decisions have
+consecutive numbers. Nothing of format 1 changes.
+"""
+SLOT = {"slate": "decision_slate", "position": "decision_position"}
 OWN_COLUMNS = ("action", "reward", "propensity", "logger", "decision_time")
 """A context may not use these keys, nor `eligible`, nor one that starts with `propensity_`."""
 MOST_KEYS = limits.COLUMNS // 2
@@ -53,7 +57,7 @@ FREE_CELLS, CELLS_PER_VALUE = 1_000_000, 100
 
 
 def is_reserved(name: str) -> bool:
-    return key(name) in (*OWN_COLUMNS, "eligible", "") or key(name).startswith("propensity_")
+    return key(name) in (*OWN_COLUMNS, *SLOT.values(), "eligible", "") or key(name).startswith("propensity_")
 
 
 def check_format(connection: sqlite3.Connection, name: str) -> int:
@@ -90,14 +94,19 @@ class Served:
             name,
             explore,
             stored["item"],
-            "label-sets" if stored["label_sets"] else "choice",
+            stored.get("space", "label-sets" if stored["label_sets"] else "choice"),
             stored.get("own_actions"),
         )
 
     @property
     def columns(self) -> str:
         return json.dumps(
-            {"item": self.item, "label_sets": self.space == "label-sets", "own_actions": self.own_actions}
+            {
+                "item": self.item,
+                "label_sets": self.space == "label-sets",
+                "space": self.space,
+                "own_actions": self.own_actions,
+            }
         )
 
 
@@ -114,11 +123,12 @@ class Journal(Source):
         self.path, self.name = path, name
         with self.connect() as connection:
             connection.execute("BEGIN")  # one view of all the tables
-            self.last_addition = 0
+            self.last_addition, self.has_slates = 0, False
             if check_format(connection, name) >= 2:
                 ((self.last_addition,),) = connection.execute(
                     "SELECT coalesce(max(number), 0) FROM additions"
                 )
+                self.has_slates = bool(connection.execute("SELECT 1 FROM slots").fetchone())
             self.last_decision, self.last_reward = connection.execute(
                 "SELECT (SELECT max(number) FROM decisions), (SELECT coalesce(max(number), 0) FROM rewards)"
             ).fetchone()
@@ -144,7 +154,9 @@ class Journal(Source):
         self.columns = [*OWN_COLUMNS, *(["eligible"] if offers else []), *self.context_keys]
         items = [served.item for served in self.loggers if served.item]
         self.defaults = {"item": items[-1]} if items else {}
-        self.space = self.loggers[0].space
+        self.space, self.whole_slates = self.loggers[0].space, True
+        if self.has_slates:
+            self.columns, self.defaults = [*self.columns, *SLOT.values()], {**self.defaults, **SLOT}
         check_names(name, self.columns)
 
     def needed_keys(self, sent: Iterable[str]) -> set[str]:
@@ -190,17 +202,29 @@ class Journal(Source):
             added = f"""(SELECT sum(reward) FROM additions
                 WHERE decision = d.number AND number <= {self.last_addition})"""
             reward = f"coalesce(r.reward + {added}, r.reward, {added})"
+        position = (
+            "coalesce((SELECT position FROM slots WHERE decision = d.number), 1)" if self.has_slates else 1
+        )
+        most = min(batch_rows(len(columns)), 1 << 14)
         query = f"""
-            SELECT d.number, d.action, {reward}, d.propensity, l.name, d.time, d.eligible, d.context
+            SELECT d.number, d.action, {reward}, d.propensity, l.name, d.time, d.eligible, d.context,
+                {position}
             FROM decisions d JOIN loggers l ON l.number = d.logger
             LEFT JOIN rewards r ON r.decision = d.number AND r.number <= ?
             WHERE d.number > ? AND d.number <= ?
-            ORDER BY d.number LIMIT {min(batch_rows(len(columns)), 1 << 14)}"""
+            ORDER BY d.number LIMIT {most}"""
         after, wanted = 0, set(self.context_keys).intersection(columns)
         with self.connect() as connection:
             while rows := connection.execute(query, [self.last_reward, after, self.last_decision]).fetchall():
-                numbers, *own, offers, contexts = zip(*rows, strict=True)
+                if self.has_slates and len(rows) == most:
+                    rows = rows[: -rows[-1][-1]]  # the last slate may go on in the next batch
+                numbers, *own, offers, contexts, positions = zip(*rows, strict=True)
                 found = {name: pa.array(values) for name, values in zip(OWN_COLUMNS, own, strict=True)}
+                if self.has_slates:
+                    found |= {
+                        SLOT["slate"]: pa.array(np.subtract(numbers, positions)),
+                        SLOT["position"]: pa.array(positions),
+                    }
                 if "eligible" in columns:
                     found["eligible"] = pa.array(
                         [offer and json.loads(offer) for offer in offers], pa.list_(pa.string())

@@ -11,15 +11,18 @@ from offpolicy.data.sources.events import (
     EventSource,
     Features,
     MalformedError,
+    Slot,
     action_id,
     number,
-    refuse_kind,
+    positions,
     told_apart,
+    whole,
+    within_slots,
 )
 from offpolicy.data.sources.files import File
 
 Lines = list[tuple[int, str]]
-OTHER_KINDS = re.compile(r"\s*(ccb|slates|ca)\s+(?:(?:shared|action|slot)\b|[-+.\d])")
+OTHER_KINDS = re.compile(r"\s*(ccb|slates|ca)\s+(?:(?:shared|action|slot)\b|[-+.\d|])")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 
 
@@ -117,27 +120,81 @@ def _lists_actions(file: File, if_unlabelled: bool | None) -> bool:
 class VowpalWabbit(EventSource):
     def __init__(self, file: File, lists_actions: bool | None = None) -> None:
         """`lists_actions` settles the format of a file with no labels."""
-        lists_actions = _lists_actions(file, lists_actions)
-        offers = not lists_actions and any(
-            _offers(line.partition("|")[0]) for line in file.lines() if "|" in line
+        kind = next(
+            (found[1] for line in islice(file.lines(), 5000) if (found := OTHER_KINDS.match(line))), "cb"
         )
-        super().__init__(file, lists_actions, offers)
-
-    def _lines(self) -> Iterator[str]:
-        for place, line in enumerate(self.file.lines(), 1):
-            if kind := OTHER_KINDS.match(line):
-                refuse_kind(self.file, place, kind[1])
-            yield line
+        lists_actions = _lists_actions(file, lists_actions) if kind == "cb" else kind != "ca"
+        lines = file.lines() if kind == "cb" and not lists_actions else ()
+        super().__init__(
+            file, lists_actions, any(_offers(line.partition("|")[0]) for line in lines if "|" in line), kind
+        )
 
     def events(self) -> Iterator[Event]:
-        single = ([pair] for pair in enumerate(self._lines(), 1) if not pair[1].isspace())
-        for run in _runs(self._lines()) if self.describes_actions else single:
+        single = ([pair] for pair in enumerate(self.file.lines(), 1) if not pair[1].isspace())
+        for run in _runs(self.file.lines()) if self.describes_actions else single:
             event = Event(run[0][0])
             try:
-                (_read_actions if self.describes_actions else _read_line)(event, run)
+                events = self._read(event, run)
             except MalformedError as error:
-                event = Event(event.line, fault=str(error))
-            yield event
+                events = [Event(event.line, fault=str(error))]
+            yield from events
+
+    def _read(self, event: Event, run: Lines) -> list[Event]:
+        if (other := OTHER_KINDS.match(run[0][1])) and other[1] != self.kind:
+            raise MalformedError(f"this is a {other[1]} event, in a file of {self.kind} events.")
+        if self.kind in ("ccb", "slates"):
+            return _read_slots(event, run, self.kind)
+        (_read_amount if self.kind == "ca" else _read_actions if self.describes_actions else _read_line)(
+            event, run
+        )
+        return [event]
+
+
+def _read_amount(event: Event, run: Lines) -> None:
+    label, features = _split(run[0][1])
+    event.features = parse_features(features)
+    if played := parse_label(label.lstrip().removeprefix("ca")):
+        event.action, event.cost, event.propensity = repr(number(played[0], "the amount")), *played[1:]
+
+
+def _read_slot(line: int, words: list[str], kind: str) -> Slot:
+    """`ccb slot 1:0.5:0.8,0:0.2 0,1` has the action, its cost and probability, then the offers. In `slates`
+    it has no cost.
+    """
+    slot = Slot(line, [])
+    for word in words:
+        parts = word.partition(",")[0].split(":")
+        if len(parts) == 1:
+            slot.offers = [whole(place, "an action") for place in word.split(",") if place]
+        elif len(parts) == (3 if kind == "ccb" else 2):
+            slot.chosen, slot.propensity = whole(parts[0], "the action"), number(parts[-1], "the probability")
+            slot.cost = number(parts[1], "the cost")
+        else:
+            raise MalformedError(f'"{word[:40]}" is not the label of a {kind} slot.')
+    return slot
+
+
+def _read_slots(event: Event, run: Lines, kind: str) -> list[Event]:
+    actions, owners, slots, cost = list[str](), list[int](), list[Slot](), None
+    for event.line, line in run:
+        label, _, features = line.partition("|")
+        words = [word for word in label.split() if not word.startswith("'")]
+        if len(words) > 2 and features and not label[-1].isspace() and not NUMBER.match(words[-1]):
+            words.pop()  # a tag
+        role = words[1] if words[:1] == [kind] and len(words) > 1 else None
+        if role == "slot":
+            slots.append(_read_slot(event.line, words[2:], kind))
+        elif slots or role not in ("shared", "action"):
+            raise MalformedError(f'expected "{kind} slot", or an empty line between events.')
+        elif role == "action":
+            actions.append(_action(features))
+            owners += [whole("".join(words[2:3]), "the action's slot")] if kind == "slates" else []
+        else:
+            event.features += parse_features(features)
+            cost = number(words[2], "the cost") if kind == "slates" and len(words) > 2 else None
+    return positions(
+        event.features, told_apart(actions), within_slots(slots, owners, cost) if kind == "slates" else slots
+    )
 
 
 def _read_line(event: Event, run: Lines) -> None:

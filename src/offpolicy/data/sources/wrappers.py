@@ -4,10 +4,14 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
+from offpolicy.data import limits
+from offpolicy.data.arrays import Ints
+from offpolicy.data.cells import parse
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.sources.base import Batch, Source, check_names, key
+from offpolicy.data.sources.base import BATCH_ROWS, Batch, Source, check_names, key
 
 
 class Wrapper(Source):
@@ -93,3 +97,56 @@ def missing_columns(sources: Sequence[Source], used: Sequence[str]) -> list[Noti
         "If a column was renamed, give it one name."
     )
     return [Notice("missing-columns", message)] if gaps else []
+
+
+def _joined(batches: Sequence[Batch]) -> Batch:
+    starts = np.cumsum([0, *map(len, batches)]).tolist()
+    return Batch(
+        {name: pa.concat_arrays([batch.columns[name] for batch in batches]) for name in batches[0].columns},
+        np.concatenate([batch.places for batch in batches]),
+        {
+            start + row: fault
+            for batch, start in zip(batches, starts, strict=False)
+            for row, fault in batch.faults.items()
+        },
+    )
+
+
+def _taken(batch: Batch, rows: Ints) -> Batch:
+    faulty = np.flatnonzero(np.isin(rows, list(batch.faults))).tolist()
+    columns = {name: column.take(rows) for name, column in batch.columns.items()}
+    return Batch(columns, batch.places[rows], {row: batch.faults[rows[row]] for row in faulty})
+
+
+class Together(Wrapper):
+    """No batch parts neighbouring rows that have the same id in this column.
+
+    With `gathers`, rows of one id need not be neighbours, and the wanted columns are held in memory.
+    """
+
+    def __init__(self, source: Source, column: str, gathers: bool = False) -> None:
+        super().__init__(source)
+        self.column, self.gathers = column, gathers
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        batches = self.source.batches(list(dict.fromkeys([*columns, self.column])))
+        batches = self._gathered(list(batches)) if self.gathers else batches
+        ready = next(batches, None)
+        for batch in batches:
+            assert ready is not None
+            ids = parse.ids(ready.columns[self.column]).codes
+            end = int(np.flatnonzero(ids != ids[-1]).max(initial=-1)) + 1
+            if len(ready) - end > limits.POSITIONS:  # no slate is so long, and the survey will say so
+                end = len(ready)
+            if end:
+                yield _taken(ready, np.arange(end))
+            ready = _joined([_taken(ready, np.arange(end, len(ready))), batch])
+        if ready is not None:
+            yield ready
+
+    def _gathered(self, batches: list[Batch]) -> Iterator[Batch]:
+        whole = _joined(batches)
+        order = np.argsort(parse.ids(whole.columns[self.column]).codes, kind="stable")
+        return (
+            _taken(whole, order[start : start + BATCH_ROWS]) for start in range(0, len(order), BATCH_ROWS)
+        )

@@ -8,12 +8,14 @@ from offpolicy.data.workers import Progress, Threads
 from offpolicy.errors import one_of, require
 from offpolicy.evaluation.question import Question
 from offpolicy.learning.job import Job
+from offpolicy.learning.learners.amounts import Amounts
 from offpolicy.learning.learners.blend import BlendedRewards
 from offpolicy.learning.learners.clone import Clone
 from offpolicy.learning.learners.constant import Constant
 from offpolicy.learning.learners.crm import Crm
 from offpolicy.learning.learners.dr import DoublyRobust
 from offpolicy.learning.learners.priced import Priced
+from offpolicy.learning.learners.ranking import Ranking
 from offpolicy.learning.learners.rules import Rules
 from offpolicy.learning.learners.trees import BoostedTrees
 from offpolicy.learning.learners.wcrm import Wcrm
@@ -59,10 +61,14 @@ def check_request(request: Request, log: LogData | None, demos: DemoData | None)
 
 def prices(request: Request, log: LogData) -> bool:
     """Whether costs and guards are weighed against a reward model. Otherwise costs come off the rows."""
-    return request.method in PRICING_METHODS and log.space.enumerable and not log.has_items
+    return request.method in PRICING_METHODS and log.space.is_plain and not log.has_items
 
 
 def check_limits(request: Request, log: LogData, question: Question) -> list[Notice]:
+    require(
+        log.space.is_plain or not log.space.enumerable or request.method in (AUTO, BoostedTrees.name),
+        f"Slates and amounts are learned by auto or trees, not by `--method {request.method}`.",
+    )
     require(
         request.method != Rules.name or log.space.enumerable,
         "`--method rules` chooses one action, not a set of labels. Use auto, crm, wcrm or dr.",
@@ -79,11 +85,17 @@ def learned_by(job: Job, demos: DemoData | None) -> Learned:
     if job.log.has_items:
         return _item_race(job, demos).run()
     problem, method, question = FeatureProblem(job), job.request.method, job.question
-    if method == Rules.name or (prices(job.request, job.log) and (question.costs or question.guards)):
+    space = job.log.space
+    is_priced = prices(job.request, job.log) and (question.costs or question.guards)
+    if method == Rules.name or is_priced or (space.enumerable and not space.is_plain):
         learner = (BoostedTrees if method == BoostedTrees.name else BlendedRewards)(problem)
         problem.learners = [learner]
-        learned = (Rules(problem) if method == Rules.name else Priced(problem, learner)).run()
-        taken = {"depth" if method == Rules.name else "temperature"}
+        if method == Rules.name:
+            learned, taken = Rules(problem).run(), ["depth"]
+        elif space.vocabulary is not None:
+            learned, taken = Amounts(problem, learner).run(), []
+        else:
+            learned, taken = (Priced if is_priced else Ranking)(problem, learner).run(), ["temperature"]
         return replace(learned, notices=[*job.request.unused(taken), *learned.notices])
     learners = [learner(problem) for learner in FEATURE_LEARNERS]
     problem.learners = [one for one in learners if (one.suits() if method == AUTO else one.name == method)]

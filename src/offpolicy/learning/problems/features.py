@@ -170,7 +170,7 @@ class FeatureProblem(Problem[Model]):
     def learned(self, fit: Fit[Model], winner: Trial, trials: Sequence[Trial]) -> Learned:
         return self.as_learned(fit, winner.temperature)
 
-    def _scorer(self, model: Model) -> FeatureScorer:
+    def scorer(self, model: Model) -> FeatureScorer:
         return FeatureScorer(self.data.encoding, model, self.job.log.pieces[0].source.describes_actions)
 
     @property
@@ -191,12 +191,12 @@ class FeatureProblem(Problem[Model]):
         if job.is_net and job.question.costs:
             parts, weights = [*parts, per_action(job.question.costs.prices)], [*weights, 1]
         model = Blend(parts, [job.log.roles.reward.sign * weight for weight in weights])
-        return StochasticPolicy(self._schema, self.data.space, self._scorer(model))
+        return StochasticPolicy(self._schema, self.data.space, self.scorer(model))
 
     def as_learned(self, fit: Fit[Model], temperature: float) -> Learned:
         job, encoding, seed = self.job, self.data.encoding, self.request.seed
         schema, notices = self._schema, []
-        policy = StochasticPolicy(schema, encoding.space, self._scorer(fit.model), temperature)
+        policy = StochasticPolicy(schema, encoding.space, self.scorer(fit.model), temperature)
         if self.trends:
             message = f"Left out, as a trend that cannot carry into the future: {listed(self.trends)}."
             notices.append(Notice("unused-features", message))

@@ -1,0 +1,156 @@
+"""Rows as the positions of slates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from offpolicy.data import limits
+from offpolicy.data.arrays import Bools, Ints
+from offpolicy.data.cells import parse
+from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.ids import Actions, Sets
+from offpolicy.data.sources.base import Source
+from offpolicy.data.sources.wrappers import Together
+from offpolicy.errors import require
+from offpolicy.logs.roles import Roles
+
+
+def prepared(sources: Sequence[Source], roles: Roles) -> tuple[list[Source], Roles]:
+    """Sources whose batches hold whole slates, and roles that know the positions.
+
+    A file in which some batch lacks the top of a slate has its slates scattered, and must be gathered.
+    """
+    slate, position = roles.columns.get("slate"), roles.columns["position"]
+    positions, found = np.zeros(0), []
+    for source in sources:
+        if slate and not source.whole_slates:
+            source = Together(source, str(source.find(slate)))
+        lowest_tops = []
+        for batch in source.batches(source.present(filter(None, [slate, position]))):
+            inspector = Inspector(source, batch)
+            values = inspector.numbers(position)
+            positions = np.union1d(positions, values[np.isfinite(values)])
+            require(
+                len(positions) <= limits.POSITIONS,
+                f'{source.name}, column "{position}": it has more than {limits.POSITIONS} positions, the '
+                "limit.",
+            )
+            if slate:
+                ids = inspector.ids(slate)
+                tops = np.full(len(ids.vocabulary) + 1, np.inf)
+                np.fmin.at(tops, ids.codes, values)
+                lowest_tops.append(tops[np.isfinite(tops)].max(initial=-np.inf))
+        if (
+            isinstance(source, Together)
+            and len(lowest_tops) > 1
+            and max(lowest_tops) > positions.min(initial=np.inf)
+        ):
+            source.gathers = True
+        found.append(source)
+    return found, replace(roles, positions=tuple(positions.tolist()))
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Some rows, each with its slate and its position from 0."""
+
+    slate: Ints
+    position: Ints
+
+    @cached_property
+    def order(self) -> Ints:
+        return np.lexsort((self.position, self.slate))
+
+    @cached_property
+    def _starts(self) -> Bools:
+        ordered = self.slate[self.order]
+        return np.asarray(np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)])
+
+    def _unsorted(self, values: Ints) -> Ints:
+        found = np.empty_like(values)
+        found[self.order] = values
+        return found
+
+    @cached_property
+    def index(self) -> Ints:
+        """The number of each row's slate among these."""
+        return self._unsorted(np.cumsum(self._starts) - 1)
+
+    @cached_property
+    def top(self) -> Ints:
+        """The first row of each row's slate."""
+        return np.asarray(self.order[self._starts][self.index])
+
+    @cached_property
+    def rank(self) -> Ints:
+        """How many of these rows are above each."""
+        return np.asarray(
+            self._unsorted(np.arange(len(self.slate))) - np.flatnonzero(self._starts)[self.index]
+        )
+
+    @cached_property
+    def length(self) -> Ints:
+        return np.bincount(self.index)[self.index]
+
+    def at(self, rank: Ints, rows: Ints | slice = slice(None)) -> Ints:
+        """The row with this rank, in the slate of each of these rows."""
+        return np.asarray(self.order[np.flatnonzero(self._starts)[self.index[rows]] + rank])
+
+    def above(self, action: Actions) -> Sets:
+        owners = np.repeat(np.arange(len(self.rank)), self.rank)
+        codes = action.codes[self.at(parse.positions(self.rank), owners)]
+        return Sets(np.append(0, np.cumsum(self.rank)), codes, action.vocabulary)
+
+    def anywhere(self, flags: Bools) -> Bools:
+        """Whether some row of each row's slate has the flag."""
+        return np.asarray(np.bincount(self.index, flags)[self.index] > 0)
+
+
+def read_positions(inspector: Inspector, roles: Roles) -> Ints | None:
+    if not (column := roles.columns.get("position")):
+        return None
+    values = inspector.numbers(column)
+    inspector.reject(
+        ~(values == np.floor(values)), column, "{} is not a position.\nNumber them from the top, as 1, 2, 3."
+    )
+    return np.searchsorted(roles.positions, values)
+
+
+def read_slots(inspector: Inspector, roles: Roles, position: Ints | None) -> Slots | None:
+    if position is None or not (column := roles.columns.get("slate")):
+        return None
+    return Slots(inspector.ids(column, "Every row needs its slate.").codes, position)
+
+
+def check(inspector: Inspector, roles: Roles, slots: Slots, action: Actions, logger: Ints) -> None:
+    def repeats(values: Ints) -> Bools:
+        keys = slots.index * (int(values.max(initial=0)) + 2) + values + 1
+        return np.asarray(np.bincount(np.unique(keys, return_index=True)[1], minlength=len(keys)) == 0)
+
+    slate, position = roles.columns["slate"], roles.columns["position"]
+    twice = repeats(slots.position)
+    inspector.reject(
+        twice,
+        position,
+        f'its slate has the position {{}} already.\nEach showing needs its own id in "{slate}".',
+    )
+    inspector.reject(
+        repeats(action.codes),
+        roles.columns["action"],
+        'its slate has the item "{}" already.\nA slate shows an item once.',
+    )
+    if not roles.marginal:
+        inspector.reject(
+            (slots.rank != slots.position) & ~slots.anywhere(twice | inspector.bad),
+            position,
+            "a position above {} is missing from its slate.\nKeep every row of a slate, in one file; or "
+            "pass --marginal, if the propensities are so.",
+        )
+    if "logger" in roles.columns:
+        inspector.reject(
+            logger != logger[slots.top],
+            roles.columns["logger"],
+            '"{}" is not the logger of the top of its slate.\nOne logger makes a whole slate.',
+        )
