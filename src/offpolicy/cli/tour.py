@@ -20,7 +20,7 @@ from offpolicy.reporting.summary import Grid, Summary
 from offpolicy.simulation.labels import Logger, simulate_labels
 from offpolicy.simulation.made import Simulated
 from offpolicy.simulation.radio import made_up_playlists, simulate_radio
-from offpolicy.simulation.truth import CLASSES, Simulated, true_value
+from offpolicy.simulation.truth import CLASSES, true_value
 
 LOGGERS = (Logger("good", 1.0, 2), Logger("bad", -0.5, 2))
 
