@@ -9,6 +9,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import offpolicy as op
+from offpolicy.simulation.pages import simulate_amounts, simulate_slates
 
 ROOT = Path(__file__).resolve().parents[1]
 ACTIONS = np.array(["007", "NA", "c", "d"])
@@ -155,3 +156,29 @@ def learned(kind):
     contexts = shop_contexts(10, 5)
     contexts.loc[0, "x"], contexts.loc[1, "city"], contexts.loc[2, "city"] = np.nan, None, "Atlantis"
     return result, contexts
+
+
+@cache
+def carousel(pages=3000):
+    made = simulate_slates(pages, 0)
+    return made.log.to_pandas(), made.truth.to_pandas()
+
+
+@cache
+def prices(rows=3000):
+    made = simulate_amounts(rows, 0)
+    return made.log.to_pandas(), made.truth.to_pandas()
+
+
+def as_slates(table, **options):
+    return op.read_log(table, slate="page", position="position", **options)
+
+
+@cache
+def learned_slates():
+    return op.learn(as_slates(carousel()[0]), method="trees")
+
+
+@cache
+def learned_prices():
+    return op.learn(op.read_log(prices()[0], action_range=(10, 50)), method="trees")

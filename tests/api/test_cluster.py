@@ -7,7 +7,7 @@ import signal
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from worlds import FIXED, learned, shop, shop_contexts
+from worlds import FIXED, carousel, learned, prices, shop, shop_contexts
 
 import offpolicy as op
 from offpolicy.api.cluster import RemoteShards
@@ -70,3 +70,19 @@ def test_a_bad_row_on_a_worker_is_located(client, tmp_path):
 
 def test_cluster_local(cli, folder):
     assert cli("check --cluster local --json", folder).json == cli("check --json", folder).json
+
+
+def test_slates_and_amounts(client, tmp_path):
+    carousel()[0].to_parquet(tmp_path / "a.parquet", row_group_size=1000)
+    prices()[0].to_parquet(tmp_path / "b.parquet", row_group_size=1000)
+    kinds = {"a": {"slate": "page", "position": "position"}, "b": {"action_range": (10, 50)}}
+    for name, options in kinds.items():
+        here, there = (
+            op.evaluate(
+                op.read_log(tmp_path / f"{name}.parquet", cluster=cluster, **options),
+                "uniform",
+                estimator="snips",
+            )
+            for cluster in (None, client.scheduler.address)
+        )
+        assert there.interval == pytest.approx(here.interval)

@@ -110,21 +110,90 @@ def test_any_text_gives_a_log_or_an_input_error(tmp_path, case):
         assert path.name in str(error)
 
 
+CCB = """ccb shared |u a
+ccb action |a x
+ccb action |a y
+ccb action |a z
+ccb slot 2:-1:0.5,0:0.25,1:0.25 |s first
+ccb slot 0:0.5:0.75 0,1 |s second
+
+ccb shared |u b
+ccb action |a x
+ccb action |a y
+ccb slot |s first
+"""
+SLATES = """slates shared -0.8 |u a
+slates action 0 |a x
+slates action 0 |a y
+slates action 1 |a z
+slates action 1 |a w
+slates slot 1:0.6,0:0.4 |s
+slates slot 0:0.3 |s
+"""
+ITEMS = [{"a": {name: 1}} for name in "xyzw"]
+OUTCOMES = [
+    {"_a": [2, 0, 1], "_p": [0.5, 0.25, 0.25], "_label_cost": -1},
+    {"_a": 0, "_p": 0.75, "_label_cost": 0.5},
+]
+CCB_JSON = {
+    "_outcomes": OUTCOMES,
+    "c": {"u": {"a": 1}, "_multi": ITEMS[:3], "_slots": [{}, {"_inc": [0, 1]}]},
+}
+SLATES_JSON = {
+    "_label_cost": -0.8,
+    "_outcomes": [{"_a": [1, 0], "_p": [0.6, 0.4]}, {"_a": 0, "_p": 0.3}],
+    "c": {
+        "u": {"a": 1},
+        "_multi": [one | {"_slot_id": k // 2} for k, one in enumerate(ITEMS)],
+        "_slots": [{}, {}],
+    },
+}
+OF_CCB = ["a^z", "a^x"], [1, -0.5], [0.5, 0.75], [3, 2]
+OF_SLATES = ["a^y", "a^z"], [0.8, 0.8], [0.6, 0.3], [2, 2]
+
+
 @pytest.mark.parametrize(
-    ("name", "text", "kind"),
+    ("name", "text", "expected"),
     [
-        ("a.vw", "ccb shared |u a\nccb action |a x\nccb action |a y\nccb slot 0:1:0.5 |\n", "ccb"),
-        ("a.vw", "slates shared 0.8 |u a\nslates action 0 |a x\nslates slot 0:1 |\n", "slates"),
-        ("a.vw", "ca 185.1:0.65:6.2e-05 | a b\n", "ca"),
-        ("a.json", '{"_outcomes": [], "c": {"_multi": [{"x": 1}], "_slots": [{}]}}\n', "ccb"),
-        ("a.json", '{"_label_cost": 1, "c": {"_multi": [{"_slot_id": 0}], "_slots": [{}]}}\n', "slates"),
-        ("a.json", '{"_label_ca": {"cost": 1, "pdf_value": 0.1, "action": 3}, "c": {"x": 1}}\n', "ca"),
+        ("a.vw", CCB, OF_CCB),
+        ("a.json", json.dumps(CCB_JSON), OF_CCB),
+        ("a.vw", SLATES, OF_SLATES),
+        ("a.json", json.dumps(SLATES_JSON), OF_SLATES),
     ],
+    ids=["ccb", "ccb json", "slates", "slates json"],
 )
-def test_slates_and_amounts_are_refused_by_name(name, text, kind, tmp_path):
+def test_slots_are_positions(name, text, expected, tmp_path):
     (tmp_path / name).write_text(text)
-    with pytest.raises(op.InputError, match=f"line 1: this is a Vowpal Wabbit {kind} log"):
-        op.read_log(tmp_path / name, skip_bad_rows=True)
+    data, rows = rows_of(tmp_path / name)
+    found = rows.action.texts().to_pylist(), rows.reward.tolist(), rows.propensity.tolist()
+    assert (*found, rows.contexts.eligible.sizes.tolist()) == expected
+    assert data.space.is_ranked and rows.contexts.position.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["a.vw", "a.json"])
+def test_ca_is_an_amount(name, tmp_path):
+    played = [(185.5, 0.65, 0.02), (200, -1, 1.5)]
+    text = ["ca {}:{}:{} | a b".format(*one) for one in played]
+    records = [{"_label_ca": {"action": a, "cost": c, "pdf_value": p}, "c": {"x": 1}} for a, c, p in played]
+    (tmp_path / name).write_text("\n".join(text if name == "a.vw" else map(json.dumps, records)))
+    found = op.check(op.read_log(tmp_path / name))
+    assert (found.rows, found.logged_value, found.mean_propensity) == pytest.approx((2, -0.175, 0.76))
+    assert "185.5:200" in next(one.message for one in found.warnings if one.code == "assumed-range")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CCB.replace("slot 2:", "slot 7:"), "names the action 7"),
+        (CCB.replace("0:0.5:0.75 0,1", "2:0.5:0.75"), "line 6.*already"),
+        (CCB + "\nca 1:1:1 | a\n", "a ca event, in a file of ccb"),
+    ],
+    ids=["no such action", "repeated", "mixed"],
+)
+def test_faulty_slots(text, message, tmp_path):
+    (tmp_path / "a.vw").write_text(text)
+    with pytest.raises(op.InputError, match=message):
+        op.read_log(tmp_path / "a.vw")
 
 
 def test_tags_are_no_labels(tmp_path):

@@ -20,14 +20,14 @@ from offpolicy.logs.roles import Roles
 def prepared(sources: Sequence[Source], roles: Roles) -> tuple[list[Source], Roles]:
     """Sources whose batches hold whole slates, and roles that know the positions.
 
-    A file in which some batch lacks the top of a slate has its slates scattered, and must be gathered.
+    Where some run of rows with one slate id lacks the top position, slates are scattered, and are gathered.
     """
     slate, position = roles.columns.get("slate"), roles.columns["position"]
     positions, found = np.zeros(0), []
     for source in sources:
         if slate and not source.whole_slates:
             source = Together(source, str(source.find(slate)))
-        lowest_tops = []
+        lowest_top = -np.inf
         for batch in source.batches(source.present(filter(None, [slate, position]))):
             inspector = Inspector(source, batch)
             values = inspector.numbers(position)
@@ -37,17 +37,11 @@ def prepared(sources: Sequence[Source], roles: Roles) -> tuple[list[Source], Rol
                 f'{source.name}, column "{position}": it has more than {limits.POSITIONS} positions, the '
                 "limit.",
             )
-            if slate:
-                ids = inspector.ids(slate)
-                tops = np.full(len(ids.vocabulary) + 1, np.inf)
-                np.fmin.at(tops, ids.codes, values)
-                lowest_tops.append(tops[np.isfinite(tops)].max(initial=-np.inf))
-        if (
-            isinstance(source, Together)
-            and len(lowest_tops) > 1
-            and max(lowest_tops) > positions.min(initial=np.inf)
-        ):
-            source.gathers = True
+            if slate and len(batch):
+                starts = np.flatnonzero(np.diff(inspector.ids(slate).codes, prepend=-2))
+                lowest_top = np.fmax.reduce(np.fmin.reduceat(values, starts), initial=lowest_top)
+        if isinstance(source, Together):
+            source.gathers = bool(lowest_top > positions.min(initial=np.inf))
         found.append(source)
     return found, replace(roles, positions=tuple(positions.tolist()))
 

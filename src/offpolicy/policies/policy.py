@@ -77,20 +77,17 @@ class StochasticPolicy:
         self, scoring: Scoring, rows: Ints, offers: Sets | None, above: Sets | None
     ) -> Distribution:
         """Where the scorer would take none of a row's offers, they are equally likely."""
-        if offers is None:
-            scores, vocabulary, codes = scoring.score(rows, None), scoring.actions, None
+        if offers is None and above is None:
+            scores = scoring.score(rows, None)
             scores /= self.temperature
-            if above is None:
-                return self.space.distribution(scores, vocabulary)
-            codes = np.tile(np.arange(len(vocabulary)), (len(rows), 1))
-        else:
-            codes, vocabulary = offers[rows].padded(), offers.vocabulary
-            ours = scoring.actions.translate(vocabulary, codes)
-            scored = codes >= 0 if scoring.scores_unknown else ours >= 0
-            scores = np.where(scored, scoring.score(rows, ours) / self.temperature, -np.inf)
+            return self.space.distribution(scores, scoring.actions)
+        vocabulary = scoring.actions if offers is None else offers.vocabulary
+        codes = np.tile(np.arange(len(vocabulary)), (len(rows), 1)) if offers is None else offers[rows].padded()
         if above is not None:
             codes = _without(codes, above[rows].into(vocabulary))
-            scores = np.where(codes >= 0, scores, -np.inf)
+        ours = scoring.actions.translate(vocabulary, codes)
+        scored = codes >= 0 if scoring.scores_unknown else ours >= 0
+        scores = np.where(scored, scoring.score(rows, ours) / self.temperature, -np.inf)
         scores[np.isneginf(scores).all(axis=1)] = 0
         return self.space.distribution(scores, vocabulary, codes)
 

@@ -38,11 +38,9 @@ def _ranked(scores: Floats, rows: int, rng: np.random.Generator) -> Ints:
 def simulate_slates(pages: int, seed: int) -> Simulated:
     """The logger draws items by their popularity, without replacement. Clicks are independent."""
     rng = np.random.default_rng(seed)
-    tastes, level = (
-        rng.normal(size=(pages + TRUTH_ROWS, len(TASTES))).round(2),
-        rng.normal(0, 0.4, len(ITEMS)),
-    )
-    appeal = sigmoid(tastes @ rng.normal(0, 0.5, (len(TASTES), len(ITEMS))) + level - 2)
+    level, slopes = rng.normal(0, 0.4, len(ITEMS)), rng.normal(0, 0.5, (len(TASTES), len(ITEMS)))
+    tastes = rng.normal(size=(pages + TRUTH_ROWS, len(TASTES))).round(2)
+    appeal = sigmoid(tastes @ slopes + level - 2)
     shown = _ranked(level, len(tastes), rng)
     chance, odds = np.take_along_axis(appeal, shown, axis=1) * SEEN, np.exp(level)[shown[:pages]]
     page = np.repeat(np.arange(pages), len(SEEN))
