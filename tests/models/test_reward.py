@@ -7,6 +7,7 @@ from worlds import shop
 import offpolicy as op
 from offpolicy.data.workers import Threads
 from offpolicy.models import reward
+from offpolicy.models.cross_fitting import blend
 from offpolicy.models.decisions import Encoding
 from offpolicy.models.linear import products
 from offpolicy.models.optimise import minimise
@@ -23,8 +24,8 @@ def test_a_blend_finds_a_shape_that_no_line_has():
     truth = np.where((table["x"].abs() < 0.7) == (table["action"] == "c"), 0.8, 0.2)
     data = encoded(table.assign(reward=np.random.default_rng(0).binomial(1, truth)))
     fits = reward.cross_fit(reward.suitable_families(data, np.random.default_rng(0)), data, Threads(1))
-    model = reward.blend(fits, data)
-    assert np.abs(model.predicted - truth).mean() < 0.4 * np.abs(fits[0].predicted - truth).mean()
+    model = blend(fits, data)
+    assert np.abs(model.predicted - truth).mean() < 0.4 * np.abs(fits[0].predicted() - truth).mean()
     held = data.fold == 2
     assert data[held].predict(model.without(2)) == pytest.approx(model.predicted[held], abs=1e-4)
 

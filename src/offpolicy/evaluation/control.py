@@ -18,6 +18,7 @@ from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.rows import Rows
 from offpolicy.logs.splits import FOLDS, Split
 from offpolicy.models import reward
+from offpolicy.models.cross_fitting import blend
 from offpolicy.models.decisions import Decisions, Encoding
 from offpolicy.models.features import Encoder
 from offpolicy.models.model import Model
@@ -25,6 +26,8 @@ from offpolicy.models.regressor import RegressorFamily
 
 TREE_ROWS = range(500, 1_000_001)
 """Trees need some rows to fit, and are slow to apply to every row of a long log."""
+QUICK_RATE = 0.25
+"""A control variate needs no fine fit."""
 LEAST_TREE_ROWS = 200
 """With estimated propensities the model is there to remove bias, so trees are used from this many on."""
 
@@ -56,10 +59,12 @@ class Control:
         families = [reward.linear_family(data)]
         needs_trees = log.roles.estimates_propensity and len(rows) >= LEAST_TREE_ROWS
         if kinds and (needs_trees or log.whole.rows in TREE_ROWS):
-            families += reward.tree_families(data, Stream.REWARD_MODELS.generator(seed))[:1]
+            families += reward.tree_families(
+                data, Stream.REWARD_MODELS.generator(seed), learning_rate=QUICK_RATE
+            )[:1]
         if question.reward_model is not None:
             families = [RegressorFamily(question.reward_model, data)]
-        model = reward.blend(reward.cross_fit(families, data, threads), data)
+        model = blend(reward.cross_fit(families, data, threads), data)
         by_fold = {fold: model.without(fold) for fold in range(FOLDS)}
         return Control(
             encoding, split, by_fold, float(rows.reward.mean()), blind, rows.reward - model.predicted

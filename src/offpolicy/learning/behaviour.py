@@ -17,7 +17,7 @@ from offpolicy.policies.policy import StochasticPolicy
 
 SHOWN = 12
 MIX_ROWS, MIX_SCORES = (50, 4_000), 20_000_000
-DRIVER_ROWS, DRIVER_SCORES, MOST_DRIVERS = (30, 1_000), 400_000, 500
+DRIVER_ROWS, DRIVER_SCORES, MOST_DRIVERS = (30, 1_000), 400_000, 300
 """These figures are only shown to the nearest per cent, so a sample within a budget of scores will do."""
 TOP_ROWS = 200
 LEAST_SHARE, LEAST_CHANGE = 1e-3, 0.005

@@ -67,6 +67,14 @@ class Problem(ABC, Generic[M]):
     def learned(self, fit: Fit[M], winner: Trial, trials: Sequence[Trial]) -> Learned:
         """The winner's last fit, as a policy."""
 
+    def is_worth_tuning(self, entrant: Trial, rival: Trial | None) -> bool:
+        """After its first fold."""
+        return True
+
+    def contenders(self, finalists: Sequence[Trial]) -> Sequence[Trial]:
+        """Those among which the winner is chosen."""
+        return finalists
+
 
 class Learner(ABC, Generic[M, S]):
     """Fits a model M with settings S, a frozen dataclass whose fields are named as the options are."""
@@ -76,6 +84,7 @@ class Learner(ABC, Generic[M, S]):
     settings_type: ClassVar[Any]
     most_folds: ClassVar[int | None] = None
     """For a learner too slow to be tried on every fold."""
+    ignores_context: ClassVar[bool] = False
     is_greedy: ClassVar[bool] = False
     """Whether a softer temperature makes no sense."""
 

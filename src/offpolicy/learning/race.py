@@ -8,11 +8,9 @@ from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Threads
 from offpolicy.learning.learner import Learner, M, Move, Problem
 from offpolicy.learning.results import Candidate, Learned
-from offpolicy.learning.validation import HOPELESS, Trial
+from offpolicy.learning.validation import CONVINCING, HOPELESS, PROMISING, Trial
 
 T = TypeVar("T")
-PROMISING, CONVINCING = 0.5, 1.0
-"""Standard errors by which another setting must lead: on the first fold, and then on all of them."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class Race(Generic[M]):
         tuned = self._each(lambda one: self._tune(one, rival, threads), tunable)
         bests = [*plain, *(trials[0] for trials in tuned)]
         finalists = [one for one in bests if len(one.values) == len(self._folds(one))]
-        return validation.choose(finalists, self.problem.margin), [
+        return validation.choose(self.problem.contenders(finalists), self.problem.margin), [
             *plain,
             *(one for trials in tuned for one in trials),
         ]
@@ -107,6 +105,8 @@ class Race(Generic[M]):
         learner, validation = entrant.learner, self.problem.validation
         settings, moved = entrant.settings, set(self.problem.request.given)
         best, trials = self._try(entrant), [entrant]
+        if not self.problem.is_worth_tuning(entrant, rival):
+            return trials
 
         def attempts(move: Move) -> list[Any]:
             return [

@@ -114,8 +114,7 @@ class PolicySearch(FeatureLearner[S]):
 
     def fit(self, settings: S, fold: int) -> Fit[Model]:
         if fold not in self._tuning:
-            train = self.problem.affordable(self.problem.without(fold))
-            self._tuning[fold] = shards_of(train, self.tuning_rewards(fold))
+            self._tuning[fold] = shards_of(self.problem.to_search(fold), self.tuning_rewards(fold))
         return Fit(self._search(settings, LocalShards(self._tuning[fold], Threads(1)), fold))
 
     def refit(self, settings: S) -> Fit[Model]:

@@ -17,6 +17,7 @@ from offpolicy.learning.problems.features import TUNING_CELLS, FeatureProblem
 from offpolicy.logs.roles import OUTCOME
 from offpolicy.logs.splits import FOLDS
 from offpolicy.models import reward
+from offpolicy.models.cross_fitting import RewardModel, blend
 from offpolicy.models.decisions import Decisions
 from offpolicy.models.model import Model
 
@@ -40,7 +41,7 @@ class Tables:
         """Padding repeats the first offer, so that it adds nothing to a row's spread."""
         return table if self.offers is None else np.where(self.offers >= 0, table, table[:, :1])
 
-    def _cross_fitted(self, model: reward.RewardModel) -> Floats:
+    def _cross_fitted(self, model: RewardModel) -> Floats:
         table = np.zeros((len(self.data), self.data.width))
         for fold in range(FOLDS):
             if (inside := self.data.fold == fold).any():
@@ -70,14 +71,14 @@ class Tables:
         return replace(self.problem.data, reward=self.job.rows.outcomes[OUTCOME + guard.column])
 
     @cached_property
-    def outcome_models(self) -> dict[str, reward.RewardModel]:
+    def outcome_models(self) -> dict[str, RewardModel]:
         models = {}
         for guard in self.question.guards:
             if guard.column not in models:
                 self.job.progress(f"Fitting {guard.column}")
                 data, rng = self.outcome_data(guard), Stream.REWARD_MODELS.generator(self.job.request.seed)
                 families = [reward.linear_family(data), *reward.suitable_trees(data, rng)]
-                models[guard.column] = reward.blend(reward.cross_fit(families, data, self.job.threads), data)
+                models[guard.column] = blend(reward.cross_fit(families, data, self.job.threads), data)
         return models
 
     def _rival_weights(self) -> Floats:

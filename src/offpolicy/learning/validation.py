@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 HOPELESS = 2.5
 """Standard errors behind the leader at which a candidate gets no more work."""
+PROMISING, CONVINCING = 0.5, 1.0
+"""Standard errors by which another setting must lead: on the first fold, and then on all of them."""
 SOFTER = 2.0
 """Standard errors by which a softer temperature must win: a sharp policy is the better bet."""
 LEAST_CLIP = 10.0

@@ -16,6 +16,7 @@ from offpolicy.logs.rows import SHARED, Columnar, Contexts, Rows
 from offpolicy.models.dates import TIME
 from offpolicy.models.features import Encoder, Features
 from offpolicy.models.ladder import ladder_features, ladder_places
+from offpolicy.models.linear import MOST_WEIGHTS, Form
 from offpolicy.models.model import Inputs, Model
 from offpolicy.models.paired import PairEncoder
 
@@ -35,6 +36,8 @@ class Encoding:
     """A row of features for each action. The first is a constant, and may be the only one."""
     action_encoder: Encoder
     pair_encoder: PairEncoder = field(default_factory=PairEncoder)
+    rows: int = MOST_WEIGHTS
+    """That it was fitted on."""
 
     @staticmethod
     def fit(log: LogData, rows: Rows, kinds: Kinds, trend: bool = True) -> "Encoding":
@@ -55,7 +58,8 @@ class Encoding:
         ) is not None:
             described = ladder_features(places)
             action_kinds = dict.fromkeys(described, "number")
-        action_encoder = Encoder.fit(described, action_kinds, len(actions), least=2)
+        least = 2 * max(round(len(actions) / len(rows)), 1)  # so that a word is likely to be logged twice
+        action_encoder = Encoder.fit(described, action_kinds, len(actions), least)
         return Encoding(
             log.space,
             encoder,
@@ -63,6 +67,7 @@ class Encoding:
             action_encoder.encode(described, len(actions)),
             action_encoder,
             PairEncoder.fit(rows.contexts, paired, actions),
+            len(rows),
         )
 
     @property
@@ -147,6 +152,9 @@ class Decisions(Columnar):
     def width(self) -> int:
         """How many actions are scored in each row, at most."""
         return len(self.encoding.actions) if self.offers is None else int(self.offers.sizes.max(initial=1))
+
+    def form(self, shared: bool = False) -> Form:
+        return Form.of(self.inputs, shared, self.encoding.rows)
 
     def padded_offers(self) -> Ints | None:
         return None if self.offers is None else self.offers.padded()

@@ -15,18 +15,15 @@ from offpolicy.models.linear import Form, Linear, Link, products, weighted_sums
 from offpolicy.models.model import Model
 from offpolicy.models.optimise import Loss, minimise
 from offpolicy.models.training import RowMean, Shard, loss_of, shards_of, typical_curvature
-from offpolicy.models.trees import Trees, grow
 
 STRONGEST_PENALTY = {"softmax": 256.0, "logistic": 1024.0, "identity": 16384.0}
 """On the summed loss, by link: the less a row tells, the less the penalty must hold back."""
 PENALTIES, PENALTY_STEP = 9, 4
 STEPS, TOLERANCE = 60, 2e-6
 """Of the optimiser. Rare clicks move the mean loss very little, so it must stop late."""
+RARE_ROWS, RARE_PENALTY = 20, 8.0
 MOST_HIT_CHANCE = 0.999
 """So that a miss which the model rules out costs a bounded loss."""
-UNTUNED_ROUNDS = 30
-MORE_ROUNDS = 1.15
-"""A refit has a third more rows than a fold's model, and so can grow somewhat longer."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +91,15 @@ class OneRightAction(RowMean):
         return np.where(hit, -log_probability, -np.log1p(-chance)), np.where(hit, -1, chance / (1 - chance))
 
 
+def _least_penalties(train: Decisions) -> Floats:
+    """For each action. Held-out loss hardly sees the rare ones, so it cannot keep a lucky row from ruling
+    one.
+    """
+    counts = np.bincount(train.action, minlength=len(train.encoding.actions))
+    typical = np.median(counts[train.action])
+    return np.where(counts < min(RARE_ROWS, typical / RARE_ROWS), RARE_PENALTY, 0.0)
+
+
 class LinearFamily(Family):
     def __init__(self, name: str, scale: Scale, basis: Basis | None = None, exclusive: bool = False) -> None:
         self.name, self.scale, self.basis = name, scale, basis
@@ -108,16 +114,20 @@ class LinearFamily(Family):
         assert isinstance(model, Linear)
         return replace(model, basis=self.basis)
 
+    def _form(self, train: Decisions) -> Form:
+        return train.form(shared=self.link != "softmax")
+
     def fit(self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any) -> Model:
         """Effects common to all actions, and each action's own level, are shrunk less than interactions."""
         penalty = settings["penalty"]
         mild = min(penalty, 2 * np.sqrt(penalty))
         exclusive = self.link == "softmax"
-        form = Form.of(train.inputs, shared=not exclusive)
+        form = self._form(train)
         crossed = np.full(form.crossed, penalty)
         crossed[:, :1] = crossed[:1] = mild
         crossed[:1, :1] = 0
-        l2 = form.pack(np.append(mild, np.full(form.own[1] - 1, penalty)), crossed, mild) / len(train)
+        own = np.maximum(np.append(mild, np.full(form.own[1] - 1, penalty)), _least_penalties(train)[:, None])
+        l2 = form.pack(own, crossed, mild) / len(train)
         start = np.zeros(form.size)
         if exclusive:
             shards = LocalShards(shards_of(train), Threads(1))
@@ -151,6 +161,22 @@ class LinearFamily(Family):
         return loss, form.curvature(train.inputs, action, (share * bend).astype(train.x.dtype)), intercept
 
 
+class ParallelFamily(LinearFamily):
+    """The context moves every action's reward alike, so that one action is the best for everyone."""
+
+    def _form(self, train: Decisions) -> Form:
+        form = super()._form(train)
+        return replace(form, own=(form.own[0], 1))
+
+
+class SeparateFamily(LinearFamily):
+    """The context has no common effect, so that a rare action does not borrow a common one's slopes."""
+
+    def _form(self, train: Decisions) -> Form:
+        form = super()._form(train)
+        return replace(form, crossed=(1, form.crossed[1]))
+
+
 class AdditiveFamily(LinearFamily):
     """For actions that combine entries: ridge regression on x, and on x times each entry's indicator."""
 
@@ -181,19 +207,3 @@ class AdditiveFamily(LinearFamily):
         effects *= self.scale.span
         effects[-1, 0] += self.scale.offset
         return Linear(effects.astype(design.dtype))
-
-
-class TreeFamily(Family):
-    complexity = 3
-
-    def __init__(self, name: str, scale: Scale, seed: int, **settings: Any) -> None:
-        self.name, self.scale, self.seed, self.grid = name, scale, seed % 2**31, [settings]
-
-    def fit(self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any) -> Model:
-        options = {name: value for name, value in settings.items() if name != "rounds"} | {"seed": self.seed}
-        stop = held if held is not None and len(held) else int(settings.get("rounds", UNTUNED_ROUNDS))
-        return grow(train, stop, (self.scale.offset, self.scale.span), self.scale.binary, options)
-
-    def settle(self, settings: dict[str, Any], fitted: Sequence[Model]) -> dict[str, Any]:
-        rounds = [trees.booster.num_trees() for trees in fitted if isinstance(trees, Trees)]
-        return settings | {"rounds": max(round(MORE_ROUNDS * float(np.mean(rounds))), 1)}

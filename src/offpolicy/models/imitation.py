@@ -6,9 +6,9 @@ from offpolicy.data.arrays import Floats
 from offpolicy.data.workers import LocalShards, Threads
 from offpolicy.logs.splits import FOLDS
 from offpolicy.models.decisions import Decisions
-from offpolicy.models.linear import Form, Linear
+from offpolicy.models.linear import Linear
 from offpolicy.models.optimise import minimise
-from offpolicy.models.training import RowMean, loss_of, shards_of, typical_curvature
+from offpolicy.models.training import RowMean, Shard, loss_of, shards_of, typical_curvature
 
 MOST_CELLS = 4_000_000
 """Rows × offers. A logger's choices are far less noisy than rewards, so a sample is enough."""
@@ -22,13 +22,30 @@ LEAST_GAIN = 1e-4
 STEPS, TOLERANCE = 40, 1e-5
 
 
-def imitate(data: Decisions, strength: float, start: Floats | None = None) -> Floats:
+class MatchedPropensity(RowMean):
+    """The likelihood, plus the gap to each logged propensity: that says far more than a choice does."""
+
+    WEIGHT = 4.0
+
+    def term(self, shard: Shard, log_probability: Floats) -> tuple[Floats, Floats]:
+        """A gap counts by its square while it is small, and by its size beyond: exploration is not linear."""
+        gap = log_probability - np.log(shard.data.propensity)
+        size = np.sqrt(1 + gap**2)
+        return self.WEIGHT * (size - 1) - log_probability, self.WEIGHT * gap / size - 1
+
+
+LIKELIHOOD = RowMean()
+
+
+def imitate(
+    data: Decisions, strength: float, start: Floats | None = None, objective: RowMean = LIKELIHOOD
+) -> Floats:
     """The weights of the linear policy under which the logged actions are most likely."""
-    form = Form.of(data.inputs)
+    form = data.form()
     data = data.thinned(MOST_CELLS // data.width)
     if not len(data):
         return np.zeros(form.size)
-    loss = loss_of(RowMean(), form, LocalShards(shards_of(data), Threads(1)))
+    loss = loss_of(objective, form, LocalShards(shards_of(data), Threads(1)))
     own = np.append(min(strength, LEVEL_STRENGTH), np.full(form.own[1] - 1, strength))
     l2 = form.pack(own, np.array(strength), min(strength, LEVEL_STRENGTH)) / len(data)
     start = np.zeros(form.size) if start is None else start
@@ -42,15 +59,15 @@ def log_probabilities(model: Linear, data: Decisions) -> Floats:
     return np.concatenate([np.zeros(0), *parts])
 
 
-def tune_imitation(data: Decisions) -> tuple[float, float]:
+def tune_imitation(data: Decisions, objective: RowMean = LIKELIHOOD) -> tuple[float, float]:
     """The strength that best predicts the last fold, and the mean log-likelihood there."""
     train, held = data[data.fold < FOLDS - 1], data[data.fold == FOLDS - 1]
     if not len(train) or not len(held):
         return UNTUNED_STRENGTH, -np.inf
     held = held.thinned(MOST_CELLS // held.width)
-    form, weights, best = Form.of(data.inputs), None, (STRENGTHS[0], -np.inf)
+    form, weights, best = data.form(), None, (STRENGTHS[0], -np.inf)
     for strength in STRENGTHS:
-        weights = imitate(train, strength, weights)
+        weights = imitate(train, strength, weights, objective)
         fit = float(np.average(log_probabilities(form.unpack(weights), held), weights=held.weight))
         if fit < best[1] + LEAST_GAIN:
             break

@@ -15,6 +15,8 @@ from offpolicy.models.model import WHOLE_TABLE, Inputs
 Link = Literal["identity", "logistic", "softmax"]
 MOST_WEIGHTS = 1_000_000
 """In each of the two tables. Past it, only the leading columns of a context get weights there."""
+MANY_FEATURES, CROSSED_PER_ROW = 500, 5
+"""So many features of actions are words, and a log can settle only this many crossed weights for each row."""
 THIN_ACTIONS, THIN_COLUMNS = 16, range(32, 1025)
 UNPACKED_PRODUCT = 900_000
 """Multiplications. Up to a million, OpenBLAS has a kernel that works on the operands in place."""
@@ -31,6 +33,13 @@ def _thin_runs(x: Matrix, actions: int) -> list[slice] | None:
     """
     thin = isinstance(x, np.ndarray) and len(x) and actions <= THIN_ACTIONS and x.shape[1] in THIN_COLUMNS
     return list(blocks(len(x), x.shape[1] * actions, UNPACKED_PRODUCT)) if thin else None
+
+
+def _is_mostly_scored(action_features: Matrix, columns: int, actions: Ints | None) -> bool:
+    """Whether it pays to turn every action's words into a few weights, before meeting the rows."""
+    if isinstance(action_features, np.ndarray) or columns > THIN_ACTIONS * 2:
+        return False
+    return actions is None or 4 * actions.size >= action_features.shape[0]
 
 
 def products(left: Matrix, right: Matrix, actions: Ints | None) -> Floats:
@@ -78,7 +87,9 @@ class Linear:
         if action_features.shape[0] > len(own):
             own = np.pad(own, [(0, action_features.shape[0] - len(own)), (0, 0)])
         z = products(_leading(x, own.shape[1]), own, actions)
-        if len(self.crossed):
+        if len(self.crossed) and _is_mostly_scored(action_features, len(self.crossed), actions):
+            z += products(dense(_leading(x, len(self.crossed))), action_features @ self.crossed.T, actions)
+        elif len(self.crossed):
             taste = _leading(x, len(self.crossed)) @ self.crossed
             z += taste if action_features.shape[1] == 1 else products(taste, action_features, actions)
         if len(self.paired):
@@ -89,10 +100,11 @@ class Linear:
         inputs = inputs if self.basis is None else replace(inputs, x=self.basis.expand(inputs.x))
         if self.link == "softmax":
             z = softmax(self.margins(inputs, None))[0]
-            z = z if actions is None else np.take_along_axis(z, actions, axis=1)
-        else:
-            z = self.margins(inputs, actions)
-            z = sigmoid(z) if self.link == "logistic" else z
+            return self.linked(z if actions is None else np.take_along_axis(z, actions, axis=1))
+        return self.linked(self.margins(inputs, actions))
+
+    def linked(self, z: Floats) -> Floats:
+        z = sigmoid(z) if self.link == "logistic" else z
         return z if (self.offset, self.span) == (0, 1) else self.offset + self.span * z
 
     def record(self) -> dict[str, Any]:
@@ -115,10 +127,11 @@ class Form:
     paired: int
 
     @staticmethod
-    def of(inputs: Inputs, shared: bool = False) -> "Form":
+    def of(inputs: Inputs, shared: bool = False, rows: int = MOST_WEIGHTS) -> "Form":
         """With `shared`, the context also has an effect common to all actions, as a reward does."""
         columns, (actions, features) = inputs.x.shape[1], inputs.action_features.shape
-        crossed = min(columns, max(MOST_WEIGHTS // features, 1)) if shared or features > 1 else 0
+        settled = MOST_WEIGHTS if features < MANY_FEATURES else min(MOST_WEIGHTS, CROSSED_PER_ROW * rows)
+        crossed = min(columns, max(settled // features, 1)) if shared or features > 1 else 0
         fits = MOST_WEIGHTS // actions >= columns
         own = columns if fits else 1 if features > 1 else max(MOST_WEIGHTS // actions, 1)
         return Form(inputs.action_features, (actions, own), (crossed, features), inputs.pair_width)
@@ -146,7 +159,9 @@ class Form:
             )
         own = weighted_sums(pull, _leading(x, self.own[1]))
         crossed = np.zeros(self.crossed)
-        if self.crossed[0]:
+        if self.crossed[0] and _is_mostly_scored(inputs.action_features, self.crossed[0], actions):
+            crossed = (inputs.action_features.T @ (pull.T @ dense(_leading(x, self.crossed[0])))).T
+        elif self.crossed[0]:
             crossed = dense(_leading(x, self.crossed[0]).T @ (pull @ inputs.action_features))
         paired = np.tensordot(slopes, inputs.paired(actions)) if self.paired else 0.0
         return self.pack(own, crossed, paired)

@@ -77,3 +77,25 @@ class Blend:
             "parts": [part.record() for part in self.parts],
             "weights": list(self.weights),
         }
+
+
+@dataclass(frozen=True)
+class Reranked:
+    """One model's first choice, and below it the other actions in the order of their rewards.
+
+    A search for value teaches a policy nothing about the actions that it never takes.
+    """
+
+    policy: Model
+    rewards: Model
+
+    def scores(self, inputs: Inputs, actions: Ints | None) -> Floats:
+        own, rewards = self.policy.scores(inputs, None), self.rewards.scores(inputs, None)
+        first = np.arange(len(own)), own.argmax(axis=1)
+        best, own[first], rewards[first] = own[first], -np.inf, -np.inf
+        scores = rewards + (own.max(axis=1) - rewards.max(axis=1))[:, None]
+        scores[first] = best
+        return scores if actions is None else np.take_along_axis(scores, actions, axis=1)
+
+    def record(self) -> dict[str, Any]:
+        return {"type": "reranked", "policy": self.policy.record(), "rewards": self.rewards.record()}

@@ -18,7 +18,7 @@ from offpolicy.logs.splits import FOLDS, Split
 from offpolicy.models.basis import Ramps
 from offpolicy.models.decisions import Decisions, Encoding
 from offpolicy.models.imitation import imitate, log_probabilities, tune_imitation
-from offpolicy.models.linear import Form, Linear
+from offpolicy.models.linear import Linear
 
 SAMPLE_ROWS = 200_000
 TREE_ACTIONS = 50
@@ -88,7 +88,7 @@ def _linear_models(data: Decisions) -> list[Linear]:
     views = [data if basis is None else replace(data, x=basis.expand(data.x)) for basis in options]
     tuned = [tune_imitation(view) for view in views]
     best = max(range(len(options)), key=lambda k: tuned[k][1])
-    view, form = views[best], Form.of(views[best].inputs)
+    view, form = views[best], views[best].form()
     fits = (imitate(view[view.fold != fold], tuned[best][0]) for fold in range(FOLDS))
     return [replace(form.unpack(weights), basis=options[best]) for weights in fits]
 

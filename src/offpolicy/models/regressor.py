@@ -10,13 +10,15 @@ from scipy import sparse
 
 from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, dense, side_by_side
 from offpolicy.errors import InputError, require
+from offpolicy.models.boosting import pairs
 from offpolicy.models.decisions import Decisions
 from offpolicy.models.families import Family, Scale
 from offpolicy.models.model import Inputs, Model
-from offpolicy.models.trees import PAIR_CELLS, pairs
 
 WIDEST_DENSE = 1_000
 """Many regressors take no sparse matrix, so one is handed over only beyond this many columns."""
+PAIR_CELLS = 1 << 21
+"""Handed to the regressor at once."""
 
 
 def design(inputs: Inputs, actions: Ints) -> Matrix:

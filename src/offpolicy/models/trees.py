@@ -1,119 +1,145 @@
-"""Gradient-boosted trees on a context, an action and the action's features."""
+"""Gradient-boosted trees as models. `boosting.py` grows them."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, side_by_side
-from offpolicy.models.decisions import Decisions
+from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, sigmoid
+from offpolicy.models.forest import Forest, Masks, Splits
+from offpolicy.models.linear import Linear
 from offpolicy.models.model import Inputs
 
-MOST_ROUNDS = 600
-PATIENCE = 25
-"""Rounds without a better held-out loss."""
-PAIR_CELLS, WIDEST_PAIR = 1 << 21, 200
-"""Cells handed to LightGBM at once. A wider row is sparse, and counts as this many."""
-TABLE = {"max_bin": 63, "min_data_per_group": 10, "max_cat_to_onehot": 16}
-"""Noisy rewards cannot place a split finely, and coarse bins train faster."""
+MASK_CELLS = 1 << 19
 
 
-def pairs(inputs: Inputs, actions: Ints) -> Matrix:
-    """The action's code takes the place of the context's constant."""
-    owners, flat = np.repeat(np.arange(len(actions)), actions.shape[1]), actions.ravel()
-    parts = [flat[:, None].astype(np.float32), inputs.x[:, 1:][owners]]
-    if inputs.action_features.shape[1] > 1:
-        parts.append(inputs.action_features[:, 1:][flat])
-    if inputs.pair_width:
-        parts.append(inputs.paired(actions).reshape(len(flat), inputs.pair_width))
-    table = side_by_side(parts)
-    if isinstance(table, np.ndarray):
-        return table
-    from scipy.sparse import csr_matrix  # LightGBM does not take the newer array type
+def _sealed(text: str) -> dict[str, Any]:
+    return {"text": text.encode(), "sha256": hashlib.sha256(text.encode()).hexdigest()}
 
-    return csr_matrix(table)
+
+def _opened(record: Mapping[str, Any]) -> str:
+    if hashlib.sha256(record["text"]).hexdigest() != record["sha256"]:
+        raise ValueError("its trees have been altered")
+    return str(record["text"].decode())
+
+
+@dataclass(frozen=True)
+class _Settled:
+    """What some trees know before they see a context."""
+
+    action_features: Matrix
+    masks: Masks
+    """One for each set of actions that the trees cannot tell apart."""
+    alike: Ints
+    """Each action's set."""
+    of_context: Splits
+    of_pair: Splits
 
 
 @dataclass(frozen=True)
 class Trees:
+    """On the action's code, the context, the action's features and those of the pair, in that order."""
+
     text: str
     """LightGBM's own text format."""
     offset: float
     span: float
+    _last: list[_Settled] = field(default_factory=list, init=False, compare=False, repr=False)
 
     @cached_property
-    def booster(self) -> Any:
-        import lightgbm
+    def forest(self) -> Forest:
+        return Forest([self.text])
 
-        return lightgbm.Booster(model_str=self.text)
+    def _settled(self, inputs: Inputs) -> _Settled:
+        for last in self._last[:]:
+            if last.action_features is inputs.action_features:
+                return last
+        forest, (count, described), context = self.forest, inputs.action_features.shape, inputs.x.shape[1]
+        if forest.width != context + described - 1 + inputs.pair_width:
+            raise ValueError("its trees were grown on other features")
+        of_action = forest.splits.within(context, context + described - 1)
+        masks = forest.of_codes(count) & of_action.masks(inputs.action_features[:, 1:])
+        whole_rows = masks.view(np.dtype((np.void, masks[0].nbytes))).ravel()
+        _, first, alike = np.unique(whole_rows, return_index=True, return_inverse=True)
+        of_pair = forest.splits.within(context + described - 1, forest.width)
+        settled = _Settled(
+            inputs.action_features, masks[first], alike, forest.splits.within(1, context), of_pair
+        )
+        self._last[:] = [settled]
+        return settled
+
+    def _totals(self, settled: _Settled, inputs: Inputs, actions: Ints | None) -> Floats:
+        of_rows, sets = settled.of_context.masks(inputs.x[:, 1:]), settled.alike
+        if len(settled.of_pair.columns):
+            offers = np.tile(np.arange(len(sets)), (len(inputs), 1)) if actions is None else actions
+            of_pairs = settled.of_pair.masks(inputs.paired(offers).reshape(offers.size, -1))
+            of_pairs &= settled.masks[sets[offers.ravel()]]
+            return self.forest.totals(of_rows, of_pairs, np.arange(offers.size).reshape(offers.shape))
+        if actions is None:
+            return self.forest.totals(of_rows, settled.masks, None).take(sets, axis=1)
+        if len(settled.masks) <= actions.shape[1]:
+            return np.take_along_axis(self.forest.totals(of_rows, settled.masks, None), sets[actions], axis=1)
+        return self.forest.totals(of_rows, settled.masks, sets[actions])
 
     def scores(self, inputs: Inputs, actions: Ints | None) -> Floats:
-        count, described = inputs.action_features.shape
-        if actions is None:
-            actions = np.broadcast_to(np.arange(count), (len(inputs), count))
-        width = inputs.x.shape[1] + described - 1 + inputs.pair_width
-        if self.booster.num_feature() != width:
-            raise ValueError("its trees were grown on other features")
-        scores = np.empty(actions.shape, inputs.x.dtype)
-        for rows in blocks(len(actions), actions.shape[1] * min(width + 1, WIDEST_PAIR), PAIR_CELLS):
-            predicted = self.booster.predict(pairs(inputs[rows], actions[rows]), num_threads=1)
-            scores[rows] = predicted.reshape(-1, actions.shape[1])
-        return self.offset + self.span * scores
+        settled = self._settled(inputs)
+        width = len(settled.alike) if actions is None else actions.shape[1]
+        totals, cells = (
+            np.empty((len(inputs), width)),
+            len(self.forest.leaves) * (width if inputs.pair_width else 1),
+        )
+        for rows in blocks(len(inputs), cells, MASK_CELLS):
+            totals[rows] = self._totals(settled, inputs[rows], None if actions is None else actions[rows])
+        scores = self.offset + self.span * (sigmoid(totals) if self.forest.is_binary else totals)
+        return scores.astype(inputs.x.dtype, copy=False)
 
     def record(self) -> dict[str, Any]:
-        text = self.text.encode()
-        return {
-            "type": "trees",
-            "text": text,
-            "sha256": hashlib.sha256(text).hexdigest(),
-            "offset": self.offset,
-            "span": self.span,
-        }
+        return {"type": "trees", **_sealed(self.text), "offset": self.offset, "span": self.span}
 
     @staticmethod
     def restore(record: Mapping[str, Any]) -> "Trees":
-        # LightGBM aborts the whole process on some damaged models, so it must never see one.
-        if hashlib.sha256(record["text"]).hexdigest() != record["sha256"]:
-            raise ValueError("its trees have been altered")
-        return Trees(record["text"].decode(), record["offset"], record["span"])
+        return Trees(_opened(record), record["offset"], record["span"])
 
 
-def grow(
-    train: Decisions,
-    held: Decisions | int,
-    scale: tuple[float, float],
-    binary: bool,
-    settings: Mapping[str, Any],
-) -> Trees:
-    """Stop early on the `held` rows, or grow that many rounds. Rewards are fitted as (r - offset) / span."""
-    import lightgbm
+@dataclass(frozen=True)
+class OwnTrees:
+    """A linear model, whose margin for each well-logged action is corrected by that action's own trees."""
 
-    def dataset(data: Decisions, **options: Any) -> Any:
-        table, target = (
-            pairs(data.inputs, data.action[:, None]),
-            (data.reward - scale[0]) / scale[1],
+    linear: Linear
+    actions: Sequence[int]
+    texts: Sequence[str]
+    """For each of those actions, on the context alone."""
+
+    @cached_property
+    def forest(self) -> Forest:
+        return Forest(self.texts)
+
+    def scores(self, inputs: Inputs, actions: Ints | None) -> Floats:
+        margins = self.linear.margins(inputs, actions)
+        for rows in blocks(len(inputs), len(self.forest.leaves), MASK_CELLS) if self.texts else ():
+            x = inputs.x[rows]
+            corrections = np.zeros((x.shape[0], inputs.action_features.shape[0]))
+            answers = self.forest.values(self.forest.splits.masks(x))
+            corrections[:, self.actions] = np.add.reduceat(answers, self.forest.starts, axis=1)
+            margins[rows] += (
+                corrections if actions is None else np.take_along_axis(corrections, actions[rows], 1)
+            )
+        return self.linear.linked(margins)
+
+    def record(self) -> dict[str, Any]:
+        trees = [_sealed(text) for text in self.texts]
+        return {
+            "type": "own trees",
+            "linear": self.linear.record(),
+            "actions": list(self.actions),
+            "trees": trees,
+        }
+
+    @staticmethod
+    def restore(record: Mapping[str, Any]) -> "OwnTrees":
+        return OwnTrees(
+            Linear.restore(record["linear"]), record["actions"], list(map(_opened, record["trees"]))
         )
-        return lightgbm.Dataset(
-            table, target, weight=data.weight / data.weight.mean(), categorical_feature=[0], **options
-        )
-
-    parameters = {
-        "objective": "binary" if binary else "l2",
-        "verbose": -1,
-        "num_threads": 1,
-        "force_col_wise": True,
-        **TABLE,
-        **settings,
-    }
-    rows = dataset(train)
-    if isinstance(held, int):
-        booster = lightgbm.train(parameters, rows, held)
-    else:
-        stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-        booster = lightgbm.train(
-            parameters, rows, MOST_ROUNDS, [dataset(held, reference=rows)], callbacks=[stop]
-        )
-    return Trees(booster.model_to_string(), *scale)

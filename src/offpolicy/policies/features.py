@@ -1,6 +1,6 @@
 """Scores from a model of the context's features: linear, trees, or a blend of reward models."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,9 +15,9 @@ from offpolicy.logs.rows import Contexts
 from offpolicy.models.decisions import Encoding
 from offpolicy.models.features import Encoder
 from offpolicy.models.linear import Linear
-from offpolicy.models.model import Blend, Model
+from offpolicy.models.model import Blend, Model, Reranked
 from offpolicy.models.paired import PairEncoder
-from offpolicy.models.trees import Trees
+from offpolicy.models.trees import OwnTrees, Trees
 from offpolicy.policies import drift
 from offpolicy.policies.scorer import Scorer, Scoring
 
@@ -101,4 +101,10 @@ class FeatureScorer(Scorer):
 def restore_model(record: Mapping[str, Any]) -> Model:
     if record["type"] == "blend":
         return Blend([restore_model(part) for part in record["parts"]], record["weights"])
-    return Trees.restore(record) if record["type"] == "trees" else Linear.restore(record)
+    if record["type"] == "reranked":
+        return Reranked(restore_model(record["policy"]), restore_model(record["rewards"]))
+    readers: dict[str, Callable[[Mapping[str, Any]], Model]] = {
+        "trees": Trees.restore,
+        "own trees": OwnTrees.restore,
+    }
+    return readers.get(record["type"], Linear.restore)(record)

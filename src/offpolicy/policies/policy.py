@@ -82,7 +82,9 @@ class StochasticPolicy:
             scores /= self.temperature
             return self.space.distribution(scores, scoring.actions)
         vocabulary = scoring.actions if offers is None else offers.vocabulary
-        codes = np.tile(np.arange(len(vocabulary)), (len(rows), 1)) if offers is None else offers[rows].padded()
+        codes = (
+            np.tile(np.arange(len(vocabulary)), (len(rows), 1)) if offers is None else offers[rows].padded()
+        )
         if above is not None:
             codes = _without(codes, above[rows].into(vocabulary))
         ours = scoring.actions.translate(vocabulary, codes)

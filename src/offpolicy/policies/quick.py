@@ -15,7 +15,6 @@ from offpolicy.data import limits
 from offpolicy.data.arrays import Floats
 from offpolicy.data.ids import canonical
 from offpolicy.models.features import TAIL, Levels
-from offpolicy.models.forest import for_single_rows
 from offpolicy.models.model import Inputs
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
@@ -27,7 +26,7 @@ LACKING = object()
 class QuickDecider:
     def __init__(self, scorer: FeatureScorer, temperature: float) -> None:
         self.temperature, self.encoding, encoder = temperature, scorer.encoding, scorer.encoding.encoder
-        self.model = for_single_rows(scorer.model, encoder.width, scorer.encoding.action_features)
+        self.model = scorer.model
         self.names, self.width = scorer.actions.tolist(), encoder.width
         marks = {int(k): 1 + len(encoder.numbers) + place for place, k in enumerate(encoder.gaps)}
         self.numbers = [

@@ -81,6 +81,8 @@ def told_apart(actions: Iterable[str]) -> list[str]:
 
 def action_features(action: str) -> Features:
     """The inverse of `action_id`, with names left escaped. Other text gives features that match nothing."""
+    if ":" not in action and "#" not in action:
+        return [(word, 1.0) for word in action.split(" ")]
     pairs = (word.partition(":") for word in action.split(" ") if not word.startswith("#"))
     try:
         return [(name, number(value or 1, name)) for name, _, value in pairs]

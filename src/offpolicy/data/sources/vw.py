@@ -23,6 +23,7 @@ from offpolicy.data.sources.files import File
 
 Lines = list[tuple[int, str]]
 OTHER_KINDS = re.compile(r"\s*(ccb|slates|ca)\s+(?:(?:shared|action|slot)\b|[-+.\d|])")
+NOT_BARE = re.compile("[:%#]")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 
 
@@ -91,7 +92,15 @@ def _split(line: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=1 << 16)
 def _action(features: str) -> str:
-    return action_id(parse_features(features))
+    """Most lines are bare words, whose id needs no parsing."""
+    if NOT_BARE.search(features):
+        return action_id(parse_features(features))
+    ids = []
+    for part in features.split("|"):
+        words = part.split()
+        prefix = words.pop(0) + "^" if words and not part[0].isspace() else ""
+        ids += [prefix + word for word in words]
+    return " ".join(ids) or "#"
 
 
 def _is_shared(label: str) -> bool:

@@ -7,6 +7,7 @@ from offpolicy.data.notices import Notice
 from offpolicy.learning.learner import Fit
 from offpolicy.learning.problems.features import FeatureLearner
 from offpolicy.models import reward
+from offpolicy.models.cross_fitting import RewardModel
 from offpolicy.models.families import Family
 from offpolicy.models.model import Blend, Model
 
@@ -18,13 +19,14 @@ REFIT_CELLS, ROW_CELLS, WIDEST_ROW = 60_000_000, 20, 500
 
 @dataclass(frozen=True)
 class BlendSettings:
-    rewards: reward.RewardModel
+    rewards: RewardModel
 
 
 class BlendedRewards(FeatureLearner[BlendSettings]):
     name = "blend"
     description = "the best action under a blend of reward models"
     settings_type = BlendSettings
+    blends_all = True
 
     def reward_families(self) -> list[Family]:
         return reward.suitable_families(self.data, self._rng())

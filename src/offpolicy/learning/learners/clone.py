@@ -17,6 +17,9 @@ class Clone(FeatureLearner[CloneSettings]):
     description = "a sharpened copy of the best logger"
     settings_type = CloneSettings
 
+    def suits(self) -> bool:
+        return self.problem.logger_uses_context
+
     def entrants(self) -> list[CloneSettings]:
         return [CloneSettings(self.job.log.loggers[self.problem.best_logger])]
 

@@ -18,7 +18,7 @@ class Constant(FeatureLearner[NoSettings]):
     name = "constant"
     description = "the best single action"
     settings_type = NoSettings
-    is_greedy = True
+    is_greedy = ignores_context = True
 
     def suits(self) -> bool:
         return has_lasting_actions(self.data)

@@ -73,7 +73,7 @@ class DoublyRobust(PolicySearch[SearchSettings]):
         """It does best from what the linear reward model prefers."""
         if settings.start is not None:
             return super().start(settings, fold)
-        linear, form = self.problem.reward_fits[0].by_fold[FOLDS - 1 if fold is None else fold], self.form
+        linear, form = self.problem.reward_fits[0].without(FOLDS - 1 if fold is None else fold), self.form
         assert isinstance(linear, Linear)
         weights = form.pack(
             linear.own[: form.own[0]], linear.crossed if form.crossed[0] else np.zeros(1), linear.paired
@@ -86,6 +86,5 @@ class DoublyRobust(PolicySearch[SearchSettings]):
 
     def final_rewards(self) -> dict[int, Model]:
         """On a long log, the linear model alone."""
-        if self.job.is_whole:
-            return {fold: self.problem.rewards.without(fold) for fold in range(FOLDS)}
-        return self.problem.reward_fits[0].by_fold
+        rewards = self.problem.rewards if self.job.is_whole else self.problem.reward_fits[0]
+        return {fold: rewards.without(fold) for fold in range(FOLDS)}

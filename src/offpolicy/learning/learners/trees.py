@@ -3,18 +3,24 @@
 from offpolicy.errors import require
 from offpolicy.learning.learners.blend import BlendedRewards, BlendSettings
 from offpolicy.models import reward
-from offpolicy.models.families import Family, TreeFamily
+from offpolicy.models.boosting import TreeFamily
+from offpolicy.models.cross_fitting import blend
+from offpolicy.models.families import Family
 
 
 class BoostedTrees(BlendedRewards):
     name = "trees"
     description = "the best action under boosted trees"
 
+    blends_all = False
+
     def suits(self) -> bool:
         return bool(reward.suitable_trees(self.data, self._rng()))
 
     def reward_families(self) -> list[Family]:
-        families = reward.tree_families(self.data, self._rng())
+        families = reward.suitable_trees(self.data, self._rng()) or reward.tree_families(
+            self.data, self._rng()
+        )
         require(
             families, "`--method trees` chooses one action, not a set of labels. Use auto, crm, wcrm or dr."
         )
@@ -22,4 +28,4 @@ class BoostedTrees(BlendedRewards):
 
     def entrants(self) -> list[BlendSettings]:
         trees = [fit for fit in self.problem.reward_fits if isinstance(fit.family, TreeFamily)]
-        return [BlendSettings(reward.blend(trees, self.data))]
+        return [BlendSettings(blend(trees, self.data))]

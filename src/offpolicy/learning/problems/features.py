@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,29 +16,39 @@ from offpolicy.learning.job import Job
 from offpolicy.learning.learner import Fit, Learner, Problem, S
 from offpolicy.learning.results import Learned
 from offpolicy.learning.single_action import action_ranks, has_lasting_actions
-from offpolicy.learning.validation import HeldOut, Trial, Validation
+from offpolicy.learning.validation import PROMISING, HeldOut, Trial, Validation
 from offpolicy.logs.contexts import Schema
 from offpolicy.logs.splits import FOLDS
 from offpolicy.models import reward
+from offpolicy.models.cross_fitting import Fitted, RewardModel, blend
 from offpolicy.models.dates import follows_time
 from offpolicy.models.decisions import Decisions, Encoding
-from offpolicy.models.families import Family
-from offpolicy.models.imitation import imitate, tune_imitation
-from offpolicy.models.linear import Form, per_action
-from offpolicy.models.model import Blend, Model
-from offpolicy.models.training import Shard, shards_of
+from offpolicy.models.families import Family, ParallelFamily, Scale
+from offpolicy.models.imitation import STRENGTHS, MatchedPropensity, imitate, tune_imitation
+from offpolicy.models.linear import Linear, per_action
+from offpolicy.models.model import Blend, Model, Reranked
+from offpolicy.models.training import RowMean, Shard, shards_of
 from offpolicy.policies.baselines import ALWAYS, fixed
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
 
 TUNING_CELLS = 8_000_000
 """Rows × offers on which one setting is fitted, or judged, while tuning."""
+RACING_CELLS, LEAST_RACING_ROWS = 200_000, 1_000
+"""The same for a policy search that races the reward models. One that wins is refitted on every row."""
+CLONING_CELLS = 150_000
+CHEAP_CELLS = 100_000
+EVIDENCE = 0.5
+"""Nats of held-out likelihood."""
 AVERAGED_WEIGHTS = 100_000
 SPREAD_ROWS, SPREAD_ACTIONS = 300, 200
 """Enough to know the scale of a model's scores to a tenth."""
 
 
 class FeatureLearner(Learner[Model, S]):
+    blends_all: ClassVar[bool] = False
+    """Whether it wants every reward model that suits the log."""
+
     def __init__(self, problem: "FeatureProblem") -> None:
         self.problem, self.job, self.data = problem, problem.job, problem.data
 
@@ -68,7 +78,7 @@ class FeatureProblem(Problem[Model]):
         self.trends = _trends(job)
         kinds = {name: kind for name, kind in job.log.kinds.items() if name not in self.trends}
         self.data = Encoding.fit(job.log, job.rows, kinds, trend=False).decisions(job.rows, job.fold)
-        self.form = Form.of(self.data.inputs)
+        self.form = self.data.form()
         self.learners: Sequence[FeatureLearner[Any]] = ()
         self._clones: dict[int | None, Floats] = {}
 
@@ -79,17 +89,58 @@ class FeatureProblem(Problem[Model]):
         return data.thinned(TUNING_CELLS // self.data.width)
 
     @cached_property
-    def reward_fits(self) -> list[reward.Fitted]:
+    def _row_cost(self) -> int:
+        """In scores. An action that is described by words costs about one for each."""
+        described = self.data.action_features
+        words = 1 if isinstance(described, np.ndarray) else described.nnz // described.shape[0]
+        return self.data.width * max(int(words), 1)
+
+    def to_search(self, fold: int) -> Decisions:
+        """The rows on which a policy search is tried."""
+        cells = RACING_CELLS if len(self.learners) > 1 else TUNING_CELLS
+        return self.without(fold).thinned(max(cells // self._row_cost, LEAST_RACING_ROWS))
+
+    def is_worth_tuning(self, entrant: Trial, rival: Trial | None) -> bool:
+        """Where a fit is dear, only for one that already leads."""
+        if rival is None or len(self.data) * self._row_cost <= CHEAP_CELLS:
+            return True
+        return self.validation.is_behind(rival, entrant, PROMISING)
+
+    def contenders(self, finalists: Sequence[Trial]) -> Sequence[Trial]:
+        """Values are noisier than rewards. Where the rewards show that the actions differ from one context to
+        another, one action for everyone is no longer the safe bet, and must itself win clearly.
+        """
+        validation, (first, *others) = self.validation, finalists
+        if not (
+            first.learner.ignores_context and others and validation.choose(finalists, self.margin) is first
+        ):
+            return finalists
+        lead, error = validation.lead(first, validation.choose(others, self.margin))
+        return others if lead < self.margin * error - 1e-12 and self._actions_interact() else finalists
+
+    def _actions_interact(self) -> bool:
+        everywhere, folds = np.ones(len(self.data), bool), range(FOLDS)
+        parallel = Fitted(ParallelFamily("parallel", Scale.of(self.data)), self.data).tune(folds)
+        plain, crossed = (
+            one.losses(one.predicted(), everywhere).sum() for one in (parallel, self.reward_fits[0])
+        )
+        return bool(plain - crossed > EVIDENCE)
+
+    @cached_property
+    def reward_fits(self) -> list[Fitted]:
         """Of every family that some learner needs, the simplest first."""
         families: dict[str, Family] = {}
         for learner in self.learners:
             families = {one.name: one for one in learner.reward_families()} | families
         ordered = sorted(families.values(), key=lambda family: family.complexity)
-        return reward.cross_fit(ordered, self.data, self.threads, self.progress)
+        fits = reward.cross_fit(ordered, self.data, self.threads, self.progress)
+        if any(learner.blends_all for learner in self.learners):
+            return reward.with_own_trees(fits, self.data, Stream.REWARD_MODELS.generator(self.request.seed))
+        return fits
 
     @cached_property
-    def rewards(self) -> reward.RewardModel:
-        return reward.blend(self.reward_fits, self.data)
+    def rewards(self) -> RewardModel:
+        return blend(self.reward_fits, self.data)
 
     @cached_property
     def best_logger(self) -> int:
@@ -101,14 +152,36 @@ class FeatureProblem(Problem[Model]):
         return int(np.argmax(np.where(rows >= min(FEW_ROWS, rows.max()), mean - error, -np.inf)))
 
     @cached_property
+    def logger_uses_context(self) -> bool:
+        """Whether the best logger's propensity depends on more than the action."""
+        data = self.data
+        own = data.logger == self.best_logger
+        if not data.space.enumerable:
+            return True
+        usual = np.zeros(len(data.encoding.actions))
+        usual[data.action[own]] = data.propensity[own]
+        return not np.allclose(usual[data.action[own]], data.propensity[own], rtol=0.01, atol=0)
+
+    def _of_best_logger(self, fold: int | None) -> Decisions:
+        own = (self.data.logger == self.best_logger) & (self.data.fold != fold)
+        return self.data[own].thinned(max(CLONING_CELLS // self._row_cost, LEAST_RACING_ROWS))
+
+    @cached_property
     def _clone_strength(self) -> float:
-        return tune_imitation(self.data[self.data.logger == self.best_logger])[0]
+        if not self.logger_uses_context:
+            return STRENGTHS[0]
+        return tune_imitation(self._of_best_logger(None), self._imitation)[0]
+
+    @property
+    def _imitation(self) -> RowMean:
+        return RowMean() if self.job.log.roles.estimates_propensity else MatchedPropensity()
 
     def clone(self, fold: int | None) -> Floats:
         """The weights of a linear policy that acts as the best logger did outside this fold."""
         if fold not in self._clones:
-            train = self.without(fold)
-            self._clones[fold] = imitate(train[train.logger == self.best_logger], self._clone_strength)
+            self._clones[fold] = imitate(
+                self._of_best_logger(fold), self._clone_strength, None, self._imitation
+            )
         return self._clones[fold]
 
     def spread(self, model: Model) -> float:
@@ -168,6 +241,14 @@ class FeatureProblem(Problem[Model]):
         )
 
     def learned(self, fit: Fit[Model], winner: Trial, trials: Sequence[Trial]) -> Learned:
+        """A soft policy keeps its probabilities, and one that learned from offers has a ranking already."""
+        data, is_sharp = self.data, winner.temperature <= self.temperatures[0]
+        can_rank = data.space.enumerable and data.offers is None and data.width > 2
+        if isinstance(fit.model, Linear) and not winner.learner.ignores_context and is_sharp and can_rank:
+            rewards = self.reward_fits[0].without(FOLDS - 1)
+            assert isinstance(rewards, Linear)
+            margins = replace(rewards, link="identity", offset=0.0, span=1.0)
+            fit = replace(fit, model=Reranked(fit.model, replace(margins, span=1 / self.spread(margins))))
         return self.as_learned(fit, winner.temperature)
 
     def scorer(self, model: Model) -> FeatureScorer:
@@ -185,7 +266,7 @@ class FeatureProblem(Problem[Model]):
         job = self.job
         if not self.data.space.enumerable:
             return None
-        folds = range(FOLDS) if self.form.size <= AVERAGED_WEIGHTS else [FOLDS - 1]
+        folds = self.folds if self.form.size <= AVERAGED_WEIGHTS else self.folds[:1]
         parts = [refitted] if refitted else [self.rewards.without(fold) for fold in folds]
         weights = [1 / len(parts)] * len(parts)
         if job.is_net and job.question.costs:
