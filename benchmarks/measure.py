@@ -19,6 +19,8 @@ PEERS = {
     ],
     "vw": ["vowpalwabbit==9.11.9 vw-estimators==0.2.2 pyarrow numpy"],
     "gensim": ["gensim==4.4.0"],
+    "implicit": ["implicit==0.7.3"],
+    "rectools": ["torch==2.13.0", "rectools[torch]==0.19.0"],
 }
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 

@@ -1,44 +1,105 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime, minimize
 from scipy.special import softmax
 from scipy.stats import chisquare
 
-from offpolicy.learning.nce import kernel, twin
-from offpolicy.learning.nce.layout import BLOCK, SQUARES, Shape
+from offpolicy.learning.nce import examples, kernel, recall, twin
+from offpolicy.learning.nce.layout import BIAS, BLOCK, SQUARES, Shape
 from offpolicy.learning.nce.noise import Alias
-from offpolicy.learning.nce.vectors import LANES
+from offpolicy.learning.nce.pairs import Pairs
+from offpolicy.learning.nce.trainer import Config, Trainer
+from offpolicy.learning.nce.vectors import LANES, aligned
+from offpolicy.logs.histories import Windows
+from offpolicy.models.embedding import Queries
 
 SIZE = 25
 
 
-@pytest.mark.parametrize(("dim", "k"), [(2, 1), (16, 5), (33, 30)])
+def sequences(rng, count=4 * BLOCK, least=-1):
+    """Pairs that follow one another, in sequences of any length. Some earlier items are unknown."""
+    depths = np.concatenate([np.arange(length) for length in rng.integers(1, 30, count)])[:count]
+    history = Windows(rng.integers(least, SIZE, count), np.arange(count), depths)
+    return Pairs(*rng.integers(SIZE, size=(2, count)), rng.choice([-1, 1], count), history=history)
+
+
+@pytest.mark.parametrize(
+    ("dim", "k", "memory"), [(2, 1, 0), (16, 5, 0), (33, 30, 0), (2, 5, 1), (33, 30, 11)]
+)
 @pytest.mark.parametrize("domains", [1, 2])
 @pytest.mark.parametrize("separate", [False, True])
 @pytest.mark.parametrize("binary", [False, True])
-def test_the_kernel_equals_its_twin(dim, k, domains, separate, binary):
+def test_the_kernel_equals_its_twin(dim, k, memory, domains, separate, binary):
     rng, width = np.random.default_rng(0), -(-dim // LANES) * LANES
-    shape = Shape(width, domains, SIZE * separate, binary, 0.1, 1e-4, 1e-3, 1 / dim)
-    state = kernel.aligned((SIZE + shape.contexts) * shape.stride)
+    shape = Shape(width, domains, SIZE * separate, binary, 0.1, 1e-4, 1e-3, 1 / dim, memory, 2 * SIZE)
+    state = aligned((3 * SIZE + 2 * memory) * shape.stride)
     rows = state.reshape(-1, shape.stride)
     for domain in range(domains):
         rows[:, domain * width : domain * width + dim] = rng.normal(0, 0.3, (len(rows), dim))
+        rows[:, domains * width + BIAS + domain] = rng.normal(0, 0.3, len(rows))
     rows[:, domains * width + SQUARES] = 0.1
+    pairs = sequences(rng)
+    order = np.append(examples.shuffled(pairs, memory, rng)[BLOCK:], rng.integers(len(pairs), size=BLOCK))
     work = (
-        rng.integers(SIZE, size=4 * BLOCK, dtype=np.int32),
-        rng.integers(-SIZE, SIZE, 4 * BLOCK, dtype=np.int32),
+        examples.arranged(pairs, order, memory, rng),
         BLOCK * rng.permutation(4),
         (np.arange(4) % domains).astype(np.int8),
         rng.integers(-SIZE, SIZE, (4, k), dtype=np.int32),
         np.arange(1, 5, dtype=np.float32),
     )
-    repeats = np.array([0.2, 1, -0.3, 1], np.float32)
+    repeats, cut = np.array([0.2, 1, -0.3, 1], np.float32), 3 * SIZE * shape.stride
     before, expected, expected_repeats = state.copy(), state.astype(float), repeats.astype(float)
-    twin.train(expected, expected_repeats, *work, shape)
-    kernel.train(state, repeats, *work, shape, kernel.scratch(shape, k))
+    twin.train(expected[:cut], expected_repeats, expected[cut:], *work, shape)
+    scratch = kernel.scratch(shape, k), recall.scratch(shape, k)
+    kernel.train(state[:cut], repeats, state[cut:], *work, shape, *scratch)
     np.testing.assert_allclose(state, expected, atol=2e-4, rtol=2e-4)
     np.testing.assert_allclose(repeats, expected_repeats, atol=2e-4, rtol=2e-4)
     assert np.abs(state - before).max() > 0.1 and not rows[:, dim:width].any()
+
+
+@pytest.mark.parametrize("memory", [1, 3, 12])
+def test_arranged_pairs_keep_their_histories(memory, monkeypatch):
+    monkeypatch.setattr(examples, "FORGOTTEN", 0)
+    rng = np.random.default_rng(0)
+    first, second = sequences(rng, 70), sequences(rng, 45)
+    orders = [np.resize(examples.shuffled(first, memory, rng), 96), rng.integers(45, size=64)]
+    parts = [
+        examples.arranged(pairs, order, memory, rng)
+        for pairs, order in zip((first, second), orders, strict=True)
+    ]
+    found = examples.joined(parts)
+    expected = np.vstack([first.history[orders[0]].codes(memory), second.history[orders[1]].codes(memory)])
+    assert (Windows(found.plays, found.ends, found.depths).codes(memory) == expected).all()
+    assert set(orders[0]) == set(range(70)) and len(parts[0].plays) < 96 * (1 + memory / 3)
+
+
+def test_the_twin_steps_along_the_gradient_of_the_model_that_is_saved():
+    """With a tiny rate and no adaptation, a step is the rate times the gradient."""
+    rng, config = np.random.default_rng(0), Config(dim=3, negatives=4, nce_loss="binary", memory=3)
+    pairs = replace(sequences(rng, BLOCK, least=0), reward=None)
+    trainer = Trainer(SIZE, [pairs], config, rng, 1)
+    shape, (block,), noise = trainer.shape._replace(rate=1e-6, per_square=0), trainer.examples, np.arange(4)
+    queries = Queries(block.items, Windows(block.plays, block.ends, block.depths).codes(3))
+    free = np.isin(np.arange(shape.stride), [0, 1, 2, shape.width + BIAS])
+    start, direction = rng.normal(0, 0.5, (2, 3 * SIZE + 6, shape.stride)) * free
+    start[:, shape.width + SQUARES] = 1
+
+    def objective(rows):
+        trainer.rows, trainer.distances = np.split(rows, [3 * SIZE])
+        tables = replace(trainer.tables(), bias=rows[: SIZE + 1, shape.width + BIAS])
+        own, others = (
+            tables.scores(queries, one) for one in (block.actions[:, None], np.tile(noise, (BLOCK, 1)))
+        )
+        return twin.binary_objective(own[:, 0], others).sum()
+
+    moved, zero = start.copy(), np.zeros(1, int)
+    twin.train(
+        moved[: 3 * SIZE], np.array([0.0, 1]), moved[3 * SIZE :], block, zero, zero, noise[None], zero, shape
+    )
+    numeric = (objective(start + 1e-3 * direction) - objective(start - 1e-3 * direction)) / 2e-3
+    assert ((moved - start) * direction).sum() / 1e-6 == pytest.approx(numeric, rel=2e-3)
 
 
 @pytest.mark.parametrize("binary", [False, True])

@@ -50,7 +50,11 @@ class ReplayedJournal(Journal):
 
     def needed_keys(self, sent: Iterable[str]) -> set[str]:
         schemas = [policy.schema for policy in self.policies.values()]
-        own = {key(name) for schema in schemas for name in (*schema.required(), schema.time or "")}
+        own = {
+            key(name)
+            for schema in schemas
+            for name in (*schema.required(), *schema.history_names, schema.time or "")
+        }
         stems = tuple(
             key(name) for one in schemas for name, kind in one.features.items() if kind == "per-action"
         )

@@ -29,13 +29,14 @@ from offpolicy.learning.request import SLATE_TEST_SHARE, TEST_SHARE, Request
 from offpolicy.learning.results import Learned, RowCounts
 from offpolicy.logs.demos import DemoData
 from offpolicy.logs.fingerprint import Fingerprint, Sketch, total_hash
-from offpolicy.logs.log import LogData, Need
+from offpolicy.logs.histories import HISTORY, USUAL_MEMORY
+from offpolicy.logs.log import LogData, Need, Step
 from offpolicy.logs.rows import Rows
 from offpolicy.logs.splits import FOLDS, Split, TestRows
 from offpolicy.policies.file import Saved, rewards_record
 
 TUNING_ROWS, TUNING_CELLS, LEAST_TUNING_ROWS = 250_000, 25_000_000, 5_000
-ITEM_ROWS = 20_000_000
+ITEM_ROWS, ITEM_CELLS = 20_000_000, 100_000_000
 """The rows held in memory while learning: a few hundred megabytes either way."""
 SHOWN_ROWS = 5_000
 """From which a report says who gets what, where there are no test rows."""
@@ -68,6 +69,7 @@ def learn(
     epochs: int | None = None,
     nce_loss: str | None = None,
     tables: str | None = None,
+    memory: int | None = None,
     support: str = "logged",
     seed: int = 0,
     threads: int | None = None,
@@ -84,6 +86,7 @@ def learn(
         "variance_penalty": variance_penalty, "clip": clip, "l2": l2, "divergence": divergence,
         "start": start, "temperature": temperature, "dim": dim, "negatives": negatives, "alpha": alpha,
         "tie": tie, "epochs": epochs, "nce_loss": nce_loss, "tables": tables, "depth": depth,
+        "memory": memory,
     }  # fmt: skip
     given = {name: value for name, value in settings.items() if value is not None}
     if test is None:
@@ -182,7 +185,7 @@ class _Learning:
         self.progress("Reading the rows")
         costs, is_net = question.costs, not learners.prices(self.request, log) and question.costs is not None
         log = costs.taken_off(log) if costs and is_net else log
-        rows = _sample(log, question)
+        rows = _sample(log, question, self.request)
         if costs:
             costs.insist_affordable(costs.least(rows, log.space))
         # Dated loggers that took turns each had their own season, which mixing them would take for skill.
@@ -281,9 +284,16 @@ class _Learning:
         )
 
 
-def _sample(log: LogData, question: Question) -> Rows:
+def _remembering(memory: int, rows: Rows) -> Rows:
+    history = rows.contexts.history
+    return replace(rows, contexts=replace(rows.contexts, history=history and history.latest(memory)))
+
+
+def _sample(log: LogData, question: Question, request: Request) -> Rows:
     if log.has_items:
-        return log.sample(ITEM_ROWS, Need(), question.seed)
+        memory = request.given.get("memory", USUAL_MEMORY) if HISTORY in log.roles.columns else 0
+        most = min(ITEM_ROWS, ITEM_CELLS // (1 + len(log.kinds) + memory))
+        return log.then(Step(partial(_remembering, memory))).sample(most, log.everything, question.seed)
     most = min(TUNING_ROWS, max(TUNING_CELLS // (len(log.kinds) + 1), LEAST_TUNING_ROWS))
     rivals = [target.need for target in question.rivals.values() if question.guards]
     return log.sample(most, Need.of_all([log.everything, *rivals]), question.seed)

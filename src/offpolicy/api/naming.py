@@ -13,11 +13,13 @@ from offpolicy.api.reading import Log, with_outcome, with_target
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import key
 from offpolicy.data.sources.listing import is_path
-from offpolicy.errors import require
+from offpolicy.errors import require, warn
 from offpolicy.evaluation.guards import Guard
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.targets import Named, OfActions, OfLogger, OfPolicy, OfProbabilities
+from offpolicy.logs.contexts import Schema
 from offpolicy.logs.costs import Costs
+from offpolicy.logs.histories import HISTORY
 from offpolicy.logs.log import LogData
 from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF
 from offpolicy.policies.amounts import OwnAmounts
@@ -83,6 +85,8 @@ def _of_policy(policy: Policy, log: Log, data: LogData) -> Named:
     )
     for source in log._sources:
         judged.schema.insist_on(source, f"{name} was learned with it.")
+    if judged.schema.item and not judged.schema.takes_frame:
+        _check_listener(name, judged.schema, data)
     outcomes = [one for one in data.roles.other_outcomes if key(one) in map(key, judged.schema.features)]
     require(not outcomes, f"{name} uses {listed(outcomes)}, which is an outcome and so not known beforehand.")
     require(
@@ -93,11 +97,31 @@ def _of_policy(policy: Policy, log: Log, data: LogData) -> Named:
     return Named(name, OfPolicy(judged), policy._saved.fingerprint, policy._saved.tested)
 
 
+def _check_listener(name: str, schema: Schema, data: LogData) -> None:
+    """An embedding must be judged on all that it will see."""
+    has_history = HISTORY in data.roles.columns
+    require(
+        not data.roles.estimates_propensity or not (schema.features or (schema.history and has_history)),
+        f"{name} looks at more than the item, while `--propensity estimate` only counts what followed each "
+        "item. Judge it on a log that has its propensities.",
+    )
+    if schema.history and not has_history:
+        column = next((one for one in data.kinds if key(one) == key(schema.history)), None)
+        require(column is None, f"{name} looks at the history. Name its column, as in `--history {column}`.")
+        warn(
+            f"{name} looks at the history, and this log has none, so the verdict covers only choices made "
+            "without one."
+        )
+
+
 def _with_frame(policy: StochasticPolicy, scorer: OwnScorer, data: LogData) -> StochasticPolicy:
     """It gets the log's features, or the columns that it names, but never what came of the decision."""
     roles = data.roles
     require(data.space.enumerable, f"{scorer.name} must choose one action. Judge label sets as action:COL.")
-    features = [*data.pieces[0].source.behind(data.kinds), *filter(None, [roles.columns.get("item")])]
+    features = [
+        *data.pieces[0].source.behind(data.kinds),
+        *filter(None, map(roles.columns.get, ("item", HISTORY))),
+    ]
     columns = tuple(features) if scorer.columns is None else scorer.columns
     for role in ("action", "propensity", *roles.outcomes):
         require(
@@ -105,6 +129,7 @@ def _with_frame(policy: StochasticPolicy, scorer: OwnScorer, data: LogData) -> S
             f'{scorer.name} uses "{roles.columns.get(role)}", which is not known before the decision.',
         )
     texts = {key(name) for name, kind in data.kinds.items() if kind in ("category", "text")}
+    texts |= {key(roles.columns[HISTORY])} if HISTORY in roles.columns else set()
     schema = replace(policy.schema, raw={name: key(name) in texts for name in columns})
     scorer = replace(scorer, columns=columns)
     if isinstance(data.space, Amount):

@@ -14,18 +14,23 @@ from offpolicy.actions.base import Picks
 from offpolicy.api.reading import Demos, Log, Names, Path, names, usable
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column, Floats, Table
+from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.hashing import uniform
+from offpolicy.data.notices import listed
 from offpolicy.data.output import whole_file
-from offpolicy.data.sources.base import Source
+from offpolicy.data.sources.base import Source, key
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.sources.tables import column_of
 from offpolicy.errors import InputError, require, warn
 from offpolicy.logs.contexts import read_action_features, read_contexts
+from offpolicy.logs.histories import HISTORY
 from offpolicy.logs.log import Need
+from offpolicy.logs.roles import require_features
 from offpolicy.logs.rows import Contexts
+from offpolicy.models.embedding import Queries
 from offpolicy.models.ladder import RUNG
 from offpolicy.policies import file, slates
-from offpolicy.policies.embedding import EmbeddingScorer, stream
+from offpolicy.policies.embedding import Embedded, EmbeddingScorer, stream
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.quick import QuickDecider
@@ -228,12 +233,26 @@ class Policy:
         )
         return np.concatenate(parts) / policy.space.unit
 
-    def stream(self, item: str, n: int = 20, seed: int = 0) -> list[str]:
-        """The next n items, each drawn after the one before. None comes twice while others are on offer."""
+    def stream(
+        self, item: str, n: int = 20, seed: int = 0, *, context: Mapping[str, Any] | None = None
+    ) -> list[str]:
+        """The next n items, each drawn after those before. None comes twice while others are on offer.
+
+        `context` may give the listener's features, and the `history` before this item.
+        """
         require(n >= 0, "The length of a stream must not be negative.")
         self._embedding("stream")
         self._warn_without_offers("A stream has none, and plays nothing twice")
-        return list(stream(self._saved.policy, str(item), n, np.random.default_rng(abs(seed))))
+        policy, given = self._saved.policy, {key(name): value for name, value in (context or {}).items()}
+        schema = replace(policy.schema, eligible=None, history=policy.schema.history or HISTORY)
+        taken = [*schema.features, *schema.history_names, *filter(None, [schema.time])]
+        if unused := [name for name in context or () if key(name) not in map(key, taken)]:
+            warn(f"{self._name} does not use {listed(unused)}. It looks at {listed(taken)}.")
+        row = dict.fromkeys(schema.features) | {
+            name: given[key(name)] for name in taken if key(name) in given
+        }
+        ((start, _),) = read_contexts(self._open([row | {str(schema.item): str(item)}]), schema)
+        return list(stream(policy, start, n, np.random.default_rng(abs(seed))))
 
     def vectors(self, domain: str | None = None) -> dict[str, Floats]:
         """Each id's learned vector in the domain "log" or "demos"; by default the log's, if there was one."""
@@ -253,19 +272,21 @@ class Policy:
         """
         scorer = self._embedding("log_likelihood")
         if isinstance(log, Demos):
-            item, action = (
-                scorer.items.translate(log._data.items, codes)
-                for codes in (log._data.context, log._data.action)
-            )
-            return float(scorer.tables.log_conditional(item, action).mean())
+            history = log._data.histories(scorer.items)
+            queries = Queries(history.plays, history.codes(scorer.tables.memory))
+            action = scorer.items.translate(log._data.items, log._data.action)
+            return float(scorer.tables.log_conditional(queries, action).mean())
         data, total = usable(log, None, None), 0.0
         require(data.has_items, "log_likelihood needs a log with an item column.")
         mean = data.whole.reward / data.whole.weight if scorer.mean_reward is None else scorer.mean_reward
-        for rows in (rows for piece in data.pieces for rows in data.reader.read(piece, Need())):
-            item, action = rows.contexts.items_in(scorer.items), rows.action.into(scorer.items).codes
-            total += rows.weight @ scorer.tables.log_joint(
-                item, action, np.where(rows.reward > mean, 1.0, -1.0)
-            )
+        schema = self._saved.policy.schema
+        for source in log._sources:
+            require_features(source, schema.features, "The policy was learned with it.")
+        for rows in (
+            rows for piece in data.pieces for rows in data.reader.read(piece, Need(schema.features))
+        ):
+            action, liked = rows.action.into(scorer.items).codes, np.where(rows.reward > mean, 1.0, -1.0)
+            total += rows.weight @ scorer.tables.log_joint(scorer.queries(rows.contexts), action, liked)
         return float(total / data.whole.weight)
 
     def _warn_of_ties(self) -> None:
@@ -288,28 +309,27 @@ class Policy:
         return scorer
 
     @property
-    def _describable(self) -> FeatureScorer | None:
-        """The scorer, if it uses features of the actions."""
+    def _action_kinds(self) -> Kinds:
+        """Of the features of the actions that it uses."""
         scorer = self._saved.policy.scorer
-        if not isinstance(scorer, FeatureScorer):
-            return None
-        return (
-            scorer
-            if any(not name.startswith(RUNG) for name in scorer.encoding.action_encoder.kinds)
-            else None
-        )
+        if isinstance(scorer, Embedded) and scorer.descriptions:
+            return scorer.descriptions.catalogue.encoder.kinds
+        kinds = scorer.encoding.action_encoder.kinds if isinstance(scorer, FeatureScorer) else {}
+        return {} if all(name.startswith(RUNG) for name in kinds) else kinds
 
     def _with(
-        self, action_features: Any, encoding: str | None = None, key: str | None = None
+        self, action_features: Any, encoding: str | None = None, column: str | None = None
     ) -> StochasticPolicy:
         policy = self._saved.policy
         if action_features is None:
             return policy
-        if (scorer := self._describable) is None:
+        if not self._action_kinds or not isinstance(policy.scorer, FeatureScorer | Embedded):
             raise InputError("This policy was learned without --action-features, so it cannot use them.")
-        kinds = scorer.encoding.action_encoder.kinds
-        table = read_action_features(action_features, key or policy.schema.action, encoding, kinds)
-        return replace(policy, scorer=scorer.with_actions(table))
+        schema = policy.schema
+        table = read_action_features(
+            action_features, column or schema.action, encoding, self._action_kinds, schema.item
+        )
+        return replace(policy, scorer=policy.scorer.with_actions(table))
 
     def _open(
         self, contexts: Any, keep: Sequence[str] = (), format: str | None = None, encoding: str | None = None
@@ -349,6 +369,12 @@ class Policy:
         sources = self._open(contexts, keep, format, encoding)
         if not all(source.present([policy.schema.eligible or "eligible", "eligible"]) for source in sources):
             self._warn_without_offers(f'These contexts have no column "{policy.schema.eligible}"')
+            is_limited = isinstance(policy.scorer, EmbeddingScorer) and policy.scorer.support is not None
+            if is_limited and len(policy.actions) > len(self._saved.policy.actions):
+                warn(
+                    f"{self._name} plays only the pairs that its log had, so the new items will not come up. "
+                    'List them in a column "eligible", or learn with `--support all`.'
+                )
         titles = {name: f"{name}_kept" if name in ("row", "action", title) else name for name in keep}
         for batch, kept in self._read(policy, sources, keep):
             for picks in pick(policy, batch):
@@ -367,9 +393,14 @@ class Policy:
 
     def _for_log(self, action_features: Table | None) -> StochasticPolicy:
         """With the features that a log gives of its actions, if the policy can use them."""
-        if action_features is None or self._describable is None or self._describable.spelled:
+        scorer = self._saved.policy.scorer
+        if (
+            action_features is None
+            or not self._action_kinds
+            or (isinstance(scorer, FeatureScorer) and scorer.spelled)
+        ):
             return self._saved.policy
-        return self._with(action_features, key=action_features.column_names[0])
+        return self._with(action_features, column=action_features.column_names[0])
 
 
 def load(path: Path) -> Policy:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from offpolicy.api.cluster import workers_for
+from offpolicy.data.arrays import Table
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.sources.base import Source
@@ -68,6 +69,7 @@ def read_log(
     logger: str | None = None,
     logger_per_file: bool = False,
     item: str | None = None,
+    history: str | None = None,
     group: str | None = None,
     time: str | None = None,
     weight: str | None = None,
@@ -99,7 +101,7 @@ def read_log(
         action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
         None if features is None else names(features), names(ignore), label_sets, skip_bad_rows,
         default_reward, count, names(per_action), names(outcomes), slate, position, marginal,
-        action_range,
+        action_range, history,
     )  # fmt: skip
     return open_log(source, options, action_features, format, encoding, cluster, threads)
 
@@ -121,6 +123,16 @@ def _assumed_range(low: float, high: float) -> Notice:
         "Pass --action-range, so that a policy fits later logs too."
     )
     return Notice("assumed-range", message)
+
+
+def _undescribed(actions: Vocabulary, table: Table, what: str) -> list[str]:
+    described = Vocabulary(table.column(0).combine_chunks())
+    lacking: list[str] = actions.names.filter(described.find(actions.names) < 0).to_pylist()
+    require(
+        len(lacking) < len(actions),
+        f"The action features describe none of {what}, such as {listed(lacking, 3)}. Spell the ids alike.",
+    )
+    return lacking
 
 
 def open_log(
@@ -150,14 +162,10 @@ def open_log(
             "--action-features describes single actions, so it does not go with --label-sets or "
             "--action-range.",
         )
-        table = read_action_features(action_features, roles.columns["action"], encoding)
-        described = Vocabulary(table.column(0).combine_chunks())
-        lacking = data.actions.names.filter(described.find(data.actions.names) < 0).to_pylist()
-        require(
-            len(lacking) < len(data.actions),
-            f"The action features describe none of the log's actions, such as {listed(lacking, 3)}. "
-            "Spell the ids alike.",
+        table = read_action_features(
+            action_features, roles.columns["action"], encoding, item=roles.columns.get("item")
         )
+        lacking = _undescribed(data.actions, table, "the log's actions")
         message = f"The action features have no row for {listed(lacking)}, whose features count as empty."
         notices = (*data.notices, *([Notice("undescribed-actions", message)] if lacking else []))
         data = replace(data, action_features=table, notices=notices)
@@ -210,10 +218,18 @@ def _without_feature(log: Log, data: LogData, found: str) -> LogData:
     return replace(data, kinds=kinds, notices=notices)
 
 
-def read_demos(source: Any, *, encoding: str | None = None) -> Demos:
-    """Read sequences that people made.
+def read_demos(source: Any, *, encoding: str | None = None, action_features: Any = None) -> Demos:
+    """Read sequences or baskets that people made.
 
     `source` is a `.txt` with one sequence a line and tabs between the ids; a file or table with the
-    columns `sequence,item` or `item,action`; several such files; or a list of lists of ids.
+    columns `sequence,item` or `item,action`; several such files; or a list of lists of ids. Baskets, whose
+    order means nothing, are a table with the columns `basket,item`, or a list of sets.
+    `action_features` describes the items, for learning without a log.
     """
-    return Demos(demos.read(source, encoding))
+    data = demos.read(source, encoding)
+    if action_features is not None:
+        data = replace(
+            data, action_features=read_action_features(action_features, "action", encoding, item="item")
+        )
+        _undescribed(data.items, data.action_features, "the demos' items")
+    return Demos(data)

@@ -39,7 +39,8 @@ def learn(
         list[Path] | None, typer.Argument(metavar="LOG...", help="Files or folders.", show_default=False)
     ] = None,
     demos: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Playlists or baskets; may be repeated.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Playlists, or a table of basket,item; may be repeated."),
     ] = None,
     method: Annotated[str, typer.Option(metavar="M", help=METHODS)] = "auto",
     test: Annotated[
@@ -81,6 +82,9 @@ def learn(
     epochs: Annotated[int | None, _setting("NCE: exactly this many, with no early stop.", "N")] = None,
     nce_loss: Annotated[str | None, _setting("NCE: ranking (default), or the paper's binary.", "L")] = None,
     tables: Annotated[str | None, _setting("NCE: separate (default), or the paper's shared.", "T")] = None,
+    memory: Annotated[
+        int | None, _setting("Embeddings: earlier items to look at. Default: 10 with a history, or 0.", "N")
+    ] = None,
     support: Annotated[
         str, _setting("Embeddings: propose only logged pairs (default), or all.", "logged|all")
     ] = "logged",
@@ -97,14 +101,15 @@ def learn(
     terminal.check_outputs([report], [against])  # the new policy may take the place of its rival
     log = reading.read(logs, threads) if logs else None
     with terminal.working("Learning") as progress:
-        shown = read_demos(demos, encoding=reading.encoding) if demos else None
+        described = None if logs else reading.action_features
+        shown = read_demos(demos, encoding=reading.encoding, action_features=described) if demos else None
         result = learning.learn(
             log, demos=shown, method=method, test=test, require=require, against=against, level=level,
             variance_penalty=variance_penalty, clip=clip, l2=l2, divergence=divergence, start=start,
             temperature=temperature, dim=dim, negatives=negatives, alpha=alpha, tie=tie, epochs=epochs,
             nce_loss=nce_loss, tables=tables, support=support, progressive=progressive, seed=seed,
             guard=guard or (), cost=",".join(cost or ()), budget=budget, depth=depth, threads=threads,
-            progress=progress,
+            memory=memory, progress=progress,
         )  # fmt: skip
     failed = result.evaluation is not None and result.evaluation.passed is False
     if not failed:

@@ -92,6 +92,10 @@ class Reading:
     item: Annotated[str | None, _reading("The context is this item. Default: item, if present.", "COL")] = (
         None
     )
+    history: Annotated[
+        str | None,
+        _reading("The items before it, oldest first, as a|b|c. Default: history, if present.", "COL"),
+    ] = None
     group: Annotated[
         str | None, _reading("Rows that belong together. Default: group, if present.", "COL")
     ] = None

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
 from typing import Any, TypeVar
 
 from offpolicy.data.notices import Notice
 from offpolicy.errors import one_of, require
 from offpolicy.learning.tree_search import MOST_DEPTH
+from offpolicy.logs.histories import MOST_MEMORY
 
 S = TypeVar("S")
 TEST_SHARE = 0.2
@@ -29,6 +31,7 @@ RANGES = {
     "alpha": (0, 1),
     "tie": (0, 1e6),
     "epochs": (1, 1e6),
+    "memory": (0, MOST_MEMORY),
     "depth": (1, MOST_DEPTH),
 }
 
@@ -58,6 +61,7 @@ class Request:
             else:
                 least, most = RANGES[name]
                 require(least <= value <= most, f"{flag(name)} must be from {least:g} to {most:g}.")
+        require(isinstance(self.given.get("memory", 0), Integral), "--memory must be a whole number.")
 
     def unused(self, taken: Collection[str]) -> list[Notice]:
         flags = [flag(name) for name in self.given if name not in taken]

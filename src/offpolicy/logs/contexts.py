@@ -21,6 +21,7 @@ from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.workers import add_up
 from offpolicy.errors import require
 from offpolicy.logs.frames import Frame, Wanted, unreserved
+from offpolicy.logs.histories import HISTORY, Histories
 from offpolicy.logs.roles import column_for, require_features
 from offpolicy.logs.rows import Contexts
 
@@ -42,6 +43,14 @@ class Schema:
     """Whether it is a model of the user's own, which gets raw columns."""
     raw: Wanted | None = None
     """Those columns; None for whichever there are."""
+    history: str | None = None
+    """Set if earlier items are used. Contexts may lack it."""
+
+    @property
+    def history_names(self) -> list[str]:
+        """Under which contexts may give their history; the first that they have counts."""
+        names = dict.fromkeys([self.history, HISTORY] if self.history else [])
+        return [name for name in names if name not in self.required()]
 
     def frame_columns(self, source: Source) -> Wanted:
         return {} if not self.takes_frame else unreserved(source) if self.raw is None else self.raw
@@ -69,7 +78,7 @@ def read_contexts(
         kept = {name: column_for(source, name, "--keep") for name in keep}
         offers = source.present([schema.eligible, "eligible"] if schema.eligible else [])
         offers = [name for name in offers if name not in names][:1]
-        names += source.present(schema.frame_columns(source))
+        names += source.present([*schema.frame_columns(source), *schema.history_names])
         slots = [source.defaults[role] for role in ("slate", "position") if role in source.defaults]
         first = start
         for batch in source.batches(list(dict.fromkeys([*names, *slots, *offers, *kept.values()]))):
@@ -85,7 +94,7 @@ def read_contexts(
 
 
 def contexts_of(inspector: Inspector, schema: Schema, eligible: str | None, start: int) -> Contexts:
-    cells = inspector.for_features()
+    cells, history = inspector.for_features(), inspector.source.present(schema.history_names)
     return Contexts(
         np.arange(start, start + len(inspector.batch)),
         {name: cells.feature(name, kind, eligible) for name, kind in schema.features.items()},
@@ -93,6 +102,7 @@ def contexts_of(inspector: Inspector, schema: Schema, eligible: str | None, star
         inspector.sets(eligible) if eligible else None,
         _decision_times(cells, schema.time, schema.time_kind) if schema.time else None,
         Frame.of(inspector, schema.frame_columns(inspector.source)) if schema.takes_frame else None,
+        history=inspector.read(Histories.of, history[0]) if history else None,
     )
 
 
@@ -131,9 +141,12 @@ def read_whole(
     return inspectors, kinds
 
 
-def read_action_features(data: Any, action: str, encoding: str | None, kinds: Kinds | None = None) -> Table:
-    """One row for each action: its id, then its features."""
+def read_action_features(
+    data: Any, action: str, encoding: str | None, kinds: Kinds | None = None, item: str | None = None
+) -> Table:
+    """One row for each action: its id, then its features. Items may be keyed by the item column's name."""
     sources = open_sources(data, Hints([action]), encoding=encoding)
+    action = item if item and sources[0].find(item) and not sources[0].find(action) else action
     column_for(sources[0], action, "Action features are keyed by the name of the log's action column.")
     inspectors, kinds = read_whole(sources, kinds, [action])
     require(kinds, f"{sources[0].name} has no column but the action's id.")

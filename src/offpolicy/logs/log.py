@@ -24,13 +24,14 @@ from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.workers import Workers, add_up
 from offpolicy.logs import counted, slates
 from offpolicy.logs.frames import Frame, Wanted
+from offpolicy.logs.histories import HISTORY
 from offpolicy.logs.parsing import Parser
 from offpolicy.logs.roles import Roles
 from offpolicy.logs.rows import Contexts, Rows, reread
 from offpolicy.logs.survey import Tally, tally
 
 T = TypeVar("T")
-DECISION = ("action", "item", "eligible")
+DECISION = ("action", "item", HISTORY, "eligible")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Need:
 
     features: Kinds = field(default_factory=dict)
     decision: bool = True
-    """The action, the item and the eligible actions."""
+    """The action, the item, its history and the eligible actions."""
     lenient: Kinds = field(default_factory=dict)
     """Features whose unreadable cells count as empty."""
     raw: Wanted | None = None
@@ -147,6 +148,7 @@ class Reader:
                 times.from_epoch(time) if has_dates and time is not None else None,
                 None if need.raw is None else Frame.of(inspector, need.raw),
                 position,
+                history=parser.history(),
             ),
             action.into(self.actions) if need.decision else action,
             parser.outcomes(),

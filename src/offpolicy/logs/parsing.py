@@ -13,6 +13,7 @@ from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.hashing import hash_texts
 from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary, canonical
 from offpolicy.data.sources.files import unpacked_name
+from offpolicy.logs.histories import HISTORY, Histories
 from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF, Outcome, Roles
 from offpolicy.logs.rows import REWARD
 
@@ -45,6 +46,10 @@ class Parser:
     def item(self) -> Ids | None:
         column = self._column("item")
         return self.inspector.ids(column, "Every row needs its item.") if column else None
+
+    def history(self) -> Histories | None:
+        column = self._column(HISTORY)
+        return self.inspector.read(Histories.of, column) if column else None
 
     def eligible(self, action: Actions) -> Sets | None:
         """An empty cell gives an empty set, which stands for "every action"."""

@@ -13,6 +13,7 @@ from offpolicy.data import limits
 from offpolicy.data.cells.parse import DateKind, Kinds
 from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
 from offpolicy.errors import InputError, require
+from offpolicy.logs.histories import HISTORY
 from offpolicy.logs.rows import REWARD
 
 ASSUMED = ("logger", "item", "group", "eligible")
@@ -78,6 +79,7 @@ class Options:
     position: str | None = None
     marginal: bool = False
     action_range: str | Sequence[float] | None = None
+    history: str | None = None
 
     def expected_columns(self) -> list[str]:
         return [
@@ -231,6 +233,10 @@ def _check_space(space: ActionSpace, options: Options, columns: dict[str, str]) 
         f"{flag} does not go with an item or eligible column. Cancel it with --ignore.",
     )
     require(
+        HISTORY not in columns or "item" in columns,
+        "--history holds the items before the current one, so it needs that one too. Name it with --item.",
+    )
+    require(
         not options.per_action or (space.takes_offers and "item" not in columns),
         "--per-action does not go with --label-sets, --action-range or an item column.",
     )
@@ -269,7 +275,7 @@ def resolve(options: Options, source: Source) -> Roles:
     constant = _constant(options.propensity, source, space)
     named = {
         role: getattr(options, role) or source.defaults.get(role)
-        for role in (*ASSUMED, "time", "weight", "count", "slate", "position")
+        for role in (*ASSUMED, HISTORY, "time", "weight", "count", "slate", "position")
     }
     named = {"action": options.action or "action", "reward": loss or options.reward or "reward"} | named
     if constant is None and options.propensity != "estimate":
@@ -290,7 +296,7 @@ def resolve(options: Options, source: Source) -> Roles:
     for column in source.behind(paired):
         require(column not in columns.values(), f'"{column}" has a role, so --per-action cannot use it.')
         ignored.add(column)
-    for role in ("action", "reward", "propensity", *(["count"] if options.count else [])):
+    for role in ("action", "reward", "propensity", *(one for one in ("count", HISTORY) if named[one])):
         name = columns.get(role)
         others = [other for other in columns if other != role and columns[other] == name]
         require(not others, f'"{name}" cannot be both the {role} and the {"".join(others[:1])}.')
@@ -303,6 +309,13 @@ def resolve(options: Options, source: Source) -> Roles:
     taken = {*columns.values(), *ignored, *chosen, *outcomes}
     found = {role: source.find(role) for role in ASSUMED if role not in columns}
     assumed = {role: name for role, name in found.items() if name and name not in taken}
+    if {"item"} & {*columns, *assumed} and (name := source.find(HISTORY)) and name not in taken:
+        require(
+            HISTORY not in columns,
+            f'In contexts, "{name}" is the history, so it cannot be a feature too. Rename it, or --ignore '
+            "it.",
+        )
+        assumed[HISTORY] = name
     taken |= set(assumed.values())
     if options.logger_per_file:
         assumed.pop("logger", None)

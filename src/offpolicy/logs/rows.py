@@ -11,6 +11,7 @@ from offpolicy.data.arrays import Column, Floats, Hashes, Index, Ints
 from offpolicy.data.cells.parse import Kind, Kinds
 from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary
 from offpolicy.logs.frames import Frame
+from offpolicy.logs.histories import Histories
 
 REWARD = "reward"
 """The name of the outcome that policies are learned for and judged on."""
@@ -81,6 +82,7 @@ class Contexts(Columnar):
     """The same for the rows of one slate."""
     above: Sets | None = None
     """The items above it, which cannot be taken. Without them, a position's chances are marginal."""
+    history: Histories | None = None
 
     def __len__(self) -> int:
         return len(self.number)

@@ -1,26 +1,98 @@
-"""Scores from an embedding of the current item."""
+"""Scores from an embedding of the current item, of those before it, and of the listener."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
+from offpolicy.actions import CHOICE
 from offpolicy.actions.base import ActionSpace
-from offpolicy.data.arrays import Floats, Ints, sigmoid
+from offpolicy.data.arrays import Bools, Floats, Ints, Table, sigmoid
 from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.notices import listed
+from offpolicy.logs.histories import HISTORY, Histories
 from offpolicy.logs.rows import Contexts
-from offpolicy.models.embedding import Tables
-from offpolicy.policies.drift import unknown_offers
+from offpolicy.models.decisions import Encoding, features_of
+from offpolicy.models.descriptions import Catalogue, Descriptions
+from offpolicy.models.embedding import Queries, Tables
+from offpolicy.models.features import Encoder
+from offpolicy.policies.drift import changed_features, unknown_offers
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.scorer import Scorer, Scoring
 
+ITEM_TABLES = ("context", "action", "bias", "earlier")
+
+
+def queries_of(contexts: Contexts, items: Vocabulary, memory: int, encoder: Encoder | None) -> Queries:
+    """Contexts with no features at all stand for a listener of whom nothing is known."""
+    history = contexts.history.codes_in(items, memory) if contexts.history and memory else None
+    listener = None
+    if encoder and contexts.features:
+        listener = encoder.encode(features_of(replace(contexts, item=None)), len(contexts))
+    return Queries(contexts.items_in(items), history, listener)
+
 
 @dataclass(frozen=True, eq=False)
-class EmbeddingScorer(Scorer):
+class Embedded(Scorer):
+    """What an embedding policy and its reward model share."""
+
     items: Vocabulary
     tables: Tables
+    _: KW_ONLY
+    encoder: Encoder | None = None
+    """Of the listener's features."""
+    descriptions: Descriptions | None = None
+
+    @property
+    def actions(self) -> Vocabulary:
+        return self.items
+
+    def queries(self, contexts: Contexts) -> Queries:
+        return queries_of(contexts, self.items, self.tables.memory, self.encoder)
+
+    def by_item(self) -> dict[str, Floats]:
+        """Every table that has a row for each item."""
+        return {name: one for name in ITEM_TABLES if (one := getattr(self.tables, name)) is not None}
+
+    def _grown(self, items: Vocabulary, by_item: Mapping[str, Floats]) -> Self:
+        ours: dict[str, Any] = {name: by_item[name] for name in ITEM_TABLES if name in by_item}
+        return replace(self, items=items, tables=replace(self.tables, **ours))
+
+    def described(self, catalogue: Catalogue, met: Bools, table: Table) -> Self:
+        """Learn what descriptions say from the items that were `met`, and add the table's others."""
+        descriptions = Descriptions.fit(catalogue, met, self.by_item())
+        return replace(self, descriptions=descriptions).with_actions(table)
+
+    def with_actions(self, table: Table) -> Self:
+        """Add the table's items, and update the descriptions of those already known."""
+        assert self.descriptions is not None
+        items = self.items.extended(Vocabulary(table.column(0).combine_chunks()))
+        catalogue = self.descriptions.catalogue.with_rows(items, table)
+        descriptions, by_item = self.descriptions.redescribed(catalogue, self.by_item())
+        return replace(self._grown(items, by_item), descriptions=descriptions)
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "actions": self.items.tolist(),
+            "tables": {name: part for name, part in vars(self.tables).items() if part is not None},
+            "features": self.encoder and self.encoder.record(),
+            "descriptions": self.descriptions and self.descriptions.record(),
+        }
+
+    def _completed(self, record: Mapping[str, Any]) -> Self:
+        """With the parts that a file may lack."""
+        encoder = Encoder.restore(record["features"]) if record.get("features") else None
+        if any(len(one) != len(self.items) + 1 for one in self.by_item().values()):
+            raise ValueError("its parts do not fit together")
+        self.tables.check(encoder.width if encoder else 0)
+        described = record.get("descriptions")
+        descriptions = Descriptions.restore(described, self.by_item()) if described else None
+        return replace(self, encoder=encoder, descriptions=descriptions)
+
+
+@dataclass(frozen=True, eq=False)
+class EmbeddingScorer(Embedded):
     support: Sets | None = None
     """For each item, and last for an unknown one, the actions that it may be followed by; empty for any."""
     vectors: Mapping[str, Floats] = field(default_factory=dict)
@@ -28,16 +100,12 @@ class EmbeddingScorer(Scorer):
     mean_reward: float | None = None
     """Of the log that it learned from: a reward above it counted as +1, any other as -1."""
 
-    @property
-    def actions(self) -> Vocabulary:
-        return self.items
-
     def prepare(self, contexts: Contexts) -> Scoring:
-        items, support = contexts.items_in(self.items), self.support
+        queries, support = self.queries(contexts), self.support
         return Scoring(
             self.items,
-            lambda rows, offers: self.tables.scores(items[rows], offers),
-            None if support is None else lambda: support[items],
+            lambda rows, offers: self.tables.scores(queries[rows], offers),
+            None if support is None else lambda: support[queries.item],
             scores_unknown=True,
         )
 
@@ -49,13 +117,32 @@ class EmbeddingScorer(Scorer):
                 f"{listed(contexts.item.used().tolist()[:3])}, "
                 "so it plays its general favourites."
             )
+        if (
+            contexts.item
+            and contexts.history
+            and (doubt := contexts.history.doubt(contexts.item, self.items))
+        ):
+            found[HISTORY] = doubt
+        if self.encoder and contexts.features:
+            encoding = Encoding(CHOICE, self.encoder, self.items, None, self.encoder)
+            found |= changed_features(encoding, replace(contexts, item=None))
         return found
+
+    def by_item(self) -> dict[str, Floats]:
+        return super().by_item() | dict(self.vectors)
+
+    def _grown(self, items: Vocabulary, by_item: Mapping[str, Floats]) -> Self:
+        added, support = (0, len(items) - len(self.items)), self.support
+        return replace(
+            super()._grown(items, by_item),
+            support=support and Sets(np.pad(support.offsets, added, "edge"), support.codes, items),
+            vectors={domain: by_item[domain] for domain in self.vectors},
+        )
 
     def record(self) -> dict[str, Any]:
         return {
             "type": "embedding",
-            "actions": self.items.tolist(),
-            "tables": vars(self.tables),
+            **super().record(),
             "support": self.support and {"offsets": self.support.offsets, "codes": self.support.codes},
             "vectors": dict(self.vectors),
             "mean_reward": self.mean_reward,
@@ -65,11 +152,11 @@ class EmbeddingScorer(Scorer):
     def restore(record: Mapping[str, Any], space: ActionSpace) -> "EmbeddingScorer":
         items, tables, listed = Vocabulary(record["actions"]), Tables(**record["tables"]), record["support"]
         support = listed and Sets(listed["offsets"], listed["codes"], items)
-        parts = tables.context, tables.action, tables.bias, *record["vectors"].values()
-        fits = all(len(part) == len(items) + 1 for part in parts)
-        if not fits or (support is not None and not _is_sound(support, len(items))):
+        if support is not None and not _is_sound(support, len(items)):
             raise ValueError("its parts do not fit together")
-        return EmbeddingScorer(items, tables, support, record["vectors"], record.get("mean_reward"))
+        return EmbeddingScorer(
+            items, tables, support, record["vectors"], record.get("mean_reward")
+        )._completed(record)
 
 
 def _is_sound(support: Sets, items: int) -> bool:
@@ -78,50 +165,64 @@ def _is_sound(support: Sets, items: int) -> bool:
     return bool(ends and sizes and np.isin(support.codes, range(items)).all())
 
 
-def stream(policy: StochasticPolicy, item: str, length: int, rng: np.random.Generator) -> Iterator[str]:
-    """Nothing comes twice while the policy has anything else to offer; a sharp one would soon loop."""
-    played = [policy.actions.code(item)]
+def stream(policy: StochasticPolicy, start: Contexts, length: int, rng: np.random.Generator) -> Iterator[str]:
+    """From one context, whose history then grows.
+
+    Nothing comes twice while the policy has anything else to offer; a sharp one would soon loop.
+    """
+    items, before = policy.actions, start.history
+    earlier = before.into(items).codes[0] if before else []
+    played = np.array([*start.items_in(items), *earlier], np.int32)  # the latest first
     for _ in range(length):
-        contexts = Contexts(np.zeros(1, int), item=Ids(np.array(played[-1:]), policy.actions))
+        contexts = replace(start, item=Ids(played[:1], items), history=Histories(played[None, 1:], items))
         ((_, offered),) = next(policy.runs(contexts))
-        codes = np.arange(len(policy.actions)) if offered.offers is None else offered.offers
+        codes = np.arange(len(items)) if offered.offers is None else offered.offers
         fresh = np.where(np.isin(codes, played), -np.inf, offered.scores)
         if np.isfinite(fresh).any():
             offered = policy.space.distribution(fresh, offered.vocabulary, offered.offers)
         name = str(offered.sample(rng.random(1)).actions[0].as_py())
-        played.append(policy.actions.code(name))
+        played = np.insert(played, 0, items.code(name))
         yield name
 
 
 @dataclass(frozen=True, eq=False)
-class PairRewardScorer(Scorer):
-    """An embedding's reward model: offset + span · link(its score + the item's level)."""
+class PairRewardScorer(Embedded):
+    """An embedding's reward model: offset + span · link(its score + the item's and the listener's level)."""
 
-    items: Vocabulary
-    tables: Tables
     level: Floats
     offset: float
     span: float
     binary: bool
+    moods: Floats | None = None
+    """What each encoded feature adds to the level."""
 
-    @property
-    def actions(self) -> Vocabulary:
-        return self.items
+    def rewards(self, queries: Queries, offers: Ints | None) -> Floats:
+        level = self.level[queries.item]
+        if self.moods is not None and queries.listener is not None:
+            level = level + queries.listener @ self.moods
+        z = self.tables.scores(queries, offers) + level[:, None]
+        return self.offset + self.span * (sigmoid(z) if self.binary else z)
 
     def prepare(self, contexts: Contexts) -> Scoring:
-        items = contexts.items_in(self.items)
+        queries = self.queries(contexts)
+        return Scoring(
+            self.items, lambda rows, offers: self.rewards(queries[rows], offers), scores_unknown=True
+        )
 
-        def score(rows: Ints, offers: Ints | None) -> Floats:
-            z = self.tables.scores(items[rows], offers) + self.level[items[rows], None]
-            return self.offset + self.span * (sigmoid(z) if self.binary else z)
+    def by_item(self) -> dict[str, Floats]:
+        return super().by_item() | {"level": self.level}
 
-        return Scoring(self.items, score, scores_unknown=True)
+    def _grown(self, items: Vocabulary, by_item: Mapping[str, Floats]) -> Self:
+        return replace(super()._grown(items, by_item), level=by_item["level"])
 
     def record(self) -> dict[str, Any]:
-        parts = {name: part for name, part in vars(self).items() if name != "items"}
-        return {"type": "pair rewards", **parts, "tables": vars(self.tables)}
+        link = {name: getattr(self, name) for name in ("level", "offset", "span", "binary", "moods")}
+        return {"type": "pair rewards", **super().record(), **link}
 
     @staticmethod
     def restore(record: Mapping[str, Any], space: ActionSpace) -> "PairRewardScorer":
-        link = (record[name] for name in ("level", "offset", "span", "binary"))
-        return PairRewardScorer(Vocabulary(record["actions"]), Tables(**record["tables"]), *link)
+        items, tables = Vocabulary(record["actions"]), Tables(**record["tables"])
+        level, offset, span, binary = (record[name] for name in ("level", "offset", "span", "binary"))
+        return PairRewardScorer(items, tables, level, offset, span, binary, record.get("moods"))._completed(
+            record
+        )

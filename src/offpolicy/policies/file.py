@@ -30,7 +30,7 @@ from offpolicy.policies.rules import RuleScorer
 from offpolicy.policies.scorer import Scorer
 
 FORMAT_VERSION = 2
-STORED_COLUMNS = ("features", "action", "item", "eligible", "time", "time_kind", "positions")
+STORED_COLUMNS = ("features", "action", "item", "eligible", "time", "time_kind", "positions", "history")
 SCORERS: dict[str, Callable[[Mapping[str, Any], ActionSpace], Scorer]] = {
     "features": FeatureScorer.restore,
     "embedding": EmbeddingScorer.restore,

@@ -22,10 +22,14 @@ UNJUDGED_STREAMS = (
 )
 
 
+def _after(policy: StochasticPolicy, codes: np.ndarray) -> Contexts:
+    return Contexts(np.arange(len(codes)), item=Ids(codes, policy.actions))
+
+
 def _index(policy: StochasticPolicy, favourites: np.ndarray) -> Section:
     codes = favourites[: min(LISTED_ITEMS, LISTED_SCORES // len(policy.actions))]
     following: dict[str, list[str]] = {policy.actions[code]: [] for code in codes}
-    for picks in policy.top(Contexts(np.arange(len(codes)), item=Ids(codes, policy.actions)), NEXT_ITEMS):
+    for picks in policy.top(_after(policy, codes), NEXT_ITEMS):
         for row, action in zip(picks.rows, picks.actions.to_pylist(), strict=True):
             following[policy.actions[codes[row]]].append(wording.shortened(action))
 
@@ -49,6 +53,8 @@ def _index(policy: StochasticPolicy, favourites: np.ndarray) -> Section:
         if len(codes) == len(policy.actions)
         else f" These are its {len(codes):,} favourite items; `offpolicy stream` knows them all."
     )
+    if policy.schema.features or policy.schema.history:
+        some += " These choices are for a listener of whom nothing else is known."
     return Section("Look up an item", [note(f"Open a letter, or use your browser's search.{some}"), *folds])
 
 
@@ -63,11 +69,10 @@ def of_embedding(policy: StochasticPolicy) -> Iterator[Section]:
         caption = f"The policy's {len(shown)} favourite items. Those with similar vectors lie close together."
         yield Section("Map of the items", [Plot(plots.item_map(names, _flattened(vectors[shown])), caption)])
     rng = np.random.default_rng(0)
-    starts = [scorer.actions[code] for code in favourites[:40:10]]
-    streams = [
-        [wording.shortened(start), " → ".join(map(wording.shortened, stream(policy, start, 8, rng)))]
-        for start in starts
-    ]
+    streams = []
+    for code in favourites[:40:10]:
+        played = stream(policy, _after(policy, np.array([code])), 8, rng)
+        streams.append([wording.shortened(scorer.actions[code]), " → ".join(map(wording.shortened, played))])
     yield Section("Sample streams", [Sentence(UNJUDGED_STREAMS), Grid(["after", "it plays"], "ll", streams)])
     yield _index(policy, favourites)
 

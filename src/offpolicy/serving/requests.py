@@ -16,6 +16,7 @@ from offpolicy.data.sources.base import Batch, Source, key
 from offpolicy.data.sources.journal import Journal, is_reserved
 from offpolicy.data.sources.tables import json_column
 from offpolicy.logs.contexts import contexts_of
+from offpolicy.logs.histories import HISTORY
 from offpolicy.logs.rows import Contexts
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -25,7 +26,11 @@ Id = Annotated[str, Field(min_length=1, max_length=200, coerce_numbers_to_str=Tr
 
 class Decide(BaseModel):
     model_config = ConfigDict(extra="forbid")
-    context: dict[str, Any] = Field(description="The policy's features; any others are logged for the next.")
+    context: dict[str, Any] = Field(
+        description=(
+            "The policy's features, with `history` if there is one; any others are logged for the next."
+        )
+    )
     eligible: list[Any] | None = Field(None, min_length=1, description="The ids of the actions on offer.")
     id: Id | None = Field(None, description="Your own id for it. The same id again gets the same reply.")
     top: int | None = Field(None, ge=1, le=limits.POSITIONS, description="For a slate of this many items.")
@@ -90,6 +95,17 @@ def _storable(value: Any, kind: Kind | None, field: str) -> Any:
     return value
 
 
+def _history(value: Any) -> list[str | None] | None:
+    """As a list of ids, however it was written."""
+    for member in value if isinstance(value, list) else [value]:
+        _check_scalar(member, f"context.{HISTORY}")
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return list(json_column(value, "category").to_pylist())
+    return list(parse.lists(json_column([value], "category")).flatten().to_pylist())
+
+
 class Requests(Source):
     """Names the columns of a batch that was made of requests."""
 
@@ -109,7 +125,10 @@ class Checker:
         self.paired = [name for name, kind in self.kinds.items() if kind == "per-action"]
         self.names = [*policy.schema.names, *filter(None, [policy.schema.time])]
         self.spellings = {key(name): name for name in self.names}
-        self.source = Requests(self.names)
+        self.history = HISTORY if policy.schema.item and HISTORY not in map(key, self.names) else None
+        if self.history:  # under one name, so that the journal has one column for it
+            self.spellings |= dict.fromkeys(map(key, [HISTORY, *policy.schema.history_names]), HISTORY)
+        self.source = Requests([*self.names, *policy.schema.history_names[-1:]])
 
     def _flat(self, context: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         """Nested objects become keys such as `user.age`, spelled as the policy spells them."""
@@ -117,7 +136,9 @@ class Checker:
             name = prefix + given
             if name not in self.kinds:
                 name = self.spellings.get(key(name), name)
-            if name in self.kinds and not (name in self.paired and value and isinstance(value, dict)):
+            if name == self.history and (self.policy.schema.history or isinstance(value, list)):
+                yield name, _history(value)
+            elif name in self.kinds and not (name in self.paired and value and isinstance(value, dict)):
                 yield name, value
             elif isinstance(value, dict):
                 yield from self._flat(value, f"{name}.")

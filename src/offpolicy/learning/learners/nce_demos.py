@@ -23,6 +23,7 @@ class DemoSettings:
     nce_loss: str = Config.nce_loss
     tables: str = Config.tables
     epochs: int | None = None
+    memory: int = 0
 
 
 class NceDemos(Learner[Tables, DemoSettings]):

@@ -14,4 +14,4 @@ class NceLikelihood(CollectiveLearner):
         rows = self.job.rows
         liked = np.where(rows.reward > self.problem.mean_reward, 1.0, -1.0)
         weight = np.array(rows.weight) if np.ptp(rows.weight) else None
-        return Pairs(self.problem.item, rows.action.codes, liked, weight)
+        return Pairs(self.problem.item, rows.action.codes, liked, weight, history=self.problem.windows)

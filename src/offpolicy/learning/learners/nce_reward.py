@@ -16,6 +16,8 @@ class RewardSettings:
     alpha: float
     l2: float
     tie: float | None
+    memory: int
+    """0 where the history said nothing."""
 
 
 class NceReward(ItemLearner[RewardSettings]):
@@ -34,6 +36,7 @@ class NceReward(ItemLearner[RewardSettings]):
                 one.alpha,
                 rounded(one.penalties.bias * one.per_row),
                 one.penalties.tie and rounded(one.penalties.tie * one.per_row),
+                self.problem.reward_tuner.memory_of(one),
             )
             for one in sorted(self.problem.reward_models.values(), key=lambda one: one.loss)
         ]
@@ -43,7 +46,7 @@ class NceReward(ItemLearner[RewardSettings]):
 
     def refit(self, settings: RewardSettings) -> Fit[Tables]:
         tuner, with_demos, notices = self.problem.reward_tuner, settings.alpha < 1, []
-        rewards = tuner.refit(with_demos, self.problem.reward_models[with_demos].penalties)
+        rewards = tuner.refit(with_demos, self.problem.reward_models[with_demos])
         tables = rewards.tables
         if 0 < self.job.request.given.get("alpha", 0) < 1:
             message = (

@@ -32,7 +32,8 @@ class NceValue(CollectiveLearner):
         else:
             owners = offers.owners()
             exposure = Exposure.of(item[owners], offers.codes, rows.weight[owners], size)
-        return Pairs(item, rows.action.codes, None, value_weight(rows.reward, inverse) + 1e-12, exposure)
+        weight = value_weight(rows.reward, inverse) + 1e-12
+        return Pairs(item, rows.action.codes, None, weight, exposure, self.problem.windows)
 
     def prefers(self, challenger: Trial, best: Trial, validation: Validation, errors: float) -> bool:
         """The objective also rewards knowing what was on offer, so a clear gap in value comes first."""

@@ -45,10 +45,11 @@ class CollectiveLearner(ItemLearner[Config]):
     def _config(self, with_demos: bool) -> Config:
         rows, demos, request = len(self.job.rows), self.problem.demos, self.job.request
         if demos is None or not with_demos:
-            return request.applied_to(Config(l2=rounded(LOG_STRENGTH / rows)), "alpha", "tie")
-        pairs = len(demos.pairs)
-        alpha = rounded(np.clip(rows / (rows + pairs), *ALPHAS))
-        return request.applied_to(Config(alpha=alpha, l2=demos.usual_l2, tie=rounded(TIE_STRENGTH / pairs)))
+            config = Config(l2=rounded(LOG_STRENGTH / rows), memory=self.problem.situations.memory)
+            return request.applied_to(config, "alpha", "tie", "memory")
+        pairs = demos.data.evidence
+        alpha, tie = rounded(np.clip(rows / (rows + pairs), *ALPHAS)), rounded(TIE_STRENGTH / pairs)
+        return request.applied_to(Config(alpha=alpha, l2=demos.usual_l2, tie=tie, memory=self.problem.memory))
 
     def entrants(self) -> list[Config]:
         """Beside other learners, only the defaults are tried: these fits are slow, and seldom win."""

@@ -33,14 +33,12 @@ class DemoEmbedder:
 
     @cached_property
     def pairs(self) -> Pairs:
-        item, action = (
-            self.items.translate(self.data.items, codes) for codes in (self.data.context, self.data.action)
-        )
-        return Pairs(item, action)
+        history = self.data.histories(self.items)
+        return Pairs(history.plays, self.items.translate(self.data.items, self.data.action), history=history)
 
     @property
     def usual_l2(self) -> float:
-        return rounded(STRENGTH / len(self.data))
+        return rounded(STRENGTH / self.data.evidence)
 
     @cached_property
     def held(self) -> Bools:

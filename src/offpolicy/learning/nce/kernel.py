@@ -1,33 +1,36 @@
 """The NCE step, tuned. `twin.py` says the same in plain NumPy; read that first."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints
-from offpolicy.learning.nce.layout import BIAS, BLOCK, EXTRAS, SQUARES, TOUCHED, Shape
+from offpolicy.learning.nce import recall
+from offpolicy.learning.nce.layout import BIAS, BLOCK, EXTRAS, SQUARES, TOUCHED, Examples, Shape
 from offpolicy.learning.nce.vectors import (
     LANES,
+    F,
     add,
+    aligned,
     div,
     exp,
+    f32,
     fma,
     get,
+    inlined,
     load,
     matches,
     mul,
+    plain,
     prefetch,
     put,
+    sign,
     splat,
     store,
     total,
 )
-
-F = TypeVar("F", bound=Callable[..., Any])
-f32 = np.float32
 
 
 def compiled(function: F) -> F:
@@ -37,10 +40,6 @@ def compiled(function: F) -> F:
         return cast(F, jit(cache=True)(function))
     except RuntimeError:  # no folder can be written, so it is compiled in every process
         return cast(F, jit()(function))
-
-
-def inlined(function: F) -> F:
-    return cast(F, numba.njit(fastmath=True, error_model="numpy", _nrt=False, forceinline=True)(function))
 
 
 @inlined
@@ -61,16 +60,6 @@ def _product(
             store(out, (i + 1) * width + j, s1)
             store(out, (i + 2) * width + j, s2)
             store(out, (i + 3) * width + j, s3)
-
-
-@inlined
-def _plain(code: Any) -> Any:
-    return code ^ (code >> 31)
-
-
-@inlined
-def _sign(code: Any) -> Any:
-    return f32(1 + 2 * (code >> 31))
 
 
 @inlined
@@ -113,6 +102,32 @@ def _update(
         store(state, theirs + j, fma(b, same, mul(a, other)))
 
 
+@inlined
+def _update_past(
+    state: Floats,
+    distances: Floats,
+    examples: Examples,
+    first: int,
+    ahead: int,
+    domain: int,
+    now: Any,
+    shape: Shape,
+    past: recall.Scratch,
+) -> None:
+    stride = shape.domains * shape.width + EXTRAS
+    count = recall.span(examples, first)[1]
+    coming, more = recall.span(examples, ahead)
+    for slot in range(max(count, more)):
+        if slot < more:
+            _fetch(state, shape.earlier + examples.plays[coming + slot], stride)
+        if slot < count and past.slots[slot] >= 0:
+            at = (shape.earlier + past.slots[slot]) * stride
+            _update(state, at, domain, past.in_vectors, slot * shape.width, f32(0), now, shape)
+    for d in range(2 * shape.memory):
+        in_repeat = get(past.in_repeats, d) if d < shape.memory else f32(0)
+        _update(distances, d * stride, domain, past.in_weights, d * shape.width, in_repeat, now, shape)
+
+
 def scratch(shape: Shape, negatives: int) -> tuple[Floats, ...]:
     """One thread's working memory."""
     padded = -(-negatives // 4) * 4
@@ -120,29 +135,23 @@ def scratch(shape: Shape, negatives: int) -> tuple[Floats, ...]:
     return tuple(aligned(size) for size in sizes)
 
 
-def aligned(size: int) -> Floats:
-    """Zeros that begin on a cache line."""
-    spare = np.zeros(size + LANES, f32)
-    start = -spare.ctypes.data % 64 // 4
-    return spare[start : start + size]
-
-
 @compiled
 def train(
     state: Floats,
     repeats: Floats,
-    items: Ints,
-    actions: Ints,
+    distances: Floats,
+    examples: Examples,
     starts: Ints,
     domains: Ints,
     noise: Ints,
     clock: Floats,
     shape: Shape,
     work: tuple[Floats, ...],
+    past: recall.Scratch,
 ) -> None:
     """One step for each block: the pairs from `starts[b]`, against the negatives `noise[b]`."""
     u, turned, v, in_u, n, in_n, odds, in_bias, positive = work
-    width, k = shape.width, noise.shape[1]
+    items, actions, width, k = examples.items, examples.actions, shape.width, noise.shape[1]
     stride, padded, bias = shape.domains * width + EXTRAS, len(in_bias), shape.domains * width + BIAS
     shift = f32(-np.log(k)) if shape.binary else f32(0)
     one, last = splat(f32(1)), len(starts) - 1
@@ -152,20 +161,24 @@ def train(
         ahead = starts[following]
 
         # Gather, while the next block's rows are on their way from memory.
+        if shape.memory:
+            recall.gather(state, distances, examples, first, domain, shape, past, u, positive)
         for i in range(BLOCK):
             item, code = items[first + i], actions[first + i]
-            context, action = (shape.contexts + item) * stride + domain * width, _plain(code) * stride
+            context, action = (shape.contexts + item) * stride + domain * width, plain(code) * stride
             _fetch(state, shape.contexts + items[ahead + i], stride)
             dot = splat(f32(0))
             for j in range(0, width, LANES):
                 left, right = load(state, context + j), load(state, action + domain * width + j)
+                left = load(u, i * width + j) if shape.memory else left
                 store(u, i * width + j, left)
                 store(v, i * width + j, right)
                 dot = fma(left, right, dot)
-            score = total(dot) + (repeat if item == _plain(code) else f32(0))
-            put(positive, i, _sign(code) * score + get(state, action + bias + domain) + shift)
+            score = total(dot) + (repeat if item == plain(code) else f32(0))
+            score += get(positive, i) if shape.memory else f32(0)
+            put(positive, i, sign(code) * score + get(state, action + bias + domain) + shift)
         for m in range(k):
-            at = _plain(noise[block, m]) * stride
+            at = plain(noise[block, m]) * stride
             for j in range(0, width, LANES):
                 store(n, m * width + j, load(state, at + domain * width + j))
             put(in_bias, m, get(state, at + bias + domain) + shift)
@@ -175,13 +188,15 @@ def train(
 
         # Scores, negatives × pairs, become the objective's slopes in place.
         _product(odds, n, width, 1, turned, padded, width, BLOCK)
+        if shape.memory:
+            recall.add_repeats(examples, first, noise[block], shape, past, odds)
         for i in range(0, BLOCK, LANES):
             own = exp(load(positive, i))
             mass = own
             for m in range(k):
                 code = noise[block, m]
-                score = fma(matches(items, first + i, _plain(code)), splat(repeat), load(odds, m * BLOCK + i))
-                odd = exp(fma(score, splat(_sign(code)), splat(get(in_bias, m))))
+                score = fma(matches(items, first + i, plain(code)), splat(repeat), load(odds, m * BLOCK + i))
+                odd = exp(fma(score, splat(sign(code)), splat(get(in_bias, m))))
                 mass = add(mass, odd)
                 store(odds, m * BLOCK + i, div(odd, add(odd, one)) if shape.binary else odd)
             scale = splat(f32(-1)) if shape.binary else div(splat(f32(-1)), mass)
@@ -191,12 +206,12 @@ def train(
         repeated = splat(f32(0))
         for m in range(k):
             code, mass = noise[block, m], splat(f32(0))
-            _fetch(state, _plain(noise[following, m]), stride)
+            _fetch(state, plain(noise[following, m]), stride)
             for i in range(0, BLOCK, LANES):
                 slope = load(odds, m * BLOCK + i)
-                mass, slope = add(mass, slope), mul(slope, splat(_sign(code)))
+                mass, slope = add(mass, slope), mul(slope, splat(sign(code)))
                 store(odds, m * BLOCK + i, slope)
-                repeated = fma(slope, matches(items, first + i, _plain(code)), repeated)
+                repeated = fma(slope, matches(items, first + i, plain(code)), repeated)
             put(in_bias, m, total(mass))
         _product(in_u, odds, 1, BLOCK, n, BLOCK, k, width)
         _product(in_n, odds, BLOCK, 1, u, padded, BLOCK, width)
@@ -205,13 +220,15 @@ def train(
         in_repeat = total(repeated)
         for i in range(BLOCK):
             code = actions[first + i]
-            pull = _sign(code) * get(positive, i)
-            in_repeat += pull if items[first + i] == _plain(code) else f32(0)
+            pull = sign(code) * get(positive, i)
+            in_repeat += pull if items[first + i] == plain(code) else f32(0)
             for j in range(i * width, (i + 1) * width, LANES):
                 store(in_u, j, fma(splat(pull), load(v, j), load(in_u, j)))
                 store(v, j, mul(splat(pull), load(u, j)))
+        if shape.memory:
+            recall.slopes(distances, examples, first, noise[block], domain, shape, past, in_u, positive, odds)
         for i in range(BLOCK):
-            _fetch(state, _plain(actions[ahead + i]), stride)
+            _fetch(state, plain(actions[ahead + i]), stride)
             _update(
                 state,
                 (shape.contexts + items[first + i]) * stride,
@@ -224,12 +241,14 @@ def train(
             )
         for i in range(BLOCK):
             _update(
-                state, _plain(actions[first + i]) * stride, domain, v, i * width, get(positive, i), now, shape
+                state, plain(actions[first + i]) * stride, domain, v, i * width, get(positive, i), now, shape
             )
         for m in range(k):
             _update(
-                state, _plain(noise[block, m]) * stride, domain, in_n, m * width, get(in_bias, m), now, shape
+                state, plain(noise[block, m]) * stride, domain, in_n, m * width, get(in_bias, m), now, shape
             )
+        if shape.memory:
+            _update_past(state, distances, examples, first, ahead, domain, now, shape, past)
         seen = get(repeats, 2 * domain + 1) + in_repeat * in_repeat
         put(repeats, 2 * domain + 1, seen)
         put(repeats, 2 * domain, repeat + f32(shape.rate) * in_repeat / np.sqrt(seen))

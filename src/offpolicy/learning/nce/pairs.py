@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp
 
+from offpolicy.actions.choice import softmax
 from offpolicy.data.arrays import Floats, Index, Ints
 from offpolicy.learning.nce.noise import Alias
-from offpolicy.models.embedding import Tables
+from offpolicy.logs.histories import Windows
+from offpolicy.models.embedding import Queries, Tables
 
 HELD_PAIRS = 20_000
 """Enough to see a change of a few thousandths of a nat."""
@@ -51,13 +52,18 @@ class Pairs:
     weight: Floats | None = None
     """Rows are drawn in proportion to it: as step sizes, inverse propensities would blow up."""
     exposure: Exposure | None = None
+    history: Windows | None = None
 
     def __len__(self) -> int:
         return len(self.item)
 
     def __getitem__(self, rows: Index) -> "Pairs":
         reward, weight = (None if part is None else part[rows] for part in (self.reward, self.weight))
-        return Pairs(self.item[rows], self.action[rows], reward, weight, self.exposure)
+        history = self.history and self.history[rows]
+        return Pairs(self.item[rows], self.action[rows], reward, weight, self.exposure, history)
+
+    def queries(self, memory: int) -> Queries:
+        return Queries(self.item, self.history.codes(memory) if self.history else None)
 
     def noise(self, size: int) -> Floats:
         """How often each action comes, smoothed the more the fewer rows there are for each."""
@@ -82,20 +88,17 @@ class HeldPairs:
             )
 
     def log_likelihoods(self, tables: Tables) -> Floats:
-        item, action, reward = self.pairs.item, self.pairs.action, self.pairs.reward
+        queries, action, reward = self.pairs.queries(tables.memory), self.pairs.action, self.pairs.reward
         if self.drawn is None:
-            return (
-                tables.log_conditional(item, action)
-                if reward is None
-                else tables.log_joint(item, action, reward)
-            )
+            if reward is None:
+                return tables.log_conditional(queries, action)
+            return tables.log_joint(queries, action, reward)
         drawn, log_counts = self.drawn
-        own = tables.scores(item, action[:, None], 1.0 if reward is None else reward)
-        products, offset = tables.context[item] @ tables.action[drawn].T, tables.bias[drawn] - log_counts
-        others = [
-            sign * products + offset.astype(np.float32) for sign in ((1,) if reward is None else (1, -1))
-        ]
-        return np.asarray(own[:, 0] - logsumexp(np.hstack([own, *others]), axis=1))
+        own = tables.scores(queries, action[:, None], 1.0 if reward is None else reward)
+        products = tables.vectors(queries) @ tables.action[drawn].T + tables.repeated(queries, drawn[None])
+        offset = (tables.bias[drawn] - log_counts).astype(np.float32)
+        others = [sign * products + offset for sign in ((1,) if reward is None else (1, -1))]
+        return np.asarray(own[:, 0] - softmax(np.hstack([own, *others]))[1])
 
     def fit(self, tables: Tables) -> float:
         return float(np.average(self.log_likelihoods(tables), weights=self.pairs.weight))

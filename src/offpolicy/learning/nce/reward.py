@@ -6,24 +6,25 @@ exposure with reward. Here only P(r | i, j) is fitted:
     z = c + b[i] + b'[j] + ρ·[i = j] + Σ a·cos(i, j) + what freed vectors add to the demos' cosine
 
 The demos' vectors come from NCE and are held; the log's vectors are tied to them by eq. 16's λ₂.
+`terms.py` has what the history, the listener and the items' descriptions may add.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from offpolicy.data.arrays import Bools, Floats, Ints, sigmoid, softplus
-from offpolicy.data.ids import Sets
-from offpolicy.models.embedding import Tables
-from offpolicy.models.families import Scale
+from offpolicy.data.arrays import Floats, Ints, Matrix, sigmoid, softplus
+from offpolicy.learning.nce.assembly import Assembly, Block
+from offpolicy.learning.nce.terms import Design, Term, dots
+from offpolicy.learning.nce.views import View
+from offpolicy.models.embedding import Queries
 from offpolicy.models.optimise import minimise
 
 MOST_FREED = 20_000
 """Only the most logged items get vectors of their own; the others have too few rows to move one."""
-OFFER_DIRECTIONS, LEAST_OFFERED, DENSEST_OFFERS = 16, 40, 0.5
-"""Offers show a similarity only among enough items, and where each is followed by a minority of them."""
 SHARED_PENALTY, ITEM_PENALTY, UNTIED = 0.1, 3, 0.6
 """The few shared weights are hardly held. An item's level tells less than an action's, and is held so many
 times as hard. An item that the demos lack has nothing to be tied to, and is held by this share of the tie."""
@@ -35,60 +36,27 @@ TYPICAL_VARIANCE = 0.2
 
 
 @dataclass(frozen=True)
-class View:
-    """Unit vectors whose cosine may say something of the reward. Tables end with a row for unknown ids."""
-
-    vectors: Floats
-    known: Bools
-    popularity: Floats
-
-    @staticmethod
-    def of(vectors: Floats, counts: Floats) -> "View":
-        known = np.append(counts > 0, False)
-        vectors = np.pad(vectors[: len(counts)], [(0, 1), (0, 0)])
-        vectors = np.where(known[:, None], vectors - vectors[known].mean(axis=0), 0)
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9
-        logs = np.log(np.append(counts, 1).clip(min=1))
-        return View(vectors.astype(np.float32), known, np.where(known, logs - logs[known].mean(), 0))
-
-
-def view_of_offers(item: Ints, offers: Sets, size: int, rng: np.random.Generator) -> View | None:
-    """A logger that offers similar items after each item has written down a similarity."""
-    from scipy.sparse.linalg import svds
-
-    first = np.unique(item, return_index=True)[1]
-    offers = offers[first]
-    offered = sparse.csr_array(
-        (np.ones(len(offers.codes)), (item[first][offers.owners()], offers.codes)), (size, size)
-    )
-    both = offered + offered.T
-    counts = both.sum(axis=1)
-    if np.count_nonzero(counts) < LEAST_OFFERED or offered.nnz > DENSEST_OFFERS * len(
-        first
-    ) * np.count_nonzero(counts):
-        return None
-    scaling = sparse.diags_array(1 / np.sqrt(counts + counts.mean()))
-    left, strengths, _ = svds(scaling @ both @ scaling, OFFER_DIRECTIONS + 1, v0=rng.random(size), tol=1e-3)
-    order = np.argsort(-strengths)[1:]
-    return View.of(left[:, order] * strengths[order], counts)
-
-
-@dataclass(frozen=True)
 class PairRewards:
-    """Each distinct pair once, with its total weight and mean reward."""
+    """Rows in the order of their items."""
 
-    item: Ints
+    queries: Queries
     action: Ints
     weight: Floats
     target: Floats
 
     @staticmethod
     def of(item: Ints, action: Ints, target: Floats, weight: Floats, size: int) -> "PairRewards":
+        """Each distinct pair once, with its total weight and mean reward."""
         keys, place = np.unique(item.astype(np.int64) * size + action, return_inverse=True)
-        total = np.bincount(place, weight)
+        total, (item, action) = np.bincount(place, weight), np.divmod(keys, size)
         return PairRewards(
-            *np.divmod(keys, size), total / weight.mean(), np.bincount(place, weight * target) / total
+            Queries(item), action, total / weight.mean(), np.bincount(place, weight * target) / total
         )
+
+    @staticmethod
+    def of_each(queries: Queries, action: Ints, target: Floats, weight: Floats) -> "PairRewards":
+        order = np.argsort(queries.item, kind="stable")
+        return PairRewards(queries[order], action[order], weight[order] / weight.mean(), target[order])
 
 
 @dataclass(frozen=True)
@@ -98,10 +66,22 @@ class Penalties:
     bias: float
     tie: float | None = None
     """None holds the vectors fixed."""
+    recalls: bool = False
+    """Whether earlier items get freed vectors too."""
 
 
-def _dots(left: Floats, right: Floats, item: Ints, action: Ints) -> Floats:
-    return np.asarray(np.einsum("nd,nd->n", left.take(item, axis=0), right.take(action, axis=0)))
+@dataclass(frozen=True)
+class Added:
+    term: Term
+    design: Design
+    l2: float
+    curvature: Floats
+
+
+def fading(memory: int) -> Floats:
+    """The weight of each distance's freed vector."""
+    shares = 1 / np.arange(1, memory + 1)
+    return np.asarray(np.sqrt(shares / shares.sum()), np.float32)
 
 
 class RewardFit:
@@ -109,12 +89,12 @@ class RewardFit:
         """The first view, if it is the demos', is the one that freed vectors start from."""
         self.seen, self.views, self.size, self.binary = seen, views, size, binary
         self.bend = TYPICAL_VARIANCE if binary else 1
-        item, action = seen.item, seen.action
+        item, action = seen.queries.item, seen.action
         columns = [np.ones(len(item)), item == action]
         for view in views:
             both = view.known[item] & view.known[action]
             columns += [
-                _dots(view.vectors, view.vectors, item, action),
+                dots(view.vectors, view.vectors, item, action),
                 both,
                 view.known[action],
                 view.popularity[action],
@@ -127,8 +107,35 @@ class RewardFit:
         self.design = sparse.hstack([sparse.csr_array(np.column_stack(columns)), *marks], format="csr")
         self.shared = len(columns)
         self.curvature = (self.design * self.design).T @ seen.weight * self.bend
+        self.added: list[Added] = []
 
-    def _errors(self, z: Floats) -> tuple[float, Floats]:
+    def with_term(self, term: Term, l2: float) -> "RewardFit":
+        """Its weights come after all the others."""
+        design, wider = term.design(self.seen.queries, self.seen.action), copy(self)
+        wider.added = [
+            *self.added,
+            Added(term, design, l2, design.squares(self.seen.weight * self.bend).ravel()),
+        ]
+        return wider
+
+    def _split(self, weights: Floats) -> list[Floats]:
+        """The plain model's weights, and then each term's."""
+        return np.split(weights, np.cumsum([len(part) for part in self._curvatures()])[:-1])
+
+    def _curvatures(self) -> list[Floats]:
+        return [self.curvature, *(one.curvature for one in self.added)]
+
+    def scores(self, weights: Floats) -> Floats:
+        plain, *others = self._split(weights)
+        added = (one.design.scores(part) for one, part in zip(self.added, others, strict=True))
+        return np.asarray(sum(added, self.design @ plain))
+
+    def _slopes(self, errors: Floats) -> Floats:
+        return np.concatenate(
+            [self.design.T @ errors, *(one.design.slopes(errors).ravel() for one in self.added)]
+        )
+
+    def errors(self, z: Floats) -> tuple[float, Floats]:
         target, weight = self.seen.target, self.seen.weight
         if self.binary:
             return float(weight @ (softplus(z) - target * z)), weight * (sigmoid(z) - target)
@@ -138,102 +145,106 @@ class RewardFit:
         l2 = np.full(self.design.shape[1], bias)
         l2[: self.shared], l2[0] = SHARED_PENALTY, 1e-6
         l2[self.shared : self.shared + len(self.items)] *= ITEM_PENALTY
-        return l2
+        return np.concatenate([l2, *(np.full(len(one.curvature), one.l2) for one in self.added)])
 
-    def held_fixed(self, bias: float) -> Floats:
+    def held_fixed(self, bias: float, start: Floats | None = None) -> Floats:
+        """`start` may lack the last weights."""
+
         def loss(weights: Floats) -> tuple[float, Floats]:
-            value, errors = self._errors(self.design @ weights)
-            return value, self.design.T @ errors
+            value, errors = self.errors(self.scores(weights))
+            return value, self._slopes(errors)
 
-        return minimise(loss, np.zeros(self.design.shape[1]), self._l2(bias), self.curvature, steps=STEPS)
+        l2 = self._l2(bias)
+        start = np.zeros(len(l2)) if start is None else np.pad(start, (0, len(l2) - len(start)))
+        return minimise(loss, start, l2, np.concatenate(self._curvatures()), steps=STEPS)
 
     def fit(
-        self, penalties: Penalties, dim: int, tied: bool, rng: np.random.Generator
-    ) -> tuple[Tables, Floats]:
-        """The tables, and each item's own level, which matters to the reward but not to the choice."""
-        weights = self.held_fixed(penalties.bias)
+        self, weights: Floats, penalties: Penalties, dim: int, tied: bool, rng: np.random.Generator
+    ) -> Assembly:
+        """From the weights that are best with the vectors held fixed."""
         if penalties.tie is None:
-            return self._tables(weights, None)
-        anchor = np.zeros((self.size + 1, dim), np.float32)
-        if tied and weights[2] > 0:
-            anchor = self.views[0].vectors * np.float32(np.sqrt(weights[2]))
-        return self._tables(*self._free(weights, anchor, penalties, rng))
+            return self.assembled(weights)
+        anchor, share = np.zeros((self.size + 1, dim), np.float32), max(weights[2], 0) if tied else 0
+        if share:
+            anchor = self.views[0].vectors * np.float32(np.sqrt(share))
+        weights, freed = self._free(weights, anchor, penalties, rng)
+        if share:
+            weights[2] -= share  # the freed vectors hold this much of the cosine already
+        return self.assembled(weights, freed)
+
+    def _recalled(self, penalties: Penalties) -> tuple[Ints, Matrix]:
+        """The earlier items that get freed vectors, and each row's weight for each of them."""
+        history = self.seen.queries.history
+        if history is None or not penalties.recalls:
+            return np.zeros(0, int), sparse.csr_array((len(self.seen.action), 0), dtype=np.float32)
+        rows, distances = np.nonzero(history >= 0)
+        weights = fading(history.shape[1])[distances]
+        bags = sparse.csr_array((weights, (rows, history[rows, distances])), (len(history), self.size))
+        counts = np.bincount(bags.indices)
+        items = np.argsort(-counts, kind="stable")[: min(MOST_FREED, np.count_nonzero(counts))]
+        return items, bags[:, items]
 
     def _free(
         self, weights: Floats, anchor: Floats, penalties: Penalties, rng: np.random.Generator
-    ) -> tuple[Floats, tuple[Floats, Floats, Floats]]:
+    ) -> tuple[Floats, Block]:
         seen, count, dim = self.seen, len(weights), anchor.shape[1]
-        used, places = np.unique(np.concatenate([seen.item, seen.action]), return_inverse=True)
+        used, places = np.unique(np.concatenate([seen.queries.item, seen.action]), return_inverse=True)
         item, action = places.reshape(2, -1)
         rows = np.array([np.bincount(ids, seen.weight, len(used)) for ids in (item, action)])
         freed = np.sort(np.argsort(-rows.sum(axis=0), kind="stable")[:MOST_FREED])
-        base = anchor[used]
-        held = _dots(base, base, item, action)
-        pull = sparse.csr_array(
-            (np.ones(len(item), np.float32), action, np.searchsorted(item, np.arange(len(used) + 1))),
-            (len(used),) * 2,
-        )
+        base, (recalled, bags) = anchor[used], self._recalled(penalties)
+        held = dots(base, base, item, action)
+        ones, shape = np.ones(len(item), np.float32), (len(used), len(used))
+        pull = sparse.csr_array((ones.copy(), action, np.searchsorted(item, np.arange(len(used) + 1))), shape)
+        taken = sparse.csc_array((ones, action, np.arange(len(item) + 1)), (len(used), len(item)))
 
-        def moved(point: Floats) -> Floats:
-            both = np.array([base, base])
-            both[:, freed] += point[count:].reshape(2, -1, dim).astype(np.float32)
-            return both
+        def moved(point: Floats) -> tuple[Floats, Floats, Floats]:
+            both, vectors = np.array([base, base]), point[count:].reshape(-1, dim).astype(np.float32)
+            both[:, freed] += vectors[: 2 * len(freed)].reshape(2, -1, dim)
+            return both[0], both[1], vectors[2 * len(freed) :]
 
         def loss(point: Floats) -> tuple[float, Floats]:
-            left, right = moved(point)
-            value, errors = self._errors(
-                self.design @ point[:count] + _dots(left, right, item, action) - held
-            )
-            pull.data[:] = errors
-            return value, np.concatenate(
-                [self.design.T @ errors, (pull @ right)[freed].ravel(), (pull.T @ left)[freed].ravel()]
-            )
+            left, right, earlier = moved(point)
+            z = self.scores(point[:count]) + dots(left, right, item, action) - held
+            if len(recalled):
+                past, chosen = bags @ earlier, right.take(action, axis=0)
+                z += np.einsum("nd,nd->n", past, chosen)
+            value, errors = self.errors(z)
+            pull.data[:] = taken.data[:] = errors
+            in_left, in_right, in_earlier = pull @ right, pull.T @ left, earlier
+            if len(recalled):
+                in_right, in_earlier = in_right + taken @ past, bags.T @ (taken.data[:, None] * chosen)
+            in_vectors = np.vstack([in_left[freed], in_right[freed], in_earlier])
+            return value, np.concatenate([self._slopes(errors), in_vectors.ravel()])
 
         loose = np.where(base[freed].any(axis=1) | ~base.any(), 1.0, UNTIED)
-        tie = np.tile(np.repeat(loose * float(penalties.tie or 0), dim), 2)
+        tie = np.repeat(
+            np.concatenate([loose, loose, np.ones(len(recalled))]) * float(penalties.tie or 0), dim
+        )
         start = np.concatenate([weights, rng.normal(0, FIRST_SPREAD, len(tie))])
-        curvature = np.concatenate([self.curvature, np.repeat(rows[:, freed].ravel(), dim) * self.bend / dim])
-        point = minimise(
-            loss,
-            start,
-            np.concatenate([self._l2(penalties.bias), tie]),
-            curvature,
-            steps=STEPS,
-            tolerance=1e-5,
-        )
-        left, right = anchor.copy(), anchor.copy()
-        left[used], right[used] = moved(point)
-        return point[:count], (anchor, left, right)
+        sizes = np.concatenate([rows[:, freed].ravel(), (bags * bags).T @ seen.weight])
+        curvature = np.concatenate([*self._curvatures(), np.repeat(sizes, dim) * self.bend / dim])
+        l2 = np.concatenate([self._l2(penalties.bias), tie])
+        point = minimise(loss, start, l2, curvature, steps=STEPS, tolerance=1e-5)
+        left, right, earlier = anchor.copy(), anchor.copy(), np.zeros_like(anchor)
+        left[used], right[used], earlier[recalled] = moved(point)
+        if seen.queries.history is None or not len(recalled):
+            return point[:count], Block(right, left)
+        return point[:count], Block(right, left, earlier, fading(seen.queries.history.shape[1])[:, None])
 
-    def _tables(self, weights: Floats, freed: tuple[Floats, Floats, Floats] | None) -> tuple[Tables, Floats]:
-        level, bias = np.full(self.size + 1, weights[0]), np.zeros(self.size + 1)
-        level[self.items] += weights[self.shared : self.shared + len(self.items)]
-        bias[self.actions] += weights[self.shared + len(self.items) :]
-        left, right = ([], []) if freed is None else ([freed[1]], [freed[2]])
-        for number, (view, part) in enumerate(
-            zip(self.views, weights[2 : self.shared].reshape(-1, 4), strict=True)
-        ):
+    def assembled(self, weights: Floats, freed: Block | None = None) -> Assembly:
+        weights, *others = self._split(weights)
+        model = Assembly(np.zeros(self.size + 1), float(weights[1]), np.full(self.size + 1, weights[0]))
+        model.level[self.items] += weights[self.shared : self.shared + len(self.items)]
+        model.bias[self.actions] += weights[self.shared + len(self.items) :]
+        model.blocks += [freed] if freed else []
+        for view, part in zip(self.views, weights[2 : self.shared].reshape(-1, 4), strict=True):
             cosine, both, known, popular = part
-            if freed is not None and number == 0:
-                cosine -= float(
-                    (freed[0] ** 2).sum(axis=1).max()
-                )  # the freed vectors hold this much of it already
-            left += [cosine * view.vectors, np.where(view.known, both, 0)[:, None]]
-            right += [view.vectors, view.known[:, None]]
-            bias += np.where(view.known, known, 0) + popular * view.popularity
-        context, action = (
-            np.hstack(parts or [np.zeros((self.size + 1, 1))], dtype=np.float32) for parts in (left, right)
-        )
-        return Tables(context, action, bias.astype(np.float32), float(weights[1])), level
-
-
-@dataclass(frozen=True)
-class RewardTables:
-    tables: Tables
-    level: Floats
-    scale: Scale
-
-    def rewards(self, items: Ints, actions: Ints | None) -> Floats:
-        z = self.tables.scores(items, actions) + self.level[items, None].astype(np.float32)
-        scaled: Floats = (sigmoid(z) if self.scale.binary else z).astype(float)
-        return self.scale.offset + self.scale.span * scaled
+            model.blocks += [
+                Block(view.vectors, cosine * view.vectors),
+                Block(view.known[:, None], np.where(view.known, both, 0)[:, None]),
+            ]
+            model.bias += np.where(view.known, known, 0) + popular * view.popularity
+        for one, part in zip(self.added, others, strict=True):
+            one.term.add_to(model, part.reshape(one.design.shape))
+        return model

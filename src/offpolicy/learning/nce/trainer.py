@@ -1,17 +1,18 @@
 """Collective NCE: steps on the demos and on the log, mixed by the task weight α."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offpolicy.data.arrays import Ints
+from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.workers import Progress, Threads
-from offpolicy.learning.nce import kernel
+from offpolicy.learning.nce import kernel, recall
+from offpolicy.learning.nce.examples import arranged, joined, shuffled
 from offpolicy.learning.nce.layout import BIAS, BLOCK, SQUARES, TOUCHED, Shape
 from offpolicy.learning.nce.noise import Alias
 from offpolicy.learning.nce.pairs import HeldPairs, Pairs
-from offpolicy.learning.nce.vectors import LANES
+from offpolicy.learning.nce.vectors import LANES, aligned
 from offpolicy.learning.results import Point
 from offpolicy.models.embedding import Tables
 
@@ -19,6 +20,8 @@ RATE, FIRST_SQUARES = 0.3, 0.1
 """Adagrad's. With them a row's first step is about its gradient, which suited every catalogue tried."""
 FIRST_LENGTH = 0.5
 """Of the cube from which a vector is drawn, in units of 1 / √dim: scores then start near the biases."""
+FIRST_WEIGHT, FIRST_WEIGHT_SQUARES = 0.3, 100.0
+"""Of an earlier item's vector. Every pair pulls on these weights, so their first steps must be short."""
 THREADED_ITEMS = 50_000
 """Below this, cores fight over the same rows and one thread is faster than two."""
 EPOCHS, MOST_PAIRS = (3, 60), 150_000_000
@@ -44,6 +47,7 @@ class Config:
     nce_loss: str = "ranking"
     tables: str = "separate"
     epochs: int | None = None
+    memory: int = 0
 
 
 class Trainer:
@@ -57,9 +61,18 @@ class Trainer:
         width, contexts = -(-config.dim // LANES) * LANES, size if config.tables == "separate" else 0
         binary = config.nce_loss == "binary"
         self.shape = Shape(
-            width, len(domains), contexts, binary, RATE, float(config.l2), float(config.tie), 1 / config.dim
+            width,
+            len(domains),
+            contexts,
+            binary,
+            RATE,
+            float(config.l2),
+            float(config.tie),
+            1 / config.dim,
+            config.memory,
+            size + contexts,
         )
-        self.state = kernel.aligned((size + contexts) * self.shape.stride)
+        self.state = aligned((size + contexts + (size if config.memory else 0)) * self.shape.stride)
         self.rows = self.state.reshape(-1, self.shape.stride)
         for start in range(0, len(self.rows), 1 << 16):
             part = self.rows[start : start + (1 << 16)]
@@ -70,6 +83,9 @@ class Trainer:
                 part[:, domain * width : domain * width + config.dim] = first
         self.extras = self.rows[:, len(domains) * width :]
         self.extras[:, SQUARES] = FIRST_SQUARES
+        self.distances = np.zeros((2 * config.memory, self.shape.stride), np.float32)
+        self.distances[: config.memory, : len(domains) * width] = FIRST_WEIGHT
+        self.distances[:, len(domains) * width + SQUARES] = FIRST_WEIGHT_SQUARES
         self.repeats = np.array([0, 1, 0, 1], np.float32)
         self.noise = [
             Alias(pairs.exposure.counts if pairs.exposure else pairs.noise(size)) for pairs in domains
@@ -82,35 +98,20 @@ class Trainer:
         shares = (1.0,) if len(domains) == 1 else task_weights(config.alpha)
         self.blocks = [max(int(np.ceil(share * total / BLOCK)), 1) for share in shares]
         self.drawn = [None if pairs.weight is None else Alias(pairs.weight) for pairs in domains]
-        self.examples = [self._arranged(pairs, rng.permutation(len(pairs))) for pairs in domains]
-
-    @staticmethod
-    def _arranged(pairs: Pairs, order: Ints) -> tuple[Ints, Ints]:
-        """Items and signed actions in this order, filled up to whole blocks."""
-        order = np.resize(order, -(-len(order) // BLOCK) * BLOCK)
-        action = (
-            pairs.action[order]
-            if pairs.reward is None
-            else np.where(pairs.reward > 0, pairs.action, ~pairs.action)[order]
-        )
-        return pairs.item[order].astype(np.int32), action.astype(np.int32)
+        self.examples = [
+            arranged(pairs, shuffled(pairs, config.memory, rng), config.memory, rng) for pairs in domains
+        ]
 
     def epoch(self) -> None:
         """As many steps as there are pairs in both domains."""
         for domain, (pairs, drawn) in enumerate(zip(self.domains, self.drawn, strict=True)):
             if drawn is not None:
-                self.examples[domain] = self._arranged(
-                    pairs, drawn.draw(self.blocks[domain] * BLOCK, self.rng)
-                )
-        items, actions = (
-            self.examples[0]
-            if len(self.examples) == 1
-            else map(np.concatenate, zip(*self.examples, strict=True))
-        )
-        offsets = np.cumsum([0, *(len(own[0]) for own in self.examples)])
+                order = drawn.draw(self.blocks[domain] * BLOCK, self.rng)
+                self.examples[domain] = arranged(pairs, order, self.config.memory, self.rng)
+        examples, offsets = joined(self.examples), np.cumsum([0, *(len(own.items) for own in self.examples)])
         starts = np.concatenate(
             [
-                offset + BLOCK * np.resize(self.rng.permutation(len(own[0]) // BLOCK), count)
+                offset + BLOCK * np.resize(self.rng.permutation(len(own.items) // BLOCK), count)
                 for offset, own, count in zip(offsets, self.examples, self.blocks, strict=False)
             ]
         )
@@ -118,43 +119,62 @@ class Trainer:
         count, k = self.threads.count, self.config.negatives
         step = max(NOISE_AT_ONCE // k, 1)
 
-        def run(job: tuple[int, np.random.Generator]) -> None:
+        def run(job: tuple[int, np.random.Generator]) -> tuple[Floats, Floats]:
+            """Every step changes the repeat terms and the distances, so each thread has a copy of them."""
             thread, rng = job
-            work, clock = kernel.scratch(self.shape, k), np.arange(thread, len(starts), count) + 1
+            own, work = (_private(self.repeats), _private(self.distances)), kernel.scratch(self.shape, k)
+            past, clock = recall.scratch(self.shape, k), np.arange(thread, len(starts), count) + 1
             for first in range(0, len(clock), step):
                 now = clock[first : first + step]
                 chosen = starts[now - 1]
                 domain = (chosen >= offsets[1]).astype(np.int8)
-                noise = np.empty((len(now), k), np.int32)
-                for number, (alias, pairs) in enumerate(zip(self.noise, self.domains, strict=True)):
-                    ours = domain == number
-                    noise[ours] = alias.draw(int(ours.sum()) * k, rng, pairs.reward is not None).reshape(
-                        -1, k
-                    )
-                kernel.train(
-                    self.state,
-                    self.repeats,
-                    items,
-                    actions,
-                    chosen,
-                    domain,
-                    noise,
-                    now.astype(np.float32),
-                    self.shape,
-                    work,
-                )
+                noise, times = self._noise(domain, rng), now.astype(np.float32)
+                kernel.train(self.state, *own, examples, chosen, domain, noise, times, self.shape, work, past)
+            return own
 
-        list(self.threads.map(run, list(enumerate(self.rng.spawn(count)))))
-        self.extras[:, TOUCHED] -= len(starts)  # the clock starts again, so that a float32 can count it
+        repeats, distances = zip(*self.threads.map(run, list(enumerate(self.rng.spawn(count)))), strict=True)
+        self.repeats, self.distances = (
+            np.mean(repeats, axis=0),
+            np.mean(distances, axis=0).reshape(self.distances.shape),
+        )
+        for rows in (self.rows, self.distances):  # the clock starts again, so that a float32 can count it
+            rows[:, len(self.domains) * self.shape.width + TOUCHED] -= len(starts)
+
+    def _noise(self, domain: Ints, rng: np.random.Generator) -> Ints:
+        """The negatives of blocks in these domains."""
+        k = self.config.negatives
+        noise = np.empty((len(domain), k), np.int32)
+        for number, (alias, pairs) in enumerate(zip(self.noise, self.domains, strict=True)):
+            ours = domain == number
+            noise[ours] = alias.draw(int(ours.sum()) * k, rng, pairs.reward is not None).reshape(-1, k)
+        return noise
 
     def tables(self, domain: int = -1) -> Tables:
         """A copy. The bias is log q plus its learned part; an unseen id has no vector and the least bias."""
-        domain %= len(self.domains)
-        vectors = self.rows[:, domain * self.shape.width :][:, : self.config.dim]
-        action = np.pad(vectors[: self.size], [(0, 1), (0, 0)])
-        context = np.pad(vectors[self.size :], [(0, 1), (0, 0)]) if self.shape.contexts else action
+        domain, shape = domain % len(self.domains), self.shape
+        ours = slice(domain * shape.width, domain * shape.width + self.config.dim)
+
+        def table(start: int) -> Floats:
+            return np.pad(self.rows[start : start + self.size, ours], [(0, 1), (0, 0)])
+
+        action = table(0)
         bias = np.log(self.noise[domain].chances).astype(np.float32) + self.extras[: self.size, BIAS + domain]
-        return Tables(context, action, np.append(bias, bias.min()), float(self.repeats[2 * domain]))
+        context = table(shape.contexts) if shape.contexts else action
+        tables = Tables(context, action, np.append(bias, bias.min()), float(self.repeats[2 * domain]))
+        if not shape.memory:
+            return tables
+        distances, gains = np.split(self.distances[:, ours].copy(), 2)
+        repeats = self.distances[: shape.memory, shape.domains * shape.width + BIAS + domain].copy()
+        return replace(
+            tables, earlier=table(shape.earlier), distances=distances, repeats=repeats, gains=1 + gains
+        )
+
+
+def _private(values: Floats) -> Floats:
+    """A flat copy that shares no cache line with another."""
+    copy = aligned(values.size + LANES)[: values.size]
+    copy[:] = values.ravel()
+    return copy
 
 
 @dataclass(frozen=True)

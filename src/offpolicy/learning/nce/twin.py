@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit, log_expit, softmax
 
 from offpolicy.data.arrays import Floats, Ints
-from offpolicy.learning.nce.layout import BIAS, BLOCK, SQUARES, TOUCHED, Shape
+from offpolicy.learning.nce.layout import BIAS, BLOCK, SQUARES, TOUCHED, Examples, Shape
 from offpolicy.models.embedding import pair_score
 
 
@@ -57,42 +57,61 @@ def _update(row: Floats, domain: int, slope: Floats, in_bias: float, now: float,
     extras[TOUCHED] = now
 
 
+def _histories(examples: Examples, first: int, memory: int) -> tuple[Ints, Ints]:
+    """Pairs × distances: each earlier item's place in `plays`, and the item; -1 for none."""
+    if not memory:
+        return np.zeros((BLOCK, 0), int), np.zeros((BLOCK, 0), int)
+    ends, depths = (part[first : first + BLOCK, None] for part in (examples.ends, examples.depths))
+    places = np.where(np.arange(memory) < depths, ends - 1 - np.arange(memory), -1)
+    return places, np.append(examples.plays, -1)[places]
+
+
 def train(
     state: Floats,
     repeats: Floats,
-    items: Ints,
-    actions: Ints,
+    distances: Floats,
+    examples: Examples,
     starts: Ints,
     domains: Ints,
     noise: Ints,
     clock: Floats,
     shape: Shape,
 ) -> None:
-    rows = state.reshape(-1, shape.stride)
+    rows, spans = state.reshape(-1, shape.stride), distances.reshape(-1, shape.stride)
     for first, domain, drawn, now in zip(starts, domains, noise, clock, strict=True):
-        item, taken = items[first : first + BLOCK], actions[first : first + BLOCK]
+        item, taken = examples.items[first : first + BLOCK], examples.actions[first : first + BLOCK]
         action, reward = np.where(taken < 0, ~taken, taken), np.where(taken < 0, -1, 1)
         negative, sign = np.where(drawn < 0, ~drawn, drawn), np.where(drawn < 0, -1, 1)
-        vectors = rows[:, domain * shape.width : (domain + 1) * shape.width]
-        bias, repeat = (
-            rows[:, shape.domains * shape.width + BIAS + domain],
-            repeats[2 * domain : 2 * domain + 2],
+        ours, bias_at = (
+            slice(domain * shape.width, (domain + 1) * shape.width),
+            shape.domains * shape.width + BIAS + domain,
         )
-        u, v, n = vectors[shape.contexts + item], vectors[action], vectors[negative]
-        repeated = np.where(item == action, 1.0, 0.0)
-        repeated_noise = np.where(item[:, None] == negative, 1.0, 0.0)
+        vectors, bias, repeat = rows[:, ours], rows[:, bias_at], repeats[2 * domain : 2 * domain + 2]
+        places, history = _histories(examples, first, shape.memory)
+        earlier = vectors[shape.earlier + history] * (history >= 0)[..., None]
+        weights, gains = np.split(spans[:, ours].copy(), 2)
+        lengths = (places >= 0).sum(axis=1)[:, None] == np.arange(shape.memory)
+        summed, gain = vectors[shape.contexts + item] + (earlier * weights).sum(axis=1), 1 + lengths @ gains
+        u, v, n = gain * summed, vectors[action], vectors[negative]
+        played, terms = np.column_stack([item, history]), np.append(repeat[0], spans[: shape.memory, bias_at])
+        repeated, repeated_noise = played == action[:, None], played[:, None] == negative[:, None]
 
-        own = pair_score(reward, (u * v).sum(axis=1) + repeat[0] * repeated, bias[action])
-        others = pair_score(sign, u @ n.T + repeat[0] * repeated_noise, bias[negative])
+        own = pair_score(reward, (u * v).sum(axis=1) + repeated @ terms, bias[action])
+        others = pair_score(sign, u @ n.T + repeated_noise @ terms, bias[negative])
         in_own, in_others = (binary_slopes if shape.binary else ranking_slopes)(own, others)
         pull, push = reward * in_own, sign * in_others
-        for targets, in_vectors, in_biases in (
-            (shape.contexts + item, pull[:, None] * v + push @ n, np.zeros(BLOCK)),
-            (action, pull[:, None] * u, in_own),
-            (negative, push.T @ u, in_others.sum(axis=0)),
+        in_u, in_terms = pull[:, None] * v + push @ n, pull @ repeated + np.tensordot(push, repeated_noise)
+        in_summed, slots = gain * in_u, np.unique(places[history >= 0])
+        in_slots = np.tensordot(slots[:, None, None] == places, in_summed[:, None] * weights)
+        for table, targets, in_vectors, in_biases in (
+            (rows, shape.contexts + item, in_summed, np.zeros(BLOCK)),
+            (rows, action, pull[:, None] * u, in_own),
+            (rows, negative, push.T @ u, in_others.sum(axis=0)),
+            (rows, shape.earlier + examples.plays[slots], in_slots, np.zeros(len(slots))),
+            (spans, range(shape.memory), (in_summed[:, None] * earlier).sum(axis=0), in_terms[1:]),
+            (spans[shape.memory :], range(shape.memory), lengths.T @ (in_u * summed), np.zeros(shape.memory)),
         ):
             for target, in_vector, in_bias in zip(targets, in_vectors, in_biases, strict=True):
-                _update(rows[target], domain, in_vector, in_bias, now, shape)
-        in_repeat = pull @ repeated + (push * repeated_noise).sum()
-        repeat[1] += in_repeat**2
-        repeat[0] += shape.rate * in_repeat / np.sqrt(repeat[1])
+                _update(table[target], domain, in_vector, in_bias, now, shape)
+        repeat[1] += in_terms[0] ** 2
+        repeat[0] += shape.rate * in_terms[0] / np.sqrt(repeat[1])

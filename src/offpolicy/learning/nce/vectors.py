@@ -5,13 +5,19 @@ the auto-vectoriser run the kernel's short products several times slower. Nothin
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from offpolicy.data.arrays import Floats
+
+F = TypeVar("F", bound=Callable[..., Any])
+f32 = np.float32
 LANES = 16
 FLOATS, INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 FAST = ("fast",)
@@ -133,3 +139,25 @@ exp = _operation(VECTOR, VECTOR)(_exp)
 total = _operation(types.float32, VECTOR)(_total)
 matches = _operation(VECTOR, None, types.intp, types.int32)(_matches)
 prefetch = _operation(types.void, None, types.intp)(_prefetch)
+
+
+def aligned(size: int) -> Floats:
+    """Zeros that begin on a cache line."""
+    spare = np.zeros(size + LANES, f32)
+    start = -spare.ctypes.data % 64 // 4
+    return spare[start : start + size]
+
+
+def inlined(function: F) -> F:
+    return cast(F, numba.njit(fastmath=True, error_model="numpy", _nrt=False, forceinline=True)(function))
+
+
+@inlined
+def plain(code: Any) -> Any:
+    """The id in a code that may hold a reward too."""
+    return code ^ (code >> 31)
+
+
+@inlined
+def sign(code: Any) -> Any:
+    return f32(1 + 2 * (code >> 31))

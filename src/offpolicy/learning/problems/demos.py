@@ -8,6 +8,7 @@ import numpy as np
 from offpolicy.actions import CHOICE
 from offpolicy.data.arrays import Floats
 from offpolicy.data.workers import Progress, Threads
+from offpolicy.errors import require
 from offpolicy.learning.learner import Fit, Problem
 from offpolicy.learning.nce.demos import DemoEmbedder
 from offpolicy.learning.nce.pairs import HeldPairs
@@ -16,6 +17,8 @@ from offpolicy.learning.results import Learned
 from offpolicy.learning.validation import Trial, Validation
 from offpolicy.logs.contexts import Schema
 from offpolicy.logs.demos import DemoData
+from offpolicy.logs.histories import HISTORY
+from offpolicy.models.descriptions import Catalogue
 from offpolicy.models.embedding import Tables
 from offpolicy.policies.embedding import EmbeddingScorer
 from offpolicy.policies.policy import StochasticPolicy
@@ -25,6 +28,10 @@ class DemoProblem(Problem[Tables]):
     temperatures = (1.0,)
 
     def __init__(self, demos: DemoData, request: Request, threads: Threads, progress: Progress) -> None:
+        require(
+            not request.given.get("memory") or demos.depth.any(),
+            "--memory needs sequences of three items or more, and these demos are single pairs.",
+        )
         self.request, self.threads, self.progress, self.folds = request, threads, progress, [0]
         self.demos = DemoEmbedder(demos, demos.items, request.seed, threads, progress)
 
@@ -42,5 +49,12 @@ class DemoProblem(Problem[Tables]):
         return self._held.log_likelihoods(model)[None]
 
     def learned(self, fit: Fit[Tables], winner: Trial, trials: Sequence[Trial]) -> Learned:
-        scorer = EmbeddingScorer(self.demos.items, fit.model, None, fit.vectors)
-        return Learned(StochasticPolicy(Schema({}, item="item"), CHOICE, scorer, winner.temperature))
+        data, history = self.demos.data, HISTORY if fit.model.memory else None
+        scorer = EmbeddingScorer(data.items, fit.model, None, fit.vectors)
+        if (table := data.action_features) is not None:
+            met = np.arange(len(data.items) + 1) < len(data.items)
+            scorer = scorer.described(Catalogue.of(data.items, table), met, table)
+        policy = StochasticPolicy(
+            Schema({}, item="item", history=history), CHOICE, scorer, winner.temperature
+        )
+        return Learned(policy)

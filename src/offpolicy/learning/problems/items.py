@@ -3,26 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from offpolicy.data.arrays import Bools, Floats, Ints
-from offpolicy.data.ids import Ids, Sets
-from offpolicy.data.notices import Notice, listed
+from offpolicy.data.ids import Sets
+from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Threads
 from offpolicy.learning import behaviour
 from offpolicy.learning.job import Job
 from offpolicy.learning.learner import Fit, Learner, Problem, S
 from offpolicy.learning.nce.demos import DemoEmbedder
-from offpolicy.learning.nce.reward import RewardTables
-from offpolicy.learning.nce.reward_tuning import RewardTuner, TunedRewards
+from offpolicy.learning.nce.reward_tuning import TERM_ROWS, RewardTuner, TunedRewards
 from offpolicy.learning.nce.trainer import THREADED_ITEMS
+from offpolicy.learning.problems import listeners
 from offpolicy.learning.results import Learned, Transfer
 from offpolicy.learning.validation import HeldOut, Trial, Validation
 from offpolicy.logs.demos import DemoData
-from offpolicy.logs.rows import Contexts
+from offpolicy.logs.histories import HISTORY, Windows
 from offpolicy.models.embedding import Tables
-from offpolicy.policies.embedding import EmbeddingScorer, PairRewardScorer
+from offpolicy.policies.embedding import Embedded, EmbeddingScorer, PairRewardScorer
 from offpolicy.policies.policy import StochasticPolicy
 
 JUDGED_CELLS = 3_000_000
@@ -30,6 +31,7 @@ JUDGED_CELLS = 3_000_000
 SCORED_IN_FULL = 5_000
 """Items. A larger catalogue is judged on logged pairs."""
 WITH_DEMOS, LOG_ONLY = True, False
+E = TypeVar("E", bound=Embedded)
 
 
 class ItemLearner(Learner[Tables, S]):
@@ -52,12 +54,21 @@ class ItemProblem(Problem[Tables]):
         self.demos = (
             DemoEmbedder(demos, self.items, self.request.seed, job.threads, job.progress) if demos else None
         )
-        self.reward_tuner = RewardTuner(job, self.item, len(self.items), self.demos, rewards_compete)
+        self.memory = listeners.memory_of(job, self.items)
+        self.situations = listeners.situations_of(job, self.items, self.memory, demos)
+        self.reward_tuner = RewardTuner(
+            job, self.item, self.situations, self.demos, self.memory, rewards_compete
+        )
         # In a large catalogue each fit has the threads to itself.
         self.threads = job.threads if len(self.items) < THREADED_ITEMS else Threads(1)
 
     def outside(self, fold: int | None) -> Bools:
         return np.asarray(self.job.fold != fold)
+
+    @cached_property
+    def windows(self) -> Windows | None:
+        history, memory = self.job.rows.contexts.history, self.situations.memory
+        return Windows.of(history.codes_in(self.items, memory)) if history and memory else None
 
     def sides(self, follows_alpha: bool) -> list[bool]:
         if self.demos is None:
@@ -74,7 +85,7 @@ class ItemProblem(Problem[Tables]):
         return dict(zip(sides, self.job.threads.map(self.reward_tuner.tune, sides), strict=True))
 
     @cached_property
-    def _judges(self) -> dict[int, RewardTables]:
+    def _judges(self) -> dict[int, PairRewardScorer]:
         return min(self.reward_models.values(), key=lambda one: one.loss).by_fold
 
     def _support(self, kept: Bools) -> Sets:
@@ -108,7 +119,9 @@ class ItemProblem(Problem[Tables]):
     def _held(self) -> dict[int, HeldOut]:
         rows, held = self.job.rows, {}
         for fold, (at, _) in self._judged.items():
-            predicted = self._judges[fold].rewards(self.item[at], rows.action.codes[at, None])[:, 0]
+            predicted = self._judges[fold].rewards(self.situations.queries(at), rows.action.codes[at, None])[
+                :, 0
+            ]
             strata = self.job.strata(rows.logger[at])
             held[fold] = HeldOut(rows.reward[at], predicted, rows.denominator[at], rows.weight[at], strata)
         return held
@@ -119,17 +132,25 @@ class ItemProblem(Problem[Tables]):
         units = {fold: self.job.rows.unit[at] for fold, (at, _) in self._judged.items()}
         return Validation(weights, units, self.job.log.roles.reward.sign)
 
-    def _policy(self, scorer: EmbeddingScorer, temperature: float) -> StochasticPolicy:
-        return StochasticPolicy(self.job.schema({}), self.job.log.space, scorer, temperature)
+    def _policy(self, scorer: Embedded, temperature: float = 1.0) -> StochasticPolicy:
+        encoder, columns = scorer.encoder, self.job.log.roles.columns
+        is_aged = encoder is not None and any(date.is_aged for date in encoder.dates)
+        schema = self.job.schema(encoder.kinds if encoder else {}, is_aged)
+        schema = replace(schema, history=columns.get(HISTORY, HISTORY) if scorer.tables.memory else None)
+        return StochasticPolicy(schema, self.job.log.space, scorer, temperature)
 
     def values(self, model: Tables, fold: int, temperatures: Sequence[float]) -> Floats:
-        (at, support), offers = self._judged[fold], self.job.rows.contexts.eligible
-        items, taken = self.item[at], self.job.rows.action[at]
-        contexts = Contexts(at, item=Ids(items, self.items), eligible=offers and offers[at])
+        at, support = self._judged[fold]
+        contexts, queries, taken = (
+            self.job.rows.contexts[at],
+            self.situations.queries(at),
+            self.job.rows.action[at],
+        )
+        scorer = EmbeddingScorer(self.items, model, support, encoder=self.situations.encoder)
         chances, expected = np.zeros((2, len(temperatures), len(at)))
-        for run in self._policy(EmbeddingScorer(self.items, model, support), 1.0).runs(contexts):
+        for run in self._policy(scorer).runs(contexts):
             for rows, fitted in run:
-                rewards = self._judges[fold].rewards(items[rows], fitted.offers)
+                rewards = self._judges[fold].rewards(queries[rows], fitted.offers)
                 for k, temperature in enumerate(temperatures):
                     tempered = replace(fitted, scores=fitted.scores.astype(float) / temperature)
                     chances[k, rows], expected[k, rows] = (
@@ -142,25 +163,43 @@ class ItemProblem(Problem[Tables]):
     def learned(self, fit: Fit[Tables], winner: Trial, trials: Sequence[Trial]) -> Learned:
         support = self._support(self.outside(None)) if self.request.support == "logged" else None
         scorer = EmbeddingScorer(self.items, fit.model, support, fit.vectors, self.mean_reward)
-        policy = self._policy(scorer, winner.temperature)
+        policy = self._policy(self._finished(scorer), winner.temperature)
+        described, seed = behaviour.describe(policy, self.job.rows, self.request.seed), self.request.seed
         return Learned(
             policy,
-            behaviour.describe(policy, self.job.rows, self.request.seed),
+            replace(described, features=listeners.drivers(policy, self.job.rows.contexts, seed)),
             self._transfer(winner, trials),
-            notices=self._notices(),
+            notices=[
+                *listeners.notices(self.job, self.situations, policy, fit.rewards is not None),
+                *self._notices(fit),
+            ],
             within_offers=self.job.rows.contexts.eligible is not None,
             rewards=self._reward_policy(fit.rewards or (self._judges[self.folds[0]] if trials else None)),
         )
 
-    def _reward_policy(self, model: RewardTables | None) -> StochasticPolicy | None:
+    def _finished(self, scorer: E) -> E:
+        """With only the features that it uses, and with the items that are known by description alone."""
+        situations = self.situations
+        scorer = listeners.with_own_features(scorer, situations)
+        if situations.catalogue is None:
+            return scorer
+        met = np.zeros(len(self.items) + 1, bool)
+        for codes in (
+            self.item,
+            self.job.rows.action.codes,
+            *((self.demos.pairs.item, self.demos.pairs.action) if self.demos else ()),
+        ):
+            met[codes] = True
+        return scorer.described(situations.catalogue, met, situations.action_features)
+
+    def _reward_policy(self, model: PairRewardScorer | None) -> StochasticPolicy | None:
         """There is none where nothing was tuned, and none of use where it was fitted after costs."""
         if model is None or self.job.is_net:
             return None
-        sign, scale = self.job.log.roles.reward.sign, model.scale
-        scorer = PairRewardScorer(
-            self.items, model.tables, model.level, sign * scale.offset, sign * scale.span, scale.binary
+        sign = self.job.log.roles.reward.sign
+        return self._policy(
+            self._finished(replace(model, offset=sign * model.offset, span=sign * model.span))
         )
-        return StochasticPolicy(self.job.schema({}), self.job.log.space, scorer)
 
     def _transfer(self, winner: Trial, trials: Sequence[Trial]) -> Transfer | None:
         """Each side's first trial is its best. The winner's learner speaks, if it tried both."""
@@ -173,20 +212,18 @@ class ItemProblem(Problem[Tables]):
                 return Transfer(*values, *validation.lead(helped, alone), winner.settings.alpha < 1)
         return None
 
-    def _notices(self) -> list[Notice]:
-        log, notices = self.job.log, []
-        if ignored := [*log.kinds, *(["the action features"] if log.action_features is not None else [])]:
-            message = (
-                f"An embedding policy looks at the item alone, and ignores {listed(ignored)}. To learn from "
-                f'features instead, leave out --item and list "{log.roles.columns["item"]}" in --features.'
-            )
-            notices.append(Notice("ignored-features", message))
+    def _notices(self, fit: Fit[Tables]) -> list[Notice]:
+        log, notices, size = self.job.log, [], len(self.item)
+        if fit.rewards is not None and any(
+            one.terms or one.penalties.recalls for one in self.reward_models.values()
+        ):
+            size = min(size, TERM_ROWS)
         if self.demos and (log.actions.find(self.demos.data.items.names) < 0).all():
             message = (
                 "The demos and the log share no id, so nothing can transfer. Check that both spell ids alike."
             )
             notices.append(Notice("no-shared-ids", message))
-        if not self.job.is_whole:
-            message = f"The policy was learned from a sample of {len(self.item):,} rows."
+        if size < log.whole.rows:
+            message = f"The policy was learned from a sample of {size:,} rows."
             notices.append(Notice("tuned-on-sample", message))
         return notices

@@ -1,0 +1,58 @@
+"""The parts of a fitted reward model, put side by side as one embedding."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from offpolicy.data.arrays import Floats
+from offpolicy.models.embedding import Tables
+
+
+@dataclass
+class Block:
+    """Some columns of the tables. A part that is None adds nothing to the scores."""
+
+    action: Floats
+    context: Floats | None = None
+    earlier: Floats | None = None
+    distances: Floats | None = None
+    gains: Floats | None = None
+    listener: Floats | None = None
+
+
+@dataclass
+class Assembly:
+    bias: Floats
+    repeat: float
+    level: Floats
+    """Each item's own. Like `moods`, it matters to the reward but not to the choice."""
+    repeats: Floats | None = None
+    moods: Floats | None = None
+    blocks: list[Block] = field(default_factory=list)
+
+    def block(self, action: Floats) -> Block:
+        """The one with this table for the actions, which is added if there is none."""
+        if not any(block.action is action for block in self.blocks):
+            self.blocks.append(Block(action))
+        return next(block for block in self.blocks if block.action is action)
+
+    def _joined(self, name: str, filler: float = 0) -> Floats | None:
+        parts = [getattr(block, name) for block in self.blocks]
+        if not (rows := max(0 if part is None else len(part) for part in parts)):
+            return None
+        filled = [
+            np.broadcast_to(filler if part is None else part, (rows, block.action.shape[1]))
+            for part, block in zip(parts, self.blocks, strict=True)
+        ]
+        return np.hstack(filled, dtype=np.float32, casting="unsafe")
+
+    def tables(self) -> Tables:
+        if all(block.context is None for block in self.blocks):
+            self.blocks.append(Block(nothing := np.zeros((len(self.bias), 1)), nothing))
+        context, action, distances = (self._joined(name) for name in ("context", "action", "distances"))
+        assert context is not None and action is not None
+        repeats = np.zeros(len(distances)) if self.repeats is None and distances is not None else self.repeats
+        return Tables(
+            context, action, self.bias.astype(np.float32), self.repeat, self._joined("earlier"), distances,
+            repeats, self._joined("gains", 1), self._joined("listener"),
+        )  # fmt: skip
