@@ -89,7 +89,7 @@ class Vocabulary:
 
     def find(self, names: Column) -> Ints:
         """Each name's code, or -1. Arrow builds its hash table anew on each call, so few names use a dict."""
-        if len(names) <= 64:
+        if len(names) <= 64 or (len(names) <= len(self) // 32 and "_codes" in vars(self)):
             return np.array([-1 if one is None else self.code(one) for one in names.to_pylist()], np.int32)
         codes = pc.index_in(names, value_set=self.names)
         if codes.null_count:

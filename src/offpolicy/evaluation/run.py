@@ -84,7 +84,7 @@ def untested_notices(log: LogData, rows: Rows, used: Kinds) -> list[Notice]:
     found = [*confounds.leaks(rows, used), *periods.periods_of(log, rows).notices()]
     return [
         *found,
-        *confounds.audiences(rows, {} if log.has_items else log.kinds, log.loggers),
+        *confounds.audiences(rows, log.kinds, log.loggers),
         *log_notices(log),
     ]
 

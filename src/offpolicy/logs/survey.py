@@ -115,7 +115,7 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Su
     inspector, roles, found = parser.inspector, parser.roles, Survey()
     action, item, outcomes = parser.action(), parser.item(), parser.outcomes()
     propensity, weight, count, logger = parser.propensity(), parser.weight(), parser.count(), parser.logger()
-    contexts = Contexts(inspector.batch.places, {}, item, parser.eligible(action))
+    contexts = Contexts(inspector.batch.places, {}, item, parser.eligible(action), history=parser.history())
     group, time = parser.group(), parser.time()
     parser.targets()
     for role, column in roles.columns.items():
@@ -188,6 +188,8 @@ def _hashed(rows: Rows, roles: Roles) -> duplicates.Decisions:
     context = list(rows.contexts.features.values())
     if rows.contexts.item is not None:
         context.append(hash_ids(rows.contexts.item))
+    if rows.contexts.history is not None:
+        context.append(rows.contexts.history.hashes())
     if rows.contexts.position is not None:
         context.append(mix(rows.contexts.position))
     if rows.time is not None:
