@@ -116,6 +116,35 @@ def stays_in_genre(policy):
     return np.mean([one[0] == song[0] for one, song in zip(best, SONGS, strict=True)])
 
 
+GENRES = {"action": SONGS, "genre": [song[0] for song in SONGS]}
+
+
+def listeners(rows, seed=0):
+    """Each has heard three songs before the current one, and hails from the home of one genre."""
+    rng = np.random.default_rng([seed, 3])
+    played = SONGS[rng.integers(60, size=(rows, 4))]
+    home, age = rng.choice(list("abcdef"), rows), rng.normal(40, 10, rows).round()
+    return pd.DataFrame(
+        {"item": played[:, 3], "history": list(map("|".join, played[:, :3])), "home": home, "age": age}
+    )
+
+
+def at_home(table):
+    return table["action"].str[0] == table["home"]
+
+
+def like_the_last_but_one(table):
+    return table["action"].str[0] == table["history"].str[-2]
+
+
+def listens(rows, *likings, seed=0, songs=SONGS):
+    """Uniform choice; the chance of a listen is the mean of the likings, from 0.1 to 0.9."""
+    rng = np.random.default_rng([seed, 4])
+    table = listeners(rows, seed).assign(action=rng.choice(songs, rows), propensity=1 / len(songs))
+    chance = 0.1 + 0.8 * np.mean([liking(table) for liking in likings], axis=0)
+    return table.assign(reward=rng.binomial(1, chance))
+
+
 FIXED = {"l2": 1e-3, "clip": 10.0, "variance_penalty": 1.0, "temperature": 1.0}
 KINDS = (
     "linear",
@@ -124,6 +153,7 @@ KINDS = (
     "described",
     "embedding",
     "reward embedding",
+    "listener embedding",
     "label sets",
     "rules",
     "priced",
@@ -134,6 +164,23 @@ ACTION_FEATURES = {"action": ACTIONS, "east": TASTE[:, 0], "north": TASTE[:, 1]}
 @cache
 def learned(kind):
     """A result of each kind of policy, with contexts for it."""
+    if kind == "listener embedding":
+        log = op.read_log(listens(1500, at_home, like_the_last_but_one), action_features=GENRES)
+        options = {
+            "method": "nce-reward",
+            "dim": 4,
+            "memory": 4,
+            "epochs": 3,
+            "temperature": 1.0,
+            "threads": 1,
+        }
+        contexts = listeners(8, 5)
+        contexts.loc[0, "history"], contexts.loc[1, "history"], contexts.loc[2, "home"] = (
+            None,
+            "a1||new",
+            None,
+        )
+        return op.learn(log, demos=op.read_demos(playlists()), **options), contexts
     if "embedding" in kind:
         method = "nce-reward" if "reward" in kind else "nce-likelihood"
         options = {"method": method, "epochs": 5, "temperature": 1.0, "threads": 1}

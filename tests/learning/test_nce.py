@@ -97,6 +97,7 @@ def test_the_joint_likelihood_is_the_papers():
     assert policy.log_likelihood(op.read_log(table)) == pytest.approx(np.log(chances).mean(), rel=1e-5)
 
 
-def test_ignored_features_are_named():
-    result = op.learn(op.read_log(radio().assign(hour=1)), method="nce-reward", test=0)
+@pytest.mark.parametrize("method", ["nce-reward", "nce-value"])
+def test_ignored_features_are_named(method):
+    result = op.learn(op.read_log(radio().assign(hour=1)), method=method, epochs=2, test=0)
     assert '"hour"' in next(w.message for w in result.warnings if w.code == "ignored-features")

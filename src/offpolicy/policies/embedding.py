@@ -13,10 +13,10 @@ from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.notices import listed
 from offpolicy.logs.histories import HISTORY, Histories
 from offpolicy.logs.rows import Contexts
-from offpolicy.models.decisions import Encoding, features_of
+from offpolicy.models.decisions import Encoding
 from offpolicy.models.descriptions import Catalogue, Descriptions
 from offpolicy.models.embedding import Queries, Tables
-from offpolicy.models.features import Encoder
+from offpolicy.models.listener import Listener
 from offpolicy.policies.drift import changed_features, unknown_offers
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.scorer import Scorer, Scoring
@@ -24,13 +24,13 @@ from offpolicy.policies.scorer import Scorer, Scoring
 ITEM_TABLES = ("context", "action", "bias", "earlier")
 
 
-def queries_of(contexts: Contexts, items: Vocabulary, memory: int, encoder: Encoder | None) -> Queries:
+def queries_of(contexts: Contexts, items: Vocabulary, memory: int, listener: Listener | None) -> Queries:
     """Contexts with no features at all stand for a listener of whom nothing is known."""
-    history = contexts.history.codes_in(items, memory) if contexts.history and memory else None
-    listener = None
-    if encoder and contexts.features:
-        listener = encoder.encode(features_of(replace(contexts, item=None)), len(contexts))
-    return Queries(contexts.items_in(items), history, listener)
+    return Queries(
+        contexts.items_in(items),
+        contexts.history.codes_in(items, memory) if contexts.history and memory else None,
+        listener.encode(contexts) if listener and contexts.features else None,
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +40,7 @@ class Embedded(Scorer):
     items: Vocabulary
     tables: Tables
     _: KW_ONLY
-    encoder: Encoder | None = None
-    """Of the listener's features."""
+    listener: Listener | None = None
     descriptions: Descriptions | None = None
 
     @property
@@ -49,7 +48,7 @@ class Embedded(Scorer):
         return self.items
 
     def queries(self, contexts: Contexts) -> Queries:
-        return queries_of(contexts, self.items, self.tables.memory, self.encoder)
+        return queries_of(contexts, self.items, self.tables.memory, self.listener)
 
     def by_item(self) -> dict[str, Floats]:
         """Every table that has a row for each item."""
@@ -76,19 +75,19 @@ class Embedded(Scorer):
         return {
             "actions": self.items.tolist(),
             "tables": {name: part for name, part in vars(self.tables).items() if part is not None},
-            "features": self.encoder and self.encoder.record(),
+            "features": self.listener and self.listener.record(),
             "descriptions": self.descriptions and self.descriptions.record(),
         }
 
     def _completed(self, record: Mapping[str, Any]) -> Self:
         """With the parts that a file may lack."""
-        encoder = Encoder.restore(record["features"]) if record.get("features") else None
+        listener = Listener.restore(record["features"]) if record.get("features") else None
         if any(len(one) != len(self.items) + 1 for one in self.by_item().values()):
             raise ValueError("its parts do not fit together")
-        self.tables.check(encoder.width if encoder else 0)
+        self.tables.check(listener.width if listener else 0)
         described = record.get("descriptions")
         descriptions = Descriptions.restore(described, self.by_item()) if described else None
-        return replace(self, encoder=encoder, descriptions=descriptions)
+        return replace(self, listener=listener, descriptions=descriptions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +122,8 @@ class EmbeddingScorer(Embedded):
             and (doubt := contexts.history.doubt(contexts.item, self.items))
         ):
             found[HISTORY] = doubt
-        if self.encoder and contexts.features:
-            encoding = Encoding(CHOICE, self.encoder, self.items, None, self.encoder)
+        if self.listener and contexts.features:
+            encoding = Encoding(CHOICE, self.listener.encoder, self.items, None, self.listener.encoder)
             found |= changed_features(encoding, replace(contexts, item=None))
         return found
 

@@ -120,7 +120,7 @@ class RewardTuner:
     def scorer(self, model: Assembly) -> PairRewardScorer:
         scale, situations = self._scale, self.situations
         link = model.level, scale.offset, scale.span, scale.binary, model.moods
-        return PairRewardScorer(situations.items, model.tables(), *link, encoder=situations.encoder)
+        return PairRewardScorer(situations.items, model.tables(), *link, listener=situations.listener)
 
     def fit(self, fit: RewardFit, weights: Floats, with_demos: bool, penalties: Penalties) -> Assembly:
         request = self.job.request
@@ -175,7 +175,7 @@ class RewardTuner:
         best, chosen = attempt(plain, [np.zeros(0)] * len(plain)), {}
         spaces, sources = (
             [view.vectors for view in self.views(with_demos)],
-            situations.encoder.sources if situations.encoder else [],
+            situations.listener.sources if situations.listener else [],
         )
         for offered in situations.terms(spaces, self._sequels if with_demos else None, job.rows.action.codes):
             if not (found := screened(offered, best.fits[0], best.weights[0], sources)):

@@ -1,6 +1,6 @@
 """What an item log knows of each decision beside its item: the history, the listener, the descriptions."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,10 +11,9 @@ from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.ids import Vocabulary
 from offpolicy.learning.nce import terms
 from offpolicy.logs.rows import Contexts
-from offpolicy.models.decisions import features_of
 from offpolicy.models.descriptions import Catalogue
 from offpolicy.models.embedding import Queries, Tables
-from offpolicy.models.features import Encoder
+from offpolicy.models.listener import Listener
 from offpolicy.policies.embedding import queries_of
 
 ENCODER_ROWS = 200_000
@@ -33,16 +32,13 @@ class Situations:
     def _some(self) -> Contexts:
         return self.contexts[:: len(self.contexts) // ENCODER_ROWS + 1]
 
-    def encoder_of(self, kinds: Kinds) -> Encoder | None:
-        """A feature's columns are the same, and in the same order, whichever others it comes with."""
-        encoder = Encoder.fit(
-            features_of(replace(self._some, item=None)), kinds, len(self._some), trend=False
-        )
-        return encoder if encoder.width > 1 else None
-
     @cached_property
-    def encoder(self) -> Encoder | None:
-        return self.encoder_of(self.kinds)
+    def listener(self) -> Listener | None:
+        return Listener.fit(self._some, self.kinds)
+
+    def listener_of(self, features: Collection[str]) -> Listener | None:
+        kinds = {name: kind for name, kind in self.kinds.items() if name in features}
+        return Listener.fit(self._some, kinds, among=self.listener)
 
     @cached_property
     def catalogue(self) -> Catalogue | None:
@@ -50,10 +46,10 @@ class Situations:
 
     @property
     def are_bare(self) -> bool:
-        return not (self.memory or self.encoder or self.catalogue)
+        return not (self.memory or self.listener or self.catalogue)
 
     def queries(self, rows: Index) -> Queries:
-        return queries_of(replace(self.contexts, eligible=None)[rows], self.items, self.memory, self.encoder)
+        return queries_of(replace(self.contexts, eligible=None)[rows], self.items, self.memory, self.listener)
 
     @cached_property
     def _traits(self) -> list[Floats]:
@@ -68,10 +64,9 @@ class Situations:
         for traits in self._traits:
             assert self.catalogue is not None
             found += [terms.Likeness(traits), terms.Appeal(self.catalogue.rows), terms.Affinity(traits)]
-        if self.encoder:
-            x = queries_of(self._some, self.items, 0, self.encoder).listener
-            assert x is not None
-            mean, columns = np.asarray(x.mean(axis=0)), np.arange(1, self.encoder.width)
+        if self.listener:
+            x = self.listener.encode(self._some)
+            mean, columns = np.asarray(x.mean(axis=0)), np.arange(1, self.listener.width)
             common = np.argsort(-(x != 0).sum(axis=0)[1:], kind="stable")[: terms.MOST_FAVOURING]
             found += [terms.Mood(mean, columns), *(terms.Taste(mean, columns, space) for space in spaces)]
             found += [

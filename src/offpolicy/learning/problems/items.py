@@ -133,7 +133,7 @@ class ItemProblem(Problem[Tables]):
         return Validation(weights, units, self.job.log.roles.reward.sign)
 
     def _policy(self, scorer: Embedded, temperature: float = 1.0) -> StochasticPolicy:
-        encoder, columns = scorer.encoder, self.job.log.roles.columns
+        encoder, columns = scorer.listener.encoder if scorer.listener else None, self.job.log.roles.columns
         is_aged = encoder is not None and any(date.is_aged for date in encoder.dates)
         schema = self.job.schema(encoder.kinds if encoder else {}, is_aged)
         schema = replace(schema, history=columns.get(HISTORY, HISTORY) if scorer.tables.memory else None)
@@ -146,7 +146,7 @@ class ItemProblem(Problem[Tables]):
             self.situations.queries(at),
             self.job.rows.action[at],
         )
-        scorer = EmbeddingScorer(self.items, model, support, encoder=self.situations.encoder)
+        scorer = EmbeddingScorer(self.items, model, support, listener=self.situations.listener)
         chances, expected = np.zeros((2, len(temperatures), len(at)))
         for run in self._policy(scorer).runs(contexts):
             for rows, fitted in run:

@@ -40,18 +40,21 @@ def situations_of(job: Job, items: Vocabulary, memory: int, demos: DemoData | No
 
 def with_own_features(scorer: E, situations: Situations) -> E:
     """So that contexts need only the features that have weights."""
-    if (encoder := situations.encoder) is None:
+    if situations.listener is None:
         return scorer
-    listener, moods = scorer.tables.listener, scorer.moods if isinstance(scorer, PairRewardScorer) else None
-    weighed = np.zeros(encoder.width, bool) if listener is None else listener.any(axis=1)
-    sources = np.array(encoder.sources)
-    used = set(sources[weighed if moods is None else weighed | (moods != 0)].tolist())
+    sources, weights = np.array(situations.listener.sources), scorer.tables.listener
+    moods = scorer.moods if isinstance(scorer, PairRewardScorer) else None
+    used = {
+        name
+        for part in (weights, moods)
+        if part is not None
+        for name in sources[np.nonzero(part)[0]].tolist()
+    }
     kept = np.isin(sources, ["", *used])
     if isinstance(scorer, PairRewardScorer) and moods is not None:
         scorer = replace(scorer, moods=moods[kept])
-    tables = replace(scorer.tables, listener=None if listener is None else listener[kept])
-    own = situations.encoder_of({name: kind for name, kind in situations.kinds.items() if name in used})
-    return replace(scorer, tables=tables, encoder=own)
+    tables = replace(scorer.tables, listener=None if weights is None else weights[kept])
+    return replace(scorer, tables=tables, listener=situations.listener_of(used))
 
 
 def drivers(policy: StochasticPolicy, contexts: Contexts, seed: int) -> dict[str, float]:

@@ -1,0 +1,49 @@
+"""ALS and item neighbours. A user is a stretch of a playlist, and each model gets its best length."""
+
+import json
+import time
+
+import next_item
+import numpy as np
+from implicit.als import AlternatingLeastSquares
+from implicit.nearest_neighbours import CosineRecommender
+from scipy import sparse
+
+train, before = next_item.read()
+
+
+def users(length):
+    stretches = [one[k : k + length] for one in train for k in range(0, len(one), length)]
+    rows = np.repeat(np.arange(len(stretches)), list(map(len, stretches)))
+    return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, np.concatenate(stretches))))
+
+
+def als(plays):
+    model = AlternatingLeastSquares(64, regularization=0.1, alpha=10, num_threads=1, random_state=0)
+    model.fit(plays, show_progress=False)
+    return lambda bags: (
+        model.recalculate_user(np.arange(len(bags)), sparse.csr_matrix(bags * (bags > 0.1)))
+        @ model.item_factors.T
+    )
+
+
+def neighbours(plays):
+    model = CosineRecommender(K=200, num_threads=1)
+    model.fit(plays.astype(float), show_progress=False)
+    return lambda bags: bags @ model.similarity.toarray().astype(np.float32)
+
+
+def tried(fit, length):
+    plays, start = users(length), time.process_time()
+    score, seconds = fit(plays), time.process_time() - start
+    return next_item.best_reading(score, before) | {"cpu": seconds}
+
+
+print(
+    json.dumps(
+        {
+            fit.__name__: max((tried(fit, length) for length in (10, 500)), key=lambda one: one["ndcg"])
+            for fit in (als, neighbours)
+        }
+    )
+)
