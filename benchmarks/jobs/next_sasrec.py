@@ -1,4 +1,4 @@
-"""RecTools' SASRec, with a full softmax, scored every few epochs: next_sasrec.py EPOCHS..."""
+"""RecTools' SASRec, with a full softmax, trained for so much CPU: next_sasrec.py SECONDS"""
 
 import json
 import sys
@@ -28,12 +28,13 @@ sessions = dataset([one[k : k + length + 1] for one in train for k in range(0, l
 model = SASRecModel(
     n_factors=64, n_heads=1, dropout_rate=0.1, session_max_len=length, lr=0.003, batch_size=64
 )
-asked, found, seconds, done = dataset(before), {}, 0.0, 0
-for epochs in map(int, sys.argv[1:]):
+asked, found, seconds, epoch, budget = dataset(before), [], 0.0, 0, float(sys.argv[1])
+while seconds < budget:
     start = time.process_time()
-    model.fit_partial(sessions, epochs - done, epochs - done)
-    seconds, done = seconds + time.process_time() - start, epochs
-    top = model.recommend(np.arange(len(before)), asked, next_item.TOP, filter_viewed=False)
-    ranked = top.pivot(index="user_id", columns="rank", values="item_id")
-    found[epochs] = next_item.quality(ranked) | {"cpu": seconds}
-    print(json.dumps(found), flush=True)
+    model.fit_partial(sessions, 1, 1)
+    seconds, epoch = seconds + time.process_time() - start, epoch + 1
+    if epoch.bit_count() == 1 or seconds >= budget:
+        top = model.recommend(np.arange(len(before)), asked, next_item.TOP, filter_viewed=False)
+        ranked = top.pivot(index="user_id", columns="rank", values="item_id")
+        found.append(next_item.quality(ranked) | {"cpu": seconds, "epoch": epoch})
+        print(json.dumps({"epochs": found}), flush=True)

@@ -6,7 +6,8 @@ from scipy.optimize import approx_fprime, minimize
 from scipy.special import softmax
 from scipy.stats import chisquare
 
-from offpolicy.learning.nce import examples, kernel, recall, twin
+from offpolicy.learning.nce import examples, kernel, twin
+from offpolicy.learning.nce import trainer as trainer_module
 from offpolicy.learning.nce.layout import BIAS, BLOCK, SQUARES, Shape
 from offpolicy.learning.nce.noise import Alias
 from offpolicy.learning.nce.pairs import Pairs
@@ -47,13 +48,12 @@ def test_the_kernel_equals_its_twin(dim, k, memory, domains, separate, binary):
         BLOCK * rng.permutation(4),
         (np.arange(4) % domains).astype(np.int8),
         rng.integers(-SIZE, SIZE, (4, k), dtype=np.int32),
-        np.arange(1, 5, dtype=np.float32),
+        np.array([1, 30, 2, 31], np.float32),
     )
     repeats, cut = np.array([0.2, 1, -0.3, 1], np.float32), 3 * SIZE * shape.stride
     before, expected, expected_repeats = state.copy(), state.astype(float), repeats.astype(float)
     twin.train(expected[:cut], expected_repeats, expected[cut:], *work, shape)
-    scratch = kernel.scratch(shape, k), recall.scratch(shape, k)
-    kernel.train(state[:cut], repeats, state[cut:], *work, shape, *scratch)
+    kernel.train(state[:cut], repeats, state[cut:], *work, shape, kernel.scratch(shape, k))
     np.testing.assert_allclose(state, expected, atol=2e-4, rtol=2e-4)
     np.testing.assert_allclose(repeats, expected_repeats, atol=2e-4, rtol=2e-4)
     assert np.abs(state - before).max() > 0.1 and not rows[:, dim:width].any()
@@ -148,3 +148,19 @@ def test_the_penalty_step_minimises_equation_16():
     assert twin.penalised(start, 0.7, 0.3, 1.1).ravel() == pytest.approx(
         minimize(objective, np.zeros(4)).x, abs=1e-5
     )
+
+
+def test_threads_take_each_block_once_and_learn_as_one_does(monkeypatch):
+    monkeypatch.setattr(trainer_module, "THREADED_ITEMS", 0)
+    rng, taken, train = np.random.default_rng(0), [], kernel.train
+    item = rng.integers(SIZE, size=600 * BLOCK)
+    pairs = Pairs(item, (item + rng.integers(1, 4, len(item))) % SIZE)
+    monkeypatch.setattr(kernel, "train", lambda *given: (taken.extend(given[4]), train(*given)))
+    fits = []
+    for threads in (1, 3):
+        taken.clear()
+        trainer = Trainer(SIZE, [pairs], Config(l2=1e-4), rng, threads)
+        trainer.epoch()
+        assert sorted(taken) == list(range(0, len(item), BLOCK))
+        fits.append(trainer.tables().log_conditional(Queries(item), pairs.action).mean())
+    assert fits[0] > -np.log(3) - 0.1 and fits[1] == pytest.approx(fits[0], abs=0.05)

@@ -87,6 +87,9 @@ def radio(
     output: Output,
     rows: Annotated[int, typer.Option(min=1, max=10**7, metavar="N", help="Plays to log.")] = 10_000,
     items: Annotated[int, typer.Option(metavar="N", help="The radio has the N most played.")] = 1_000,
+    listeners: Annotated[
+        bool, typer.Option("--listeners", help="Give each play a history and a region.")
+    ] = False,
     encoding: Encoding = None,
     json: Json = False,
     seed: Seed = 0,
@@ -99,7 +102,7 @@ def radio(
 
     terminal.check_outputs([output, beside(output, "truth"), beside(output, "demos")], [playlists])
     with terminal.working("Simulating"):
-        made, shown = simulate_radio(demos.read(playlists, encoding), rows, items, seed)
+        made, shown = simulate_radio(demos.read(playlists, encoding), rows, items, seed, listeners)
         write_table([shown], beside(output, "demos"))
     _deliver(made, output, ["--demos", str(beside(output, "demos"))], json)
 

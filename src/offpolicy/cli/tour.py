@@ -1,6 +1,7 @@
-"""The two acts of `offpolicy demo`."""
+"""The three acts of `offpolicy demo`."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,12 @@ from offpolicy.reporting import summary, text
 from offpolicy.reporting.summary import Grid, Summary
 from offpolicy.simulation.labels import Logger, simulate_labels
 from offpolicy.simulation.made import Simulated
-from offpolicy.simulation.radio import made_up_playlists, simulate_radio
+from offpolicy.simulation.radio import REGIONS, made_up_playlists, simulate_radio
 from offpolicy.simulation.truth import CLASSES, true_value
 
 LOGGERS = (Logger("good", 1.0, 2), Logger("bad", -0.5, 2))
+SONG = "jazz-01"
+HISTORIES: list[list[str]] = [[], ["house-01", "house-02", "house-03"], ["folk-01", "folk-02", "folk-03"]]
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,16 @@ class Tour:
         except OSError as error:
             raise InputError(f"cannot make the folder {self.folder}: {error.strerror}.") from None
         self._digits()
-        self._radio()
+        playlists = demos.read(made_up_playlists(np.random.default_rng(self.seed)))
+        self._radio(playlists)
+        self._listeners(playlists)
         terminal.say(f"\nOpen {self.folder / 'digits.html'} for the report. Then try:")
         for words in (
             ["check", "digits.csv"],
             ["evaluate", "digits.csv", "--policy", "uniform"],
             ["predict", "digits.policy", "digits-truth.csv", "--top", "3"],
-            ["stream", "radio.policy", "jazz-01"],
+            ["stream", "radio.policy", SONG],
+            ["stream", "listeners.policy", SONG, "--context", "region=north"],
         ):
             terminal.suggest(self._command(words))
 
@@ -60,10 +66,10 @@ class Tour:
         write_table([made.log], log := self.folder / f"{name}.csv")
         return log
 
-    def _learn(self, log: Path, **options: Any) -> LearnResult:
+    def _learn(self, log: Path, ignore: Sequence[str] = (), **options: Any) -> LearnResult:
         with terminal.working("Learning") as progress:
             return learn(
-                read_log(log),
+                read_log(log, ignore=ignore),
                 seed=self.seed,
                 threads=self.threads,
                 progress=progress,
@@ -94,8 +100,7 @@ class Tour:
         grid = _grid([*rows, _row("new policy", result, made)])
         terminal.show_summary(Summary([grid, *summary.answer(found)[:2]]))
 
-    def _radio(self) -> None:
-        playlists = demos.read(made_up_playlists(np.random.default_rng(self.seed)))
+    def _radio(self, playlists: demos.DemoData) -> None:
         made, shown = simulate_radio(playlists, 3_000, 240, self.seed)
         write_table([shown], curated := self.folder / "radio-demos.csv")
         terminal.say(Text("\n2. A radio with a scarce log", style="bold"))
@@ -112,6 +117,31 @@ class Tour:
             _row("with simulated playlists", helped, made),
         ]
         terminal.say(text.table(_grid(rows)))
+
+    def _listeners(self, playlists: demos.DemoData) -> None:
+        made, _ = simulate_radio(playlists, 6_000, 240, self.seed, listeners=True)
+        terminal.say(Text("\n3. The same radio, for listeners who differ", style="bold"))
+        terminal.say(f"Each of {len(made.log):,} simulated plays has a history and a region.\n")
+        log, options = self._write(made, "listeners"), {"method": "nce-reward", "test": 0.5}
+        blind, aware = (
+            self._learn(log, ignore, demos=self.folder / "radio-demos.csv", **options)
+            for ignore in (["history", "region"], [])
+        )
+        aware.policy.save(self.folder / "listeners.policy")
+        rows = [_row("from the current item", blind, made), _row("with history and region", aware, made)]
+        terminal.say(text.table(_grid(rows)))
+        offers = made.truth["eligible"][made.truth["item"].to_pylist().index(SONG)].as_py()
+        asked = [
+            {"item": SONG, "history": history, "region": region, "eligible": offers}
+            for history in HISTORIES
+            for region in REGIONS
+        ]
+        played = np.reshape(aware.policy.top(asked)["action"].to_pylist(), (len(HISTORIES), -1)).tolist()
+        rows = [
+            [" ".join(history) or "nothing", *row] for history, row in zip(HISTORIES, played, strict=True)
+        ]
+        terminal.say(f"\nWhat it plays after {SONG}:\n")
+        terminal.say(text.table(Grid(["heard before", *REGIONS], "l" * (1 + len(REGIONS)), rows)))
 
 
 def _row(name: str, result: LearnResult, made: Simulated) -> list[str]:

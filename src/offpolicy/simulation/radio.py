@@ -4,6 +4,9 @@ Listeners' tastes come from one half of the playlists; the other half is handed 
 demos tell something of the tastes, as real ones would, but are not their source.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
@@ -11,8 +14,8 @@ from scipy.sparse.linalg import svds
 from scipy.special import expit
 
 from offpolicy.actions.choice import draw
-from offpolicy.data.arrays import Floats, Ints, Table
-from offpolicy.data.ids import Sets, Vocabulary
+from offpolicy.data.arrays import Column, Floats, Ints, Table
+from offpolicy.data.ids import Vocabulary
 from offpolicy.errors import require
 from offpolicy.logs.demos import DemoData
 from offpolicy.simulation import truth
@@ -22,6 +25,11 @@ OFFERS = 30
 TASTES = 16
 """Directions in which items differ, to a listener."""
 MOST_ITEMS = 20_000
+LIKENESS, OWN_APPEAL, REPEAT = 1.5, 0.7, -2
+"""In log-odds of a listen: a standard deviation of likeness, one of an item's own appeal, and a repeat."""
+REGIONS, REMEMBERED = ("north", "east", "south", "west"), 3
+JUDGED_LISTENERS = 2_000
+"""In the truth. A true value is then that of the whole population to about 0.01."""
 
 
 def made_up_playlists(rng: np.random.Generator, size: int = 30, count: int = 1_500) -> list[list[str]]:
@@ -48,8 +56,86 @@ def _tastes(context: Ints, action: Ints, size: int, rng: np.random.Generator) ->
     return np.asarray(points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9))
 
 
-def simulate_radio(playlists: DemoData, rows: int, items: int, seed: int) -> tuple[Simulated, Table]:
-    """The simulation, and the demos as a table of `sequence,item`."""
+@dataclass(frozen=True)
+class Moments:
+    """Each is an item that is playing and, if listeners differ, what is known of one."""
+
+    item: Ints
+    listen: Floats
+    """Moments × offers: the chance of one."""
+    known: Mapping[str, Column]
+
+    def __getitem__(self, rows: Ints) -> "Moments":
+        return Moments(
+            self.item[rows], self.listen[rows], {name: one.take(rows) for name, one in self.known.items()}
+        )
+
+
+@dataclass(frozen=True)
+class Station:
+    names: Vocabulary
+    playing: Floats
+    tastes: Floats
+    offers: Ints
+    """Items × offers, as are the two below."""
+    logger: Floats
+    log_odds: Floats
+    """Of a listen, where only the current item matters."""
+
+    def every_item(self) -> Moments:
+        return Moments(np.arange(len(self.offers)), expit(self.log_odds), {})
+
+    def listeners(self, count: int, favourites: Ints, rng: np.random.Generator) -> Moments:
+        """Each also likes what resembles the items before, and the favourite of their region."""
+        played = rng.choice(len(self.offers), (count, REMEMBERED + 1), p=self.playing)
+        history, item, region = played[:, :-1], played[:, -1], rng.integers(len(REGIONS), size=count)
+        mood = self.tastes[history].sum(axis=1) / np.sqrt(REMEMBERED) + self.tastes[favourites[region]]
+        offers = self.offers[item]
+        likeness = np.column_stack([np.einsum("nd,nd->n", mood, self.tastes[one]) for one in offers.T])
+        log_odds = self.log_odds[item] + LIKENESS * np.sqrt(self.tastes.shape[1]) / 2 * likeness
+        again = np.any([offers == one[:, None] for one in played.T], axis=0)
+        before = pa.FixedSizeListArray.from_arrays(self.names.names.take(history.ravel()), REMEMBERED)
+        known = {"history": before.cast(pa.list_(pa.string())), "region": pa.array(REGIONS).take(region)}
+        return Moments(item, expit(np.where(again, REPEAT, log_odds)), known)
+
+    def _contexts(self, moments: Moments) -> dict[str, Column]:
+        return {"item": self.names.names.take(moments.item), **moments.known}
+
+    def _eligible(self, item: Ints) -> Column:
+        lists = pa.FixedSizeListArray.from_arrays(
+            self.names.names.take(self.offers.ravel()), self.offers.shape[1]
+        )
+        return lists.cast(pa.list_(pa.string())).take(item)
+
+    def log(self, moments: Moments, rng: np.random.Generator) -> Table:
+        item, rows = moments.item, len(moments.item)
+        slot = draw(self.logger[item], rng.random((rows, 1)))[:, 0]
+        decisions = {
+            "action": self.names.names.take(self.offers[item, slot]),
+            "reward": np.where(rng.random(rows) < moments.listen[np.arange(rows), slot], 1, -1),
+            "propensity": self.logger[item, slot],
+            "eligible": self._eligible(item),
+        }
+        return pa.table(self._contexts(moments) | decisions)
+
+    def truth(self, moments: Moments, shares: Floats) -> Table:
+        owners = np.repeat(np.arange(len(shares)), self.offers.shape[1])
+        answers = {
+            "action": self.names.names.take(self.offers[moments.item].ravel()),
+            truth.REWARD: 2 * moments.listen.ravel() - 1,
+            truth.SHARE: shares[owners],
+            "eligible": self._eligible(moments.item[owners]),
+        }
+        return pa.table({name: one.take(owners) for name, one in self._contexts(moments).items()} | answers)
+
+
+def simulate_radio(
+    playlists: DemoData, rows: int, items: int, seed: int, listeners: bool = False
+) -> tuple[Simulated, Table]:
+    """The simulation, and the demos as a table of `sequence,item`.
+
+    With `listeners`, a liking also depends on the columns `history` and `region`.
+    """
     require(10 <= items <= MOST_ITEMS, f"--items must be from 10 to {MOST_ITEMS:,}.")
     rng = np.random.default_rng(seed)
     hidden = (rng.permutation(playlists.sequence.max() + 1) % 2 == 0)[playlists.sequence]
@@ -80,29 +166,19 @@ def simulate_radio(playlists: DemoData, rows: int, items: int, seed: int) -> tup
     # Likings that no playlist shows are added to the taste, and nobody likes a repeat.
     again, similar = offers == np.arange(size)[:, None], np.einsum("id,ikd->ik", tastes, tastes[offers])
     similar = (similar - similar[~again].mean()) / (similar[~again].std() + 1e-9)
-    listen = expit(np.where(again, -2, 1.5 * similar + 0.7 * rng.normal(size=size)[offers]))
+    log_odds = np.where(again, REPEAT, LIKENESS * similar + OWN_APPEAL * rng.normal(size=size)[offers])
 
-    item = rng.choice(size, rows, p=playing)
-    slot = draw(logger[item], rng.random((rows, 1)))[:, 0]
-    eligible = Sets(np.arange(size + 1) * width, offers.ravel(), names)
-    lists = pa.ListArray.from_arrays(eligible.offsets.astype(np.int32), names.names.take(eligible.codes))
-    log = {
-        "item": names.names.take(item),
-        "action": names.names.take(offers[item, slot]),
-        "reward": np.where(rng.random(rows) < listen[item, slot], 1, -1),
-        "propensity": logger[item, slot],
-        "eligible": lists.take(item),
-    }
-    owners = eligible.owners()
-    answers = {
-        "item": names.names.take(owners),
-        "action": names.names.take(eligible.codes),
-        truth.REWARD: 2 * listen.ravel() - 1,
-        truth.SHARE: playing[owners],
-        "eligible": lists.take(owners),
-    }
-    value = float(playing @ (logger * (2 * listen - 1)).sum(axis=1))
-    return Simulated(pa.table(log), pa.table(answers), {"log": value}), _sequences(playlists, ~hidden)
+    station = Station(names, playing, tastes, offers, logger, log_odds)
+    if listeners:
+        favourites = rng.choice(size, len(REGIONS), replace=False, p=playing)
+        logged, judged = (station.listeners(count, favourites, rng) for count in (rows, JUDGED_LISTENERS))
+        shares = np.full(JUDGED_LISTENERS, 1 / JUDGED_LISTENERS)
+    else:
+        judged, shares = station.every_item(), playing
+        logged = judged[rng.choice(size, rows, p=playing)]
+    value = float(shares @ (logger[judged.item] * (2 * judged.listen - 1)).sum(axis=1))
+    made = Simulated(station.log(logged, rng), station.truth(judged, shares), {"log": value})
+    return made, _sequences(playlists, ~hidden)
 
 
 def _sequences(playlists: DemoData, kept: Ints) -> Table:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from offpolicy.data.arrays import Floats, Hashes, Ints
-from offpolicy.learning.nce.kernel import compiled
+from offpolicy.learning.nce.vectors import compiled
 
 
 @compiled

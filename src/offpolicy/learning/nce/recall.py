@@ -1,15 +1,17 @@
-"""The kernel's work on the earlier items of one block."""
+"""The kernel's work on the earlier items of one block. A slot is one of the block's entries in `plays`."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints
+from offpolicy.learning.nce import steps
 from offpolicy.learning.nce.layout import BIAS, BLOCK, EXTRAS, Examples, Shape
 from offpolicy.learning.nce.vectors import (
     LANES,
     add,
     aligned,
+    called,
     f32,
     fma,
     get,
@@ -17,25 +19,25 @@ from offpolicy.learning.nce.vectors import (
     load,
     matches,
     plain,
+    prefetch,
     put,
-    sign,
+    same,
     splat,
     store,
     total,
+    whole,
 )
 
 
 class Scratch(NamedTuple):
-    """One thread's working memory. A slot is one of the block's entries in `plays`."""
+    """One thread's working memory."""
 
-    vectors: Floats
-    in_vectors: Floats
-    in_weights: Floats
-    """For each row of `distances`."""
+    earlier: steps.Steps
+    """A row for each slot."""
+    distances: steps.Steps
     plain_u: Floats
     """The context vectors before their gains."""
     repeats: Floats
-    in_repeats: Floats
     slots: Ints
     recent: Ints
     """Distances × pairs: the item there, or -1."""
@@ -44,21 +46,49 @@ class Scratch(NamedTuple):
 
 
 def scratch(shape: Shape, negatives: int) -> Scratch:
-    slots, width = BLOCK * shape.memory, shape.width
-    floats = slots * width, slots * width, 2 * shape.memory * width, BLOCK * width, shape.memory, shape.memory
+    slots, distances = BLOCK * shape.memory, steps.scratch(2 * shape.memory, shape.width)
+    distances.rows[:] = shape.stride * np.arange(len(distances.rows))
     return Scratch(
-        *map(aligned, floats), *(np.zeros(size, np.int32) for size in (slots + LANES, slots, negatives))
+        steps.scratch(slots, shape.width),
+        distances,
+        *map(aligned, (BLOCK * shape.width, shape.memory)),
+        *(np.zeros(size, np.int32) for size in (slots + LANES, slots, negatives)),
     )
 
 
 @inlined
 def span(examples: Examples, first: int) -> tuple[int, int]:
     """Where a block's slots begin in `plays`, and how many they are."""
-    start = examples.ends[first] - examples.depths[first]
-    return start, examples.ends[first + BLOCK - 1] - start
+    start = whole(examples.ends, first) - whole(examples.depths, first)
+    return start, whole(examples.ends, first + BLOCK - 1) - start
 
 
 @inlined
+def fetch_plays(examples: Examples, first: int) -> None:
+    start, count = span(examples, first)
+    for slot in range(start, start + count + LANES, LANES):
+        prefetch(examples.plays, slot)
+
+
+@inlined
+def find_rows(examples: Examples, first: int, shape: Shape, rows: Ints) -> int:
+    """Where each slot's row begins in the state. Returns how many they are."""
+    (start, count), stride = span(examples, first), shape.domains * shape.width + EXTRAS
+    for slot in range(count):
+        item = whole(examples.plays, start + slot)
+        rows[slot] = (shape.earlier + item) * stride if item >= 0 else -1
+    return count
+
+
+@inlined
+def _copy_rows(state: Floats, copies: steps.Steps, count: int, domain: int, width: int) -> None:
+    """With slopes of zero."""
+    steps.copy(state, copies, count, domain, width)
+    for j in range(0, count * width, LANES):
+        store(copies.in_vectors, j, splat(f32(0)))
+
+
+@called
 def gather(
     state: Floats,
     distances: Floats,
@@ -70,41 +100,37 @@ def gather(
     u: Floats,
     positive: Floats,
 ) -> None:
-    """Each pair's context vector, and the history's repeat terms in its own score."""
-    width, (start, count) = shape.width, span(examples, first)
-    stride = shape.domains * width + EXTRAS
+    """Add the history to each pair's context vector, and its repeat terms to the pair's own score."""
+    width, memory, start = shape.width, shape.memory, span(examples, first)[0]
+    count = find_rows(examples, first, shape, past.earlier.rows)
+    _copy_rows(state, past.earlier, count, domain, width)
+    _copy_rows(distances, past.distances, 2 * memory, domain, width)
     for slot in range(count):
-        past.slots[slot] = item = examples.plays[start + slot]
-        at = (shape.earlier + item) * stride + domain * width
-        for j in range(0, width, LANES):
-            store(past.vectors, slot * width + j, load(state, at + j) if item >= 0 else splat(f32(0)))
-            store(past.in_vectors, slot * width + j, splat(f32(0)))
+        past.slots[slot] = whole(examples.plays, start + slot)
     for slot in range(count, count + LANES):
         past.slots[slot] = -1
-    for d in range(shape.memory):
-        put(past.repeats, d, get(distances, d * stride + shape.domains * width + BIAS + domain))
+    earlier, weights = past.earlier.vectors, past.distances.vectors
     for i in range(BLOCK):
-        latest, depth = examples.ends[first + i] - start - 1, examples.depths[first + i]
-        context = (shape.contexts + examples.items[first + i]) * stride + domain * width
+        latest, depth = whole(examples.ends, first + i) - start - 1, whole(examples.depths, first + i)
         for j in range(0, width, LANES):
-            vector = load(state, context + j)
+            vector = load(u, i * width + j)
             for d in range(depth):
-                weights = load(distances, d * stride + domain * width + j)
-                vector = fma(weights, load(past.vectors, (latest - d) * width + j), vector)
-            if depth < shape.memory:
+                vector = fma(load(weights, d * width + j), load(earlier, (latest - d) * width + j), vector)
+            if depth < memory:
                 store(past.plain_u, i * width + j, vector)
-                vector = fma(
-                    load(distances, (shape.memory + depth) * stride + domain * width + j), vector, vector
-                )
+                vector = fma(load(weights, (memory + depth) * width + j), vector, vector)
             store(u, i * width + j, vector)
-        action, term = plain(examples.actions[first + i]), f32(0)
-        for d in range(shape.memory):
-            past.recent[d * BLOCK + i] = item = past.slots[latest - d] if d < depth else -1
-            term += get(past.repeats, d) if item == action else f32(0)
-        put(positive, i, term)
+        for d in range(memory):
+            past.recent[d * BLOCK + i] = whole(past.slots, latest - d) if d < depth else -1
+    for d in range(memory):
+        term = get(distances, whole(past.distances.rows, d) + shape.domains * width + BIAS + domain)
+        put(past.repeats, d, term)
+        for i in range(0, BLOCK, LANES):
+            again = same(past.recent, d * BLOCK + i, examples.actions, first + i)
+            store(positive, i, fma(again, splat(term), load(positive, i)))
 
 
-@inlined
+@called
 def add_repeats(
     examples: Examples, first: int, noise: Ints, shape: Shape, past: Scratch, odds: Floats
 ) -> None:
@@ -122,13 +148,11 @@ def add_repeats(
             store(odds, m * BLOCK + i, scores)
 
 
-@inlined
+@called
 def slopes(
-    distances: Floats,
     examples: Examples,
     first: int,
     noise: Ints,
-    domain: int,
     shape: Shape,
     past: Scratch,
     in_u: Floats,
@@ -139,39 +163,33 @@ def slopes(
 
     `in_u` becomes the slope before the gains.
     """
-    width, start = shape.width, span(examples, first)[0]
-    stride = shape.domains * width + EXTRAS
-    for d in range(shape.memory):
-        put(past.in_repeats, d, f32(0))
-    for j in range(0, 2 * shape.memory * width, LANES):
-        store(past.in_weights, j, splat(f32(0)))
+    width, memory, start = shape.width, shape.memory, span(examples, first)[0]
+    earlier, in_earlier = past.earlier.vectors, past.earlier.in_vectors
+    weights, in_weights = past.distances.vectors, past.distances.in_vectors
     for i in range(BLOCK):
-        latest, code = examples.ends[first + i] - start - 1, examples.actions[first + i]
-        gain = shape.memory + examples.depths[first + i]
+        latest, depth = whole(examples.ends, first + i) - start - 1, whole(examples.depths, first + i)
         for j in range(0, width, LANES):
             slope = load(in_u, i * width + j)
-            if gain < 2 * shape.memory:
-                at = gain * width + j
-                store(
-                    past.in_weights,
-                    at,
-                    fma(slope, load(past.plain_u, i * width + j), load(past.in_weights, at)),
-                )
-                slope = fma(load(distances, gain * stride + domain * width + j), slope, slope)
+            if depth < memory:
+                gain = (memory + depth) * width + j
+                store(in_weights, gain, fma(slope, load(past.plain_u, i * width + j), load(in_weights, gain)))
+                slope = fma(load(weights, gain), slope, slope)
                 store(in_u, i * width + j, slope)
-            for d in range(examples.depths[first + i]):
-                at, weights = (latest - d) * width + j, load(distances, d * stride + domain * width + j)
-                store(past.in_vectors, at, fma(slope, weights, load(past.in_vectors, at)))
-                summed = fma(slope, load(past.vectors, at), load(past.in_weights, d * width + j))
-                store(past.in_weights, d * width + j, summed)
-        for d in range(examples.depths[first + i]):
-            if past.recent[d * BLOCK + i] == plain(code):
-                put(past.in_repeats, d, get(past.in_repeats, d) + sign(code) * get(positive, i))
+            for d in range(depth):
+                slot, weight = (latest - d) * width + j, d * width + j
+                store(in_earlier, slot, fma(slope, load(weights, weight), load(in_earlier, slot)))
+                store(in_weights, weight, fma(slope, load(earlier, slot), load(in_weights, weight)))
+    for d in range(memory):
+        summed = splat(f32(0))
+        for i in range(0, BLOCK, LANES):
+            summed = fma(
+                same(past.recent, d * BLOCK + i, examples.actions, first + i), load(positive, i), summed
+            )
+        put(past.distances.in_biases, d, total(summed))
     for m in range(len(noise)):
-        for d in range(shape.memory * past.is_repeat[m]):
+        for d in range(memory * past.is_repeat[m]):
             summed = splat(f32(0))
             for i in range(0, BLOCK, LANES):
-                summed = fma(
-                    matches(past.recent, d * BLOCK + i, plain(noise[m])), load(odds, m * BLOCK + i), summed
-                )
-            put(past.in_repeats, d, get(past.in_repeats, d) + total(summed))
+                again = matches(past.recent, d * BLOCK + i, plain(noise[m]))
+                summed = fma(again, load(odds, m * BLOCK + i), summed)
+            put(past.distances.in_biases, d, get(past.distances.in_biases, d) + total(summed))

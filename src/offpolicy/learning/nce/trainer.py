@@ -7,7 +7,7 @@ import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.workers import Progress, Threads
-from offpolicy.learning.nce import kernel, recall
+from offpolicy.learning.nce import kernel
 from offpolicy.learning.nce.examples import arranged, joined, shuffled
 from offpolicy.learning.nce.layout import BIAS, BLOCK, SQUARES, TOUCHED, Shape
 from offpolicy.learning.nce.noise import Alias
@@ -30,6 +30,8 @@ LEAST_GAIN, PATIENCE = 1e-3, 3
 """Training stops after so many epochs that did not add this many nats."""
 NOISE_AT_ONCE = 1 << 17
 """Draws, which then stay in a core's cache until the kernel has used them."""
+TURNS = 16
+"""An epoch has at least so many pieces for each thread, so that they end at about the same time."""
 
 
 def task_weights(alpha: float) -> tuple[float, float]:
@@ -118,21 +120,22 @@ class Trainer:
         self.rng.shuffle(starts)
         count, k = self.threads.count, self.config.negatives
         step = max(NOISE_AT_ONCE // k, 1)
+        if count > 1:
+            step = min(step, len(starts) // (count * TURNS) + 1)
+        firsts = iter(range(0, len(starts), step))  # shared, so that no thread waits for a slower one
 
-        def run(job: tuple[int, np.random.Generator]) -> tuple[Floats, Floats]:
+        def run(rng: np.random.Generator) -> tuple[Floats, Floats]:
             """Every step changes the repeat terms and the distances, so each thread has a copy of them."""
-            thread, rng = job
             own, work = (_private(self.repeats), _private(self.distances)), kernel.scratch(self.shape, k)
-            past, clock = recall.scratch(self.shape, k), np.arange(thread, len(starts), count) + 1
-            for first in range(0, len(clock), step):
-                now = clock[first : first + step]
-                chosen = starts[now - 1]
+            for first in firsts:
+                chosen = starts[first : first + step]
+                now = first + 1 + np.arange(len(chosen))
                 domain = (chosen >= offsets[1]).astype(np.int8)
                 noise, times = self._noise(domain, rng), now.astype(np.float32)
-                kernel.train(self.state, *own, examples, chosen, domain, noise, times, self.shape, work, past)
+                kernel.train(self.state, *own, examples, chosen, domain, noise, times, self.shape, work)
             return own
 
-        repeats, distances = zip(*self.threads.map(run, list(enumerate(self.rng.spawn(count)))), strict=True)
+        repeats, distances = zip(*self.threads.map(run, self.rng.spawn(count)), strict=True)
         self.repeats, self.distances = (
             np.mean(repeats, axis=0),
             np.mean(distances, axis=0).reshape(self.distances.shape),

@@ -54,7 +54,7 @@ def _update(row: Floats, domain: int, slope: Floats, in_bias: float, now: float,
     step = rate * BLOCK * max(now - extras[TOUCHED], 0)
     vectors[:] = penalised(vectors, step, shape.l2, shape.tie)
     extras[BIAS : BIAS + shape.domains] /= 1 + 2 * step * shape.l2
-    extras[TOUCHED] = now
+    extras[TOUCHED] = max(now, extras[TOUCHED])  # another thread may be further on
 
 
 def _histories(examples: Examples, first: int, memory: int) -> tuple[Ints, Ints]:

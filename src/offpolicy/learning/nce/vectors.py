@@ -4,14 +4,15 @@ These are generic LLVM vectors, which compile for AVX2, AVX-512 and NEON alike. 
 the auto-vectoriser run the kernel's short products several times slower. Nothing here checks bounds.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, register_model
 
 from offpolicy.data.arrays import Floats
@@ -21,6 +22,16 @@ f32 = np.float32
 LANES = 16
 FLOATS, INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 FAST = ("fast",)
+PART: dict[str, Any] = {
+    "fastmath": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+"""Python never calls a part of the kernel, so it needs none of the wrappers that are slow to compile."""
+FITS_A_REGISTER = "+avx512f" in codegen.get_host_cpu_features()
+"""Elsewhere a vector takes two registers or four, so fewer sums can be kept in them."""
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -58,6 +69,8 @@ def _operation(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]:
             lambda _, a: typer((a,)),
             lambda _, a, b: typer((a, b)),
             lambda _, a, b, c: typer((a, b, c)),
+            lambda _, a, b, c, d: typer((a, b, c, d)),
+            lambda _, a, b, c, d, e: typer((a, b, c, d, e)),
         )
         return intrinsic(typers[len(kinds) - 1])
 
@@ -106,11 +119,71 @@ def _total(builder: Any, vector: Any) -> Any:
     return builder.extract_element(vector, ir.IntType(32)(0))
 
 
+def _pick(builder: Any, first: Any, second: Any, places: Iterable[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(INTS, list(places)))
+
+
+def _square(builder: Any, data: Any, index: Any, stride: Any) -> list[Any]:
+    """The addresses of sixteen vectors, one below another."""
+    return [_at(builder, data, builder.add(index, builder.mul(stride, stride.type(k)))) for k in range(LANES)]
+
+
+def _loaded(builder: Any, data: Any, index: Any, stride: Any) -> list[Any]:
+    return [builder.load(at, align=4) for at in _square(builder, data, index, stride)]
+
+
+def _exchanged(builder: Any, first: Any, second: Any, size: int) -> tuple[Any, Any]:
+    """The first's odd runs of `size` lanes trade places with the second's even ones."""
+    low = [lane + LANES - size if lane & size else lane for lane in range(LANES)]
+    return _pick(builder, first, second, low), _pick(builder, first, second, (lane + size for lane in low))
+
+
+def _totals(builder: Any, vectors: list[Any]) -> Any:
+    """Each vector's sum in a lane of its own, for half the work of sixteen separate sums."""
+    while (half := len(vectors) // 2) > 0:
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [builder.fadd(*_exchanged(builder, first, second, half)) for first, second in pairs]
+    return vectors[0]
+
+
+def _dots(builder: Any, left: Any, right: Any, index: Any, stride: Any) -> Any:
+    pairs = zip(*(_loaded(builder, data, index, stride) for data in (left, right)), strict=True)
+    return _totals(builder, [builder.fmul(*pair, flags=FAST) for pair in pairs])
+
+
+def _turn(builder: Any, out: Any, out_index: Any, data: Any, index: Any, stride: Any) -> None:
+    """A square, transposed into a table that is two vectors wide."""
+    rows = _loaded(builder, data, index, stride)
+    for size in (8, 4, 2, 1):
+        for k in (k for k in range(LANES) if not k & size):
+            rows[k], rows[k + size] = _exchanged(builder, rows[k], rows[k + size], size)
+    for row, at in zip(rows, _square(builder, out, out_index, stride.type(2 * LANES)), strict=True):
+        builder.store(row, at, align=4)
+
+
+def _root(builder: Any, vector: Any) -> Any:
+    kind = ir.FunctionType(FLOATS, [FLOATS])
+    root = cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32")
+    return builder.call(root, [vector])
+
+
 def _matches(builder: Any, data: Any, index: Any, value: Any) -> Any:
     same = builder.icmp_signed(
         "==", builder.load(_at(builder, data, index, INTS), align=4), _spread(builder, value, INTS)
     )
     return builder.select(same, _all(1), _all(0))
+
+
+def _same(builder: Any, ids: Any, index: Any, codes: Any, place: Any) -> Any:
+    """1 where an id is the one in a code."""
+    left, right = (builder.load(_at(builder, *one, INTS), align=4) for one in ((ids, index), (codes, place)))
+    right = builder.xor(right, builder.ashr(right, ir.Constant(INTS, [31] * LANES)))
+    return builder.select(builder.icmp_signed("==", left, right), _all(1), _all(0))
+
+
+def _signs(builder: Any, codes: Any, index: Any) -> Any:
+    loaded = builder.load(_at(builder, codes, index, INTS), align=4)
+    return builder.select(builder.icmp_signed("<", loaded, ir.Constant(INTS, None)), _all(-1), _all(1))
 
 
 def _prefetch(builder: Any, data: Any, index: Any) -> None:
@@ -137,8 +210,38 @@ div = _operation(VECTOR, VECTOR, VECTOR)(lambda b, x, y: b.fdiv(x, y))
 fma = _operation(VECTOR, VECTOR, VECTOR, VECTOR)(_fma)
 exp = _operation(VECTOR, VECTOR)(_exp)
 total = _operation(types.float32, VECTOR)(_total)
+root = _operation(VECTOR, VECTOR)(_root)
+totals = _operation(VECTOR, None, types.intp, types.intp)(lambda b, *square: _totals(b, _loaded(b, *square)))
+dots = _operation(VECTOR, None, None, types.intp, types.intp)(_dots)
+turn = _operation(types.void, None, types.intp, None, types.intp, types.intp)(_turn)
 matches = _operation(VECTOR, None, types.intp, types.int32)(_matches)
+same = _operation(VECTOR, None, types.intp, None, types.intp)(_same)
+signs = _operation(VECTOR, None, types.intp)(_signs)
 prefetch = _operation(types.void, None, types.intp)(_prefetch)
+
+
+def _whole(_: Any, array: Any, index: Any) -> Any:
+    """array[index], of integers, without Numba's test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        return context.cast(builder, builder.load(builder.gep(data, [values[1]])), array.dtype, types.intp)
+
+    return types.intp(array, types.intp), generate
+
+
+def _onward(_: Any, array: Any, index: Any) -> Any:
+    """array[index:], for the operations above only: its length is not put right."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        moved = context.make_array(array)(context, builder, values[0])
+        moved.data = builder.gep(moved.data, [values[1]])
+        return moved._getvalue()
+
+    return array(array, types.intp), generate
+
+
+whole, onward = intrinsic(_whole), intrinsic(_onward)
 
 
 def aligned(size: int) -> Floats:
@@ -148,8 +251,22 @@ def aligned(size: int) -> Floats:
     return spare[start : start + size]
 
 
+def compiled(function: F) -> F:
+    """Cached and free of the interpreter lock. These allocate nothing, so they need no reference counts."""
+    jit = partial(numba.njit, nogil=True, fastmath=True, error_model="numpy", _nrt=False)
+    try:
+        return cast(F, jit(cache=True)(function))
+    except RuntimeError:  # no folder can be written, so it is compiled in every process
+        return cast(F, jit()(function))
+
+
 def inlined(function: F) -> F:
-    return cast(F, numba.njit(fastmath=True, error_model="numpy", _nrt=False, forceinline=True)(function))
+    return cast(F, numba.njit(**PART, forceinline=True)(function))
+
+
+def called(function: F) -> F:
+    """For a part of the kernel that is too long to be worth copying into each caller."""
+    return cast(F, numba.njit(**PART)(function))
 
 
 @inlined
