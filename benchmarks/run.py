@@ -39,7 +39,7 @@ def quality():
 
 def coverage():
     table(
-        "Coverage", ["scenario", "truly better", "covered", "refused", "`ship`"], job("coverage", 400)["rows"]
+        "Coverage", ["scenario", "truly better", "covered", "refused", "`ship`"], job("intervals", 400)["rows"]
     )
 
 

@@ -222,7 +222,7 @@ def train(
     u, in_u = work.block.vectors, work.block.in_vectors
     v, in_v = onward(u, ACTIONS * width), onward(in_u, ACTIONS * width)
     n, in_n = onward(u, NEGATIVES * width), onward(in_u, NEGATIVES * width)
-    tiles = (BLOCK + 2 * k) // TILE
+    tiles = BLOCK // TILE + 2 * ((k + TILE - 1) // TILE)
     for block in range(len(starts)):
         first, domain, now = starts[block], int(domains[block]), clock[block]
         _find_rows(examples, first, noise[block], shape, work.block.rows)
@@ -236,7 +236,7 @@ def train(
             coming = count
             if shape.memory:
                 coming += recall.find_rows(examples, starts[block + 1], shape, work.ahead[count:])
-        share = coming // tiles + 1
+        share = (coming + tiles - 1) // tiles
 
         _gather(state, count, domain, shape, work)
         for i in range(0, BLOCK, LANES):

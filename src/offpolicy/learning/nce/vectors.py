@@ -191,7 +191,7 @@ def _prefetch(builder: Any, data: Any, index: Any) -> None:
     kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
     builder.call(
         cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"),
-        [address, word(1), word(2), word(1)],
+        [address, word(0), word(2), word(1)],
     )
 
 
