@@ -1,7 +1,7 @@
 """Quality, speed and memory beside the peers: run.py [NAME...]
 
-The names are quality, coverage, streaming, evaluation, learning, growth, nce, deciding, serving and noise;
-the default is all. Prints the tables of docs/benchmarks.md. Run it on a quiet machine with 10 GB of disk.
+The names are those of the functions in `BENCHMARKS`, such as quality or streaming; the default is all.
+Prints the tables of docs/benchmarks.md. Run it on a quiet machine with 10 GB of disk.
 """
 
 import contextlib
@@ -26,6 +26,10 @@ def best_of_three(run, seconds=lambda cost: cost.cpu):
     return min((run() for _ in range(3)), key=seconds)
 
 
+def seconds_inside(cost):
+    return cost["cpu"]
+
+
 def quality():
     rows, learners = [], {"offpolicy": None, "vw": "vw", "trees": None}
     for task in ("digits", "shop"):
@@ -41,6 +45,35 @@ def coverage():
     table(
         "Coverage", ["scenario", "truly better", "covered", "refused", "`ship`"], job("coverage", 400)["rows"]
     )
+
+
+def pages():
+    rows = []
+    for kind in ("slates", "amounts"):
+        runs = []
+        for seed in range(3):
+            offpolicy(f"simulate {kind} --rows 10000 --seed {seed} -o log.parquet")
+            runs.append(
+                [job("pages", kind, "offpolicy")["worth"], job("pages", kind, "vw", peer="vw")["worth"]]
+            )
+        rows.append([kind, *(f"{mean(worths):.2f}" for worths in zip(*runs, strict=True))])
+    table("Slates and amounts", ["task", "offpolicy", "Vowpal Wabbit"], rows)
+
+
+def slates():
+    job("make", "slates", 20_000, 5, 20)
+    costs = {
+        name: best_of_three(lambda name=name, peer=peer: job("value_slates", name, peer=peer), seconds_inside)
+        for name, peer in (("offpolicy", None), ("obp", "obp"))
+    }
+    rows = [[name, *spent(cost, cost["cpu"]), f"{cost['value']:.4f}"] for name, cost in costs.items()]
+    table("Judging 20,000 slates of 5", ["", "CPU s", "MB", "value"], rows)
+    rows = []
+    for length, offer in ((5, 50), (20, 50), (5, 200), (20, 200)):
+        job("make", "slates", 20_000, length, offer)
+        cost = job("value_slates", "offpolicy", "popularity")
+        rows.append([length, offer, *spent(cost, cost["cpu"])])
+    table("Scoring a policy on 20,000 slates", ["length", "offer", "CPU s", "MB"], rows)
 
 
 def streaming():
@@ -76,9 +109,7 @@ def evaluation():
     }
     rows = []
     for title, (name, peer, *arguments) in runs.items():
-        cost = best_of_three(
-            lambda run=(name, *arguments), peer=peer: job(*run, peer=peer), lambda one: one["cpu"]
-        )
+        cost = best_of_three(lambda run=(name, *arguments), peer=peer: job(*run, peer=peer), seconds_inside)
         rows.append([title, *spent(cost, cost["cpu"]), f"{cost.cpu:.1f}", f"{cost['value']:.4f}"])
     cost = offpolicy("evaluate log1000.parquet --ignore target --policy 1000.policy --json")
     rows.append(
@@ -222,7 +253,20 @@ def noise():
 
 BENCHMARKS = {
     one.__name__: one
-    for one in (quality, coverage, streaming, evaluation, learning, growth, nce, deciding, serving, noise)
+    for one in (
+        quality,
+        pages,
+        coverage,
+        slates,
+        streaming,
+        evaluation,
+        learning,
+        growth,
+        nce,
+        deciding,
+        serving,
+        noise,
+    )
 }
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import gzip
 import re
 import shlex
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -95,6 +96,19 @@ def test_the_walk_through(cli):
 def test_playlists_to_radio(cli):
     unpack("playlists.txt", "playlists", "artists.txt.gz")
     assert float(re.search(r"True value: (\S+)", follow("docs/radio.md", cli))[1]) > 0.8
+
+
+def test_slates(cli):
+    shutil.copy(shared("data", "open-bandit", "bts-men.csv.gz"), ".")
+    follow("docs/slates.md", cli)
+    assert len(Path("pages.csv").read_text().splitlines()) == 3 * 5000 + 1
+
+
+def test_amounts(cli):
+    follow("docs/amounts.md", cli)
+    assert duckdb.sql("SELECT min(action) >= 10 AND max(action) <= 50 FROM 'offers.csv'").fetchall() == [
+        (True,)
+    ]
 
 
 def test_a_month_with_ones_own_model(cli, monkeypatch, tmp_path):

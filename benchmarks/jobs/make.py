@@ -98,6 +98,24 @@ def score(actions, path):
     return {"value": known["truth"][cells] @ found["probability"].to_numpy() / len(known["x"])}
 
 
+def slates(pages, length, offer):
+    """A logger that ranks uniformly, and a target that leans a little towards the even items."""
+    pages, length, offer = int(pages), int(length), int(offer)
+    shown = np.concatenate(
+        [np.argsort(rng.random((1000, offer)), axis=1)[:, :length] for _ in range(pages // 1000)]
+    )
+    odds = np.where(np.arange(offer) % 2, 1.0, 1.2)
+    table = {
+        "page": np.repeat(np.arange(pages), length),
+        "position": np.tile(np.arange(length), pages),
+        "action": shown.ravel(),
+        "reward": 1 * (rng.random(shown.size) < 0.1 * odds[shown.ravel()]),
+        "propensity": np.tile(1 / (offer - np.arange(length)), pages),
+        "target": (odds[shown] / (odds.sum() - odds[shown].cumsum(axis=1) + odds[shown])).ravel(),
+    }
+    pq.write_table(pa.table(table), "slates.parquet")
+
+
 def playlists(items):
     """Four million plays in lists of 50, each of one genre. Every item comes, the popular ones far more."""
     size, genres, plays = int(items) // 16, 16, 4_000_000
@@ -110,5 +128,5 @@ def playlists(items):
 
 
 if __name__ == "__main__":
-    kinds = {kind.__name__: kind for kind in (stream, shop, target, vw, score, playlists)}
+    kinds = {kind.__name__: kind for kind in (stream, shop, target, vw, score, slates, playlists)}
     print(json.dumps(kinds[sys.argv[1]](*sys.argv[2:])))

@@ -55,6 +55,7 @@ def learn(
     cost: Mapping[Any, float] | str | None = None,
     budget: float | None = None,
     level: float = 0.95,
+    estimator: str = "auto",
     depth: int | None = None,
     variance_penalty: float | None = None,
     clip: float | None = None,
@@ -93,7 +94,7 @@ def learn(
         slates = isinstance(log, Log) and "slate" in log._data.roles.columns and not log._data.roles.marginal
         test = SLATE_TEST_SHARE if slates and not progressive else TEST_SHARE
     request = Request(method, test, progressive, support, abs(seed), given)
-    question = Question(level=level, require=require, seed=request.seed)
+    question = Question(estimator, level, require, seed=request.seed)
     insist(log is not None or demos is not None, "Nothing to learn from: give a log, --demos, or both.")
     insist(
         (log is not None and (test > 0 or progressive)) or (require is None and against is None),
@@ -106,6 +107,7 @@ def learn(
         "--guard, --cost and --budget need a log.",
     )
     asked = {"require": require, "against": against, "guard": guard or None, "cost": cost, "budget": budget}
+    asked |= {} if estimator == "auto" else {"estimator": estimator}
     call = call_text("learn", log, asdict(request) | given | asked)
     data = None if log is None else naming.with_columns(log, usable(log, cluster, threads), [against])
     learners.check_request(request, data, shown)

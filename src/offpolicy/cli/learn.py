@@ -9,6 +9,7 @@ from offpolicy.cli.options import (
     Against,
     Budget,
     Cost,
+    Estimator,
     Guards,
     Json,
     Level,
@@ -56,6 +57,7 @@ def learn(
     cost: Cost = None,
     budget: Budget = None,
     level: Level = 0.95,
+    estimator: Estimator = "auto",
     report: Report = None,
     json: Json = False,
     seed: Seed = 0,
@@ -109,7 +111,7 @@ def learn(
             temperature=temperature, dim=dim, negatives=negatives, alpha=alpha, tie=tie, epochs=epochs,
             nce_loss=nce_loss, tables=tables, support=support, progressive=progressive, seed=seed,
             guard=guard or (), cost=",".join(cost or ()), budget=budget, depth=depth, threads=threads,
-            memory=memory, progress=progress,
+            memory=memory, estimator=estimator, progress=progress,
         )  # fmt: skip
     failed = result.evaluation is not None and result.evaluation.passed is False
     if not failed:

@@ -382,9 +382,7 @@ class _Run:
             log.roles.estimates_propensity,
             experiment,
             name,
-            self.slates.ceilings(name, subject.target, self.sample, log.roles.marginal)
-            if self.slates
-            else {},
+            self.slates.ceilings(name, subject.target, self.sample) if self.slates else {},
         )
         if isinstance(subject.target, OfLogger):
             lifts = ArmLifts(**vars(replace(lifts, estimator=Estimator("snips"))), arm=subject.target.code)

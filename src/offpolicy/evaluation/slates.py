@@ -73,8 +73,7 @@ def _offers(rows: Rows) -> Floats:
 class SlateWeights:
     kind: str
     is_ranking: bool = False
-    """For the pseudo-inverse: whether the logger ranks uniformly, and does not draw each position by itself.
-    """
+    """Whether the logger ranks uniformly, so that its marginal chances are known."""
     depths: Mapping[str, int] = field(default_factory=dict)
     """For each policy whose lower positions the log cannot judge, how many it can."""
 
@@ -95,12 +94,21 @@ class SlateWeights:
         assert rows.contexts.position is not None
         return rows.contexts.position >= self.depths[name] if name in self.depths else None
 
+    def _ratio(self, rows: Rows, chance: Floats) -> Floats:
+        """A marginal chance over a propensity given the items above misses the slates that had the item
+        higher up. That shortfall counts as never tried, unless the logger's own marginal is known.
+        """
+        is_marginal = self.is_ranking and self.kind in (PER_POSITION, PSEUDO_INVERSE)
+        return chance * _offers(rows) if is_marginal else chance / rows.propensity
+
     def weights(
         self, target: Target, rows: Rows, chance: Floats, draws: Floats
     ) -> tuple[Floats, Floats | float]:
         """Of each row's reward, and of a model's expectation there (Kiyohara and others, 2022)."""
-        ratio = chance / rows.propensity
-        if self.kind == PER_POSITION or isinstance(target, OfLogger):
+        if isinstance(target, OfLogger):
+            return chance / rows.propensity, 1.0
+        ratio = self._ratio(rows, chance)
+        if self.kind == PER_POSITION:
             return ratio, 1.0
         slots = slots_of(rows)
         if self.kind == CASCADE:
@@ -115,15 +123,15 @@ class SlateWeights:
             anywhere += np.where(shift < slots.length, target.chances(moved, draws)[0], 0)
         return pseudo_inverse_of_ranking(chance, anywhere, _offers(rows), slots), 1.0
 
-    def ceilings(self, name: str, target: Target, sample: Rows, marginal: bool) -> dict[str, float]:
+    def ceilings(self, name: str, target: Target, sample: Rows) -> dict[str, float]:
         """A logger that ranks uniformly leaves untried only the items that it lacks. A policy's probability
         on those shows in its mean ratio for each item and position, which varies far less than a product.
         """
         position, items = sample.contexts.position, len(sample.action.vocabulary)
         assert position is not None
-        if sample.contexts.eligible is not None or not _ranks_uniformly(sample, marginal):
+        if sample.contexts.eligible is not None or not self.is_ranking:
             return {}
-        ratio = target.chances(self.view(sample), uniform(sample.contexts.number, 0))[0] / sample.propensity
+        ratio = self._ratio(sample, target.chances(self.view(sample), uniform(sample.contexts.number, 0))[0])
         cells, size = position * items + sample.action.codes, (int(position.max()) + 1) * items
         means = np.bincount(cells, ratio, size) / np.bincount(cells, minlength=size).clip(min=1)
         missing = (1 - means.reshape(-1, items).mean(axis=1)).clip(min=0)
@@ -135,10 +143,8 @@ class SlateWeights:
         depth = self.depths[name]
         message = (
             f"Too few logged slates begin as the policy's do to judge more than {depth} of the {positions} "
-            "positions. "
-            "Below that the estimate assumes no change, and the interval allows any reward. If a "
-            "position's reward "
-            f"does not depend on its neighbours, `--estimator {PER_POSITION}` judges them all."
+            "positions. Below that the estimate assumes no change, and the interval allows any reward. If a "
+            f"position's reward does not depend on its neighbours, `--estimator {PER_POSITION}` judges them all."
         )
         return [Notice("slates-too-long", message)]
 
@@ -202,6 +208,7 @@ def slate_weights(
     marginal, has_slates = log.roles.marginal, "slate" in log.roles.columns
     by_slate = has_slates and (log.pieces[0].source.slate_rewards or _rewards_are_the_slates(sample))
     apart = has_slates and _draws_apart(sample)
+    is_ranking = not apart and _ranks_uniformly(sample, marginal)
     given = any(isinstance(one, OfProbabilities) for one in targets.values())
     kind = asked or (CASCADE if not marginal else PER_POSITION)
     if by_slate and not asked:
@@ -222,9 +229,9 @@ def slate_weights(
         "figures with --marginal.",
     )
     require(
-        kind != PSEUDO_INVERSE or apart or (has_slates and not given and _ranks_uniformly(sample, marginal)),
+        kind != PSEUDO_INVERSE or apart or (has_slates and not given and is_ranking),
         f"`--estimator {PSEUDO_INVERSE}`, which a reward of the whole slate may call for, needs --slate "
         "and a logger that had different items "
         "on offer in each position; or one that ranked uniformly, and the policy itself.",
     )
-    return SlateWeights(kind, not apart, _depths(log, targets) if kind == CASCADE else {})
+    return SlateWeights(kind, is_ranking, _depths(log, targets) if kind == CASCADE else {})
