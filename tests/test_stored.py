@@ -30,8 +30,8 @@ def test_every_format_version_has_its_files():
 def test_policies_open_and_survive_another_save(path, tmp_path):
     op.load(path).save(tmp_path / "again.policy")
     for file_name in (path, tmp_path / "again.policy"):
-        found = op.load(file_name).top(EXPECTED[path]["contexts"], 3)
-        assert found["action"].to_pylist() == EXPECTED[path]["actions"]
+        found = op.load(file_name).top(EXPECTED[path]["contexts"], 1 if path.stem == "amounts" else 3)
+        assert found["action"].to_pylist() == pytest.approx(EXPECTED[path]["actions"])
         assert found["probability"].to_pylist() == pytest.approx(EXPECTED[path]["probabilities"], abs=1e-5)
         if expected := EXPECTED[path].get("expected"):
             found = op.load(file_name).expected(EXPECTED[path]["contexts"])
@@ -59,6 +59,12 @@ def test_a_journal_of_version_1(tmp_path):
     service.close()
     grown = op.check(op.read_log(path))
     assert (grown.rows, grown.loggers["blend"].value) == (37, found.loggers["blend"].value)
+
+
+def test_a_journal_of_slates(tmp_path):
+    log = op.read_log(shutil.copy(STORED / "v2" / "slates.journal", tmp_path), default_reward=0)
+    found = op.check(log)
+    assert (found.rows, found.logged_value, found.roles["position"]) == (8, 0.5, "decision_position")
 
 
 def test_a_journal_of_version_2(tmp_path):

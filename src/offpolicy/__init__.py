@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 from offpolicy.errors import InputError
 
 if TYPE_CHECKING:
+    from offpolicy.api.checking import CheckResult, check
     from offpolicy.api.comparing import compare, plan
-    from offpolicy.api.evaluating import check, evaluate
+    from offpolicy.api.evaluating import evaluate
     from offpolicy.api.explaining import explain
     from offpolicy.api.joining import join
     from offpolicy.api.learning import learn
     from offpolicy.api.own import as_policy
     from offpolicy.api.policy import Choice, Policy, load
     from offpolicy.api.reading import Demos, Log, read_demos, read_log
-    from offpolicy.api.results import CheckResult, Evaluation, Explanation, Leaderboard, LearnResult, Plan
+    from offpolicy.api.results import Evaluation, Explanation, Leaderboard, LearnResult, Plan
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,15 +47,16 @@ __all__ = [
     "read_log",
 ]
 _HOMES = {
+    "checking": ("CheckResult", "check"),
     "comparing": ("compare", "plan"),
-    "evaluating": ("check", "evaluate"),
+    "evaluating": ("evaluate",),
     "explaining": ("explain",),
     "joining": ("join",),
     "learning": ("learn",),
     "own": ("as_policy",),
     "policy": ("Choice", "Policy", "load"),
     "reading": ("Demos", "Log", "read_demos", "read_log"),
-    "results": ("CheckResult", "Evaluation", "Explanation", "Leaderboard", "LearnResult", "Plan"),
+    "results": ("Evaluation", "Explanation", "Leaderboard", "LearnResult", "Plan"),
 }
 
 

@@ -104,7 +104,7 @@ def test_stream(cli):
         ("learn log.csv -o b.policy --method nce-value", "--item"),
         ("learn log.csv -o b.policy --test 0 --require better", "--test above 0"),
         ("learn -o b.policy", "Nothing to learn from"),
-        ("predict a.policy people.csv --sample --top 2", "only one of"),
+        ("predict a.policy people.csv --sample --probabilities", "only one of"),
         ("stream a.policy x", "needs an embedding policy"),
     ],
 )

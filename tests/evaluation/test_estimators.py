@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import stdtrit
 from worlds import shared, shop, shop_target
 
 import offpolicy as op
-from offpolicy.evaluation.confidence import Confidence
+from offpolicy.evaluation.confidence import Confidence, student_reach
 from offpolicy.evaluation.estimates import TARGET, Estimate
 from offpolicy.evaluation.estimators import ESTIMATORS, TAMED
 from offpolicy.evaluation.intervals import figure
@@ -150,3 +151,9 @@ def test_a_weight_is_a_repeated_row():
     for name in ("ips", "snips", "weighted-snips", "balanced", "balanced-snips"):
         assert weighted.estimates[name] == pytest.approx(repeated.estimates[name])
     assert np.ptp(weighted.interval) > np.ptp(repeated.interval)
+
+
+@pytest.mark.parametrize("freedom", [2.5, 29.9, 30, 77.7, 1e9])
+@pytest.mark.parametrize("tail", [0.25, 0.025, 1e-5])
+def test_students_quantile_is_scipys(freedom, tail):
+    assert student_reach(freedom, tail) == pytest.approx(-stdtrit(freedom, tail), rel=1e-5)

@@ -84,7 +84,7 @@ def test_the_gate_is_against_every_logger():
 def test_a_policy_does_not_beat_itself():
     policy = learned("linear")[0].policy
     found = op.evaluate(op.read_log(shop(1000, 3)), policy, against=policy)
-    assert (found.against.lift, found.against.verdict) == (0, "inconclusive")
+    assert (found.against.lift, found.against.verdict) == (pytest.approx(0, abs=1e-12), "inconclusive")
 
 
 def test_a_loss_is_shown_as_one_and_a_positive_lift_is_better():

@@ -232,7 +232,7 @@ def test_expected_losses_offers_items_and_old_files(cli):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_sql_chooses_as_the_policy_does(seed, tmp_path):
-    table, rng = customers(3000, seed), np.random.default_rng(seed)
+    table, rng = customers(3000, seed), np.random.default_rng([seed, 1])
     sides = [
         table['the "area"'].isin(["d'Or"]) | table['the "area"'].isna() * (seed % 2),
         table.spend > 90.5,

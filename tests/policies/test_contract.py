@@ -35,7 +35,8 @@ def test_the_verbs_agree(kind):
     found, expected = (
         one.groupby(["row", "action"])["probability"].sum().to_dict() for one in (listed, table)
     )
-    assert found == pytest.approx(dict.fromkeys(found, 0) | expected, abs=1e-6)
+    nothing = dict.fromkeys(found | expected, 0)
+    assert nothing | found == pytest.approx(nothing | expected, abs=1e-6)
 
 
 def test_samples_follow_the_probabilities(kind):

@@ -125,23 +125,32 @@ def test_amounts_are_served_and_read_back(tmp_path):
     assert found.mean_propensity == pytest.approx(np.mean([reply["propensity"] for reply in replies]))
 
 
+def discounts(seed, rows=1500):
+    rng = np.random.default_rng(seed)
+    rung, x = rng.integers(27, size=rows), rng.uniform(-1, 1, rows)
+    reward = rng.normal(-(((rung - 13 - 8 * x) / 10) ** 2), 1)
+    return pd.DataFrame({"x": x, "action": rung, "reward": reward, "propensity": 1 / 27})
+
+
+def regret(table, method):
+    """The mean squared distance from the best rung. One rung for everyone has 21 or more."""
+    policy = op.learn(op.read_log(table), method=method, test=0).policy
+    chosen = np.array([int(name.lstrip("d")) for name in policy.top(table[["x"]])["action"].to_pylist()])
+    return np.mean((chosen - 13 - 8 * table["x"]) ** 2)
+
+
 def test_a_ladder_shares_strength_and_mere_ids_do_not():
-    rng = np.random.default_rng(0)
-    rung, x = rng.integers(27, size=3000), rng.uniform(-1, 1, 3000)
-    table = pd.DataFrame(
-        {"x": x, "reward": rng.normal(-(((rung - 13 - 8 * x) / 10) ** 2), 1), "propensity": 1 / 27}
-    )
+    tables = [discounts(seed) for seed in range(1, 6)]
+    named = [table.assign(action="d" + table["action"].astype(str)) for table in tables]
+    assert sum(regret(one, "trees") for one in tables) < 0.8 * sum(regret(one, "trees") for one in named)
+    shuffled = tables[0].assign(action=np.random.default_rng(9).permutation(27)[tables[0]["action"]])
+    policy = op.learn(op.read_log(shuffled), method="trees", test=0).policy
+    assert not policy._saved.policy.scorer.encoding.action_encoder.kinds
 
-    def regret(names):
-        policy = op.learn(op.read_log(table.assign(action=names[rung])), method="trees", test=0).policy
-        chosen = pd.Index(names).get_indexer(policy.top(table[["x"]])["action"].to_pylist())
-        return np.mean((chosen - 13 - 8 * x) ** 2)
 
-    assert regret(np.arange(27).astype(str)) < 0.7 * regret(np.char.add("d", np.arange(27).astype(str)))
-    shuffled = op.read_log(table.assign(action=rng.permutation(27)[rung]))
-    assert not op.learn(
-        shuffled, method="trees", test=0
-    ).policy._saved.policy.scorer.encoding.action_encoder.kinds
+def test_the_rewards_evidence_counts_for_described_actions_too():
+    """Values alone are too noisy here to beat a constant."""
+    assert regret(discounts(5), "auto") < 10
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,10 @@ from offpolicy.data.sources.listing import is_path
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
 from offpolicy.evaluation import planning
+from offpolicy.evaluation.checkup import SAMPLE_ROWS
 from offpolicy.evaluation.leaderboard import MOST_POLICIES, leaderboard
 from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.run import SAMPLE_ROWS, measured
+from offpolicy.evaluation.run import measured
 from offpolicy.learning.single_action import action_ranks
 from offpolicy.models.decisions import Encoding
 

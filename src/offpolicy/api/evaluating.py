@@ -1,4 +1,4 @@
-"""`check` and `evaluate`."""
+"""`evaluate`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,23 +9,17 @@ from threadpoolctl import threadpool_limits
 
 from offpolicy.api import naming
 from offpolicy.api.reading import Log, usable, with_target
-from offpolicy.api.results import CheckResult, Evaluation
+from offpolicy.api.results import Evaluation
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.tables import Memory, column_of
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
-from offpolicy.evaluation.checkup import check_up
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.run import measured
 from offpolicy.evaluation.targets import Named, OfActions, OfProbabilities
 from offpolicy.logs.log import LogData
 from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF
-
-
-def check(log: Log, *, seed: int = 0, threads: int | None = None, cluster: str | None = None) -> CheckResult:
-    """What the log holds, and what in it will mislead."""
-    return CheckResult(**vars(check_up(usable(log, cluster, threads, waiting_is_fine=True), abs(seed))))
 
 
 def with_propensities(data: LogData, seed: int, threads: Threads, progress: Progress) -> LogData:

@@ -13,9 +13,10 @@ from offpolicy.api.results import Explanation
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.workers import Threads, silent
 from offpolicy.errors import require
+from offpolicy.evaluation.checkup import SAMPLE_ROWS, log_notices
 from offpolicy.evaluation.gate import OWN_LOG
 from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.run import SAMPLE_ROWS, choices_of, log_notices
+from offpolicy.evaluation.run import choices_of
 from offpolicy.evaluation.targets import Named
 from offpolicy.learning import tree_search
 from offpolicy.learning.explaining import explainer_of

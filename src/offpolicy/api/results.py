@@ -1,65 +1,23 @@
 """The results that the verbs return: frozen dataclasses whose fields are the JSON keys."""
 
-import math
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from offpolicy.api.policy import Policy
 from offpolicy.api.reading import Path
+from offpolicy.api.shown import Shown
 from offpolicy.data.output import whole_file
-from offpolicy.evaluation.checkup import Checkup
 from offpolicy.evaluation.leaderboard import Board
 from offpolicy.evaluation.planning import Sizes
 from offpolicy.evaluation.results import Judgement
 from offpolicy.learning.explaining import Segments
 from offpolicy.learning.results import Account
-from offpolicy.reporting import standings, summary, text
-
-
-def plain(value: Any) -> Any:
-    """As JSON holds it: an undefined number is None."""
-    if is_dataclass(value):
-        parts = {
-            part.name: getattr(value, part.name) for part in fields(value) if not part.name.startswith("_")
-        }
-        return {name: plain(part) for name, part in parts.items() if not isinstance(part, Policy)}
-    if isinstance(value, dict):
-        return {name: plain(part) for name, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(part) for part in value]
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
-    return value
-
-
-class Shown:
-    def _summary(self) -> summary.Summary:
-        raise NotImplementedError
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
-        return dict(plain(self))
-
-    def __repr__(self) -> str:
-        return text.as_text(self._summary())
-
-    def _repr_html_(self) -> str:
-        from offpolicy.reporting import page
-
-        return page.compact(self._summary())
+from offpolicy.reporting import standings, summary
 
 
 def _write(path: Path, html: str) -> None:
     with whole_file(path) as scratch:
         scratch.write_text(html, encoding="utf-8")
-
-
-@dataclass(frozen=True, repr=False)
-class CheckResult(Shown, Checkup):
-    """What a log holds, and what in it will mislead."""
-
-    def _summary(self) -> summary.Summary:
-        return summary.of_checkup(self)
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,6 +40,9 @@ class LearnResult(Shown, Account):
 
     evaluation: Evaluation | None
     policy: Policy
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: part for name, part in super().to_dict().items() if name != "policy"}
 
     def _summary(self) -> summary.Summary:
         return summary.of_account(self, self.evaluation)

@@ -8,10 +8,10 @@ def check(
     logs: LogPaths, reading: Reading, json: Json = False, seed: Seed = 0, threads: ThreadCount = None
 ) -> None:
     """Say what a log holds, and what in it will mislead."""
-    from offpolicy.api import evaluating
+    from offpolicy.api import checking
     from offpolicy.cli import terminal
 
     log = reading.read(logs, threads)
     with terminal.working("Checking"):
-        result = evaluating.check(log, seed=seed)
+        result = checking.check(log, seed=seed)
     terminal.show(result, json)

@@ -44,9 +44,9 @@ def compare(
 ) -> None:
     """Rank several policies on a log, with intervals that hold all at once."""
     from offpolicy.api import comparing
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs, terminal
 
-    terminal.check_outputs(
+    outputs.check_outputs(
         [report], [*logs, *policy, against, reading.action_features], reading.format is not None
     )
     log = reading.read(logs, threads)

@@ -56,9 +56,9 @@ def evaluate(
     targets = sum(target is not None for target in (policy, target_probability, target_action))
     insist(targets == 1, "Name one target: --policy, --target-probability or --target-action.")
     from offpolicy.api import evaluating
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs, terminal
 
-    terminal.check_outputs(
+    outputs.check_outputs(
         [report], [*logs, policy, against, reading.action_features], reading.format is not None
     )
     log = reading.read(

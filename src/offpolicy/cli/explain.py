@@ -28,14 +28,14 @@ def explain(
     """Say who gets what: a policy as a few segments, each with its lift."""
     require(not (sql and json), "Pass --sql or --json, not both. The JSON has the SQL too.")
     from offpolicy.api import explaining
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs, terminal
     from offpolicy.reporting.summary import fidelity_sentence
 
     log = reading.read(logs, threads)
     with terminal.working("Explaining"):
         result = explaining.explain(policy, log, depth=depth, level=level, seed=seed, threads=threads)
     if sql:
-        print(result.sql, file=terminal.data_stream())
+        print(result.sql, file=outputs.data_stream())
         terminal.note(fidelity_sentence(result))
         terminal.show_warnings(result.warnings)
     else:

@@ -25,10 +25,10 @@ def join(
 ) -> None:
     """Join decisions with the events that followed them, into a log."""
     from offpolicy.api import joining
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs, terminal
     from offpolicy.data.output import check_writable, write_table
 
-    terminal.check_outputs([output], [*decisions, *events])
+    outputs.check_outputs([output], [*decisions, *events])
     check_writable(output)
     with terminal.working("Joining"):
         joined = joining.prepare(decisions, events, listed(on), time, window, encoding)

@@ -94,13 +94,13 @@ def learn(
     """Learn a policy from a log, save it, and judge it on rows that it never saw."""
     from offpolicy.api import learning
     from offpolicy.api.reading import read_demos
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs, terminal
 
-    terminal.check_outputs(
+    outputs.check_outputs(
         [output, report], [*(logs or ()), reading.action_features], reading.format is not None
     )
-    terminal.check_outputs([output, report], demos or (), any_suffix=True)
-    terminal.check_outputs([report], [against])  # the new policy may take the place of its rival
+    outputs.check_outputs([output, report], demos or (), any_suffix=True)
+    outputs.check_outputs([report], [against])  # the new policy may take the place of its rival
     log = reading.read(logs, threads) if logs else None
     with terminal.working("Learning") as progress:
         described = None if logs else reading.action_features

@@ -6,52 +6,21 @@ import sys
 import traceback
 import warnings
 from contextlib import suppress
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
 from offpolicy import __version__
-from offpolicy.cli import (
-    check,
-    compare,
-    demo,
-    evaluate,
-    explain,
-    join,
-    learn,
-    plan,
-    predict,
-    serve,
-    simulate,
-    stream,
-)
+from offpolicy.cli import process
 from offpolicy.errors import InputError, command_line
 
 BAD_INPUT, CRASH, CLOSED_PIPE = 2, 3, 141
-
-app = typer.Typer(
-    help="Turn logs of past decisions into a better policy, and learn whether it is safe to ship.",
-    epilog="Exit status: 0 done, 1 --require not met, 2 bad input, usage or output, 3 a fault of its own.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
-    demo.demo,
-    join.join,
-    check.check,
-    learn.learn,
-    evaluate.evaluate,
-    compare.compare,
-    plan.plan,
-    explain.explain,
-    predict.predict,
-    stream.stream,
-    serve.serve,
-):
-    app.command()(command)
-app.add_typer(simulate.app, name="simulate")
+COMMANDS = (
+    "demo", "join", "check", "learn", "evaluate", "compare", "plan", "explain", "predict", "stream", "serve",
+    "simulate",
+)  # fmt: skip
+"""Each is a function, or a group of commands, in the module of its name."""
 
 
 def _version(asked: bool) -> None:
@@ -60,31 +29,42 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    # The work is spread over threads of our own; BLAS threads on top of them only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    process.prepare()
+
+
+def _app(asked: str | None) -> typer.Typer:
+    """With only the command that was asked for, if it is known: each takes time to build."""
+    app = typer.Typer(
+        help="Turn logs of past decisions into a better policy, and learn whether it is safe to ship.",
+        epilog="Exit status: 0 done, 1 --require not met, 2 bad input, usage or output, 3 its own fault.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        callback=_options,
+    )
+    for name in [asked] if asked in COMMANDS else COMMANDS:
+        command = getattr(import_module(f"offpolicy.cli.{name}"), str(name))
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command()(command)
+    return app
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    from offpolicy.reporting.wording import printable
+    from offpolicy.data.notices import printable
 
     print(f"warning: {printable(str(message))}", file=sys.stderr)
 
 
-def _keep_freed_memory() -> None:
-    """glibc keeps freed memory up to twice the largest block that it has had back. Without this one, every
-    batch's temporaries go back to the system and are faulted in again, which is a fifth of a pass.
-    """
-    bytes(16 << 20)
-
-
 def _fail(message: str, status: int) -> NoReturn:
-    from offpolicy.reporting.wording import printable
+    from offpolicy.data.notices import printable
 
     with suppress(OSError):
         print(f"error: {printable(message)}", file=sys.stderr)
@@ -103,7 +83,7 @@ def _exit(status: int) -> NoReturn:
 
 def _run() -> None:
     try:
-        app(prog_name="offpolicy")
+        _app(next(iter(sys.argv[1:]), None))(prog_name="offpolicy")
     except SystemExit as stop:
         if isinstance(stop.__context__, BrokenPipeError):  # Typer and Rich turn that into status 1
             raise stop.__context__ from None
@@ -113,7 +93,6 @@ def _run() -> None:
 
 def main() -> None:
     """Status 1 means only that the gate was not met, so nothing may escape to Python, which would use it."""
-    _keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with command_line(), warnings.catch_warnings():

@@ -63,11 +63,11 @@ def predict(
 
     from offpolicy.api.own import runnable
     from offpolicy.api.policy import best, drawn, every
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs
     from offpolicy.data.output import write_csv, write_table
     from offpolicy.data.workers import Threads
 
-    terminal.check_outputs([output], [policy, contexts, action_features], any_suffix=format is not None)
+    outputs.check_outputs([output], [policy, contexts, action_features], any_suffix=format is not None)
     loaded, options = runnable(policy), (listed(keep), action_features, format, encoding)
     pick = (
         drawn(seed, explore or 0.0, top)
@@ -81,9 +81,11 @@ def predict(
     tables = loaded._expected(contexts, *options) if expected else loaded._predict(contexts, pick, *options)
     with threadpool_limits(Threads(threads).count if threads else None):
         if output is None:
-            stream = terminal.data_stream()
+            stream = outputs.data_stream()
             with redirect_stdout(sys.stderr):  # what the user's own model prints is no part of the table
                 write_csv(tables, stream)
             return
+        from offpolicy.cli import terminal
+
         with terminal.working("Predicting"):
             write_table(tables, output)

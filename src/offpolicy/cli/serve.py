@@ -48,11 +48,11 @@ def serve(
     )
     import uvicorn
 
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs, terminal
     from offpolicy.serving.app import create_app
     from offpolicy.serving.service import DecisionService
 
-    terminal.check_outputs([journal], [policy])
+    outputs.check_outputs([journal], [policy])
     token = None if no_auth else os.environ.get(TOKEN, "").strip() or None
     with _listen(host, port, no_auth or token is not None) as listener:
         service = DecisionService(policy, journal, explore, seed)

@@ -12,7 +12,9 @@ from offpolicy.cli.options import Encoding, Json, PolicyPath, Seed, listed
 if TYPE_CHECKING:
     from offpolicy.simulation.made import Simulated
 
-app = typer.Typer(help="Make a log of simulated feedback, with the truth kept aside.", no_args_is_help=True)
+simulate = typer.Typer(
+    help="Make a log of simulated feedback, with the truth kept aside.", no_args_is_help=True
+)
 Output = Annotated[
     Path, typer.Option("--output", "-o", metavar="LOG", help="CSV or Parquet. The truth goes beside it.")
 ]
@@ -41,7 +43,7 @@ def _deliver(made: "Simulated", log: Path, options: list[str], as_json: bool) ->
     terminal.suggest(shlex.join(["offpolicy", "simulate", "score", "new.policy", str(truth)]))
 
 
-@app.command()
+@simulate.command()
 def labels(
     table: Annotated[Path, typer.Argument(metavar="TABLE", help="Features and labels, one row an example.")],
     output: Output,
@@ -66,14 +68,14 @@ def labels(
     seed: Seed = 0,
 ) -> None:
     """Turn a multi-class or multi-label table into a log written by several loggers."""
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs, terminal
     from offpolicy.errors import require
     from offpolicy.simulation.labels import DEFAULT_LOGGERS, Logger, simulate_labels
     from offpolicy.simulation.truth import CLASSES, LABELS
 
     require(listed(labels), "Name the label's column with --labels.")
     loggers = [Logger.parse(text) for text in listed(logger)] or DEFAULT_LOGGERS
-    terminal.check_outputs([output, beside(output, "truth")], [table, test])
+    outputs.check_outputs([output, beside(output, "truth")], [table, test])
     with terminal.working("Simulating"):
         made = simulate_labels(
             table, test, listed(labels), LABELS if label_sets else CLASSES, loggers, seed, encoding
@@ -81,7 +83,7 @@ def labels(
     _deliver(made, output, ["--label-sets", "--loss", "loss"] if made.is_loss else [], json)
 
 
-@app.command()
+@simulate.command()
 def radio(
     playlists: Annotated[Path, typer.Argument(metavar="PLAYLISTS", help="In any form that --demos takes.")],
     output: Output,
@@ -92,19 +94,19 @@ def radio(
     seed: Seed = 0,
 ) -> None:
     """Turn playlists into a log of listens and skips, and demos that did not shape the listeners."""
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs, terminal
     from offpolicy.data.output import write_table
     from offpolicy.logs import demos
     from offpolicy.simulation.radio import simulate_radio
 
-    terminal.check_outputs([output, beside(output, "truth"), beside(output, "demos")], [playlists])
+    outputs.check_outputs([output, beside(output, "truth"), beside(output, "demos")], [playlists])
     with terminal.working("Simulating"):
         made, shown = simulate_radio(demos.read(playlists, encoding), rows, items, seed)
         write_table([shown], beside(output, "demos"))
     _deliver(made, output, ["--demos", str(beside(output, "demos"))], json)
 
 
-@app.command()
+@simulate.command()
 def slates(
     output: Output,
     rows: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="Pages to log.")] = 20_000,
@@ -112,14 +114,14 @@ def slates(
     seed: Seed = 0,
 ) -> None:
     """Log a carousel that shows three of twelve items."""
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs
     from offpolicy.simulation.pages import simulate_slates
 
-    terminal.check_outputs([output, beside(output, "truth")], [])
+    outputs.check_outputs([output, beside(output, "truth")], [])
     _deliver(simulate_slates(rows, seed), output, ["--slate", "page", "--position", "position"], json)
 
 
-@app.command()
+@simulate.command()
 def amounts(
     output: Output,
     rows: Annotated[int, typer.Option(min=1, max=10**7, metavar="N", help="Offers to log.")] = 20_000,
@@ -127,14 +129,14 @@ def amounts(
     seed: Seed = 0,
 ) -> None:
     """Log a shop that asks prices from 10 to 50."""
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs
     from offpolicy.simulation.pages import PRICES, simulate_amounts
 
-    terminal.check_outputs([output, beside(output, "truth")], [])
+    outputs.check_outputs([output, beside(output, "truth")], [])
     _deliver(simulate_amounts(rows, seed), output, ["--action-range", "{}:{}".format(*PRICES)], json)
 
 
-@app.command()
+@simulate.command()
 def score(
     policy: PolicyPath,
     truth: Annotated[Path, typer.Argument(metavar="TRUTH", help="The file that a simulation kept aside.")],

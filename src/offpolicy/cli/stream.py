@@ -24,8 +24,8 @@ def stream(
     import difflib
 
     from offpolicy.api.policy import load
-    from offpolicy.cli import terminal
-    from offpolicy.reporting.wording import printable
+    from offpolicy.cli import outputs, terminal
+    from offpolicy.data.notices import printable
 
     for one in context or ():
         require("=" in one, f'--context: write "{one}" as NAME=VALUE.')
@@ -37,4 +37,4 @@ def stream(
             f'warning: the policy has never met "{item}", '
             f"so the stream starts from its general favourites.{likely}"
         )
-    print("\n".join(map(printable, played)), file=terminal.data_stream())
+    print("\n".join(map(printable, played)), file=outputs.data_stream())

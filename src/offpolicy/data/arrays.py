@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 # NumPy's stubs lose the element type in most arithmetic, so these names document it instead.
@@ -36,6 +37,10 @@ def blocks(rows: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
         yield slice(start, min(start + step, rows))
 
 
+def is_sparse(matrix: Matrix) -> bool:
+    return not isinstance(matrix, np.ndarray)
+
+
 def dense(matrix: Matrix) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
 
@@ -44,9 +49,9 @@ def side_by_side(parts: Sequence[Matrix]) -> Matrix:
     """Join columns; the result is sparse if any part is."""
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.hstack(parts, dtype=np.float32)
-    from scipy import sparse
-
-    return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr", dtype=np.float32)
+    return scipy.sparse.hstack(
+        [scipy.sparse.csr_array(part) for part in parts], format="csr", dtype=np.float32
+    )
 
 
 def distinct(values: Ints) -> Ints:

@@ -1,5 +1,6 @@
 """Warnings that travel with a result."""
 
+import re
 from dataclasses import dataclass
 
 from offpolicy.errors import advice
@@ -19,3 +20,8 @@ class Notice:
 def listed(names: list[str], most: int = 5) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(f'"{name}"' for name in names[:most]) + rest
+
+
+def printable(text: str) -> str:
+    """Users' text must not move a terminal's cursor."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)

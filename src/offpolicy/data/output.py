@@ -16,7 +16,6 @@ from typing import TextIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from offpolicy.data.arrays import Column, Table
 from offpolicy.data.cells import parse
@@ -109,6 +108,8 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 def write_table(tables: Iterable[Table], path: str | os.PathLike[str]) -> None:
     """In the format that the suffix names, or as CSV. There is at least one table."""
+    import pyarrow.parquet as pq
+
     check_writable(path)
     name, tables = str(path), iter(tables)
     with whole_file(path) as scratch, pa.output_stream(scratch, codec_of(name)) as sink:

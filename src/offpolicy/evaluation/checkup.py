@@ -18,12 +18,13 @@ from offpolicy.evaluation.intervals import logged_interval
 from offpolicy.evaluation.periods import periods_of
 from offpolicy.evaluation.propensities import deterministic_loggers, wrong_propensities
 from offpolicy.evaluation.results import Interval
-from offpolicy.evaluation.run import LEAST_SAMPLE, SAMPLE_CELLS, SAMPLE_ROWS, log_notices
 from offpolicy.evaluation.sums import REWARD, Sums
 from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.rows import Rows
 
 CONFIDENCE = Confidence(0.05)
+SAMPLE_ROWS, SAMPLE_CELLS, LEAST_SAMPLE = 50_000, 4_000_000, 2_000
+"""For the warnings and a verdict's reward model. More rows than these hardly improve either."""
 FEW_REWARDS = 100
 ID_NAME = re.compile(r"(^|[\W_])(id|uuid|index|row|timestamp|ts|time|date|epoch)$", re.IGNORECASE)
 
@@ -51,6 +52,22 @@ class Checkup:
     _entry: str = "action"
 
 
+def sample_size(log: LogData) -> int:
+    return min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), LEAST_SAMPLE))
+
+
+def log_notices(log: LogData) -> list[Notice]:
+    """What every result on this log must say."""
+    message = (
+        "The propensities were estimated, so this holds only if the columns include all that the loggers "
+        "acted on. Log the real propensities."
+    )
+    return [
+        *log.notices,
+        *([Notice("estimated-propensities", message)] if log.roles.estimates_propensity else []),
+    ]
+
+
 def _reward_sums(loggers: int, pivot: float, rows: Rows) -> Sums:
     return Sums.of({REWARD: rows.reward - pivot}, rows, loggers, pivot)
 
@@ -71,9 +88,7 @@ def check_up(log: LogData, seed: int) -> Checkup:
     ends = log.total(
         partial(_reward_sums, len(log.loggers), whole.reward / whole.weight), Need(decision=False)
     )
-    rows = log.quick_sample(
-        2 * min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), LEAST_SAMPLE)), log.everything, seed
-    )
+    rows = log.quick_sample(2 * sample_size(log), log.everything, seed)
     assert ends is not None
     if (unusual := whole.rows - max(ends.best.rows, ends.worst.rows)) < FEW_REWARDS:
         message = (

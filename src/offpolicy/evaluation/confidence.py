@@ -1,15 +1,34 @@
 """How many standard errors an interval reaches: for one look, for any number, and for many figures."""
 
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtrit
+import scipy
 
 from offpolicy.data.arrays import Floats
 
 TIGHTEST_ROWS, TIGHTEST_STEP = 2_000, 8.0
 """A confidence sequence is tightest at this many effective rows. That must be fixed before any look."""
 DRAWS = 40_000
+SERIES_FREEDOM = 30
+
+
+def student_reach(freedom: float, tail: float) -> float:
+    """Importing SciPy's takes a quarter of a short `check`, so most logs get the expansion in 1 / freedom
+    (Abramowitz and Stegun, 26.7.5).
+    """
+    if not freedom >= SERIES_FREEDOM:
+        return float(-scipy.special.stdtrit(freedom, tail))
+    z = -NormalDist().inv_cdf(tail)
+    terms = (
+        z,
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    )
+    return float(sum(term / float(freedom) ** power for power, term in enumerate(terms)))
 
 
 def sequence_reach(effective_rows: float, error: float) -> float:
@@ -34,7 +53,7 @@ def simultaneous_error(covariance: Floats, error: float, rng: np.random.Generato
     return (
         error / len(spread)
         if too_rare_to_draw
-        else float(np.clip(2 * ndtr(-reach), error / len(spread), error))
+        else float(np.clip(2 * NormalDist().cdf(-reach), error / len(spread), error))
     )
 
 
@@ -49,7 +68,7 @@ class Confidence:
         return replace(self, error=self.error / count)
 
     def reach(self, freedom: float) -> float:
-        student = float(-stdtrit(freedom, self.error / 2))
+        student = student_reach(freedom, self.error / 2)
         if not self.anytime:
             return student
-        return sequence_reach(freedom + 1, self.error) * student / float(-ndtri(self.error / 2))
+        return sequence_reach(freedom + 1, self.error) * student / -NormalDist().inv_cdf(self.error / 2)

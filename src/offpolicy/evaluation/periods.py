@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc
+import scipy
 
 from offpolicy.data.arrays import Bools, Floats
 from offpolicy.data.cells import times
@@ -67,7 +67,7 @@ def _shares_move(table: Floats) -> bool:
     expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
     freedom = (table.shape[0] - 1) * (table.shape[1] - 1)
     # The half row keeps a cell that expects almost nothing from deciding the test.
-    return bool(chdtrc(freedom, ((table - expected) ** 2 / (expected + 0.5)).sum()) < CHANCE)
+    return bool(scipy.special.chdtrc(freedom, ((table - expected) ** 2 / (expected + 0.5)).sum()) < CHANCE)
 
 
 def _retired(schedule: Floats) -> Bools:

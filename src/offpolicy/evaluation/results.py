@@ -1,8 +1,10 @@
 """What an evaluation returns. Values are on the user's scale; a positive lift is always better."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from offpolicy.actions.base import Marginals
 from offpolicy.data.cells.kinds import Truth
@@ -11,7 +13,9 @@ from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice
 from offpolicy.logs.log import LogData
 from offpolicy.logs.rows import Rows
-from offpolicy.policies.rules import Tree
+
+if TYPE_CHECKING:
+    from offpolicy.policies.rules import Tree
 
 Verdict = Literal["better", "worse", "inconclusive", "unsupported"]
 Decision = Literal["ship", "do-not-ship", "keep-testing"]
@@ -112,7 +116,7 @@ class About:
     features: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
-    def of(log: LogData) -> "About":
+    def of(log: LogData) -> About:
         files = tuple(dict.fromkeys(piece.source.name for piece in log.pieces))
         return About(
             log.roles.columns["reward"], files=files, roles=log.named_roles, features=log.shown_kinds

@@ -17,6 +17,7 @@ from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require
 from offpolicy.evaluation import confounds, periods
 from offpolicy.evaluation.case import Case
+from offpolicy.evaluation.checkup import SAMPLE_ROWS, log_notices, sample_size
 from offpolicy.evaluation.control import Control
 from offpolicy.evaluation.estimates import TARGET
 from offpolicy.evaluation.estimators import ESTIMATORS, TAMED, Estimator, Weighing
@@ -50,9 +51,6 @@ from offpolicy.logs.rows import Rows
 from offpolicy.policies.amounts import AmountScorer
 from offpolicy.policies.rules import RuleScorer
 
-SAMPLE_ROWS = 50_000
-SAMPLE_CELLS = 4_000_000
-"""For the reward model and the warnings. More rows than these hardly improve either."""
 MOST_REPLAYED = 8
 """Loggers whose own policies are judged on the others' rows; the largest come first."""
 SURE_SEASON = 2.5
@@ -61,21 +59,8 @@ NEARLY_DETERMINISTIC = 0.95
 """A logger's mean propensity."""
 MOSTLY_FAVOURED = 0.7
 """The share of a sample's contexts that must seem to have a favourite, for the whole log to be asked."""
-LEAST_SAMPLE = 2_000
 CHOICE_SCORES, LEAST_CHOICES = 2_000_000, 50
 """Rows × offers from which the report says who gets what."""
-
-
-def log_notices(log: LogData) -> list[Notice]:
-    """What every result on this log must say."""
-    message = (
-        "The propensities were estimated, so this holds only if the columns include all that the loggers "
-        "acted on. Log the real propensities."
-    )
-    return [
-        *log.notices,
-        *([Notice("estimated-propensities", message)] if log.roles.estimates_propensity else []),
-    ]
 
 
 def untested_notices(log: LogData, rows: Rows, used: Kinds) -> list[Notice]:
@@ -220,9 +205,8 @@ class _Run:
         return Estimator("sndr", weighing if self.log.reader.shares is None else "balanced")
 
     def _sample(self, log: LogData) -> Rows:
-        most = min(SAMPLE_ROWS, max(SAMPLE_CELLS // (len(log.kinds) + 1), LEAST_SAMPLE))
         need = Need.of_all(target.need for target in self.targets) | Need(lenient=log.kinds)
-        return log.quick_sample(most, need, self.question.seed)
+        return log.quick_sample(sample_size(log), need, self.question.seed)
 
     @cached_property
     def sample(self) -> Rows:

@@ -144,7 +144,8 @@ class SlateWeights:
         message = (
             f"Too few logged slates begin as the policy's do to judge more than {depth} of the {positions} "
             "positions. Below that the estimate assumes no change, and the interval allows any reward. If a "
-            f"position's reward does not depend on its neighbours, `--estimator {PER_POSITION}` judges them all."
+            f"position's reward does not depend on its neighbours, `--estimator {PER_POSITION}` judges "
+            "them all."
         )
         return [Notice("slates-too-long", message)]
 

@@ -14,7 +14,7 @@ TIME = "\0time"
 PART = "\x1f"
 """Joins a date's name to that of one of its parts."""
 HOUR, DAY = 3600, 86400
-WEEKDAYS = pa.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
+WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 FIRST_MONDAY = 4 * DAY
 CLOCK_PARTS = ("hour", "sine", "cosine", "hour of the week")
 """In UTC. The last lets a model find a weekend that begins at another zone's midnight."""
@@ -57,7 +57,9 @@ class Dated:
         week, empty = (moment - FIRST_MONDAY) % (7 * DAY), np.isnan(moment)
         angle, age = 2 * np.pi * week / DAY, (features.get(TIME, np.nan) - moment) / DAY
         every = {
-            "weekday": WEEKDAYS.take(pa.array(np.where(empty, 0, week // DAY).astype(int), mask=empty)),
+            "weekday": pa.array(WEEKDAYS).take(
+                pa.array(np.where(empty, 0, week // DAY).astype(int), mask=empty)
+            ),
             "hour": week % DAY / HOUR,
             "sine": np.sin(angle),
             "cosine": np.cos(angle),

@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from offpolicy.data.arrays import Bools, Floats, Ints, Matrix, Table, dense
 from offpolicy.data.ids import Vocabulary
@@ -37,6 +36,8 @@ class Catalogue:
 
     @staticmethod
     def of(items: Vocabulary, table: Table) -> "Catalogue":
+        from scipy import sparse
+
         encoder = Encoder.fit(features_for(_described(table), table), kinds_of(table), len(table), least=2)
         return Catalogue(encoder, sparse.csr_array((1, encoder.width), dtype=np.float32)).with_rows(
             items, table
@@ -44,6 +45,8 @@ class Catalogue:
 
     def with_rows(self, items: Vocabulary, table: Table) -> "Catalogue":
         """For these items, of which ours come first. Those that the table lacks keep their descriptions."""
+        from scipy import sparse
+
         given, known = _described(table), self.rows.shape[0] - 1
         encoded = sparse.csr_array(self.encoder.encode(features_for(given, table), len(given)))
         found = np.append(given.find(items.names), -1)
@@ -149,6 +152,8 @@ class Descriptions:
 
     @staticmethod
     def restore(record: Mapping[str, Any], tables: Mapping[str, Floats]) -> "Descriptions":
+        from scipy import sparse
+
         encoder, table, met = Encoder.restore(record["features"]), record["table"], record["met"].astype(bool)
         rows = sparse.csr_array((table["data"], table["indices"], table["indptr"]), (len(met), encoder.width))
         rows.check_format()

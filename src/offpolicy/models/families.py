@@ -22,6 +22,8 @@ PENALTIES, PENALTY_STEP = 9, 4
 STEPS, TOLERANCE = 60, 2e-6
 """Of the optimiser. Rare clicks move the mean loss very little, so it must stop late."""
 RARE_ROWS, RARE_PENALTY = 20, 8.0
+FORBIDDING = 1e12
+"""A penalty that holds a weight at zero."""
 MOST_HIT_CHANCE = 0.999
 """So that a miss which the model rules out costs a bounded loss."""
 
@@ -117,17 +119,18 @@ class LinearFamily(Family):
     def _form(self, train: Decisions) -> Form:
         return train.form(shared=self.link != "softmax")
 
-    def fit(self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any) -> Model:
+    def _penalties(self, form: Form, train: Decisions, penalty: float) -> tuple[Floats, Floats, float]:
         """Effects common to all actions, and each action's own level, are shrunk less than interactions."""
-        penalty = settings["penalty"]
         mild = min(penalty, 2 * np.sqrt(penalty))
-        exclusive = self.link == "softmax"
-        form = self._form(train)
         crossed = np.full(form.crossed, penalty)
         crossed[:, :1] = crossed[:1] = mild
         crossed[:1, :1] = 0
         own = np.maximum(np.append(mild, np.full(form.own[1] - 1, penalty)), _least_penalties(train)[:, None])
-        l2 = form.pack(own, crossed, mild) / len(train)
+        return own, crossed, mild
+
+    def fit(self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any) -> Model:
+        exclusive, form = self.link == "softmax", self._form(train)
+        l2 = form.pack(*self._penalties(form, train, settings["penalty"])) / len(train)
         start = np.zeros(form.size)
         if exclusive:
             shards = LocalShards(shards_of(train), Threads(1))
@@ -167,6 +170,11 @@ class ParallelFamily(LinearFamily):
     def _form(self, train: Decisions) -> Form:
         form = super()._form(train)
         return replace(form, own=(form.own[0], 1))
+
+    def _penalties(self, form: Form, train: Decisions, penalty: float) -> tuple[Floats, Floats, float]:
+        own, crossed, _ = super()._penalties(form, train, penalty)
+        crossed[1:, 1:] = FORBIDDING
+        return own, crossed, FORBIDDING
 
 
 class SeparateFamily(LinearFamily):

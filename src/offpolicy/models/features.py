@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-from scipy import sparse
+import scipy
 
 from offpolicy.data.arrays import Column, Floats, Ints, Matrix, side_by_side
 from offpolicy.data.cells import parse
@@ -183,7 +183,7 @@ class Encoder:
             if self.is_dense:
                 np.add.at(x, (rows, start + columns), values.astype(np.float32))
             else:
-                parts.append(sparse.csr_array((values, (rows, columns)), (size, len(one.names))))
+                parts.append(scipy.sparse.csr_array((values, (rows, columns)), (size, len(one.names))))
             start += len(one.names)
         return x if self.is_dense else side_by_side(parts)
 

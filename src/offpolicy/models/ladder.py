@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
-from scipy.special import fdtrc
+import scipy
 
 from offpolicy.data.arrays import Floats, Matrix, dense
 from offpolicy.data.cells import parse
@@ -38,7 +37,7 @@ def ladder_places(log: LogData, rows: Rows, encoded: Callable[[], Matrix]) -> Fl
 def _rewards_follow(rank: Floats, rows: Rows, x: Floats) -> bool:
     """Whether the rewards, or their slope in some feature, change along the ladder mostly in slow waves."""
     rung, count = rank[rows.action.codes], len(rank)
-    members = sparse.csr_array((np.ones(len(rung)), (rung, np.arange(len(rung)))), (count, len(rung)))
+    members = scipy.sparse.csr_array((np.ones(len(rung)), (rung, np.arange(len(rung)))), (count, len(rung)))
     x = np.column_stack([x[:, :1], x[:, 1:] - x[:, 1:].mean(axis=0)])
     terms = x * (rows.reward - rows.reward.mean())[:, None]
     sizes = np.bincount(rung, minlength=count).clip(min=1)[:, None]
@@ -46,7 +45,7 @@ def _rewards_follow(rank: Floats, rows: Rows, x: Floats) -> bool:
     waves = np.cos(np.pi * np.outer(np.arange(1, count), np.arange(count) + 0.5) / count)
     energy = (waves @ effects) ** 2
     slow, fast = energy[:SLOW_WAVES].mean(axis=0), energy[SLOW_WAVES:].mean(axis=0)
-    chances = fdtrc(SLOW_WAVES, count - 1 - SLOW_WAVES, slow / (fast + 1e-300))
+    chances = scipy.special.fdtrc(SLOW_WAVES, count - 1 - SLOW_WAVES, slow / (fast + 1e-300))
     return bool(min(chances[0], chances.min() * len(chances)) < CHANCE)
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from offpolicy.actions.choice import softmax
-from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, dense, sigmoid
+from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, dense, is_sparse, sigmoid
 from offpolicy.models.basis import Basis, restore_basis
 from offpolicy.models.model import WHOLE_TABLE, Inputs
 
@@ -55,7 +55,7 @@ def products(left: Matrix, right: Matrix, actions: Ints | None) -> Floats:
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return np.asarray(np.einsum("nd,nmd->nm", left, right.take(actions, axis=0)))
     owners, flat = np.repeat(np.arange(len(actions)), actions.shape[1]), actions.ravel()
-    thin, table, rows = (left[owners], right, flat) if sparse.issparse(left) else (right[flat], left, owners)
+    thin, table, rows = (left[owners], right, flat) if is_sparse(left) else (right[flat], left, owners)
     entry = np.repeat(np.arange(len(flat)), np.diff(thin.indptr))
     terms = thin.data * table[rows[entry], thin.indices]
     return np.bincount(entry, terms, len(flat)).reshape(actions.shape).astype(terms.dtype)
@@ -154,7 +154,7 @@ class Form:
         x, pull = inputs.x, slopes
         if actions is not None:
             starts = np.arange(0, actions.size + 1, actions.shape[1])
-            pull = sparse.csr_array(
+            pull = scipy.sparse.csr_array(
                 (slopes.ravel(), actions.clip(min=0).ravel(), starts), (len(actions), self.own[0])
             )
         own = weighted_sums(pull, _leading(x, self.own[1]))

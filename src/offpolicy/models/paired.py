@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from offpolicy.data.arrays import Column, Floats, Ints, Matrix
 from offpolicy.data.cells import parse
@@ -65,7 +65,7 @@ class PairEncoder:
                 parts.append((np.ones(len(rows)), rows, codes * width + len(self.names) + self.gaps.index(k)))
         values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
         shape = len(contexts), len(actions) * width
-        return sparse.csr_array((values.astype(np.float32), (rows, columns)), shape)
+        return scipy.sparse.csr_array((values.astype(np.float32), (rows, columns)), shape)
 
     def record(self) -> dict[str, Any]:
         return {name: list(part) for name, part in vars(self).items()}

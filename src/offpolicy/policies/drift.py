@@ -1,7 +1,7 @@
 """Whether contexts still look like those that a policy learned from."""
 
 import numpy as np
-from scipy.special import bdtr
+import scipy
 
 from offpolicy.data.arrays import Column, Floats
 from offpolicy.data.cells import parse
@@ -91,7 +91,7 @@ def _of_levels(levels: Levels, column: Column) -> str | None:
     if not (total := int(sizes.sum())):
         return EMPTY if len(column) >= MANY_ROWS else None
     known = len(levels.encode(column)[0])
-    if known >= total * levels.coverage / 2 or bdtr(known, total, levels.coverage) > CHANCE:
+    if known >= total * levels.coverage / 2 or scipy.special.bdtr(known, total, levels.coverage) > CHANCE:
         return None
     if column.null_count == len(column):
         return EMPTY

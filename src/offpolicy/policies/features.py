@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from offpolicy.actions.base import ActionSpace
-from offpolicy.data.arrays import Floats, Ints, Table
+from offpolicy.data.arrays import Floats, Ints, Table, is_sparse
 from offpolicy.data.ids import Vocabulary
 from offpolicy.logs.contexts import features_for, spelled_features
 from offpolicy.logs.rows import Contexts
@@ -61,7 +61,7 @@ class FeatureScorer(Scorer):
         encoding, given = self.encoding, Vocabulary(table.column(0).combine_chunks())
         actions = encoding.actions.extended(given)
         described = encoding.action_encoder.encode(features_for(given, table), len(given))
-        stack = sparse.vstack if sparse.issparse(described) else np.vstack
+        stack = scipy.sparse.vstack if is_sparse(described) else np.vstack
         found = given.find(actions.names)
         order = np.where(found >= 0, len(encoding.actions) + found, np.arange(len(actions)))
         features = stack([encoding.action_features, described])[order]
@@ -69,7 +69,7 @@ class FeatureScorer(Scorer):
 
     def record(self) -> dict[str, Any]:
         encoding, table = self.encoding, self.encoding.action_features
-        if sparse.issparse(table):
+        if is_sparse(table):
             table = {"data": table.data, "indices": table.indices, "indptr": table.indptr}
         return {
             "type": "features",
@@ -86,7 +86,7 @@ class FeatureScorer(Scorer):
         actions, action_encoder = Vocabulary(record["actions"]), Encoder.restore(record["action_features"])
         table, shape = record["action_features"]["table"], (len(actions), action_encoder.width)
         if isinstance(table, dict):
-            table = sparse.csr_array((table["data"], table["indices"], table["indptr"]), shape)
+            table = scipy.sparse.csr_array((table["data"], table["indices"], table["indptr"]), shape)
             table.check_format()
         if table.shape != shape:
             raise ValueError("its parts do not fit together")

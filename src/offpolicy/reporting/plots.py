@@ -18,10 +18,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from offpolicy.data.arrays import Floats
+from offpolicy.data.notices import printable
 from offpolicy.evaluation.measure import WEIGHT_EDGES
 from offpolicy.evaluation.results import Interval, Look
 from offpolicy.learning.results import Point
-from offpolicy.reporting.wording import labels, printable
+from offpolicy.reporting.wording import labels
 
 P = ParamSpec("P")
 OURS, THEIRS, INK, RULE = "#1f5fbf", "#8a919c", "#222831", "#e6e8eb"

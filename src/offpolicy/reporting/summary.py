@@ -1,17 +1,21 @@
 """A result as sentences and small tables, which the terminal, notebooks and the report all show."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.checkup import Checkup
 from offpolicy.evaluation.results import Comparison, Judgement, LoggerComparison
-from offpolicy.learning.explaining import Segments
-from offpolicy.learning.results import Account
 from offpolicy.reporting import headline, wording
 from offpolicy.reporting.wording import Digits, labels, shortened
+
+if TYPE_CHECKING:
+    from offpolicy.learning.explaining import Segments
+    from offpolicy.learning.results import Account
 
 MOST_ROWS, NAME_LETTERS = 20, 70
 SHARP = 0.9

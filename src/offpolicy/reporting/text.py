@@ -8,9 +8,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from offpolicy.data.notices import Notice
+from offpolicy.data.notices import Notice, printable
 from offpolicy.reporting.summary import Grid, Sentence, Summary
-from offpolicy.reporting.wording import printable
 
 COLOURS = {"better": "green", "worse": "red", "inconclusive": "yellow", "unsupported": "magenta"}
 DECISION_COLOURS = {"ship": "green", "do-not-ship": "red", "keep-testing": "yellow", "untested": "default"}

@@ -1,21 +1,19 @@
 """Numbers and verdicts in words."""
 
+from __future__ import annotations
+
 import math
-import re
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from offpolicy.errors import advice
 from offpolicy.evaluation.results import Comparison, Interval, Judgement, Requirement
-from offpolicy.learning.results import Account, Transfer
+
+if TYPE_CHECKING:
+    from offpolicy.learning.results import Account, Transfer
 
 DECISIONS = {"ship": "Ship", "do-not-ship": "Do not ship", "keep-testing": "Keep testing"}
-
-
-def printable(text: str) -> str:
-    """Users' text must not move a terminal's cursor."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
 
 
 def shortened(text: str, most: int = 40) -> str:

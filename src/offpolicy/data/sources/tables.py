@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from offpolicy.data.arrays import Column, Table
 from offpolicy.data.cells import parse
@@ -38,6 +37,8 @@ class Parquet(Source):
 
     @contextmanager
     def _open(self, **options: Any) -> Iterator[Any]:
+        import pyarrow.parquet as pq
+
         with self.file.plain_copy(text=False) if self.file.zipped else nullcontext(self.file.path) as path:
             try:
                 with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20, **options) as opened:

@@ -24,6 +24,8 @@ LEAST_GAIN, LEAST_ERRORS = 0.005, 2.0
 WELL_SPENT = 0.8
 STEPS = 9
 """Of bisection; each is a search."""
+POLISHES = 3
+"""Small changes to a tree that was found under limits. More would fit the noise."""
 
 
 class Rules:
@@ -85,13 +87,25 @@ class Rules:
         return *excesses, -float(self.weight @ (chances * self.scores).sum(axis=1))
 
     def _neighbours(self, tree: Tree) -> Iterator[Tree]:
-        """With one threshold moved."""
+        """With one threshold moved, or one value of a category on the other side."""
         if not isinstance(tree, Fork):
             return
-        column = next(one for one in self.search.binned if one.name == tree.test.column)
-        yield from (replace(tree, test=replace(tree.test, threshold=one)) for one in column.thresholds)
+        test = tree.test
+        column = next(one for one in self.search.binned if one.name == test.column)
+        yield from (replace(tree, test=replace(test, threshold=one)) for one in column.thresholds)
+        for value in (*test.values, *test.others) if test.threshold is None else ():
+            values, others = (tuple(sorted(set(side) ^ {value})) for side in (test.values, test.others))
+            if values and others:
+                yield replace(tree, test=replace(test, values=values, others=others))
         yield from (replace(tree, yes=one) for one in self._neighbours(tree.yes))
         yield from (replace(tree, no=one) for one in self._neighbours(tree.no))
+
+    def _polished(self, tree: Tree) -> Tree:
+        for _ in range(POLISHES):
+            if (best := min((tree, *self._neighbours(tree)), key=self._rank)) is tree:
+                break
+            tree = best
+        return tree
 
     def _tree(self) -> Tree:
         """A price jumps from a tree that underspends to one that overspends; a threshold need not."""
@@ -107,10 +121,7 @@ class Rules:
             return tried[-1]
         ranked = sorted(set(tried), key=self._rank)
         nearest_over = [tree for tree in ranked if any(self._rank(tree)[:-1])][:1]
-        return min(
-            (one for tree in (ranked[0], *nearest_over) for one in (tree, *self._neighbours(tree))),
-            key=self._rank,
-        )
+        return min(map(self._polished, (ranked[0], *nearest_over)), key=self._rank)
 
     def run(self) -> Learned:
         problem, job, tables = self.problem, self.problem.job, self.tables
