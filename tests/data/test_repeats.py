@@ -1,11 +1,20 @@
 """Rows that are copies, and rows that stand for several decisions."""
 
+import re
+from collections import Counter
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from worlds import FIXED, codes, covers, radio, shop
 
 import offpolicy as op
+from offpolicy.data.cells import parse
+from offpolicy.data.counts import Counts
+from offpolicy.data.workers import add_up
 
 RICH = shop(3000)
 PLAIN = shop(3000, skills=(0,)).drop(columns=["x", "y", "logger"])
@@ -122,3 +131,25 @@ def test_a_summed_log_saved_twice():
 def test_a_count_is_a_whole_number(count):
     with pytest.raises(op.InputError, match=r'row 2, column "n": .* is not a whole number'):
         op.read_log({"action": ["a", "b"], "reward": [0, 1], "n": [3, count]}, propensity=0.5, count="n")
+
+
+@given(st.lists(st.lists(st.integers(0, 12), max_size=9), min_size=1, max_size=4), st.sampled_from([None, 5]))
+def test_counts_merge_as_a_counter_does(parts, most):
+    found = add_up(Counts.of(np.array(part, np.uint64), most=most) for part in parts)
+    expected = sorted(Counter(key for part in parts for key in part).items())[:most]
+    assert list(zip(found.keys.tolist(), found.totals.tolist(), strict=True)) == expected
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_copies_are_found_across_the_files_of_a_long_log(threads, tmp_path):
+    for name, seed in enumerate([0, 1, 2, 1]):
+        shop(30_000, seed).to_parquet(tmp_path / f"{name}.parquet")
+    (found,) = op.check(op.read_log(tmp_path, threads=threads)).warnings
+    assert found.code == "duplicate-rows" and re.search(r"About 2[3-7]%", found.message)
+
+
+@pytest.mark.parametrize("values", [[-1, 0, 1], [5, 7], [-128, 127], [3]], ids=str)
+def test_long_columns_of_whole_numbers_are_ids(values):
+    column = pa.array(np.resize(values, 20_000), pa.int8())
+    found = parse.ids(column)
+    assert found.texts().equals(column.cast(pa.string())) and len(found.vocabulary) == len(values)

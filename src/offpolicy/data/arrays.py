@@ -26,6 +26,8 @@ LEAST_WIDTH = 32
 """A row counts as at least this many cells, for the features and terms that come with its scores."""
 LEAST_BLOCK_ROWS = 8
 """So that a large table of weights is reused while it is in the cache."""
+UNPACKED_PRODUCT = 900_000
+"""Multiplications. Up to a million, OpenBLAS has a kernel that works on the operands in place."""
 CERTAIN = 700.0
 """Log-odds at which the other outcome rounds away."""
 
@@ -58,6 +60,15 @@ def distinct(values: Ints) -> Ints:
     """Sorted distinct values. Sorting beats `np.unique`'s hash table several times over on large keys."""
     ordered = np.sort(values)
     return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
+
+
+def occurring(codes: Ints, size: int) -> Bools:
+    """Which of so many codes come, -1 aside. The first few rows often show that all do."""
+    seen = np.zeros(size + 1, bool)
+    for part in np.split(codes, [16 * size]):
+        if not seen[:-1].all():
+            seen[part] = True
+    return seen[:-1]
 
 
 def sigmoid(z: Floats) -> Floats:

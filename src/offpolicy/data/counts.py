@@ -17,13 +17,26 @@ class Counts:
 
     @staticmethod
     def of(keys: Hashes, weights: Floats | None = None, most: int | None = None) -> "Counts":
+        if weights is None:
+            ordered = np.sort(keys)
+            ends = np.flatnonzero(np.append(ordered[1:] != ordered[:-1], len(keys) > 0))[:most]
+            return Counts(ordered[ends], np.diff(ends, prepend=-1), most)
         found = distinct(keys)[:most]
         places = np.searchsorted(found, keys)
         return Counts(found, np.bincount(places, weights, len(found))[: len(found)], most)
 
     def __add__(self, other: "Counts") -> "Counts":
-        keys = np.concatenate([self.keys, other.keys])
-        return Counts.of(keys, np.concatenate([self.totals, other.totals]), self.most)
+        if not len(self.keys):
+            return other
+        places = np.searchsorted(self.keys, other.keys)
+        is_new = self.keys.take(places, mode="clip") != other.keys
+        totals = self.totals.astype(float)
+        totals[places[~is_new]] += other.totals[~is_new]
+        keys, totals = (
+            np.insert(ours, places[is_new], theirs[is_new])[: self.most]
+            for ours, theirs in ((self.keys, other.keys), (totals, other.totals))
+        )
+        return Counts(keys, totals, self.most)
 
     def __getitem__(self, keys: Hashes) -> Floats:
         """0 for a key that never came."""

@@ -4,13 +4,14 @@ Policy files store such hashes: changing a function here changes the file format
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
 from offpolicy.data.arrays import Column, Floats, Hashes, Ints, run_totals
 from offpolicy.data.cells import parse
-from offpolicy.data.ids import Actions
+from offpolicy.data.ids import Actions, Vocabulary
 
 
 def mix(values: Ints, salt: int = 0) -> Hashes:
@@ -37,6 +38,22 @@ def hash_numbers(numbers: Floats) -> Hashes:
     return mix(rounded.view(np.uint32))
 
 
+def bits(numbers: Floats) -> Ints:
+    """Like `hash_numbers`, but unmixed and several times as fast: for `hash_together`, and never stored."""
+    with np.errstate(over="ignore"):
+        rounded = numbers.astype(np.float32)
+    rounded += 0  # -0 is 0
+    return rounded.view(np.uint32)
+
+
+def scrambled(hashes: Hashes) -> Hashes:
+    """Half of `mix`, which is enough to make the high bits uniform."""
+    folded = hashes >> np.uint64(32)
+    folded ^= hashes
+    folded *= np.uint64(0xBF58476D1CE4E5B9)
+    return folded
+
+
 def uniform(keys: Ints, seed: int) -> Floats:
     """A number in [0, 1) that depends only on the key and the seed."""
     return (mix(keys, seed) >> np.uint64(11)) * 2.0**-53
@@ -52,13 +69,18 @@ def hash_windows(hashes: Hashes, length: int) -> Hashes:
     return mix(area[length:] - area[:-length] - np.uint64(length) * ends[:-length])
 
 
+@lru_cache(maxsize=4)
+def _hashes_of(vocabulary: Vocabulary) -> Hashes:
+    return hash_texts(pa.concat_arrays([vocabulary.names, pa.array([""])]))
+
+
 def hash_ids(ids: Actions) -> Hashes:
     """Of their text, so that the hash does not depend on the codes. An empty cell is ""."""
     names = ids.vocabulary.names
     if len(names) > len(ids.codes):
         hashes = hash_texts(names.take(pa.array(ids.codes, mask=ids.codes < 0)))
     else:
-        hashes = hash_texts(pa.concat_arrays([names, pa.array([""])]))[ids.codes]
+        hashes = _hashes_of(ids.vocabulary).take(ids.codes)
     return ids.row_totals(hashes)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offpolicy.data.arrays import Bools, Column, Hashes, Index, Ints, distinct, run_totals
+from offpolicy.data.arrays import Bools, Column, Hashes, Index, Ints, distinct, occurring, run_totals
 
 WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
@@ -253,6 +253,5 @@ class Sets:
 
 
 def _used(codes: Ints, vocabulary: Vocabulary) -> Vocabulary:
-    seen = np.zeros(len(vocabulary) + 1, bool)
-    seen[codes] = True
-    return Vocabulary(vocabulary.names.filter(seen[:-1]))
+    seen = occurring(codes, len(vocabulary))
+    return vocabulary if seen.all() else Vocabulary(vocabulary.names.filter(seen))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offpolicy.data.arrays import Bools, Floats, Hashes, Index, Ints
+from offpolicy.data.arrays import UNPACKED_PRODUCT, Bools, Floats, Hashes, Index, Ints, blocks
 from offpolicy.logs.rows import Rows
 
 
@@ -25,6 +25,7 @@ class Term(NamedTuple):
 
 
 ONE, REWARD = Term("one"), Term("reward")
+FEW_TERMS = 16
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Extreme:
     def of(values: Floats, rows: Rows) -> "Extreme":
         reached = values == (greatest := float(values.max()))
         count = np.count_nonzero(reached) if rows.count is None else rows.count[reached].sum()
-        return Extreme(greatest, int(count), float(rows.weight.sum(where=reached)))
+        return Extreme(greatest, int(count), float(count if rows.is_unweighted else rows.weight @ reached))
 
     def __add__(self, other: "Extreme") -> "Extreme":
         if self.value != other.value:
@@ -122,17 +123,13 @@ class Sums:
         products, squares = np.zeros((loggers, size, size)), np.zeros_like(totals)
         least, greatest = np.full_like(totals, np.inf), np.zeros_like(totals)
         weights = [k for k, term in enumerate(terms) if term.quantity == "weight"]
-        plain = rows.count is None and (rows.weight == 1).all()
+        plain = rows.is_unweighted
         for code, chosen in _by_logger(rows.logger, loggers):
             table = _table(values, chosen)
             least[code, weights] = [table[k].min() for k in weights]
             if plain:
-                counts[code], totals[code], products[code] = (
-                    table.shape[1],
-                    table.sum(axis=1),
-                    table @ table.T,
-                )
-                squares[code] = products[code].diagonal()
+                counts[code], products[code] = table.shape[1], _gram(table)
+                totals[code], squares[code] = products[code, 0], products[code].diagonal()
                 greatest[code, weights] = [table[k].max() for k in weights]
                 continue
             weight = rows.weight[chosen]
@@ -209,6 +206,15 @@ class Sums:
     def row_products(self, one: Total, other: Total) -> float:
         used = np.flatnonzero(one.slopes.any(axis=1))
         return float(np.vdot(one.slopes[used], self.products[used] @ other.slopes[used, :, None]))
+
+
+def _gram(table: Floats) -> Floats:
+    """The first row is all ones. BLAS's symmetric product is up to four times slower on few rows."""
+    size, length = table.shape
+    if size > FEW_TERMS:
+        return table @ table.T
+    below = sum(table[1:, run] @ table[:, run].T for run in blocks(length, size**2, UNPACKED_PRODUCT))
+    return np.vstack([np.append(length, np.asarray(below)[:, 0]), below])
 
 
 def _table(values: Mapping[Term, Floats], chosen: Index) -> Floats:

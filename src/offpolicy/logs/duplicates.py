@@ -19,7 +19,8 @@ from offpolicy.data.notices import Notice
 from offpolicy.logs.rows import Columnar
 
 DUPLICATE_ROWS = "duplicate-rows"
-SKETCH = 16_384
+SKETCH, SPARE = 16_384, 1.25
+"""Rows or keys that are kept; and how far a sample may grow before it is cut again."""
 STRETCH = 32
 """Changes of the reward. Each carries at least 1.5 bits, so this many hardly ever recur by chance."""
 LEAST_SHARE = 0.01
@@ -46,12 +47,13 @@ class Decisions(Columnar):
     weight: Floats
     group: Hashes | None
 
-    def least(self, ceiling: np.uint64) -> tuple["Decisions", np.uint64]:
-        """All the rows of the least contexts, about `SKETCH` of them; and the bound on those contexts."""
-        below = self.context[self.context < ceiling]
-        if len(below) > SKETCH:
-            ceiling = np.partition(below, SKETCH)[SKETCH]
-        return self[np.flatnonzero(self.context < ceiling)], ceiling
+    def least(self, ceiling: np.uint64, most: float = SPARE * SKETCH) -> tuple["Decisions", np.uint64]:
+        """All the rows of the least contexts, cut to `SKETCH` if over `most`; and the bound on those."""
+        below = np.flatnonzero(self.context < ceiling)
+        if len(below) > most:
+            ceiling = np.partition(self.context[below], SKETCH)[SKETCH]
+            below = np.flatnonzero(self.context < ceiling)
+        return self if len(below) == len(self.context) else self[below], ceiling
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,10 @@ class Repeats:
 
     @staticmethod
     def of(batch: Decisions, so_far: "Repeats | None") -> "Repeats":
+        """`so_far` is of any other rows of the log. What it shows cannot enter the sketches is left out."""
         changed = np.flatnonzero(batch.reward[1:] != batch.reward[:-1]) + 1
         distances = np.diff(changed)
-        stretches = hash_windows(mix(distances) ^ batch.outcome[changed[1:]], STRETCH)
+        stretches = hash_windows(mix(distances) ^ batch.outcome.take(changed[1:]), STRETCH)
         rows, ceiling = batch.context + batch.outcome, np.uint64(np.iinfo(np.uint64).max)
         if so_far is not None:
             stretches = stretches[stretches <= so_far.stretches.ceiling]
@@ -76,7 +79,7 @@ class Repeats:
         return Repeats(
             Counts.of(stretches, most=SKETCH),
             Counts.of(rows, most=SKETCH),
-            int(np.gcd.reduce(distances[:SKETCH])),
+            1 if (distances == 1).any() else int(np.gcd.reduce(distances[:SKETCH])),
             len(distances),
             *batch.least(ceiling),
         )
@@ -92,7 +95,7 @@ class Repeats:
 
     def copied_share(self) -> float:
         """About what share of the rows are surely copies of others."""
-        shares = [_surplus(self.stretches.totals), _too_alike(self.sample)]
+        shares = [_surplus(self.stretches.totals), _too_alike(self.sample.least(self.ceiling, SKETCH)[0])]
         if self.sample.group is None:  # copies within a group are counted as one by every interval
             shares.append(_multiplied(int(np.gcd.reduce(self.rows.totals.astype(int))), len(self.rows.keys)))
             shares.append(_multiplied(self.divisor, self.changes // 2))

@@ -51,7 +51,12 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
     loggers = file_loggers(names) if roles.logger_per_file else [ONE_LOGGER] * len(names)
     work = [(piece, name) for source, name in zip(sources, loggers, strict=True) for piece in source.pieces()]
     total, pieces = Survey(), []
-    look = partial(survey, roles=roles, features=() if skim else roles.features)
+    look = partial(
+        survey,
+        roles=roles,
+        features=() if skim else roles.features,
+        earlier=Survey() if workers.remote else total,
+    )
     for (source, logger), found in zip(work, workers.map(look, work), strict=True):
         pieces.append(
             Piece(source, logger, total.rows, np.sort(np.concatenate([np.zeros(0, int), *found.dropped])))

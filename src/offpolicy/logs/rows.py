@@ -133,6 +133,11 @@ class Rows(Columnar):
         return self.outcomes[REWARD]
 
     @property
+    def is_unweighted(self) -> bool:
+        weight = self.weight[:1] if self.weight.strides == (0,) else self.weight
+        return self.count is None and bool((weight == 1).all())
+
+    @property
     def denominator(self) -> Floats:
         """Of the importance weight: balanced where the log allows."""
         return self.propensity if self.mixture is None else self.mixture

@@ -11,7 +11,15 @@ from offpolicy.data.arrays import Column, Floats, Hashes, Ints, distinct
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.kinds import Profile, holds_vectors, profile
-from offpolicy.data.hashing import hash_feature, hash_ids, hash_numbers, hash_together, mix, spaced
+from offpolicy.data.hashing import (
+    bits,
+    hash_feature,
+    hash_ids,
+    hash_together,
+    mix,
+    scrambled,
+    spaced,
+)
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.sources.base import Source, key
 from offpolicy.errors import require
@@ -100,18 +108,21 @@ def names_logger(column: str, logger: str) -> bool:
     return key(column) == key(f"propensity_{logger}")
 
 
-def survey(piece: tuple[Source, str], roles: Roles, features: Sequence[str]) -> Survey:
-    """`features` are those whose cells are to be checked."""
+def survey(piece: tuple[Source, str], roles: Roles, features: Sequence[str], earlier: Survey) -> Survey:
+    """`features` are those whose cells are to be checked. `earlier` has any pieces that are done already,
+    which saves work and changes no result.
+    """
     source, file_logger = piece
     total = Survey()
     names = source.present([*roles.columns.values(), *features, *spaced(roles.features)])
     for batch in source.batches(list(dict.fromkeys(names + source.behind(roles.paired)))):
         inspector = Inspector(source, batch, batch.unlabelled)
-        total.absorb(_survey_batch(Parser(inspector, roles, roles.columns, file_logger), features, total))
+        parser = Parser(inspector, roles, roles.columns, file_logger)
+        total.absorb(_survey_batch(parser, features, total, earlier.repeats or total.repeats))
     return total
 
 
-def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Survey:
+def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey, repeats: Repeats | None) -> Survey:
     inspector, roles, found = parser.inspector, parser.roles, Survey()
     action, item, outcomes = parser.action(), parser.item(), parser.outcomes()
     propensity, weight, count, logger = parser.propensity(), parser.weight(), parser.count(), parser.logger()
@@ -160,7 +171,7 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey) -> Su
         rows = rows[rows.count > 0]
     if not len(rows):
         return found
-    found.repeats = Repeats.of(_hashed(rows, roles), so_far.repeats)
+    found.repeats = Repeats.of(_hashed(rows, roles), repeats)
     found.largest = Largest.of(rows.reward, rows.count, inspector.source.name, rows.contexts.number)
     if rows.count is not None:
         rows = replace(rows, weight=rows.weight * rows.count)
@@ -179,7 +190,7 @@ def _cell_hashes(inspector: Inspector, column: str) -> Hashes:
         if parse.is_list(raw.type):
             return hash_feature(parse.vector(raw)[0] if holds_vectors(raw) else parse.sparse(raw))
         values, words = parse.numbers(raw, inspector.source.decimal_mark)
-        return hash_numbers(values) if words is None else hash_feature(raw)
+        return bits(values) if words is None else hash_feature(raw)
     except pa.ArrowException:
         return np.zeros(len(raw), np.uint64)
 
@@ -194,15 +205,15 @@ def _hashed(rows: Rows, roles: Roles) -> duplicates.Decisions:
         context.append(mix(rows.contexts.position))
     if rows.time is not None:
         context.append(mix(rows.time.astype(float).view(np.uint64)))
-    action, reward = hash_ids(rows.action), hash_numbers(rows.reward)
-    outcome = [action, reward, hash_numbers(rows.propensity)]
+    action, reward = hash_ids(rows.action), bits(rows.reward)
+    outcome = [action, reward, bits(rows.propensity)]
     if rows.count is not None:
         outcome.append(mix(rows.count))
     return duplicates.Decisions(
-        hash_together(context, len(rows)),
+        scrambled(hash_together(context, len(rows))),
         action,
         reward,
-        hash_together(outcome, len(rows)),
+        scrambled(hash_together(outcome, len(rows))),
         np.full(len(rows), np.nan) if roles.estimates_propensity else rows.propensity,
         rows.weight,
         rows.group,
@@ -211,14 +222,17 @@ def _hashed(rows: Rows, roles: Roles) -> duplicates.Decisions:
 
 def tally(rows: Rows, loggers: Vocabulary) -> dict[str, Tally]:
     # With few bins, each of bincount's additions waits for the one before, and a product is faster.
-    few = (
-        np.array([rows.logger == code for code in range(len(loggers))], float) if len(loggers) <= 4 else None
-    )
+    members = rows.logger == np.arange(len(loggers), dtype=np.int32)[:, None] if len(loggers) <= 4 else None
+    few = None if members is None else members.astype(float)
 
     def total(values: Floats) -> Floats:
         return np.bincount(rows.logger, values, len(loggers)) if few is None else few @ values
 
-    count = total(np.ones(len(rows)) if rows.count is None else rows.count.astype(float))
-    weight = np.ascontiguousarray(rows.weight)
-    sums = np.column_stack([total(weight), total(weight * rows.reward), total(weight * rows.propensity)])
+    if rows.is_unweighted and members is not None:
+        count = np.array([np.count_nonzero(own) for own in members], float)
+        sums = np.column_stack([count, total(rows.reward), total(np.ascontiguousarray(rows.propensity))])
+    else:
+        count = total(np.ones(len(rows)) if rows.count is None else rows.count.astype(float))
+        weight = np.ascontiguousarray(rows.weight)
+        sums = np.column_stack([total(weight), total(weight * rows.reward), total(weight * rows.propensity)])
     return {name: Tally(int(count[k]), *sums[k].tolist()) for k, name in enumerate(loggers.tolist())}

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from offpolicy.actions.choice import softmax
-from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, dense, is_sparse, sigmoid
+from offpolicy.data.arrays import UNPACKED_PRODUCT, Floats, Ints, Matrix, blocks, dense, is_sparse, sigmoid
 from offpolicy.models.basis import Basis, restore_basis
 from offpolicy.models.model import WHOLE_TABLE, Inputs
 
@@ -18,8 +18,6 @@ MOST_WEIGHTS = 1_000_000
 MANY_FEATURES, CROSSED_PER_ROW = 500, 5
 """So many features of actions are words, and a log can settle only this many crossed weights for each row."""
 THIN_ACTIONS, THIN_COLUMNS = 16, range(32, 1025)
-UNPACKED_PRODUCT = 900_000
-"""Multiplications. Up to a million, OpenBLAS has a kernel that works on the operands in place."""
 
 
 def _leading(x: Matrix, count: int) -> Matrix:

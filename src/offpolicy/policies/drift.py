@@ -91,7 +91,8 @@ def _of_levels(levels: Levels, column: Column) -> str | None:
     if not (total := int(sizes.sum())):
         return EMPTY if len(column) >= MANY_ROWS else None
     known = len(levels.encode(column)[0])
-    if known >= total * levels.coverage / 2 or scipy.special.bdtr(known, total, levels.coverage) > CHANCE:
+    is_usual = known >= total * levels.coverage / 2 or (1 - levels.coverage) ** total > CHANCE
+    if is_usual or scipy.special.bdtr(known, total, levels.coverage) > CHANCE:
         return None
     if column.null_count == len(column):
         return EMPTY

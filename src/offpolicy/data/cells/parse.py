@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offpolicy.data.arrays import Bools, Column, Floats, Ints
+from offpolicy.data.arrays import Bools, Column, Floats, Ints, occurring
 from offpolicy.data.cells import spelling
 from offpolicy.data.cells.spelling import Mark
 from offpolicy.data.ids import Ids, Sets, Vocabulary, one_spelling
@@ -22,6 +23,7 @@ LISTS = ("sparse", "vector")
 
 SPARSE = pa.list_(pa.struct([("name", pa.string()), ("value", pa.float64())]))
 """The type of a column that holds any number of named features in each row."""
+DENSE_ROWS = 10_000
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -64,8 +66,28 @@ def filled(column: Column) -> Bools:
     return flags(pc.and_not(written.is_valid(), pc.is_in(written, pa.array(spelling.NO_NUMBER))))
 
 
+@lru_cache(maxsize=8)
+def _whole_numbers(low: int, high: int) -> Vocabulary:
+    """The same object for every batch, so that what is worked out about it is kept."""
+    return Vocabulary([str(number) for number in range(low, high + 1)])
+
+
+def _dense_ids(column: Column) -> Ids | None:
+    """Whole numbers that fill a short range need no hash table."""
+    if len(column) < DENSE_ROWS or column.null_count or not pa.types.is_signed_integer(column.type):
+        return None
+    values = column.to_numpy()
+    low, high = int(values.min()), int(values.max())
+    if high - low > len(values) // 8:
+        return None
+    codes = np.subtract(values, low, dtype=np.int64).astype(np.int32)
+    return Ids(codes, _whole_numbers(low, high)) if occurring(codes, high - low + 1).all() else None
+
+
 def ids(column: Column) -> Ids:
     """Only the distinct values are turned into text."""
+    if dense := _dense_ids(column):
+        return dense
     if pa.types.is_null(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(pa.string())
     encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
@@ -183,6 +205,8 @@ def numbers(column: Column, mark: Mark = ".") -> tuple[Floats, Bools | None]:
 
     `mark` is the file's decimal mark.
     """
+    if pa.types.is_integer(column.type) and isinstance(column, pa.Array) and not column.null_count:
+        return column.to_numpy().astype(float), None
     plain = column if is_number(column.type) else column.cast(pa.string())
     if mark == "." or is_number(plain.type) or not pc.any(pc.match_substring(plain, ".")).as_py():
         with suppress(pa.ArrowInvalid):
