@@ -9,6 +9,7 @@ from offpolicy.cli.options import (
     Against,
     Budget,
     Cost,
+    Estimator,
     Guards,
     Json,
     Level,
@@ -56,6 +57,7 @@ def learn(
     cost: Cost = None,
     budget: Budget = None,
     level: Level = 0.95,
+    estimator: Estimator = "auto",
     report: Report = None,
     json: Json = False,
     seed: Seed = 0,
@@ -92,13 +94,13 @@ def learn(
     """Learn a policy from a log, save it, and judge it on rows that it never saw."""
     from offpolicy.api import learning
     from offpolicy.api.reading import read_demos
-    from offpolicy.cli import terminal
+    from offpolicy.cli import outputs, terminal
 
-    terminal.check_outputs(
+    outputs.check_outputs(
         [output, report], [*(logs or ()), reading.action_features], reading.format is not None
     )
-    terminal.check_outputs([output, report], demos or (), any_suffix=True)
-    terminal.check_outputs([report], [against])  # the new policy may take the place of its rival
+    outputs.check_outputs([output, report], demos or (), any_suffix=True)
+    outputs.check_outputs([report], [against])  # the new policy may take the place of its rival
     log = reading.read(logs, threads) if logs else None
     with terminal.working("Learning") as progress:
         described = None if logs else reading.action_features
@@ -109,7 +111,7 @@ def learn(
             temperature=temperature, dim=dim, negatives=negatives, alpha=alpha, tie=tie, epochs=epochs,
             nce_loss=nce_loss, tables=tables, support=support, progressive=progressive, seed=seed,
             guard=guard or (), cost=",".join(cost or ()), budget=budget, depth=depth, threads=threads,
-            memory=memory, progress=progress,
+            memory=memory, estimator=estimator, progress=progress,
         )  # fmt: skip
     failed = result.evaluation is not None and result.evaluation.passed is False
     if not failed:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 # NumPy's stubs lose the element type in most arithmetic, so these names document it instead.
@@ -25,6 +26,8 @@ LEAST_WIDTH = 32
 """A row counts as at least this many cells, for the features and terms that come with its scores."""
 LEAST_BLOCK_ROWS = 8
 """So that a large table of weights is reused while it is in the cache."""
+UNPACKED_PRODUCT = 900_000
+"""Multiplications. Up to a million, OpenBLAS has a kernel that works on the operands in place."""
 CERTAIN = 700.0
 """Log-odds at which the other outcome rounds away."""
 
@@ -36,6 +39,10 @@ def blocks(rows: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
         yield slice(start, min(start + step, rows))
 
 
+def is_sparse(matrix: Matrix) -> bool:
+    return not isinstance(matrix, np.ndarray)
+
+
 def dense(matrix: Matrix) -> Floats:
     return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
 
@@ -44,15 +51,24 @@ def side_by_side(parts: Sequence[Matrix]) -> Matrix:
     """Join columns; the result is sparse if any part is."""
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.hstack(parts, dtype=np.float32)
-    from scipy import sparse
-
-    return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr", dtype=np.float32)
+    return scipy.sparse.hstack(
+        [scipy.sparse.csr_array(part) for part in parts], format="csr", dtype=np.float32
+    )
 
 
 def distinct(values: Ints) -> Ints:
     """Sorted distinct values. Sorting beats `np.unique`'s hash table several times over on large keys."""
     ordered = np.sort(values)
     return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
+
+
+def occurring(codes: Ints, size: int) -> Bools:
+    """Which of so many codes come, -1 aside. The first few rows often show that all do."""
+    seen = np.zeros(size + 1, bool)
+    for part in np.split(codes, [16 * size]):
+        if not seen[:-1].all():
+            seen[part] = True
+    return seen[:-1]
 
 
 def sigmoid(z: Floats) -> Floats:
