@@ -43,7 +43,9 @@ def quality():
 
 def coverage():
     table(
-        "Coverage", ["scenario", "truly better", "covered", "refused", "`ship`"], job("intervals", 400)["rows"]
+        "Coverage",
+        ["scenario", "truly better", "covered", "refused", "`ship`"],
+        job("intervals", 400)["rows"],
     )
 
 

@@ -19,8 +19,9 @@ from worlds import (
 )
 
 import offpolicy as op
-from offpolicy.learning.nce import reward_tuning, terms
+from offpolicy.learning.nce import assembly, reward_tuning, terms
 from offpolicy.learning.nce.assembly import Assembly
+from offpolicy.models import embedding
 from offpolicy.models.embedding import Queries, Tables
 from offpolicy.serving.requests import Decide, RefusedError, Reward
 from offpolicy.serving.service import DecisionService
@@ -58,6 +59,20 @@ def test_each_distance_has_its_repeat_term():
     sequences = [list(rng.choice(SONGS, 3, replace=False)) * 3 for _ in range(300)]
     policy = op.learn(demos=op.read_demos(sequences), memory=4, dim=2, l2=1e-3, epochs=10).policy
     assert policy.top({"item": ["f3"], "history": ["d7|b2"]})["action"].to_pylist() == ["d7"]
+
+
+def test_an_item_that_came_many_times_does_not_take_every_chance():
+    """Half of the plays repeat one of the four before, each as likely as another."""
+    rng = np.random.default_rng(0)
+    plays = rng.integers(60, size=(600, 20))
+    for t in range(4, 20):
+        again = plays[np.arange(600), t - rng.integers(1, 5, 600)]
+        plays[:, t] = np.where(rng.random(600) < 0.5, again, plays[:, t])
+    policy = op.learn(demos=op.read_demos(SONGS[plays].tolist()), memory=3, dim=2, l2=1e-2, epochs=5).policy
+    once, always = policy.probability(
+        {"item": ["a1", "a1"], "history": ["b1|c1|d1", "a1|a1|a1"]}, ["a1", "a1"]
+    )
+    assert 0.1 < once < always < 0.55  # in truth 0.13 and 0.51
 
 
 def test_every_spelling_of_a_history_is_the_same():
@@ -355,3 +370,15 @@ def test_each_term_scores_as_its_tables_do():
     assert model.tables().scores(queries, None)[np.arange(rows), action] + level == pytest.approx(
         expected, abs=1e-3
     )
+
+
+@pytest.mark.parametrize("method", ["nce-reward", "nce-value"])
+def test_a_large_catalogues_lazy_tables_give_the_same_policy(method, monkeypatch, tmp_path):
+    log = op.read_log(listens(800, at_home, like_the_last_but_one), action_features=GENRES)
+    options, found = QUICK | {"method": method, "memory": 2, "l2": 1e-3, "tie": 1e-3, "alpha": 0.5}, []
+    for many in (1000, 0):
+        monkeypatch.setattr(assembly, "MANY_ITEMS", many)
+        monkeypatch.setattr(embedding, "MANY_ITEMS", many)
+        op.learn(log, demos=DEMOS, **options).policy.save(tmp_path / "a.policy")
+        found.append(op.load(tmp_path / "a.policy").expected(ASKED[:20])["expected"].to_numpy())
+    assert found[0] == pytest.approx(found[1], abs=1e-3) and found[0].std() > 0.1

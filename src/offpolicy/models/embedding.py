@@ -3,7 +3,7 @@
 Earlier items and the listener's features, which the paper lacks, add to the current item's vector.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,10 +12,24 @@ from offpolicy.data.arrays import LEAST_WIDTH, Floats, Index, Ints, Matrix, bloc
 from offpolicy.logs.histories import depths_of
 from offpolicy.models.linear import products
 
+MANY_ITEMS = 20_000
+"""In a larger catalogue, only the rows of the actions on offer are ever read."""
+
 
 def pair_score(reward: Floats, product: Floats, bias: Floats) -> Floats:
     """s(i, j, r) = r·wᵢᵀwⱼ + bⱼ (Zhang, Paquet and Hofmann, eq. 2)."""
     return np.asarray(reward * product + bias)
+
+
+def latest_plays(item: Ints, history: Ints) -> Ints:
+    """Rows × (the current item, then each distance), with -1 where that item was played again later.
+
+    Were a term added for each play, the odds of an item that came three times would be cubed.
+    """
+    played = np.column_stack([item, history])
+    for d in range(played.shape[1] - 1, 0, -1):
+        played[(played[:, :d] == played[:, d, None]).any(axis=1), d] = -1
+    return played
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,7 @@ class Tables:
 
     u = context[i] + Σ distances[d] ⊙ earlier[h_d] + features · listener.
 
+    Only an item's latest play has a repeat term.
     A history of only k items tells less than a full one, so its u is first multiplied by `gains[k]`.
     Each table of items has a last row for an id that was never seen, which the code -1 finds.
     """
@@ -93,18 +108,28 @@ class Tables:
     def _played(self, queries: Queries) -> list[tuple[Ints, np.float32]]:
         """The current item and each earlier one, with what it is worth to play that again."""
         terms = np.append(self.repeat, [] if self.repeats is None else self.repeats).astype(np.float32)
-        return list(zip([queries.item, *self._remembered(queries).T], terms, strict=False))
+        return list(zip(latest_plays(queries.item, self._remembered(queries)).T, terms, strict=False))
 
     def repeated(self, queries: Queries, actions: Ints) -> Floats:
         """The repeat terms of these actions in each row."""
         total = sum((actions == items[:, None]) * term for items, term in self._played(queries))
         return np.where(actions >= 0, total, np.float32(0))
 
+    def _products(self, vectors: Floats, actions: Ints) -> Floats:
+        if len(self.action) > MANY_ITEMS:
+            return np.asarray(np.einsum("nd,nmd->nm", vectors, self.action[actions]))
+        return products(vectors, self.action, actions)
+
+    def written_out(self) -> "Tables":
+        """While a large catalogue is tuned, its tables only stand in for arrays."""
+        earlier = None if self.earlier is None else self.earlier[:]
+        return replace(self, context=self.context[:], action=self.action[:], earlier=earlier)
+
     def scores(self, queries: Queries, actions: Ints | None, reward: Floats | float = 1.0) -> Floats:
         """Eq. 2, for these actions in each row, or for every action if None."""
         rewards = np.broadcast_to(np.asarray(reward, np.float32), len(queries))[:, None]
         if actions is not None:
-            product = products(self.vectors(queries), self.action, actions) + self.repeated(queries, actions)
+            product = self._products(self.vectors(queries), actions) + self.repeated(queries, actions)
             return pair_score(rewards, product, self.bias[actions])
         # In place: a second table of this size would double the time at a million items.
         scores = (self.vectors(queries) * rewards) @ self.action[:-1].T

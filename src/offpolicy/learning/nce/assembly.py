@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from offpolicy.data.arrays import Floats
-from offpolicy.models.embedding import Tables
+from offpolicy.learning.nce import lazy
+from offpolicy.models.embedding import MANY_ITEMS, Tables
+
+BY_ITEM = ("context", "action", "earlier")
 
 
 @dataclass
@@ -36,23 +39,27 @@ class Assembly:
             self.blocks.append(Block(action))
         return next(block for block in self.blocks if block.action is action)
 
-    def _joined(self, name: str, filler: float = 0) -> Floats | None:
+    def _joined(self, name: str, whole: bool = True, filler: float = 0) -> Floats | None:
         parts = [getattr(block, name) for block in self.blocks]
         if not (rows := max(0 if part is None else len(part) for part in parts)):
             return None
+        blanks = (np.broadcast_to(filler, (rows, block.action.shape[1])) for block in self.blocks)
         filled = [
-            np.broadcast_to(filler if part is None else part, (rows, block.action.shape[1]))
-            for part, block in zip(parts, self.blocks, strict=True)
+            blank if part is None else part if name in BY_ITEM else np.broadcast_to(part, blank.shape)
+            for part, blank in zip(parts, blanks, strict=True)
         ]
-        return np.hstack(filled, dtype=np.float32, casting="unsafe")
+        table = lazy.joined(filled)
+        return table if name in BY_ITEM and rows > MANY_ITEMS and not whole else table[:]
 
-    def tables(self) -> Tables:
+    def tables(self, whole: bool = True) -> Tables:
+        """Unless they must be `whole`, a large catalogue's are lazy, and good only for scoring."""
         if all(block.context is None for block in self.blocks):
             self.blocks.append(Block(nothing := np.zeros((len(self.bias), 1)), nothing))
-        context, action, distances = (self._joined(name) for name in ("context", "action", "distances"))
+        context, action, distances = (
+            self._joined(name, whole) for name in ("context", "action", "distances")
+        )
         assert context is not None and action is not None
         repeats = np.zeros(len(distances)) if self.repeats is None and distances is not None else self.repeats
-        return Tables(
-            context, action, self.bias.astype(np.float32), self.repeat, self._joined("earlier"), distances,
-            repeats, self._joined("gains", 1), self._joined("listener"),
-        )  # fmt: skip
+        earlier, gains = self._joined("earlier", whole), self._joined("gains", filler=1)
+        bias, listener = self.bias.astype(np.float32), self._joined("listener")
+        return Tables(context, action, bias, self.repeat, earlier, distances, repeats, gains, listener)

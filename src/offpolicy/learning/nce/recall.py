@@ -39,8 +39,10 @@ class Scratch(NamedTuple):
     """The context vectors before their gains."""
     repeats: Floats
     slots: Ints
+    next_plays: Ints
+    """For each slot, the next one with its item, if that is within a memory's length."""
     recent: Ints
-    """Distances × pairs: the item there, or -1."""
+    """Distances × pairs: the item whose latest play is there, or -1."""
     is_repeat: Ints
     """Whether each negative is in any slot. Few are, and the others need no more work."""
 
@@ -52,7 +54,7 @@ def scratch(shape: Shape, negatives: int) -> Scratch:
         steps.scratch(slots, shape.width),
         distances,
         *map(aligned, (BLOCK * shape.width, shape.memory)),
-        *(np.zeros(size, np.int32) for size in (slots + LANES, slots, negatives)),
+        *(np.zeros(size, np.int32) for size in (slots + LANES, slots, slots, negatives)),
     )
 
 
@@ -109,6 +111,11 @@ def gather(
         past.slots[slot] = whole(examples.plays, start + slot)
     for slot in range(count, count + LANES):
         past.slots[slot] = -1
+    for slot in range(count):
+        found = count
+        for later in range(min(slot + memory, count) - 1, slot, -1):
+            found = later if whole(past.slots, later) == whole(past.slots, slot) else found
+        past.next_plays[slot] = found
     earlier, weights = past.earlier.vectors, past.distances.vectors
     for i in range(BLOCK):
         latest, depth = whole(examples.ends, first + i) - start - 1, whole(examples.depths, first + i)
@@ -120,8 +127,13 @@ def gather(
                 store(past.plain_u, i * width + j, vector)
                 vector = fma(load(weights, (memory + depth) * width + j), vector, vector)
             store(u, i * width + j, vector)
-        for d in range(memory):
-            past.recent[d * BLOCK + i] = whole(past.slots, latest - d) if d < depth else -1
+        current = whole(examples.items, first + i)
+        for d in range(depth):
+            item = whole(past.slots, latest - d)
+            is_latest = (item != current) & (whole(past.next_plays, latest - d) > latest)
+            past.recent[d * BLOCK + i] = item if is_latest else -1
+        for d in range(depth, memory):
+            past.recent[d * BLOCK + i] = -1
     for d in range(memory):
         term = get(distances, whole(past.distances.rows, d) + shape.domains * width + BIAS + domain)
         put(past.repeats, d, term)

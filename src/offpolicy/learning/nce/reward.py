@@ -17,6 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from offpolicy.data.arrays import Floats, Ints, Matrix, sigmoid, softplus
+from offpolicy.learning.nce import lazy
 from offpolicy.learning.nce.assembly import Assembly, Block
 from offpolicy.learning.nce.terms import Design, Term, dots
 from offpolicy.learning.nce.views import View
@@ -164,9 +165,9 @@ class RewardFit:
         """From the weights that are best with the vectors held fixed."""
         if penalties.tie is None:
             return self.assembled(weights)
-        anchor, share = np.zeros((self.size + 1, dim), np.float32), max(weights[2], 0) if tied else 0
+        anchor, share = lazy.zeros(self.size + 1, dim), max(weights[2], 0) if tied else 0
         if share:
-            anchor = self.views[0].vectors * np.float32(np.sqrt(share))
+            anchor = lazy.scaled(self.views[0].vectors, np.float32(np.sqrt(share)))
         weights, freed = self._free(weights, anchor, penalties, rng)
         if share:
             weights[2] -= share  # the freed vectors hold this much of the cosine already
@@ -226,8 +227,9 @@ class RewardFit:
         curvature = np.concatenate([*self._curvatures(), np.repeat(sizes, dim) * self.bend / dim])
         l2 = np.concatenate([self._l2(penalties.bias), tie])
         point = minimise(loss, start, l2, curvature, steps=STEPS, tolerance=1e-5)
-        left, right, earlier = anchor.copy(), anchor.copy(), np.zeros_like(anchor)
-        left[used], right[used], earlier[recalled] = moved(point)
+        *both, earlier = moved(point)
+        left, right = (lazy.patched(anchor, used[freed], one[freed]) for one in both)
+        earlier = lazy.patched(lazy.zeros(*anchor.shape), recalled, earlier)
         if seen.queries.history is None or not len(recalled):
             return point[:count], Block(right, left)
         return point[:count], Block(right, left, earlier, fading(seen.queries.history.shape[1])[:, None])
@@ -241,7 +243,7 @@ class RewardFit:
         for view, part in zip(self.views, weights[2 : self.shared].reshape(-1, 4), strict=True):
             cosine, both, known, popular = part
             model.blocks += [
-                Block(view.vectors, cosine * view.vectors),
+                Block(view.vectors, lazy.scaled(view.vectors, cosine)),
                 Block(view.known[:, None], np.where(view.known, both, 0)[:, None]),
             ]
             model.bias += np.where(view.known, known, 0) + popular * view.popularity

@@ -9,6 +9,7 @@ import numpy as np
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.seeds import Stream
 from offpolicy.learning.job import Job
+from offpolicy.learning.nce import lazy
 from offpolicy.learning.nce.assembly import Assembly, Block
 from offpolicy.learning.nce.demos import DemoEmbedder
 from offpolicy.learning.nce.reward import PairRewards, Penalties, RewardFit
@@ -87,10 +88,13 @@ class RewardTuner:
         (tables,), known = self.embedded.tables, self._demo_view.known[:, None]
         if tables.earlier is None:
             return None
-        action = tables.action - tables.action[known[:, 0]].mean(axis=0)
-        return replace(
-            tables, context=tables.context * known, action=action * known, earlier=tables.earlier * known
-        )
+        centre = tables.action.mean(axis=0, where=known, dtype=float).astype(np.float32)
+
+        def blanked(table: Floats, shift: Floats | float = 0) -> Floats:
+            return lazy.lazy(len(table), table.shape[1], lambda codes: (table[codes] - shift) * known[codes])
+
+        context, earlier = blanked(tables.context), blanked(tables.earlier)
+        return replace(tables, context=context, action=blanked(tables.action, centre), earlier=earlier)
 
     @cached_property
     def _offer_view(self) -> View | None:
@@ -117,10 +121,10 @@ class RewardTuner:
             fit = fit.with_term(term, l2)
         return fit
 
-    def scorer(self, model: Assembly) -> PairRewardScorer:
+    def scorer(self, model: Assembly, whole: bool = False) -> PairRewardScorer:
         scale, situations = self._scale, self.situations
         link = model.level, scale.offset, scale.span, scale.binary, model.moods
-        return PairRewardScorer(situations.items, model.tables(), *link, listener=situations.listener)
+        return PairRewardScorer(situations.items, model.tables(whole), *link, listener=situations.listener)
 
     def fit(self, fit: RewardFit, weights: Floats, with_demos: bool, penalties: Penalties) -> Assembly:
         request = self.job.request
@@ -139,7 +143,7 @@ class RewardTuner:
         model = self.fit(fit, fit.held_fixed(tuned.penalties.bias), with_demos, tuned.penalties)
         if with_demos and not self.situations.memory and self._sequels:
             self._trust_demos(model, self._sequels, fit.seen)
-        return self.scorer(model)
+        return self.scorer(model, whole=True)
 
     @staticmethod
     def _trust_demos(model: Assembly, demos: Tables, seen: PairRewards) -> None:
@@ -147,11 +151,12 @@ class RewardTuner:
         at = _thinned(np.arange(len(seen.action)), CHOOSING_ROWS)
         queries, action = seen.queries[at], seen.action[at]
         ours, theirs = (
-            np.einsum("nd,nd->n", one.vectors(queries), one.action[action]) for one in (model.tables(), demos)
+            np.einsum("nd,nd->n", one.vectors(queries), one.action[action])
+            for one in (model.tables(whole=False), demos)
         )
         theirs -= theirs.mean()
         trust = max(float(ours @ theirs / (theirs @ theirs + 1e-9)), 0)
-        model.blocks.append(Block(trust * demos.action, None, demos.earlier, demos.distances))
+        model.blocks.append(Block(lazy.scaled(demos.action, trust), None, demos.earlier, demos.distances))
         model.repeats = None if demos.repeats is None else trust * demos.repeats
 
     def losses(self, model: PairRewardScorer, at: Ints, queries: Queries) -> Floats:

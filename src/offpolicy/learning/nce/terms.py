@@ -13,8 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from offpolicy.data.arrays import Floats, Ints, Matrix, dense
+from offpolicy.learning.nce import lazy
 from offpolicy.learning.nce.assembly import Assembly, Block
-from offpolicy.models.embedding import Queries, Tables
+from offpolicy.models.embedding import Queries, Tables, latest_plays
 
 MOST_FAVOURED, MOST_FAVOURING = 5_000, 128
 """Only the most logged items get weights of their own, and only for the commonest values of features."""
@@ -72,14 +73,14 @@ def _profiles(memory: int) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Replays(Term):
-    """The action was played so many items ago."""
+    """The action was last played so many items ago."""
 
     memory: int
 
     def design(self, queries: Queries, action: Ints) -> Design:
-        return Design(
-            sparse.csr_array(queries.history == action[:, None]) @ sparse.csr_array(_profiles(self.memory))
-        )
+        assert queries.history is not None
+        again = latest_plays(queries.item, queries.history)[:, 1:] == action[:, None]
+        return Design(sparse.csr_array(again) @ sparse.csr_array(_profiles(self.memory)))
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
         model.repeats = _profiles(self.memory) @ weights[:, 0]
@@ -114,7 +115,9 @@ class Sequel(Term):
     def add_to(self, model: Assembly, weights: Floats) -> None:
         demos = self.demos
         model.blocks.append(
-            Block(weights * demos.action, demos.context, demos.earlier, demos.distances, demos.gains)
+            Block(
+                lazy.scaled(demos.action, weights), demos.context, demos.earlier, demos.distances, demos.gains
+            )
         )
 
 
@@ -203,7 +206,7 @@ class Taste(OfListener):
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
         model.block(self.space).listener = table = self._spread(weights)
-        model.bias -= self.space @ (self.mean @ table)
+        model.bias -= self.space @ (self.mean @ table).astype(self.space.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,7 +229,6 @@ class Favourites(OfListener):
         return Design(self._marks[action], dense(queries.listener[:, self.columns]) - self.mean[self.columns])
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
-        model.blocks.append(
-            Block(action := self._marks @ weights, listener=self._spread(np.eye(len(self.columns))))
-        )
-        model.bias -= action @ self.mean[self.columns]
+        action = lazy.lazy(len(self.plays), weights.shape[1], lambda codes: self._marks[codes] @ weights)
+        model.blocks.append(Block(action, listener=self._spread(np.eye(len(self.columns)))))
+        model.bias -= self._marks @ (weights @ self.mean[self.columns])

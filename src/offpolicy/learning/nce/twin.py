@@ -5,7 +5,7 @@ from scipy.special import expit, log_expit, softmax
 
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.learning.nce.layout import BIAS, BLOCK, SQUARES, TOUCHED, Examples, Shape
-from offpolicy.models.embedding import pair_score
+from offpolicy.models.embedding import latest_plays, pair_score
 
 
 def binary_objective(positive: Floats, negatives: Floats) -> Floats:
@@ -93,7 +93,7 @@ def train(
         lengths = (places >= 0).sum(axis=1)[:, None] == np.arange(shape.memory)
         summed, gain = vectors[shape.contexts + item] + (earlier * weights).sum(axis=1), 1 + lengths @ gains
         u, v, n = gain * summed, vectors[action], vectors[negative]
-        played, terms = np.column_stack([item, history]), np.append(repeat[0], spans[: shape.memory, bias_at])
+        played, terms = latest_plays(item, history), np.append(repeat[0], spans[: shape.memory, bias_at])
         repeated, repeated_noise = played == action[:, None], played[:, None] == negative[:, None]
 
         own = pair_score(reward, (u * v).sum(axis=1) + repeated @ terms, bias[action])

@@ -24,10 +24,13 @@ class View:
     def of(vectors: Floats, counts: Floats) -> "View":
         known = np.append(counts > 0, False)
         vectors = np.pad(vectors[: len(counts)], [(0, 1), (0, 0)])
-        vectors = np.where(known[:, None], vectors - vectors[known].mean(axis=0), 0)
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9
+        vectors -= vectors.mean(axis=0, where=known[:, None], dtype=float)
+        vectors[~known] = 0
+        vectors /= np.sqrt(np.einsum("nd,nd->n", vectors, vectors))[:, None] + 1e-9
         logs = np.log(np.append(counts, 1).clip(min=1))
-        return View(vectors.astype(np.float32), known, np.where(known, logs - logs[known].mean(), 0))
+        return View(
+            vectors.astype(np.float32, copy=False), known, np.where(known, logs - logs[known].mean(), 0)
+        )
 
 
 def view_of_offers(item: Ints, offers: Sets, size: int, rng: np.random.Generator) -> View | None:
@@ -45,7 +48,10 @@ def view_of_offers(item: Ints, offers: Sets, size: int, rng: np.random.Generator
         first
     ) * np.count_nonzero(counts):
         return None
-    scaling = sparse.diags_array(1 / np.sqrt(counts + counts.mean()))
-    left, strengths, _ = svds(scaling @ both @ scaling, OFFER_DIRECTIONS + 1, v0=rng.random(size), tol=1e-3)
-    order = np.argsort(-strengths)[1:]
-    return View.of(left[:, order] * strengths[order], counts)
+    among = np.flatnonzero(counts)
+    scaling = sparse.diags_array(1 / np.sqrt(counts[among] + counts.mean()))
+    links, start = (scaling @ both[among][:, among] @ scaling).astype(np.float32), rng.random(size)[among]
+    left, strengths, _ = svds(links, OFFER_DIRECTIONS + 1, v0=start.astype(np.float32), tol=1e-3)
+    order, vectors = np.argsort(-strengths)[1:], np.zeros((size, OFFER_DIRECTIONS), np.float32)
+    vectors[among] = left[:, order] * strengths[order]
+    return View.of(vectors, counts)

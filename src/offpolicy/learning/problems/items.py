@@ -174,8 +174,12 @@ class ItemProblem(Problem[Tables]):
                 *self._notices(fit),
             ],
             within_offers=self.job.rows.contexts.eligible is not None,
-            rewards=self._reward_policy(fit.rewards or (self._judges[self.folds[0]] if trials else None)),
+            rewards=self._reward_policy(fit.rewards or (self._first_judge() if trials else None)),
         )
+
+    def _first_judge(self) -> PairRewardScorer:
+        judge = self._judges[self.folds[0]]
+        return replace(judge, tables=judge.tables.written_out())
 
     def _finished(self, scorer: E) -> E:
         """With only the features that it uses, and with the items that are known by description alone."""
