@@ -55,11 +55,10 @@ class Assembly:
         """Unless they must be `whole`, a large catalogue's are lazy, and good only for scoring."""
         if all(block.context is None for block in self.blocks):
             self.blocks.append(Block(nothing := np.zeros((len(self.bias), 1)), nothing))
-        context, action, distances = (
-            self._joined(name, whole) for name in ("context", "action", "distances")
-        )
+        context, action, earlier = (self._joined(name, whole) for name in ("context", "action", "earlier"))
+        distances = self._joined("distances")
         assert context is not None and action is not None
         repeats = np.zeros(len(distances)) if self.repeats is None and distances is not None else self.repeats
-        earlier, gains = self._joined("earlier", whole), self._joined("gains", filler=1)
-        bias, listener = self.bias.astype(np.float32), self._joined("listener")
+        gains, listener = self._joined("gains", filler=1), self._joined("listener")
+        bias = self.bias.astype(np.float32)
         return Tables(context, action, bias, self.repeat, earlier, distances, repeats, gains, listener)
