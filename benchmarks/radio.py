@@ -1,7 +1,7 @@
 """The tables of docs/radio.md: radio.py [NAME...] [--data PLAYLISTS]
 
-The names are next, scale and kernel; the default is all. `next` needs PLAYLISTS, a gzipped file with one
-playlist a line and tabs between the ids. Run it on a quiet machine.
+The names are next, scale, log and kernel; the default is all. `next` needs PLAYLISTS, a gzipped file with
+one playlist a line and tabs between the ids. Run it on a quiet machine.
 """
 
 import argparse
@@ -23,9 +23,8 @@ OURS = {
         "epochs": 10,
     },
 }
-SASREC_SECONDS = 600
+SASREC_SECONDS = 480
 """Of CPU, after which it begins no further epoch."""
-FIXED = "--dim 32 --negatives 30 --l2 1e-6 --epochs 5 --threads 1"
 SMALL, LARGE = 1_808, 10**6
 
 
@@ -44,33 +43,33 @@ def next_item(playlists):
     table("The next item", ["model", "hit rate at 10", "NDCG at 10", "training, CPU s"], rows)
 
 
+def with_and_without_memory(title, line):
+    none, ten = (
+        offpolicy(f"{line} --epochs 5 --threads 1 -o a.policy --memory {memory}") for memory in (0, 10)
+    )
+    spent = [f"{one.cpu:.0f} s, {one.megabytes:,.0f} MB" for one in (none, ten)]
+    header = ["from", "`--memory 0`", "`--memory 10`", "ratio of CPU"]
+    table("Learning", header, [[title, *spent, f"{ten.cpu / none.cpu:.1f}"]])
+
+
 def scale(_):
-    rows, decisions = [], []
+    rows = []
     for items in (1_000, LARGE):
         job("make", "playlists", items)
-        job("radio_log", 100_000)
-        lines = {"demos": f"learn --demos playlists.txt {FIXED} -o demos.policy"}
-        lines["demos and log"] = (
-            "learn log.parquet --demos playlists.txt --method nce-reward --epochs 5 --threads 1 -o log.policy"
-        )
-        for title, line in lines.items():
-            if items == LARGE:
-                none, ten = (offpolicy(f"{line} --memory {memory}") for memory in (0, 10))
-                spent = [f"{one.cpu:.0f} s, {one.megabytes:,.0f} MB" for one in (none, ten)]
-                rows.append([title, *spent, f"{ten.cpu / none.cpu:.1f}"])
-            else:
-                offpolicy(f"{line} --memory 10")
-        top = offpolicy("predict demos.policy items.csv --top 10 -o top.csv")
-        each = [f"{job('radio_decide', name)['decide']:.2f}" for name in ("demos.policy", "log.policy")]
-        decisions.append([f"{items:,}", *each, f"{top.cpu:.1f}"])
-    table("Learning at a million items", ["from", "`--memory 0`", "`--memory 10`", "ratio of CPU"], rows)
-    header = [
-        "items",
-        "among 200 offers, from demos, ms",
-        "from demos and log, ms",
-        "top 10 of 1,000 contexts, CPU s",
-    ]
-    table("Deciding with a history", header, decisions)
+        with_and_without_memory(f"demos of {items:,} items", "learn --demos playlists.txt --l2 1e-6")
+        top = offpolicy("predict a.policy items.csv --top 10 -o top.csv")
+        rows.append([f"{items:,}", f"{job('radio_decide', 'a.policy')['decide']:.2f}", f"{top.cpu:.1f}"])
+    table(
+        "Deciding",
+        ["items", "`decide` among 200 offers, ms", "top 10 of all for 1,000 contexts, CPU s"],
+        rows,
+    )
+
+
+def log(_):
+    job("make", "playlists", LARGE)
+    job("radio_log", 50_000)
+    with_and_without_memory("demos and a log", "learn log.parquet --demos playlists.txt --method nce-reward")
 
 
 def spread(values):
@@ -107,7 +106,7 @@ def kernel(_):
     table("Two threads ÷ one, in wall time", ["work", "median (range)"], gains)
 
 
-BENCHMARKS = {"next": next_item, "scale": scale, "kernel": kernel}
+BENCHMARKS = {"next": next_item, "scale": scale, "log": log, "kernel": kernel}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
