@@ -95,7 +95,10 @@ def test_the_walk_through(cli):
 
 def test_playlists_to_radio(cli):
     unpack("playlists.txt", "playlists", "artists.txt.gz")
-    assert float(re.search(r"True value: (\S+)", follow("docs/radio.md", cli))[1]) > 0.8
+    printed = follow("docs/radio.md", cli)
+    plain, listening = map(float, re.findall(r"True value: (\S+)", printed))
+    streams = re.findall(r"((?:.*\n){3})warning: plays.policy", printed)
+    assert plain > 0.8 and listening > 0.88 and len(set(streams)) == 3
 
 
 def test_slates(cli):
