@@ -23,7 +23,7 @@ OURS = {
         "epochs": 10,
     },
 }
-SASREC_SECONDS = 480
+SASREC_SECONDS = 300
 """Of CPU, after which it begins no further epoch."""
 SMALL, LARGE = 1_808, 10**6
 
@@ -81,10 +81,7 @@ def kernel(_):
     for items in (SMALL, LARGE):
         job("make", "playlists", items)
         found = job("nce_limits", 7)
-        ours, theirs = (
-            median(found["pairs"]),
-            median(job("nce_gensim", peer="gensim")["per_cpu_second"] for _ in range(3)),
-        )
+        ours, theirs = median(found["pairs"]), job("nce_gensim", peer="gensim")["per_cpu_second"]
         shares = [
             f"{median(share):.0%} of {median(limit) / 1e9:.1f}" for share, limit in found["limits"].values()
         ]
