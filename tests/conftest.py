@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from offpolicy.cli.main import main
 
+# The workers share the cores, so threads of the numerical libraries would only wait for each other.
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 settings.register_profile(
     "quick",
     derandomize=True,

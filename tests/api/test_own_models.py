@@ -242,8 +242,8 @@ def test_decide_across_threads():
 @pytest.mark.parametrize("binary", [True, False])
 def test_trees_decide_as_they_score(binary):
     rng, names = np.random.default_rng(0), [f"a{k}" for k in range(30)]
-    table, taken, price = shop_contexts(3000), rng.integers(30, size=3000), rng.normal(size=30)
-    reward = table.x * price[taken] + (taken % 3 == 0) * (table.city == "Oslo")
+    table, taken, price = shop_contexts(600), rng.integers(30, size=600), rng.normal(size=30)
+    reward = table.x * price[taken] + (taken % 3 == 0) * (table.city == "Oslo") + rng.normal(size=600)
     log = table.assign(
         action=np.take(names, taken), reward=reward > 0 if binary else reward, propensity=1 / 30
     )

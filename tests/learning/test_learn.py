@@ -185,3 +185,31 @@ def test_an_option_that_no_learner_in_the_race_takes_is_named():
     assert "divergence=, dim= had no effect" in next(
         w.message for w in result.warnings if w.code == "unused-options"
     )
+
+
+def clicks(rng, chances, means, rows):
+    action = rng.choice(len(chances), rows, p=chances)
+    columns = {"action": action, "reward": 1 * (rng.random(rows) < np.take(means, action))}
+    return pd.DataFrame(columns | {"propensity": np.take(chances, action), "x": rng.normal(size=rows)})
+
+
+@pytest.mark.parametrize("method", ["dr", "crm"])
+def test_the_runner_up_is_taken_where_the_best_is_withdrawn(method):
+    table = clicks(np.random.default_rng(0), [0.2] * 5, [0.1, 0.9, 0.2, 0.7, 0.1], 2000)
+    policy = op.learn(op.read_log(table), method=method, test=0, **FIXED | {"temperature": 0.01}).policy
+    chosen = policy.top({"x": np.linspace(-2, 2, 50), "eligible": ["0|2|3|4"] * 50})["action"]
+    assert set(chosen.to_pylist()) == {"3"}
+
+
+@pytest.mark.parametrize("second", [0.1, 0.25])
+def test_one_lucky_row_does_not_beat_a_well_measured_action(second):
+    table = clicks(np.random.default_rng(0), [0.5, 0.5], [0.35, second], 3000)
+    table.loc[0] = 2, 1, 1 / 3000, 0.0
+    policy = op.learn(op.read_log(table), test=0).policy
+    assert policy.top({"x": np.linspace(-2, 2, 50)})["action"].to_pylist().count("0") >= 48
+
+
+def test_trees_tell_apart_the_rarest_of_150_actions():
+    chances, means = np.r_[np.full(140, 1.0), np.full(10, 0.6)] / 146, np.r_[np.full(149, 0.1), 0.95]
+    log = op.read_log(clicks(np.random.default_rng(0), chances, means, 15_000))
+    assert op.learn(log, method="trees", test=0).policy.top({"x": [0.0]})["action"].to_pylist() == ["149"]

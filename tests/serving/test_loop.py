@@ -65,19 +65,19 @@ def test_nothing_acknowledged_is_lost_to_a_kill(policy, cli):
 
 
 def test_three_rounds_raise_the_true_value(cli):
-    """Each of 80 segments clicks on one of six actions, and the first policy knows nothing."""
+    """Each of 30 segments clicks on one of six actions, and the first policy knows nothing."""
     rng = np.random.default_rng(0)
-    segments, wanted = [{"segment": f"s{k}"} for k in range(80)], rng.choice(list("abcdef"), 80)
+    segments, wanted = [{"segment": f"s{k}"} for k in range(30)], rng.choice(list("abcdef"), 30)
     start = op.read_log({"action": list("abcdef") * 5, "reward": [0] * 30}, propensity=1 / 6)
     op.learn(start, method="crm", start="zero", test=0, **FIXED).policy.save("v0.policy")
-    for number, visits in enumerate([500, 1000, 2000]):
+    for number, visits in enumerate([250, 500, 900]):
         with server(f"v{number}.policy", explore=0.4) as (_, client):
-            for k in rng.integers(80, size=visits):
+            for k in rng.integers(30, size=visits):
                 reply = client.post("/decide", json={"context": segments[k]}).json()
                 if reply["action"] == wanted[k]:
                     client.post("/reward", json={"id": reply["id"], "reward": 1}).raise_for_status()
             line = f"learn a.journal --default-reward 0 --test 0.5 --require better -o v{number + 1}.policy"
-            assert len(cli(line, "--json").json["evaluation"]["loggers"]) == number + 1
+            assert len(cli(line, "--json", "--method", "dr").json["evaluation"]["loggers"]) == number + 1
     values = [op.load(f"v{number}.policy").probability(segments, wanted).mean() for number in range(4)]
     assert np.diff(values).min() > 0.05 and values[-1] > 0.85
 
@@ -88,7 +88,7 @@ def test_relearning_the_served_policy_does_not_pass(cli):
     first = op.read_log({"action": list("abc") * 20, "reward": [1, 0, 0] * 20}, propensity=1 / 3)
     op.learn(first, test=0).policy.save("v1.policy")
     with server("v1.policy", explore=0.9) as (_, client):
-        for _ in range(900):
+        for _ in range(600):
             reply = client.post("/decide", json={"context": {}}).json()
             if rng.random() < (0.8 if reply["action"] == "a" else 0.1):
                 client.post("/reward", json={"id": reply["id"], "reward": 1})

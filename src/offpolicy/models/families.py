@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from offpolicy.data.arrays import Floats, sigmoid, softplus
+from offpolicy.data.arrays import Bools, Floats, sigmoid, softplus
 from offpolicy.data.workers import LocalShards, Threads
 from offpolicy.models.basis import Basis
 from offpolicy.models.decisions import Decisions
 from offpolicy.models.linear import Form, Linear, Link, products, weighted_sums
 from offpolicy.models.model import Model
-from offpolicy.models.optimise import Loss, minimise
+from offpolicy.models.optimise import Loss, minimise, regress
 from offpolicy.models.training import RowMean, Shard, loss_of, shards_of, typical_curvature
 
 STRONGEST_PENALTY = {"softmax": 256.0, "logistic": 1024.0, "identity": 16384.0}
@@ -21,6 +21,8 @@ STRONGEST_PENALTY = {"softmax": 256.0, "logistic": 1024.0, "identity": 16384.0}
 PENALTIES, PENALTY_STEP = 9, 4
 STEPS, TOLERANCE = 60, 2e-6
 """Of the optimiser. Rare clicks move the mean loss very little, so it must stop late."""
+NEWTON_WORK = 2e7
+"""Rows × weights². Below it, a few exact steps cost less than the overhead of many L-BFGS steps."""
 RARE_ROWS, RARE_PENALTY = 20, 8.0
 FORBIDDING = 1e12
 """A penalty that holds a weight at zero."""
@@ -93,13 +95,10 @@ class OneRightAction(RowMean):
         return np.where(hit, -log_probability, -np.log1p(-chance)), np.where(hit, -1, chance / (1 - chance))
 
 
-def _least_penalties(train: Decisions) -> Floats:
-    """For each action. Held-out loss hardly sees the rare ones, so it cannot keep a lucky row from ruling
-    one.
-    """
-    counts = np.bincount(train.action, minlength=len(train.encoding.actions))
-    typical = np.median(counts[train.action])
-    return np.where(counts < min(RARE_ROWS, typical / RARE_ROWS), RARE_PENALTY, 0.0)
+def rare_actions(data: Decisions) -> Bools:
+    """Held-out loss hardly sees them, so it cannot keep a lucky row, or a model's guess, from ruling one."""
+    counts = np.bincount(data.action, minlength=len(data.encoding.actions))
+    return np.asarray(counts < min(RARE_ROWS, np.median(counts[data.action]) / RARE_ROWS))
 
 
 class LinearFamily(Family):
@@ -125,30 +124,36 @@ class LinearFamily(Family):
         crossed = np.full(form.crossed, penalty)
         crossed[:, :1] = crossed[:1] = mild
         crossed[:1, :1] = 0
-        own = np.maximum(np.append(mild, np.full(form.own[1] - 1, penalty)), _least_penalties(train)[:, None])
+        least = np.where(rare_actions(train), RARE_PENALTY, 0.0)
+        own = np.maximum(np.append(mild, np.full(form.own[1] - 1, penalty)), least[:, None])
         return own, crossed, mild
 
     def fit(self, train: Decisions, settings: dict[str, Any], held: Decisions | None, previous: Any) -> Model:
         exclusive, form = self.link == "softmax", self._form(train)
         l2 = form.pack(*self._penalties(form, train, settings["penalty"])) / len(train)
         start = np.zeros(form.size)
+        if previous is not None:
+            start = form.pack(previous.own, previous.crossed, previous.paired)
+        elif self.link == "logistic":
+            start[form.own[0] * form.own[1]] = np.log((rate := self._rate(train)) / (1 - rate))
         if exclusive:
-            shards = LocalShards(shards_of(train), Threads(1))
-            loss, curvature = (
-                loss_of(OneRightAction(self.scale), form, shards),
-                typical_curvature(form, train) / 4,
-            )
+            loss = loss_of(OneRightAction(self.scale), form, LocalShards(shards_of(train), Threads(1)))
+            weights = minimise(loss, start, l2, typical_curvature(form, train) / 4, STEPS, TOLERANCE)
+        elif max(len(train), form.size) * form.size**2 <= NEWTON_WORK:
+            design, target = form.design(train.inputs, train.action), self.scale.target(train.reward)
+            weights = regress(design, target, train.weight / train.weight.sum(), start, l2, self.scale.binary)
         else:
-            loss, curvature, start[form.own[0] * form.own[1]] = self._regression(form, train)
-        start = start if previous is None else form.pack(previous.own, previous.crossed, previous.paired)
-        weights = minimise(loss, start, l2, curvature, STEPS, TOLERANCE)
+            loss, curvature = self._regression(form, train)
+            weights = minimise(loss, start, l2, curvature, STEPS, TOLERANCE)
         return replace(form.unpack(weights), link=self.link, offset=self.scale.offset, span=self.scale.span)
 
-    def _regression(self, form: Form, train: Decisions) -> tuple[Loss, Floats, float]:
-        """The loss, its curvature, and the intercept to start from."""
+    def _rate(self, train: Decisions) -> float:
+        return float(np.average(self.scale.target(train.reward), weights=train.weight).clip(1e-5, 1 - 1e-5))
+
+    def _regression(self, form: Form, train: Decisions) -> tuple[Loss, Floats]:
+        """The loss and its curvature."""
         action, target = train.action[:, None], self.scale.target(train.reward)[:, None]
         share = (train.weight / train.weight.sum())[:, None]
-        rate = float((share * target).sum().clip(1e-5, 1 - 1e-5))
 
         def loss(weights: Floats) -> tuple[float, Floats]:
             z = form.unpack(weights).margins(train.inputs, action).astype(float)
@@ -160,8 +165,8 @@ class LinearFamily(Family):
                 train.inputs, action, (share * errors).astype(train.x.dtype)
             )
 
-        bend, intercept = (rate * (1 - rate), np.log(rate / (1 - rate))) if self.scale.binary else (1, 0)
-        return loss, form.curvature(train.inputs, action, (share * bend).astype(train.x.dtype)), intercept
+        bend = (rate := self._rate(train)) * (1 - rate) if self.scale.binary else 1
+        return loss, form.curvature(train.inputs, action, (share * bend).astype(train.x.dtype))
 
 
 class ParallelFamily(LinearFamily):

@@ -164,6 +164,15 @@ class Form:
         paired = np.tensordot(slopes, inputs.paired(actions)) if self.paired else 0.0
         return self.pack(own, crossed, paired)
 
+    def design(self, inputs: Inputs, action: Ints) -> Floats:
+        """Rows × weights, for one action in each row: its product with the weights is the margins."""
+        x, rows = dense(inputs.x), np.arange(len(inputs))
+        own = np.zeros((len(rows), *self.own))
+        own[rows, action] = x[:, : self.own[1]]
+        crossed = x[:, : self.crossed[0], None] * dense(inputs.action_features[action])[:, None]
+        parts = [own, crossed, *([inputs.paired(action[:, None])] if self.paired else [])]
+        return np.hstack([part.reshape(len(rows), -1) for part in parts])
+
     def curvature(self, inputs: Inputs, actions: Ints | None, weights: Floats) -> Floats:
         """The diagonal of the Hessian of Σ weights · margins² / 2."""
         squares = Inputs(*(None if part is None else part * part for part in vars(inputs).values()))

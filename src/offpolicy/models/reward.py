@@ -11,7 +11,14 @@ from offpolicy.models.basis import LANDMARKS, RAMPS, Basis, Landmarks, Ramps
 from offpolicy.models.boosting import OWN_ROWS, OwnTreesFamily, TreeFamily
 from offpolicy.models.cross_fitting import Fitted, judging_folds
 from offpolicy.models.decisions import Decisions, Encoding
-from offpolicy.models.families import AdditiveFamily, Family, LinearFamily, Scale, SeparateFamily
+from offpolicy.models.families import (
+    AdditiveFamily,
+    Family,
+    LinearFamily,
+    Scale,
+    SeparateFamily,
+    rare_actions,
+)
 
 MOST_EXPANDED_CELLS = 3e7
 """Rows × columns of a basis that are held in memory. Kernel features cost about three times as much each."""
@@ -23,6 +30,7 @@ LEAST_ROWS = 200
 """For anything but a linear model."""
 MOST_SOFTMAX_CELLS = 4e6
 """Rows × actions: `OneRightAction` scores every action on every step."""
+LEFT_TO_RARE = 0.15
 TREES = {
     "shallow trees": {"num_leaves": 8, "lambda_l2": 10},
     "deep trees": {"num_leaves": 32, "lambda_l2": 3, "extra_trees": True},
@@ -101,11 +109,17 @@ def _bases(data: Decisions, rng: np.random.Generator) -> dict[str, Basis | None]
 
 
 def _may_have_one_right_action(data: Decisions) -> bool:
-    """Whether rewards are hits and misses, and the chances of a hit add up to about 1 over the actions."""
+    """Whether rewards are hits and misses, and the chances of a hit add up to about 1 over the actions.
+
+    The model would give a rare action whatever the others leave, so then they must leave little.
+    """
     scale = Scale.of(data)
     if not scale.binary or data.offers is not None or len(data) * data.width > MOST_SOFTMAX_CELLS:
         return False
-    return round(np.average(scale.target(data.reward) / data.denominator, weights=data.weight)) == 1
+    rare = rare_actions(data)
+    hits = np.where(rare[data.action], 0, scale.target(data.reward))
+    total = np.average(hits / data.denominator, weights=data.weight)
+    return round(total) == 1 and (total > 1 - LEFT_TO_RARE or not rare.any())
 
 
 def _stretch(encoding: Encoding) -> Floats:

@@ -16,7 +16,7 @@ from offpolicy.data.cells.types import plain
 from offpolicy.data.notices import Notice
 from offpolicy.errors import require
 
-BATCH_ROWS = 1 << 16
+BATCH_ROWS = 1 << 17
 BATCH_CELLS = 1 << 22
 INDEX_COLUMN = re.compile(r"unnamed:_\d+(\.\d+)?|_index_level_\d+_")
 """The key of a column in which pandas saved its index."""
