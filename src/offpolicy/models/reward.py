@@ -37,6 +37,8 @@ TREES = {
 }
 """One for a few strong effects and one for many weak ones; the blend takes what it needs of each."""
 BOOSTING = {"learning_rate": 0.1, "feature_fraction": 0.8}
+LONG_BOOSTING = {"learning_rate": 0.25}
+"""On a long log, larger steps fit nearly as well with under half of the trees."""
 ROWS_PER_LEAF_ROW, LEAF_ROWS = 300, (5, 100)
 """The least leaf grows with the log, within these bounds."""
 ALIKE_NUMBERS, ALIKE_SPREAD = 10, 3
@@ -78,8 +80,9 @@ def suitable_families(data: Decisions, rng: np.random.Generator) -> list[Family]
 def suitable_trees(data: Decisions, rng: np.random.Generator) -> list[Family]:
     has_features = data.x.shape[1] > 1 or data.action_features.shape[1] > 1 or data.pairs is not None
     suitable = has_features and data.width <= MOST_TREE_OFFERS and len(data) >= LEAST_ROWS
-    families = tree_families(data, rng) if suitable else []
-    return families[:1] if len(data) > DEEP_ROWS and suits_own_trees(data) else families
+    if not suitable or len(data) <= DEEP_ROWS or not suits_own_trees(data):
+        return tree_families(data, rng) if suitable else []
+    return tree_families(data, rng, **(LONG_BOOSTING if len(data) > CURVED_ROWS else {}))[:1]
 
 
 def suits_own_trees(data: Decisions) -> bool:
@@ -119,7 +122,7 @@ def _may_have_one_right_action(data: Decisions) -> bool:
     rare = rare_actions(data)
     hits = np.where(rare[data.action], 0, scale.target(data.reward))
     total = np.average(hits / data.denominator, weights=data.weight)
-    return round(total) == 1 and (total > 1 - LEFT_TO_RARE or not rare.any())
+    return bool(round(total) == 1 and (total > 1 - LEFT_TO_RARE or not rare.any()))
 
 
 def _stretch(encoding: Encoding) -> Floats:
