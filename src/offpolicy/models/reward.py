@@ -22,7 +22,7 @@ from offpolicy.models.families import (
 
 MOST_EXPANDED_CELLS = 3e7
 """Rows × columns of a basis that are held in memory. Kernel features cost about three times as much each."""
-MOST_CURVED_NUMBERS, MOST_CURVED_ACTIONS = 70, 300
+MOST_CURVED_NUMBERS, MOST_CURVED_ACTIONS = 128, 300
 """Beyond these, a curve for each number and action has more weights than a log can settle."""
 MOST_TREE_OFFERS = 200
 """Trees score one action at a time, so beyond this they are fitted only when asked for."""
