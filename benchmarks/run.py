@@ -10,10 +10,11 @@ import re
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
-from measure import job, offpolicy, table
+from measure import job, offpolicy, table, timed
 
 ONE_FIT = "--method dr --l2 1e-4 --clip 10 --variance-penalty 1 --temperature 0.01 --test 0"
 
@@ -77,23 +78,41 @@ def slates():
 
 
 def streaming():
-    rows = []
-    for files in (3, 30):
-        job("make", "stream", f"log{files}", files)
-        scan = best_of_three(lambda files=files: job("scan", f"log{files}"))
-        line = f"evaluate log{files} --target-probability target --json"
-        ours = best_of_three(lambda line=line: offpolicy(line))
-        checked = offpolicy(f"check log{files} --json")
-        rows.append(
-            [
-                f"{files * 10**6:,}",
-                f"{scan.cpu:.2f}",
-                *spent(ours),
-                f"{ours.cpu / scan.cpu:.1f}",
-                *spent(checked),
-            ]
-        )
-    table("Streaming", ["rows", "scan, CPU s", "evaluate, CPU s", "MB", "× scan", "check, CPU s", "MB"], rows)
+    files, costs = (3, 20), {}
+    for count in files:
+        job("make", "stream", f"log{count}", count)
+    runs = {
+        "a bare scan": lambda log: job("scan", log),
+        "`evaluate`": lambda log: offpolicy(f"evaluate {log} --target-probability target --threads 1"),
+        "`check`": lambda log: offpolicy(f"check {log} --threads 1"),
+    }
+    for name, run in runs.items():
+        costs[name] = [best_of_three(partial(run, f"log{count}")) for count in files]
+    each = {
+        name: (long.cpu - short.cpu) / (files[1] - files[0]) * 1000 for name, (short, long) in costs.items()
+    }
+    rows = [
+        [name, f"{ns:.0f}", f"{ns / each['a bare scan']:.1f}", *(spent(cost)[1] for cost in costs[name])]
+        for name, ns in each.items()
+    ]
+    table(
+        "Streaming", ["", "ns for each further row", "× scan", "MB at 3 million rows", "at 20 million"], rows
+    )
+
+
+def start():
+    Path("a.csv").write_text("x,action,reward\n" + "".join(f"{k},{k % 2},{k % 3}\n" for k in range(100)))
+    offpolicy("learn a.csv --propensity 0.5 --method dr --test 0 -o a.policy")
+    runs = {
+        "importing DuckDB, NumPy and PyArrow": partial(
+            timed, sys.executable, "-c", "import duckdb, numpy, pyarrow.compute"
+        ),
+        "`check`": partial(offpolicy, "check a.csv --propensity 0.5"),
+        "`predict`": partial(offpolicy, "predict a.policy a.csv"),
+    }
+    seconds = [min(run().cpu for _ in range(7)) for run in runs.values()]
+    rows = [[name, f"{cpu:.2f}", f"{cpu / seconds[0]:.1f}"] for name, cpu in zip(runs, seconds, strict=True)]
+    table("Start-up", ["", "CPU s", "ratio"], rows)
 
 
 def evaluation():
@@ -159,37 +178,21 @@ def learning():
 
 def growth():
     rows = []
-    for size in (50_000, 500_000, 5_000_000):
-        job("make", "shop", 10, size)
-        costs = [offpolicy(f"learn log10.parquet {options} -o a.policy") for options in (ONE_FIT, "")]
-        rows.append([f"{size:,}", *spent(costs[0]), *spent(costs[1])])
-    table("Growth with the rows", ["rows", "one `dr` fit, CPU s", "MB", "`auto`, CPU s", "MB"], rows)
-
-
-def nce():
-    rows = []
-    for items, epochs in ((1_808, 16), (10**6, 11)):
-        job("make", "playlists", items)
-        turns = [[job("nce_offpolicy", epochs, threads) for threads in (1, 2)] for _ in range(3)]
-        one, two = (max(runs, key=lambda cost: cost["per_second"]) for runs in zip(*turns, strict=True))
-        gains = sorted(both["per_second"] / alone["per_second"] for alone, both in turns)
-        scaling = f"{two['per_second'] / one['per_second']:.2f} ({gains[0]:.2f} to {gains[-1]:.2f})"
-        peer = best_of_three(lambda: job("nce_gensim", peer="gensim"), lambda run: 1 / run["per_cpu_second"])
-        top = offpolicy("predict nce.policy items.csv --top 10 -o top.csv")
-        ours, theirs = one["per_cpu_second"], peer["per_cpu_second"]
-        speed = [f"{ours / 1e6:.1f}", f"{theirs / 1e6:.3f}", f"{ours / theirs:.0f}", f"{one.megabytes:,.0f}"]
-        rows.append([f"{items:,}", *speed, scaling, *spent(top)])
-    header = [
-        "items",
-        "offpolicy",
-        "gensim",
-        "× gensim",
-        "MB",
-        "2 threads ÷ 1",
-        "top 10 of 1,000 contexts, CPU s",
-        "MB",
-    ]
-    table("The NCE kernel, in million pairs a CPU second", header, rows)
+    for size in (50_000, 500_000, 2_000_000):
+        job("tasks", "shop", 0, size)
+        script, ours = job("quality", "trees"), job("quality", "offpolicy")
+        rows.append(
+            [
+                f"{size:,}",
+                *(cell for cost in (script, ours) for cell in (*spent(cost), f"{cost['worth']:.2f}")),
+                f"{ours.cpu / script.cpu:.1f}",
+            ]
+        )
+    table(
+        "Beside a script",
+        ["rows", "script, CPU s", "MB", "score", "`auto`, CPU s", "MB", "score", "× script"],
+        rows,
+    )
 
 
 def serving():
@@ -259,10 +262,10 @@ BENCHMARKS = {
         coverage,
         slates,
         streaming,
+        start,
         evaluation,
         learning,
         growth,
-        nce,
         deciding,
         serving,
         noise,

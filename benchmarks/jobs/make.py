@@ -21,15 +21,15 @@ def stream(folder, files):
     Path(folder).mkdir()
     for number in range(int(files)):
         size = 10**6
-        propensity = rng.uniform(0.05, 0.5, size)
+        propensity = rng.uniform(0.05, 1, size)
         table = {
-            "action": pa.array([f"a{k}" for k in range(80)]).take(rng.integers(80, size=size)),
+            "logger": rng.integers(3, size=size),
+            "action": rng.integers(1000, size=size),
             "reward": 1 * (rng.random(size) < 0.05),
             "propensity": propensity,
-            "logger": pa.array(["old", "new"]).take(rng.integers(2, size=size)),
-            "target": propensity * rng.uniform(0, 2, size),
+            "target": propensity * rng.uniform(0.9, 1.1, size) / 1.1,
         }
-        pq.write_table(pa.table(table), f"{folder}/{number}.parquet")
+        pq.write_table(pa.table(table), f"{folder}/{number}.parquet", row_group_size=250_000)
 
 
 def shop(actions, rows):

@@ -5,6 +5,5 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-print(
-    sum(len(batch) for path in Path(sys.argv[1]).iterdir() for batch in pq.ParquetFile(path).iter_batches())
-)
+files = map(pq.ParquetFile, Path(sys.argv[1]).iterdir())
+print(sum(len(batch) for file in files for batch in file.iter_batches(use_threads=False)))

@@ -1,4 +1,4 @@
-"""Two tasks with a known truth, as files for every learner: tasks.py NAME SEED
+"""Two tasks with a known truth, as files for every learner: tasks.py NAME SEED [ROWS]
 
 A good logger, a loose one and one that is stuck on wrong answers write each log.
 """
@@ -67,9 +67,9 @@ def vw_features(features):
     )
 
 
-def main(name, seed):
+def main(name, seed, *rows):
     rng = np.random.default_rng(int(seed))
-    features, truth, scores, logged, tested = {"digits": digits, "shop": shop}[name](rng)
+    features, truth, scores, logged, tested = {"digits": digits, "shop": shop}[name](rng, *map(int, rows))
     count, at = truth.shape[1], np.arange(len(logged))
     leanings = np.array([scores[logged], scores[logged] / 4, 5 * np.roll(scores[logged], 1, axis=1)])
     logger = rng.choice(3, len(logged), p=[0.3, 0.2, 0.5])
@@ -79,13 +79,14 @@ def main(name, seed):
     roles = {"action": action, "reward": reward, "propensity": propensity, "logger": logger, "group": logged}
     features.iloc[logged].assign(**roles).to_parquet("log.parquet", index=False)
     features.iloc[tested].to_parquet("contexts.parquet", index=False)
-    lines = vw_features(features)
-    labelled = (
-        f"{a + 1}:{-r}:{p:.6g} {x}"
-        for a, r, p, x in zip(action, reward, propensity, lines[logged], strict=True)
-    )
-    np.savetxt("log.vw", list(labelled), "%s")
-    np.savetxt("contexts.vw", lines[tested], "%s")
+    if not rows:  # the runs of other sizes leave out Vowpal Wabbit
+        lines = vw_features(features)
+        labelled = (
+            f"{a + 1}:{-r}:{p:.6g} {x}"
+            for a, r, p, x in zip(action, reward, propensity, lines[logged], strict=True)
+        )
+        np.savetxt("log.vw", list(labelled), "%s")
+        np.savetxt("contexts.vw", lines[tested], "%s")
     # Scaled so that the good logger's first choice is worth 0, and the best policy 1.
     truth = truth[tested]
     floor = truth[np.arange(len(tested)), scores[tested].argmax(axis=1)].mean()

@@ -4,7 +4,9 @@ import json
 import sys
 import time
 
-import pandas  # noqa: F401  PyArrow imports it on first use. That is start-up, which no peer's timing holds.
+# These are imported on first use. That is start-up, which no peer's timing holds.
+import pandas  # noqa: F401
+import pyarrow.parquet  # noqa: F401
 
 from offpolicy import evaluate, read_log
 

@@ -13,6 +13,8 @@ LOG = pq.read_table("slates.parquet")
 
 
 def offpolicy(policy=None):
+    import pandas  # noqa: F401  PyArrow imports it on first use, which is start-up.
+
     from offpolicy import evaluate, read_log
 
     start = time.process_time()
