@@ -42,8 +42,7 @@ def _held_out(log: LogData, subject: Named) -> tuple[LogData, list[Notice]]:
             return tested, []
     message = (
         "The policy learned from these rows, so the lifts flatter it. Explain it on a later log, or on "
-        "this one "
-        "exactly as `learn` read it, with a --test above 0."
+        "this one exactly as `learn` read it, with a --test above 0."
     )
     return log, [Notice(OWN_LOG, message)]
 

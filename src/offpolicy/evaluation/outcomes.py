@@ -111,10 +111,8 @@ class Spending:
                 else "The log"
             )
             message = (
-                f"{who} spent more than the budget. "
-                "So the "
-                "decision compares with it cut back to the budget at random, with the cheapest action for "
-                "the rest."
+                f"{who} spent more than the budget. So the decision compares with it cut back to the budget "
+                "at random, with the cheapest action for the rest."
             )
         elif (
             judge.question.budget is not None

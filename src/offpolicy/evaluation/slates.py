@@ -231,8 +231,8 @@ def slate_weights(
     )
     require(
         kind != PSEUDO_INVERSE or apart or (has_slates and not given and is_ranking),
-        f"`--estimator {PSEUDO_INVERSE}`, which a reward of the whole slate may call for, needs --slate "
-        "and a logger that had different items "
-        "on offer in each position; or one that ranked uniformly, and the policy itself.",
+        f"`--estimator {PSEUDO_INVERSE}`, which a reward of the whole slate may call for, needs --slate and "
+        "a logger that had different items on offer in each position; or one that ranked uniformly, and "
+        "the policy itself.",
     )
     return SlateWeights(kind, is_ranking, _depths(log, targets) if kind == CASCADE else {})

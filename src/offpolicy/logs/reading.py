@@ -153,8 +153,8 @@ def _of_slates(total: Survey, roles: Roles, profiles: dict[str, Profile]) -> lis
         return []
     message = (
         f'"{ranks[0]}" looks like a position in a slate. Judged row by row, one item may fill every '
-        "position, and the "
-        f"lift is not real. If so, pass `--position {ranks[0]}`, with --slate or --marginal."
+        f"position, and the lift is not real. If so, pass `--position {ranks[0]}`, with --slate or "
+        "--marginal."
     )
     return [Notice("looks-like-slates", message)]
 

@@ -122,8 +122,7 @@ def who_gets_what(
         parts.append(
             Sentence(
                 "This cannot be said of label sets, slates or amounts, or of a policy known only by its "
-                "probability of "
-                "the logged action."
+                "probability of the logged action."
             )
         )
     if found and (text := wording.personalising_sentence(found)):
@@ -191,11 +190,9 @@ def of_judgement(found: Judgement) -> Iterator[Section]:
     yield from of_timeline(found)
     meaning = (
         "Each row is a rival: a logger (a version or arm that wrote the log), or another policy. Its value "
-        "is its mean "
-        "for each decision, and the lift is how much better the policy is. A verdict needs the lift's "
-        "whole interval on one side "
-        "of zero. Weight is a logger's share of the evidence. The row with a star is the hardest to beat, "
-        "and decides."
+        "is its mean for each decision, and the lift is how much better the policy is. A verdict needs the "
+        "lift's whole interval on one side of zero. Weight is a logger's share of the evidence. The row "
+        "with a star is the hardest to beat, and decides."
     )
     yield Section("Against each rival", [summary.comparisons(found), note(meaning), *summary.analysis(found)])
     marks = [
@@ -215,10 +212,9 @@ def of_judgement(found: Judgement) -> Iterator[Section]:
     facts = found.diagnostics
     weights = (
         f"The {found.rows:,} rows count as {found.effective_rows:,.0f} effective rows: so many from a live "
-        "test "
-        "would say as much. The heaviest carries "
-        f"{100 * (facts.largest_share or 0):.2g}% of the weight. The mean weight is {facts.mean_weight:.2f}; "
-        "it is near 1 when the log tried all that the policy does."
+        f"test would say as much. The heaviest carries {100 * (facts.largest_share or 0):.2g}% of the "
+        f"weight. The mean weight is {facts.mean_weight:.2f}; it is near 1 when the log tried all that the "
+        "policy does."
     )
     caption = "A row's weight is how much more likely the policy is to take its action than the logger was."
     yield Section("Importance weights", [Sentence(weights), Plot(plots.weights(details.histogram), caption)])
@@ -239,12 +235,9 @@ def of_account(account: Account) -> Iterator[Section]:
     if account.folds:
         meaning = (
             "Validation values come from rows set aside among the training rows, and serve only to rank "
-            "the candidates. "
-            "They are other rows than the verdict's, with large weights capped, so they may lie outside "
-            "its interval. "
-            "The star marks the simplest candidate whose gap to the best is within the standard error, "
-            "which is the "
-            "size of a gap that chance alone makes."
+            "the candidates. They are other rows than the verdict's, with large weights capped, so they "
+            "may lie outside its interval. The star marks the simplest candidate whose gap to the best is "
+            "within the standard error, which is the size of a gap that chance alone makes."
         )
         how += [summary.candidates(account, every=True), note(meaning)]
     else:

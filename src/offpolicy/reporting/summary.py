@@ -202,8 +202,8 @@ def value_sentence(found: Judgement) -> Sentence:
     show, unit = wording.digits_of(found), "Loss" if found._details.is_loss else "Value"
     ends = f" ({show.span(found.interval)})" if found.interval else ""
     return Sentence(
-        f"{unit} {show(found.value)}{ends} by {found.estimator}, "
-        f"on {found.effective_rows:,.0f} effective rows of {found.rows:,}."
+        f"{unit} {show(found.value)}{ends} by {found.estimator}, on {found.effective_rows:,.0f} effective "
+        f"rows of {found.rows:,}."
     )
 
 

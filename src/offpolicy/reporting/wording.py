@@ -176,9 +176,8 @@ def transfer_sentence(transfer: Transfer) -> str:
         else "The demos made no clear difference"
     )
     return (
-        f"{lead}: {show(transfer.with_demos)} with them and {show(transfer.without_demos)} without, "
-        "on validation rows "
-        f"(gain {show(transfer.gain, '+')} ± {show(transfer.standard_error)})."
+        f"{lead}: {show(transfer.with_demos)} with them and {show(transfer.without_demos)} without, on "
+        f"validation rows (gain {show(transfer.gain, '+')} ± {show(transfer.standard_error)})."
     )
 
 

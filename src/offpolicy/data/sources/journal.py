@@ -67,9 +67,8 @@ def check_format(connection: sqlite3.Connection, name: str) -> int:
     require(application == APPLICATION_ID, f"{name} is an SQLite file but not an offpolicy journal.")
     require(
         version <= FORMAT_VERSION,
-        f"{name} has journal format {version}, "
-        f"which is newer than this offpolicy can read ({FORMAT_VERSION}). "
-        "Upgrade offpolicy.",
+        f"{name} has journal format {version}, which is newer than this offpolicy can read "
+        f"({FORMAT_VERSION}). Upgrade offpolicy.",
     )
     return int(version)
 

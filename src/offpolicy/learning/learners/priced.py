@@ -93,8 +93,7 @@ def _ties(tables: Tables, chances: Floats, budget: float) -> list[Notice]:
     greedy = tables.spent(np.arange(chances.shape[1]) == chances.argmax(axis=1)[:, None])
     message = (
         "Many rows tie, and the policy keeps to the budget by drawing among them. Use predict --sample: "
-        "always "
-        f"taking the likeliest action would spend {greedy:.3g}."
+        f"always taking the likeliest action would spend {greedy:.3g}."
     )
     return (
         [Notice(BUDGET_NEEDS_DRAWS, message)]
