@@ -11,11 +11,18 @@ from offpolicy.models.basis import LANDMARKS, RAMPS, Basis, Landmarks, Ramps
 from offpolicy.models.boosting import OWN_ROWS, OwnTreesFamily, TreeFamily
 from offpolicy.models.cross_fitting import Fitted, judging_folds
 from offpolicy.models.decisions import Decisions, Encoding
-from offpolicy.models.families import AdditiveFamily, Family, LinearFamily, Scale, SeparateFamily
+from offpolicy.models.families import (
+    AdditiveFamily,
+    Family,
+    LinearFamily,
+    Scale,
+    SeparateFamily,
+    rare_actions,
+)
 
 MOST_EXPANDED_CELLS = 3e7
 """Rows × columns of a basis that are held in memory. Kernel features cost about three times as much each."""
-MOST_CURVED_NUMBERS, MOST_CURVED_ACTIONS = 70, 300
+MOST_CURVED_NUMBERS, MOST_CURVED_ACTIONS = 128, 300
 """Beyond these, a curve for each number and action has more weights than a log can settle."""
 MOST_TREE_OFFERS = 200
 """Trees score one action at a time, so beyond this they are fitted only when asked for."""
@@ -23,12 +30,15 @@ LEAST_ROWS = 200
 """For anything but a linear model."""
 MOST_SOFTMAX_CELLS = 4e6
 """Rows × actions: `OneRightAction` scores every action on every step."""
+LEFT_TO_RARE = 0.15
 TREES = {
     "shallow trees": {"num_leaves": 8, "lambda_l2": 10},
     "deep trees": {"num_leaves": 32, "lambda_l2": 3, "extra_trees": True},
 }
 """One for a few strong effects and one for many weak ones; the blend takes what it needs of each."""
 BOOSTING = {"learning_rate": 0.1, "feature_fraction": 0.8}
+LONG_BOOSTING = {"learning_rate": 0.25}
+"""On a long log, larger steps fit nearly as well with under half of the trees."""
 ROWS_PER_LEAF_ROW, LEAF_ROWS = 300, (5, 100)
 """The least leaf grows with the log, within these bounds."""
 ALIKE_NUMBERS, ALIKE_SPREAD = 10, 3
@@ -70,8 +80,9 @@ def suitable_families(data: Decisions, rng: np.random.Generator) -> list[Family]
 def suitable_trees(data: Decisions, rng: np.random.Generator) -> list[Family]:
     has_features = data.x.shape[1] > 1 or data.action_features.shape[1] > 1 or data.pairs is not None
     suitable = has_features and data.width <= MOST_TREE_OFFERS and len(data) >= LEAST_ROWS
-    families = tree_families(data, rng) if suitable else []
-    return families[:1] if len(data) > DEEP_ROWS and suits_own_trees(data) else families
+    if not suitable or len(data) <= DEEP_ROWS or not suits_own_trees(data):
+        return tree_families(data, rng) if suitable else []
+    return tree_families(data, rng, **(LONG_BOOSTING if len(data) > CURVED_ROWS else {}))[:1]
 
 
 def suits_own_trees(data: Decisions) -> bool:
@@ -101,11 +112,17 @@ def _bases(data: Decisions, rng: np.random.Generator) -> dict[str, Basis | None]
 
 
 def _may_have_one_right_action(data: Decisions) -> bool:
-    """Whether rewards are hits and misses, and the chances of a hit add up to about 1 over the actions."""
+    """Whether rewards are hits and misses, and the chances of a hit add up to about 1 over the actions.
+
+    The model would give a rare action whatever the others leave, so then they must leave little.
+    """
     scale = Scale.of(data)
     if not scale.binary or data.offers is not None or len(data) * data.width > MOST_SOFTMAX_CELLS:
         return False
-    return round(np.average(scale.target(data.reward) / data.denominator, weights=data.weight)) == 1
+    rare = rare_actions(data)
+    hits = np.where(rare[data.action], 0, scale.target(data.reward))
+    total = np.average(hits / data.denominator, weights=data.weight)
+    return bool(round(total) == 1 and (total > 1 - LEFT_TO_RARE or not rare.any()))
 
 
 def _stretch(encoding: Encoding) -> Floats:
