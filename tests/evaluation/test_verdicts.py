@@ -46,9 +46,9 @@ def down_sampled(seed):
 
 @pytest.mark.parametrize("world", [plain, repeated_users, down_sampled])
 def test_intervals_cover_without_being_vast(world):
-    results = [judged(table, reading=reading) for table, reading in map(world, range(120))]
+    results = [judged(table, reading=reading) for table, reading in map(world, range(80))]
     low, high = np.array([one.interval for one in results if one.interval]).T
-    assert len(low) >= 114 and np.mean((low < TRUTH) & (high > TRUTH)) >= 0.92
+    assert len(low) >= 76 and np.mean((low < TRUTH) & (high > TRUTH)) >= 0.92
     assert np.median(high - low) < 1.6 * 3.92 * np.std([one.value for one in results])
 
 

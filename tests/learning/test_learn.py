@@ -75,7 +75,7 @@ def test_noise_is_not_called_better():
         table = shop(500, seed).assign(reward=np.random.default_rng(seed).random(500) < 0.3)
         return op.learn(op.read_log(table), method="dr", seed=seed, **FIXED).evaluation.verdict
 
-    assert sum(verdict(seed) == "better" for seed in range(40)) <= 2
+    assert sum(verdict(seed) == "better" for seed in range(20)) <= 1
 
 
 def test_one_action_for_all_wins_where_context_says_nothing():

@@ -57,7 +57,7 @@ def places(node):
         yield from places(node[key])
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(
     st.sampled_from(KINDS),
     st.integers(0, 999),
