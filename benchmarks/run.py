@@ -65,16 +65,18 @@ def pages():
 
 def slates():
     job("make", "slates", 20_000, 5, 20)
-    costs = {
-        name: best_of_three(lambda name=name, peer=peer: job("value_slates", name, peer=peer), seconds_inside)
-        for name, peer in (("offpolicy", None), ("obp", "obp"))
+    runs = {
+        "offpolicy": partial(job, "value_slates", "offpolicy"),
+        "Open Bandit Pipeline": partial(job, "value_slates", "obp", peer="obp"),
+        "offpolicy's default, with a reward model": partial(job, "value_slates", "offpolicy", "auto"),
     }
+    costs = {name: best_of_three(run, seconds_inside) for name, run in runs.items()}
     rows = [[name, *spent(cost, cost["cpu"]), f"{cost['value']:.4f}"] for name, cost in costs.items()]
     table("Judging 20,000 slates of 5", ["", "CPU s", "MB", "value"], rows)
     rows = []
     for length, offer in ((5, 50), (20, 50), (5, 200), (20, 200)):
         job("make", "slates", 20_000, length, offer)
-        cost = job("value_slates", "offpolicy", "popularity")
+        cost = job("value_slates", "offpolicy", "auto", "popularity")
         rows.append([length, offer, *spent(cost, cost["cpu"])])
     table("Scoring a policy on 20,000 slates", ["length", "offer", "CPU s", "MB"], rows)
 

@@ -1,4 +1,4 @@
-"""The cascade estimate with its interval, from slates.parquet: value_slates.py WHO
+"""The cascade estimate with its interval: value_slates.py WHO [ESTIMATOR [POLICY]]
 
 Open Bandit Pipeline takes its default 100 resamples. Loading is timed for offpolicy alone.
 """
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 LOG = pq.read_table("slates.parquet")
 
 
-def offpolicy(policy=None):
+def offpolicy(estimator="ips", policy=None):
     import pandas  # noqa: F401  PyArrow imports it on first use, which is start-up.
 
     from offpolicy import evaluate, read_log
@@ -20,7 +20,7 @@ def offpolicy(policy=None):
     start = time.process_time()
     log = read_log("slates.parquet", slate="page", position="position", features=[])
     target = {"policy": policy} if policy else {"target_probability": "target"}
-    found = evaluate(log, **target, threads=1)
+    found = evaluate(log, **target, estimator=estimator, threads=1)
     return start, found.estimates["ips"]
 
 

@@ -11,6 +11,7 @@ With ρ a row's own ratio of the policy's chance to its propensity:
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -44,10 +45,11 @@ def slots_of(rows: Rows) -> Slots:
 def cascade(ratio: Floats, slots: Slots) -> tuple[Floats, Floats]:
     """The product down to each row, and that of the rows above it."""
     prefix = np.ones(len(ratio))
-    for rank in range(1, int(slots.rank.max(initial=0)) + 1):
-        rows = np.flatnonzero(slots.rank == rank)
-        above = slots.at(np.array(rank - 1), rows)
-        prefix[rows] = prefix[above] * ratio[above]
+    lower = np.flatnonzero(slots.rank > 0)
+    lower = lower[np.argsort(slots.rank[lower].astype(np.int8), kind="stable")]
+    above = slots.at(slots.rank[lower] - 1, lower)
+    for start, stop in pairwise(np.cumsum(np.bincount(slots.rank[lower]))):
+        prefix[lower[start:stop]] = prefix[above[start:stop]] * ratio[above[start:stop]]
     return prefix * ratio, prefix
 
 

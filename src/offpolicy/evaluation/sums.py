@@ -83,11 +83,18 @@ class Cells:
     logger: Ints
     terms: Floats
 
-    def compact(self) -> "Cells":
-        order = np.lexsort((self.logger, self.group))
-        group, logger = self.group[order], self.logger[order]
+    def _runs(self) -> "Cells":
+        group, logger = self.group, self.logger
         starts = np.flatnonzero(np.append(True, (group[1:] != group[:-1]) | (logger[1:] != logger[:-1])))
-        return Cells(group[starts], logger[starts], np.add.reduceat(self.terms[:, order], starts, axis=1))
+        if len(starts) == len(group):
+            return self
+        return Cells(group[starts], logger[starts], np.add.reduceat(self.terms, starts, axis=1))
+
+    def compact(self) -> "Cells":
+        """A group's rows often come together, and then there is far less to sort."""
+        runs = self._runs()
+        order = np.lexsort((runs.logger, runs.group)) if np.ptp(runs.logger) else np.argsort(runs.group)
+        return Cells(runs.group[order], runs.logger[order], runs.terms[:, order])._runs()
 
     @staticmethod
     def join(parts: tuple["Cells", ...]) -> "Cells":

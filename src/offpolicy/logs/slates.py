@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from offpolicy.data import limits
-from offpolicy.data.arrays import Bools, Ints
+from offpolicy.data.arrays import Bools, Ints, distinct
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.ids import Actions, Sets
@@ -55,7 +55,8 @@ class Slots:
 
     @cached_property
     def order(self) -> Ints:
-        return np.lexsort((self.position, self.slate))
+        keys = self.slate.astype(np.int64) * (limits.POSITIONS + 1) + self.position
+        return np.argsort(keys, kind="stable")  # which is quick on rows that are in order already
 
     @cached_property
     def _starts(self) -> Bools:
@@ -121,6 +122,8 @@ def read_slots(inspector: Inspector, roles: Roles, position: Ints | None) -> Slo
 def check(inspector: Inspector, roles: Roles, slots: Slots, action: Actions, logger: Ints) -> None:
     def repeats(values: Ints) -> Bools:
         keys = slots.index * (int(values.max(initial=0)) + 2) + values + 1
+        if len(distinct(keys)) == len(keys):
+            return np.zeros(len(keys), bool)
         return np.asarray(np.bincount(np.unique(keys, return_index=True)[1], minlength=len(keys)) == 0)
 
     slate, position = roles.columns["slate"], roles.columns["position"]

@@ -69,7 +69,7 @@ def filled(column: Column) -> Bools:
 @lru_cache(maxsize=8)
 def _whole_numbers(low: int, high: int) -> Vocabulary:
     """The same object for every batch, so that what is worked out about it is kept."""
-    return Vocabulary([str(number) for number in range(low, high + 1)])
+    return Vocabulary(pa.array(low + np.arange(high - low + 1)).cast(pa.string()))
 
 
 def _dense_ids(column: Column) -> Ids | None:
@@ -78,7 +78,7 @@ def _dense_ids(column: Column) -> Ids | None:
         return None
     values = column.to_numpy()
     low, high = int(values.min()), int(values.max())
-    if high - low > len(values) // 8:
+    if high - low >= len(values):
         return None
     codes = np.subtract(values, low, dtype=np.int64).astype(np.int32)
     return Ids(codes, _whole_numbers(low, high)) if occurring(codes, high - low + 1).all() else None
