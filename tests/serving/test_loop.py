@@ -19,7 +19,7 @@ import offpolicy as op
 
 @contextmanager
 def server(policy, explore=0.1):
-    line = f"-m offpolicy serve {policy} --journal a.journal --port 0 --explore {explore}"
+    line = f"-m offpolicy serve {policy} --journal a.journal --port 0 --explore {explore} --seed 0"
     with subprocess.Popen([sys.executable, *line.split()], stderr=subprocess.PIPE, text=True) as process:
         try:
             address = re.search(r"http://\S+", process.stderr.readline())[0]
@@ -65,14 +65,14 @@ def test_nothing_acknowledged_is_lost_to_a_kill(policy, cli):
 
 
 def test_three_rounds_raise_the_true_value(cli):
-    """Each of 30 segments clicks on one of six actions, and the first policy knows nothing."""
+    """Each of 60 segments clicks on one of six actions, and the first policy knows nothing."""
     rng = np.random.default_rng(0)
-    segments, wanted = [{"segment": f"s{k}"} for k in range(30)], rng.choice(list("abcdef"), 30)
+    segments, wanted = [{"segment": f"s{k}"} for k in range(60)], rng.choice(list("abcdef"), 60)
     start = op.read_log({"action": list("abcdef") * 5, "reward": [0] * 30}, propensity=1 / 6)
     op.learn(start, method="crm", start="zero", test=0, **FIXED).policy.save("v0.policy")
-    for number, visits in enumerate([250, 500, 900]):
+    for number, visits in enumerate([400, 800, 1600]):
         with server(f"v{number}.policy", explore=0.4) as (_, client):
-            for k in rng.integers(30, size=visits):
+            for k in rng.integers(60, size=visits):
                 reply = client.post("/decide", json={"context": segments[k]}).json()
                 if reply["action"] == wanted[k]:
                     client.post("/reward", json={"id": reply["id"], "reward": 1}).raise_for_status()
