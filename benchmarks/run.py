@@ -42,11 +42,11 @@ def quality():
     table("Policy quality", ["task", "`auto`", "Vowpal Wabbit", "boosted trees"], rows)
 
 
-def coverage():
+def designs():
     table(
-        "Coverage",
-        ["scenario", "truly better", "covered", "refused", "`ship`"],
-        job("intervals", 400)["rows"],
+        "Experiments of mixed designs",
+        ["logs with", "count", "no gain: `ship`", "no gain: covered", "clear gain: `ship`"],
+        job("designs", 1000, 10_000)["rows"],
     )
 
 
@@ -263,7 +263,7 @@ BENCHMARKS = {
     for one in (
         quality,
         pages,
-        coverage,
+        designs,
         slates,
         streaming,
         start,

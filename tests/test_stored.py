@@ -30,7 +30,7 @@ def test_every_format_version_has_its_files():
 def test_policies_open_and_survive_another_save(path, tmp_path):
     op.load(path).save(tmp_path / "again.policy")
     for file_name in (path, tmp_path / "again.policy"):
-        found = op.load(file_name).top(EXPECTED[path]["contexts"], 1 if path.stem == "amounts" else 3)
+        found = op.load(file_name).top(EXPECTED[path]["contexts"], 1 if "amounts" in path.stem else 3)
         assert found["action"].to_pylist() == pytest.approx(EXPECTED[path]["actions"])
         assert found["probability"].to_pylist() == pytest.approx(EXPECTED[path]["probabilities"], abs=1e-5)
         if expected := EXPECTED[path].get("expected"):
@@ -49,7 +49,7 @@ def test_a_journal_of_version_1(tmp_path):
     assert (found.rows, found.skipped, list(found.loggers)) == (36, 4, ["blend", "linear"])
     assert found.features == {"x": "number", "y": "number", "city": "category", "tags": "sparse"}
     judged = op.evaluate(op.read_log(path, default_reward=0), "uniform", estimator="balanced")
-    assert judged.value == pytest.approx(0.492341, abs=1e-5)
+    assert judged.estimates["balanced"] == pytest.approx(0.492341, abs=1e-5)
     service = DecisionService(V1 / "linear.policy", path, 0.2, 0)
     assert (service.name, service.store.last_decision()) == ("linear", 40)
     (reply,) = service._answers(

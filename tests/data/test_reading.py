@@ -108,8 +108,9 @@ def test_open_bandit_reads_as_it_is():
         propensity="propensity_score",
         logger_per_file=True,
         action_features=folder / "items-men.csv",
+        position="none",
     )
     found = op.check(log)
-    assert (found.rows, found.actions, len(found.features)) == (20_000, 34, 40)
+    assert (found.rows, found.actions, len(found.features)) == (20_000, 34, 39)
     assert [one.value for one in found.loggers.values()] == pytest.approx([0.0069, 0.0046])
     assert "timestamp-feature" in [warning.code for warning in found.warnings]

@@ -11,36 +11,38 @@ from scipy.special import stdtrit
 from worlds import shared, shop, shop_target
 
 import offpolicy as op
-from offpolicy.evaluation.confidence import Confidence, student_reach
-from offpolicy.evaluation.estimates import TARGET, Estimate
-from offpolicy.evaluation.estimators import ESTIMATORS, TAMED
-from offpolicy.evaluation.intervals import figure
+from offpolicy.evaluation.baselines import Side
+from offpolicy.evaluation.contrasts import Contrasts
+from offpolicy.evaluation.estimators.estimates import TARGET
+from offpolicy.evaluation.estimators.formulas import ESTIMATORS, TAMED
+from offpolicy.evaluation.intervals.confidence import Confidence, student_critical_value
+from offpolicy.evaluation.intervals.figures import figure
 from offpolicy.evaluation.sums import REWARD, Sums, Term
+from offpolicy.logs.design.cells import Cells
+from offpolicy.logs.design.design import Design
+from offpolicy.logs.design.units import Unit
 from offpolicy.logs.rows import Contexts, Rows
+
+USERS = Unit("users", 37, np.arange(37, dtype=np.uint64))
 
 
 def sums_of(table, mixture, model, grouped=False):
     reward, (predicted, expected) = table["reward"].to_numpy(float), model
     terms = {REWARD: reward, Term("model"): predicted, Term("expected", TARGET): expected}
-    for balanced, below in ((False, table["propensity"].to_numpy()), (True, np.asarray(mixture))):
+    for denominator, below in (("own", table["propensity"].to_numpy()), ("mixture", np.asarray(mixture))):
         weight = table["target"].to_numpy() / below
         for quantity, values in {"weight": 1, "gain": reward, "predicted": predicted}.items():
-            terms[Term(quantity, TARGET, balanced)] = weight * values
+            terms[Term(quantity, TARGET, denominator)] = weight * values
     group = table["user"].to_numpy(np.uint64) if grouped else None
-    rows = Rows(
-        Contexts(table.index),
-        None,
-        {"reward": reward},
-        None,
-        table["code"].to_numpy(),
-        np.ones(len(table)),
-        group,
-    )
-    return Sums.of(terms, rows, 3, 0.0)
+    loggers, everyone = table["code"].to_numpy(), np.ones(3, bool)
+    rows = Rows(Contexts(table.index), None, {"reward": reward}, None, loggers, np.ones(len(table)), group)
+    design = Design(Cells.undated(np.ones(3)), everyone, ~everyone, (USERS,) * grouped)
+    return Sums.of(terms, design.placed(rows), design, 0.0)
 
 
 def estimate(sums, name):
-    return Estimate(sums, ESTIMATORS[name], sums.present, coefficient=float(name.endswith("sndr")))
+    contrasts = Contrasts(sums, Side(TARGET, np.ones(3, bool)), ESTIMATORS[name], np.ones(3, bool))
+    return contrasts.textbook(ESTIMATORS[name])
 
 
 @pytest.fixture(scope="module")
@@ -85,14 +87,15 @@ def test_weighted_does_not_give_all_the_weight_to_a_logger_with_no_clicks():
     table = shop(2000).pipe(lambda t: t.assign(target=0.25, reward=t["reward"].where(t["logger"] == "v0", 0)))
     found = op.evaluate(op.read_log(table), target_probability="target", estimator="weighted")
     clicking = table.query("logger == 'v0'").eval("reward * target / propensity").mean()
-    assert 0.2 * clicking < found.value < 0.8 * clicking
+    assert 0.2 * clicking < found.estimates["weighted"] < 0.8 * clicking
 
 
 def test_open_bandit_interval_holds_the_random_arm():
     expected = json.loads(shared("reference", "open-bandit.json").read_text())["estimates"]
     path = shared("data", "open-bandit", "bts-men.csv.gz")
     found = op.evaluate(
-        op.read_log(path, action="item_id", reward="click", propensity="propensity_score"), "uniform"
+        op.read_log(path, action="item_id", reward="click", propensity="propensity_score", position="none"),
+        "uniform",
     )
     assert found.interval[0] < 0.0046 < found.interval[1]
     for name in ("ips", "snips"):
@@ -136,7 +139,7 @@ def test_any_split_of_the_rows_merges_to_the_same(parts, grouped):
     merged = reduce(add, (summed(part) for _, part in TABLE.groupby(np.array(parts))))
     for name in ESTIMATORS.keys() - TAMED:
         whole, pieced = (
-            figure(estimate(sums, name)).interval(Confidence(0.05)) for sums in (summed(TABLE), merged)
+            figure([(1, estimate(sums, name))]).interval(Confidence(0.05)) for sums in (summed(TABLE), merged)
         )
         assert pieced == pytest.approx(whole)
 
@@ -150,10 +153,10 @@ def test_a_weight_is_a_repeated_row():
     assert weighted.logged_value == pytest.approx(repeated.logged_value)
     for name in ("ips", "snips", "weighted-snips", "balanced", "balanced-snips"):
         assert weighted.estimates[name] == pytest.approx(repeated.estimates[name])
-    assert np.ptp(weighted.interval) > np.ptp(repeated.interval)
+    assert np.ptp(weighted.interval) == pytest.approx(np.ptp(repeated.interval), rel=0.2)
 
 
 @pytest.mark.parametrize("freedom", [2.5, 29.9, 30, 77.7, 1e9])
 @pytest.mark.parametrize("tail", [0.25, 0.025, 1e-5])
 def test_students_quantile_is_scipys(freedom, tail):
-    assert student_reach(freedom, tail) == pytest.approx(-stdtrit(freedom, tail), rel=1e-5)
+    assert student_critical_value(freedom, tail) == pytest.approx(-stdtrit(freedom, tail), rel=1e-5)

@@ -66,7 +66,8 @@ def test_a_good_season_is_no_lift(name):
         table, reading = ARRANGEMENTS[name](rng)
         log = op.read_log(table, **reading)
         results.append(op.evaluate(log, target_probability=mix(table, BETWEEN), require="better"))
-    assert not any(one.passed for one in results) and all("periods-differ" in codes(one) for one in results)
+    assert not any(one.passed for one in results)
+    assert all(("periods-differ" in codes(one)) == ("ignore" in reading) for one in results)
     assert sum(covers(one.loggers["old"].lift_interval, truth) for one in results) >= 27
     assert op.evaluate(log, target_probability=mix(table, BEST), require="better").passed
 
@@ -84,9 +85,8 @@ def test_loggers_side_by_side_are_pooled():
 def test_a_retired_logger_that_never_explored_does_not_block(season):
     table = versions(np.random.default_rng(0), season=season, old=[1, 0, 0, 0])
     found = op.evaluate(op.read_log(table, time="day"), "always:1", require="better")
-    assert found.passed and "retired-logger" in codes(found)
-    assert found.loggers["old"].verdict == ("better" if season == 1 else "unsupported")
-    assert ("pooled-across-periods" in codes(found)) == (season == 1)
+    assert (found.passed, found.baseline, found.loggers["old"].verdict) == (True, "new", "unsupported")
+    assert covers(found.lift_interval, season * (0.30 - 0.1925))
 
 
 def test_a_new_version_every_day():
@@ -111,9 +111,9 @@ def test_a_current_logger_that_never_explores():
     table = pd.concat(parts).assign(day=range(40_000))
     found = op.evaluate(op.read_log(table, time="day"), "always:2")
     assert (found.decision, found.loggers["new"].verdict) == ("keep-testing", "unsupported")
-    table = table.assign(propensity_old=0.25, propensity_new=1.0 * (table["action"] == 1))
-    found = op.evaluate(op.read_log(table, time="day"), "always:2")
-    assert found.decision == "do-not-ship" and covers(found.loggers["new"].lift_interval, -0.05)
+    assert "pass its policy as against=" in " ".join(repr(found).split())
+    found = op.evaluate(op.read_log(table, time="day"), "always:2", against="always:1")
+    assert found.decision == "do-not-ship" and covers(found.lift_interval, -0.05)
 
 
 def test_the_test_rows_have_their_own_mixture():
@@ -151,7 +151,8 @@ def test_not_exploring_is_no_lift(explore):
     table = arms(rng, 60_000, np.array([1 - explore, 0, 0, 0]) + explore / 4, [0.3, 0.36, 0.02, 0.02])
     log = op.read_log(table)
     worse = op.evaluate(log, target_action=2 * (rng.random(60_000) < 0.02), require="better")
-    assert (worse.verdict, worse.passed) == ("better", False) and "exploration-only" in codes(worse)
+    assert (worse.verdict, worse.loggers["log"].verdict, worse.passed) == ("worse", "better", False)
+    assert worse.baseline == "log without its exploration" and "exploration-only" in codes(worse)
     assert "without its exploration" in " ".join(repr(worse).split())
     assert op.evaluate(log, "always:1").decision == "ship"
     # Settling an uneven test on its favourite is a change; dropping a little exploration is not.
@@ -165,7 +166,7 @@ def test_a_personal_favourite_is_found_from_the_propensities():
     table = pd.DataFrame({"action": action, "propensity": np.where(action == favourite, 0.8, 0) + 0.2 / 3})
     table["reward"] = rng.random(20_000) < np.where(action == favourite, 0.5, 0.1)
     found = op.evaluate(op.read_log(table), target_action=favourite)
-    assert (found.verdict, found.decision) == ("better", "do-not-ship")
+    assert (found.verdict, found.decision) == ("inconclusive", "do-not-ship")
     assert found.loggers["log"].unexplored.value == pytest.approx(0.5, abs=0.02)
 
 

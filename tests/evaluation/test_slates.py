@@ -40,6 +40,7 @@ def truth(reward):
     [
         ("from above", "auto", True),
         ("from above", "cascade", True),
+        ("from below", "auto", True),
         ("from below", "whole-slate", True),
         ("from below", "cascade", False),
     ],
@@ -111,9 +112,11 @@ def test_a_faulty_slate_is_located(last, message, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["position", "Slot", "rank"])
-def test_plain_rows_with_a_position_are_warned_of(name):
+def test_plain_rows_with_a_position_are_asked_about(name):
     table = enumerated(REWARDS["apart"]).rename(columns={"position": name})
-    assert "looks-like-slates" in codes(op.evaluate(op.read_log(table), "uniform"))
+    with pytest.raises(op.InputError, match=f'position="{name}"'):
+        op.read_log(table)
+    assert name in op.check(op.read_log(table, position="none")).features
 
 
 def test_long_slates_name_the_assumption_that_would_decide():

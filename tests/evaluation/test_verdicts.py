@@ -62,21 +62,20 @@ def test_the_four_verdicts():
     assert "Log a share of random choices" in repr(found)
 
 
-def test_the_rows_that_inconclusive_asks_for_are_steady_and_settle_it():
-    results = [judged(shop(60, seed, (0.5,))) for seed in range(40)]
-    asked = [one.rows_needed for one in results if one.rows_needed]
-    assert len(asked) > 5 and max(asked) <= 8 * min(asked)
-    assert judged(shop(60 + max(asked), 0, (0.5,))).verdict == "better"
-
-
-def test_the_gate_is_against_every_logger():
+def test_the_baseline_is_the_logger_that_is_hardest_to_beat():
     table = shop(4000, skills=(3, -1, -1))
     found = judged(table, 0.5, require="better")
-    assert (found.verdict, found.loggers["v0"].verdict, found.passed) == ("better", "worse", False)
-    assert found.decision == "do-not-ship"
-    assert repr(found).startswith("Do not ship: ") and "the target loses to the best logger, v0" in repr(
-        found
+    assert (found.baseline, found.verdict, found.decision, found.passed) == (
+        "v0",
+        "worse",
+        "do-not-ship",
+        False,
     )
+    assert found.lift == found.loggers["v0"].lift == pytest.approx(found.value - found.loggers["v0"].value)
+    assert repr(found).startswith("Do not ship: ") and "the target loses to v0" in repr(found)
+    whole = judged(table, 0.5, against="log")
+    assert (whole.baseline, whole.verdict) == ("log", "better")
+    assert whole.lift == pytest.approx(whole.value - table["reward"].mean())
     assert judged(table, 0.5, require="better", against="v1").passed
     assert judged(table, 0.5, require="better", against="uniform").against.verdict == "better"
 
@@ -107,9 +106,8 @@ def test_loggers_that_saw_different_worlds():
     table = shop(1500).assign(day=np.random.default_rng(0).permutation(1500))
     late = table["logger"] == "v0"
     assert not codes(judged(table, reading={"time": "day"}))
-    assert codes(judged(table.assign(day=table["day"] + 2000 * late), reading={"time": "day"})) == {
-        "periods-differ"
-    }
+    in_turn = judged(table.assign(day=table["day"] + 2000 * late), reading={"time": "day"})
+    assert (in_turn.baseline, in_turn.loggers["v1"].weight, codes(in_turn)) == ("v0", 0, set())
     assert codes(judged(table.assign(day=table["day"] + 2000 * late))) == {"contexts-differ"}
 
 
@@ -118,7 +116,7 @@ def test_odd_loggers_get_no_undue_weight(estimator):
     table = shop(1000, skills=(0.5, 0.5))
     table.loc[table["logger"] == "v1", "reward"] = 0
     table.loc[0, "logger"] = "one row"
-    found = op.evaluate(op.read_log(table), "uniform", estimator=estimator)
+    found = op.evaluate(op.read_log(table), "uniform", estimator=estimator, against="log")
     assert max(one.weight for one in found.loggers.values()) < 0.8 and found.loggers["one row"].weight < 0.01
     assert found.loggers["one row"].verdict in ("inconclusive", "unsupported")
     assert "null" not in json.dumps([found.to_dict()["estimates"], found.interval], allow_nan=False)
@@ -191,7 +189,7 @@ def test_an_outcome_used_as_a_feature_is_named():
         ({"propensity": 1.0}, "deterministic-logger"),
         ({"propensity": 0.1}, "wrong-propensities"),
         ({"propensity": 0.5}, "wrong-propensities"),
-        ({"customer": [f"c{k}" for k in range(2000)]}, "id-feature"),
+        ({"ticket": [f"c{k}" for k in range(2000)]}, "id-feature"),
         ({"seen": 1.7e9 + np.arange(2000) * 60}, "timestamp-feature"),
         ({"reward": np.arange(2000) < 20}, "few-rewards"),
     ],

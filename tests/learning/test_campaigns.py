@@ -71,7 +71,7 @@ def worth(policy):
 
 def test_an_outcomes_change_is_judged_as_a_reward_would_be():
     table = mailing().assign(group=np.arange(8000) // 3, logger=["a", "b"] * 4000)
-    for against in (None, "b", "always:none"):
+    for against in ("log", "b", "always:none"):
         found = op.evaluate(
             op.read_log(table, outcomes="left"), f"always:{MAIL}", against=against, estimator="snips"
         )
@@ -81,7 +81,7 @@ def test_an_outcomes_change_is_judged_as_a_reward_would_be():
             against=against,
             estimator="snips",
         )
-        assert found.outcomes["left"].change_interval == pytest.approx((alone.against or alone).lift_interval)
+        assert found.outcomes["left"].change_interval == pytest.approx(alone.lift_interval)
     assert covers(found.outcomes["left"].change_interval, 0.2) and "left" not in op.check(LOG).features
 
 
@@ -132,7 +132,7 @@ def test_a_budget_holds_on_new_rows(method):
     result = op.learn(LOG, method=method, cost={MAIL: 2}, budget=0.4)
     mailed, sales, _ = worth(result.policy)
     assert 0.17 < mailed < 0.21 and sales > 0.3 + 0.28 * mailed
-    assert "rival-spends-more" in codes(result) and result.evaluation.rival_spent == pytest.approx(1, abs=0.1)
+    assert "rival-spends-more" in codes(result) and result.evaluation.rival_spent == pytest.approx(0.4)
 
 
 def test_tied_rows_share_a_budget(tmp_path):
@@ -161,8 +161,9 @@ def test_a_rival_that_overspends_is_cut_back():
     ] and board.best == "good"
     found = op.evaluate(log, "action:good", cost={MAIL: 1}, budget=0.2)
     gain = np.diff(truth(table)[0]).mean()
-    assert found.spent == pytest.approx(rich.mean()) and found.verdict == "worse"
-    assert covers(found.loggers["log"].within_budget.lift_interval, 0.3 * rich.mean() - 0.2 * gain)
+    assert found.spent == pytest.approx(rich.mean()) and found.loggers["log"].verdict == "worse"
+    assert (found.baseline, found.verdict) == ("log cut back to the budget", "better")
+    assert covers(found.lift_interval, 0.3 * rich.mean() - 0.2 * gain)
     assert covers(found.at_random.lift_interval, (0.3 - gain) * rich.mean())
     assert "spends more than the budget" in " ".join(
         repr(op.evaluate(log, f"always:{MAIL}", cost={MAIL: 1}, budget=0.2)).split()

@@ -55,7 +55,7 @@ def test_age_is_measured_at_the_decision(tmp_path):
     assert chosen(policy, {"at": [later] * 2, "joined": later - ages}).tolist() == [1, 0]
     assert chosen(policy, {"joined": pd.Timestamp.now() - ages}).tolist() == [1, 0]
     with pytest.raises(op.InputError, match='time="at"'):
-        op.evaluate(op.read_log(log), policy)
+        op.evaluate(op.read_log(log, time="none"), policy)
 
 
 def test_a_trend_stays_out():

@@ -123,7 +123,7 @@ def test_action_features_score_an_action_never_logged():
 
 def test_ids_are_left_out_of_the_policy():
     result = op.learn(
-        op.read_log(shop(600).assign(customer=[f"c{k}" for k in range(600)])), method="crm", **FIXED
+        op.read_log(shop(600).assign(ticket=[f"c{k}" for k in range(600)])), method="crm", **FIXED
     )
     assert "unused-features" in [warning.code for warning in result.warnings]
     assert len(result.policy.top(shop_contexts(3))) == 3

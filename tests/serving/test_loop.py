@@ -77,7 +77,7 @@ def test_three_rounds_raise_the_true_value(cli):
                 if reply["action"] == wanted[k]:
                     client.post("/reward", json={"id": reply["id"], "reward": 1}).raise_for_status()
             line = f"learn a.journal --default-reward 0 --test 0.5 --require better -o v{number + 1}.policy"
-            assert len(cli(line, "--json", "--method", "dr").json["evaluation"]["loggers"]) == number + 1
+            assert cli(line, "--json", "--method", "dr").json["evaluation"]["baseline"] == f"v{number}"
     values = [op.load(f"v{number}.policy").probability(segments, wanted).mean() for number in range(4)]
     assert np.diff(values).min() > 0.05 and values[-1] > 0.85
 
@@ -93,10 +93,7 @@ def test_relearning_the_served_policy_does_not_pass(cli):
             if rng.random() < (0.8 if reply["action"] == "a" else 0.1):
                 client.post("/reward", json={"id": reply["id"], "reward": 1})
     ran = cli("learn a.journal --default-reward 0 --test 0.5 --require better -o v2.policy")
-    assert (
-        ran.status == 1
-        and "Do not ship: the new policy is just the logger without its exploration" in ran.out
-    )
+    assert ran.status == 1 and "Do not ship: the new policy is just v1 without its exploration" in ran.out
 
 
 def test_another_address_needs_a_token(cli, monkeypatch):

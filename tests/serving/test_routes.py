@@ -296,6 +296,7 @@ def test_a_model_of_ones_own(tmp_path, monkeypatch):
     found = op.evaluate(
         op.read_log(tmp_path / "a.journal", default_reward=0, features="x"), "python:served_rule:rule"
     )
-    assert (found.verdict, found.decision) == ("better", "do-not-ship") and "without its exploration" in repr(
-        found
-    )
+    assert (found.verdict, found.decision) == (
+        "inconclusive",
+        "do-not-ship",
+    ) and "without its exploration" in repr(found)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from offpolicy.data.arrays import Column, Floats, Ints
+from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.ids import Actions, Sets, Vocabulary
 
@@ -118,6 +119,8 @@ class ActionSpace(ABC):
     """Where the entries do not depend on the log."""
     unit: float = 1.0
     """A propensity, as the user writes it, times this is the probability of an entry."""
+    has_points: bool = False
+    """Whether some entries are exact amounts, whose propensities are probabilities as they are written."""
     most_entries: int | None = None
     usual_clip: float
     """The largest importance weight in training, unless tuning finds a better one."""
@@ -136,7 +139,20 @@ class ActionSpace(ABC):
         """Like `parse`, and a cell that holds no action is a fault."""
 
     def read_chances(self, inspector: Inspector, column: str, may_be_zero: bool) -> Floats:
+        """Read a column of propensities as the user writes them."""
         return inspector.probabilities(column, may_be_zero)
+
+    def units(self, actions: Actions) -> Floats | float:
+        """Return what each action's written propensity must be multiplied by, to give its probability."""
+        return self.unit
+
+    def accepts(self, other: "ActionSpace") -> bool:
+        """Say whether a policy of the other space can be judged on a log of this one."""
+        return other is self
+
+    def ladder(self, actions: Vocabulary) -> Floats:
+        """Return the number that each entry stands for, or NaN where it is no number."""
+        return parse.numbers(actions.names)[0]
 
     @abstractmethod
     def count(self, entries: int) -> float:

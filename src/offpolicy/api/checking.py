@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from offpolicy.api.reading import Log, usable
 from offpolicy.api.shown import Shown
-from offpolicy.evaluation.checkup import Checkup, check_up
+from offpolicy.evaluation.diagnostics.checkup import Checkup, check_up
 from offpolicy.reporting import summary
 
 

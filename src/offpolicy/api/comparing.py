@@ -8,18 +8,18 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from offpolicy.api import naming, own
-from offpolicy.api.evaluating import call_text, with_propensities
+from offpolicy.api.evaluating import call_text, grows
 from offpolicy.api.policy import Policy
 from offpolicy.api.reading import Log, usable
 from offpolicy.api.results import Leaderboard, Plan
 from offpolicy.data.sources.listing import is_path
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
-from offpolicy.evaluation import planning
-from offpolicy.evaluation.checkup import SAMPLE_ROWS
-from offpolicy.evaluation.leaderboard import MOST_POLICIES, leaderboard
+from offpolicy.evaluation.analyses import planning
+from offpolicy.evaluation.analyses.leaderboard import MOST_POLICIES, leaderboard
+from offpolicy.evaluation.evaluator import measured, studied
 from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.run import measured
+from offpolicy.evaluation.study import SAMPLE_ROWS
 from offpolicy.learning.single_action import action_ranks
 from offpolicy.models.decisions import Encoding
 
@@ -42,7 +42,7 @@ def compare(
     guard: Sequence[str] | str = (),
     cost: Mapping[Any, float] | str | None = None,
     budget: float | None = None,
-    anytime: bool = False,
+    anytime: bool | None = None,
     estimator: str = "auto",
     level: float = 0.95,
     require: str | None = None,
@@ -54,15 +54,16 @@ def compare(
 ) -> Leaderboard:
     """Judge several policies in one pass, with intervals that hold all at once.
 
-    Each is anything that `evaluate` takes as a policy. Lifts are over `against`, or else the whole log.
+    Each is anything that `evaluate` takes as a policy. Lifts are over `against`, or else a version in use.
     """
     given = _by_name(policies)
     insist(
         1 <= len(given) <= MOST_POLICIES,
         f"compare takes from 1 to {MOST_POLICIES} policies, not {len(given)}.",
     )
-    question = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
     data = naming.with_columns(log, usable(log, cluster, threads), [*given.values(), against])
+    anytime = grows(data) if anytime is None else anytime
+    question = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
     data, question = naming.with_limits(log, data, question, guard, cost, budget)
     with threadpool_limits(1):
         subjects = []
@@ -71,9 +72,9 @@ def compare(
                 own.renamed(own.as_policy(one), name) if isinstance(one, Policy) or own.is_model(one) else one
             )
             subjects.append(replace(naming.named(one, log, data), name=name))
-        question = replace(question, against=naming.rival(against, log, data))
-        data = with_propensities(data, question.seed, Threads(threads), progress)
-        board = leaderboard(measured(data, subjects, question, Threads(threads), progress), question)
+        question = replace(question, against=naming.against(against, log, data))
+        study = studied(data, subjects, question, Threads(threads), progress)
+        board = leaderboard(measured(study, subjects, question, Threads(threads), progress), question)
     options = {
         "policies": ", ".join(given),
         "against": against,
@@ -117,7 +118,7 @@ def plan(
     data = naming.with_columns(log, usable(log, cluster, threads), [policy, against])
     with threadpool_limits(1):
         subjects = [naming.named(policy, log, data)]
-        question, target = replace(question, against=naming.rival(against, log, data)), subjects[0].target
+        question, target = replace(question, against=naming.against(against, log, data)), subjects[0].target
         if explore is not None:
             insist(
                 target.is_whole,
@@ -128,11 +129,11 @@ def plan(
                 "--explore plans for the best single action, so not for label sets, slates or amounts.",
             )
             subjects.append(naming.named("uniform", log, data))
-        data = with_propensities(data, question.seed, Threads(threads), progress)
-        cases = measured(data, subjects, question, Threads(threads), progress)
+        study = studied(data, subjects, question, Threads(threads), progress)
+        cases = measured(study, subjects, question, Threads(threads), progress)
         if explore is None:
             return Plan(**vars(planning.plan(cases[0], lift)))
-        sample = data.sample(SAMPLE_ROWS, target.need, question.seed)
+        sample = study.log.sample(SAMPLE_ROWS, target.need, question.seed)
         ranks = action_ranks(Encoding.fit(data, sample, {}).decisions(sample, np.zeros(len(sample), int)))
         sizes = planning.plan_exploring(
             cases[0], cases[1], sample, target, int(ranks.argmax()), lift, explore

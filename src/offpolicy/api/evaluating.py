@@ -15,20 +15,16 @@ from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.tables import Memory, column_of
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
+from offpolicy.evaluation.evaluator import measured, studied
 from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.run import measured
 from offpolicy.evaluation.targets import Named, OfActions, OfProbabilities
 from offpolicy.logs.log import LogData
 from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF
 
 
-def with_propensities(data: LogData, seed: int, threads: Threads, progress: Progress) -> LogData:
-    if not data.roles.estimates_propensity:
-        return data
-    from offpolicy.models import propensity
-
-    progress("Estimating propensities")
-    return propensity.with_propensities(data, seed, threads)
+def grows(data: LogData) -> bool:
+    """Say whether the log is a journal, which gains rows and is looked at again."""
+    return any(piece.source.awaits_rewards for piece in data.pieces)
 
 
 def _column(values: Any, name: str, data: LogData) -> Inspector:
@@ -52,7 +48,9 @@ def _subject(log: Log, data: LogData, probability: Any, action: Any) -> tuple[Lo
         inspector = _column(probability, "target_probability", data)
         subject = Named(
             "the target",
-            OfProbabilities(data.space.read_chances(inspector, "target_probability", may_be_zero=True)),
+            OfProbabilities(
+                data.space.read_chances(inspector, "target_probability", may_be_zero=True), data.space
+            ),
         )
     else:
         inspector = _column(action, "target_action", data)
@@ -84,7 +82,7 @@ def evaluate(
     guard: Sequence[str] | str = (),
     cost: Mapping[Any, float] | str | None = None,
     budget: float | None = None,
-    anytime: bool = False,
+    anytime: bool | None = None,
     reward_model: Any = None,
     seed: int = 0,
     threads: int | None = None,
@@ -95,8 +93,10 @@ def evaluate(
 
     The target is a policy, your own function or model, or any name that docs/reference.md lists; or an
     outside model's probability of each logged action, or an outside rule's action, as a column's name or
-    an array. `against` is a logger or another policy. With `require="better"`, the result's `passed` says
-    whether its `decision` is to ship. With `anytime`, the intervals hold however often you look.
+    an array. `against` is a logger, another policy or "log"; by default the baseline is the version in use
+    that is hardest to beat. With `require="better"`, the result's `passed` says
+    whether its `decision` is to ship. With `anytime`, which is the default on a journal, the intervals
+    hold however often you look.
     `guard`, `cost` and `budget` are as docs/campaigns.md describes them.
     `reward_model` is a scikit-learn regressor, whose clones are cross-fitted in place of ours.
     """
@@ -105,17 +105,18 @@ def evaluate(
         sum(target is not None for target in given) == 1,
         "Name one target: --policy, --target-probability or --target-action.",
     )
-    question = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
     data = naming.with_columns(log, usable(log, cluster, threads), [policy, against])
+    anytime = grows(data) if anytime is None else anytime
+    question = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
     data, question = naming.with_limits(log, data, question, guard, cost, budget)
     with threadpool_limits(1):
         if policy is None:
             data, subject = _subject(log, data, target_probability, target_action)
         else:
             subject = naming.named(policy, log, data)
-        question = replace(question, against=naming.rival(against, log, data))
-        data = with_propensities(data, question.seed, Threads(threads), progress)
-        found = measured(data, [subject], question, Threads(threads), progress)[0].judgement()
+        question = replace(question, against=naming.against(against, log, data))
+        study = studied(data, [subject], question, Threads(threads), progress)
+        found = measured(study, [subject], question, Threads(threads), progress)[0].judgement()
     options = {
         "target": subject.name,
         "estimator": estimator,

@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from offpolicy.api.reading import Names, names
 from offpolicy.data.arrays import Table
+from offpolicy.data.durations import Window
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.sources.wrappers import aligned, missing_columns
 from offpolicy.errors import require, warn
-from offpolicy.logs.joining import Join, Side, Window
+from offpolicy.logs.joining import Join, Side
 
 
 def prepare(
@@ -24,6 +25,7 @@ def prepare(
     require(on, "Name the column that ties an event to its decision with --on.")
     require(time or window is None, "--window needs --time.")
     length, sides = None if window is None else Window.of(window), []
+    require(length is None or length.length > 0, "--window must be above 0.")
     for data in (decisions, events):
         sources = aligned(
             open_sources(data, Hints([*on, *filter(None, [time])]), encoding=encoding, hold=True)

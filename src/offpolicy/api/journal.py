@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from offpolicy.actions.amounts import Amount, amounts
 from offpolicy.data.arrays import Floats, Index
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
@@ -64,9 +65,12 @@ class ReplayedJournal(Journal):
         """A feature that a row lacks, because it is older than this policy, counts as an empty cell."""
         policy = self.policies[logger]
         contexts = contexts_of(Inspector(self, batch), policy.schema, self.find("eligible"), 0)
-        taken = policy.space.parse(batch.columns["action"])
-        chances: Floats = policy.probability(contexts[rows], taken[rows], explore).clip(max=1)
-        return chances / policy.space.unit
+        space = policy.space
+        if isinstance(space, Amount):  # another version's point is no amount that this one would draw
+            space = amounts(space.low, space.high, *sorted(set(self.points)))
+        taken = space.parse(batch.columns["action"])[rows]
+        chances = policy.probability(contexts[rows], taken, explore).clip(max=1)
+        return np.asarray(chances / space.units(taken))
 
     def _without_exploration(self, batch: Batch) -> Floats:
         chances, loggers = np.zeros(len(batch)), parse.ids(batch.columns["logger"])

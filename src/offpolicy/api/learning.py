@@ -9,25 +9,33 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from offpolicy.api import naming
-from offpolicy.api.evaluating import call_text, with_propensities
+from offpolicy.api.evaluating import call_text
 from offpolicy.api.policy import Policy
 from offpolicy.api.reading import Demos, Log, Path, read_demos, usable
 from offpolicy.api.results import Evaluation, LearnResult
+from offpolicy.data.arrays import Bools
+from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.notices import Notice
 from offpolicy.data.seeds import Stream
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
-from offpolicy.evaluation.periods import periods_of
+from offpolicy.evaluation.choices import choices_of
+from offpolicy.evaluation.diagnostics.leaks import leak_notices
+from offpolicy.evaluation.evaluator import measured, studied
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.results import About, Choices
-from offpolicy.evaluation.run import choices_of, measured, untested_notices
+from offpolicy.evaluation.study import Study
 from offpolicy.evaluation.targets import Named, OfPolicy, Piecewise
 from offpolicy.learning import behaviour, learners
+from offpolicy.learning.holdout import held_out
 from offpolicy.learning.job import Job
 from offpolicy.learning.limits import OUT_OF_REACH
+from offpolicy.learning.recency import latest_window
 from offpolicy.learning.request import SLATE_TEST_SHARE, TEST_SHARE, Request
 from offpolicy.learning.results import Learned, RowCounts
+from offpolicy.logs.demo_overlap import without_test_listens
 from offpolicy.logs.demos import DemoData
+from offpolicy.logs.design.cells import Cells
 from offpolicy.logs.fingerprint import Fingerprint, Sketch, total_hash
 from offpolicy.logs.histories import HISTORY, USUAL_MEMORY
 from offpolicy.logs.log import LogData, Need, Step
@@ -116,8 +124,8 @@ def learn(
         if log is None or data is None:
             return run.from_demos()
         data, question = naming.with_limits(log, data, question, guard, cost, budget)
-        question = replace(question, against=naming.rival(against, log, data))
-        return run.from_log(with_propensities(data, request.seed, run.threads, progress), question)
+        question = replace(question, against=naming.against(against, log, data))
+        return run.from_log(data, question)
 
 
 @dataclass(frozen=True)
@@ -138,30 +146,39 @@ class _Learning:
 
     def from_log(self, log: LogData, question: Question) -> LearnResult:
         request, unsought = self.request, learners.check_limits(self.request, log, question)
-        keys = log.sample(TUNING_ROWS, Need(decision=False), request.seed)
+        judged_share = request.test if request.test and not request.progressive else 1.0
+        study = studied(log, [], question, self.threads, self.progress, judged_share)
+        log, design = study.log, study.design
+        settled = log.where(design.is_settled) if design.waits else log
+        keys = settled.sample(TUNING_ROWS, Need(decision=False), request.seed)
         test = 1 / (FOLDS + 1) if request.progressive else request.test
-        split = Split.of(keys, test, request.seed, by_time=keys.time is not None)
+        split = held_out(study, keys, test, request.seed, request.progressive)
 
-        def blocks(start: int, stop: int) -> LogData:
-            part = log.where(partial(split.among, range(start, stop)))
+        def blocks(of: LogData, start: int, stop: int) -> LogData:
+            part = of.where(partial(split.among, range(start, stop)))
             _insist_on_rows(part.whole.rows, keys)
             return part
 
         evaluation, tested = None, None
         test_share = 1 - test if request.progressive else test
-        fit = partial(self._fit, question, round(test_share * log.whole.rows))
+        fit = partial(self._fit, study, question, round(test_share * settled.whole.rows), split)
         if request.progressive:
-            earlier = {block: fit(blocks(0, block), None)[0] for block in range(1, FOLDS + 1)}
-            learned, job = fit(log, None)
-            evaluation = self._judge(blocks(1, FOLDS + 1), log, split, earlier, learned, question)
+            demos = self._unseen_demos(settled, split, 1)
+            earlier = {block: fit(blocks(settled, 0, block), demos)[0] for block in range(1, FOLDS + 1)}
+            learned, job = fit(settled, self.demos)
+            evaluation = self._judge(blocks(log, 1, FOLDS + 1), study, split, earlier, learned, question)
         elif request.test:
-            tested, (learned, job) = blocks(FOLDS, FOLDS + 1), fit(blocks(0, FOLDS), split)
-            evaluation = self._judge(tested, log, split, {FOLDS: learned}, learned, question)
+            tested, demos = blocks(log, FOLDS, FOLDS + 1), self._unseen_demos(settled, split, FOLDS)
+            learned, job = fit(blocks(settled, 0, FOLDS), demos)
+            judged = (
+                tested if job.since is None else tested.where(partial(_is_since, design.cells, job.since))
+            )
+            evaluation = self._judge(judged, study, split, {FOLDS: learned}, learned, question)
         else:
-            learned, job = fit(log, split)
+            learned, job = fit(settled, self.demos)
 
         used = learned.policy.schema.features
-        notices = evaluation.warnings if evaluation else untested_notices(log, job.rows, used)
+        notices = evaluation.warnings if evaluation else _untested_notices(study, used)
         if request.progressive and request.test != TEST_SHARE:
             notices = [*notices, Notice("unused-options", "--test had no effect beside --progressive.")]
         if evaluation and all(guard.status == "met" for guard in evaluation.guards):
@@ -180,23 +197,43 @@ class _Learning:
             choices = choices_of(OfPolicy(learned.policy), job.rows[:: len(job.rows) // SHOWN_ROWS + 1], log)
         return self._result(learned, sizes, evaluation, saved, [*notices, *unsought], log, choices)
 
+    def _unseen_demos(self, log: LogData, split: Split, first_tested: int) -> DemoData | None:
+        """Return the demos without the listens of the test rows."""
+        if self.demos is None:
+            return None
+        rows = log.sample(ITEM_ROWS, Need(), self.request.seed)
+        return without_test_listens(self.demos, rows, split.fold(rows) >= first_tested)
+
     def _fit(
-        self, question: Question, test_rows: int, log: LogData, split: Split | None
+        self,
+        study: Study,
+        question: Question,
+        test_rows: int,
+        split: Split,
+        log: LogData,
+        demos: DemoData | None,
     ) -> tuple[Learned, Job]:
-        """Learn from every row of this log. Without a split, it is cut into folds afresh."""
+        """Learn from the rows of this log, or from the latest of them if tastes have changed."""
         self.progress("Reading the rows")
+        design = study.design
+        if (since := latest_window(log, design.cells, self.request.seed)) is not None:
+            log = log.where(partial(_is_since, design.cells, since))
         costs, is_net = question.costs, not learners.prices(self.request, log) and question.costs is not None
         log = costs.taken_off(log) if costs and is_net else log
         rows = _sample(log, question, self.request)
         if costs:
             costs.insist_affordable(costs.least(rows, log.space))
         # Dated loggers that took turns each had their own season, which mixing them would take for skill.
-        when = periods_of(log, rows)
-        side_by_side = not (when.apart and when.dated)
+        side_by_side = not (design.shares_move and design.span)
         if not side_by_side:
             log, rows = log.without_mixture(), replace(rows, mixture=None)
-        salt = Stream.VALIDATION_FOLDS.salt(self.request.seed)
-        split = split or Split.of(rows, 0, salt, by_time=rows.time is not None)
+        if since is not None or split.held_units or self.request.progressive:  # its folds no longer fit
+            salt, by_time = (
+                Stream.VALIDATION_FOLDS.salt(self.request.seed),
+                split.by_time and not split.held_units,
+            )
+            split = Split.of(rows, 0, salt, by_time)
+            split = split if len(np.unique(split.fold(rows))) >= 2 else Split.of(rows, 0, salt)
         _insist_on_rows(len(np.unique(split.fold(rows))) >= 2, rows)
         job = Job(
             log,
@@ -209,8 +246,16 @@ class _Learning:
             question,
             test_rows,
             is_net,
+            design.in_use | design.recent_run,
+            since,
         )
-        learned = learners.learned_by(job, self.demos)
+        learned = learners.learned_by(job, demos)
+        if since is not None:
+            message = (
+                f"What pays has changed, so the policy was learned from the {log.whole.rows:,} rows since "
+                f"{design.cells.clock.in_words(since)}, and not from the older ones. Learn again often."
+            )
+            learned = replace(learned, notices=[Notice("tastes-changed", message), *learned.notices])
         if costs and learned.spent is None:
             learned = replace(learned, spent=behaviour.spent(learned.policy, rows, costs, self.request.seed))
         return learned, job
@@ -218,7 +263,7 @@ class _Learning:
     def _judge(
         self,
         tested: LogData,
-        whole: LogData,
+        whole: Study,
         split: Split,
         by_block: dict[int, Learned],
         last: Learned,
@@ -232,7 +277,10 @@ class _Learning:
             }
             question = replace(question, best_action=Named(last.best_action[0], Piecewise(split, singles)))
         subject = Named("the learning procedure" if self.request.progressive else "the new policy", policies)
-        found = measured(tested, [subject], question, self.threads, self.progress, whole)[0].judgement()
+        study = whole.part(
+            tested, Need.of_all(target.need for target in (policies, *question.baselines.values()))
+        )
+        found = measured(study, [subject], question, self.threads, self.progress, whole)[0].judgement()
         return Evaluation(**vars(replace(found, _details=replace(found._details, call=self.call))))
 
     @staticmethod
@@ -286,6 +334,16 @@ class _Learning:
         )
 
 
+def _is_since(cells: Cells, moment: float, rows: Rows) -> Bools:
+    assert rows.time is not None
+    return np.asarray(cells.clock.moments(rows.time) >= moment)
+
+
+def _untested_notices(study: Study, used: Kinds) -> list[Notice]:
+    """Return the warnings for a policy that was learned with the features `used`, and is not judged."""
+    return [*leak_notices(study.sample, used, study.design, study.has_sound_propensities), *study.notices]
+
+
 def _remembering(memory: int, rows: Rows) -> Rows:
     history = rows.contexts.history
     return replace(rows, contexts=replace(rows.contexts, history=history and history.latest(memory)))
@@ -297,12 +355,12 @@ def _sample(log: LogData, question: Question, request: Request) -> Rows:
         most = min(ITEM_ROWS, ITEM_CELLS // (1 + len(log.kinds) + memory))
         return log.then(Step(partial(_remembering, memory))).sample(most, log.everything, question.seed)
     most = min(TUNING_ROWS, max(TUNING_CELLS // (len(log.kinds) + 1), LEAST_TUNING_ROWS))
-    rivals = [target.need for target in question.rivals.values() if question.guards]
-    return log.sample(most, Need.of_all([log.everything, *rivals]), question.seed)
+    needs = [target.need for target in question.baselines.values() if question.guards]
+    return log.sample(most, Need.of_all([log.everything, *needs]), question.seed)
 
 
 def _insist_on_rows(enough: object, rows: Rows) -> None:
-    units = "points in time" if rows.time is not None else "groups" if rows.group is not None else "rows"
+    units = next(iter(rows.units), "rows")
     insist(enough, f"The log has too few {units} to set some aside for validation and testing. Log more.")
 
 

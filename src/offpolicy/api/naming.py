@@ -14,7 +14,8 @@ from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import key
 from offpolicy.data.sources.listing import is_path
 from offpolicy.errors import require, warn
-from offpolicy.evaluation.guards import Guard
+from offpolicy.evaluation.baselines import WHOLE_LOG
+from offpolicy.evaluation.gate.guards import Guard
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.targets import Named, OfActions, OfLogger, OfPolicy, OfProbabilities
 from offpolicy.logs.contexts import Schema
@@ -78,7 +79,7 @@ def _of_policy(policy: Policy, log: Log, data: LogData) -> Named:
         judged = _with_frame(judged, judged.scorer, data)
     if judged.space is CHOICE and data.space.is_ranked:  # it fills a slate with its best items, in turn
         judged = replace(judged, space=data.space)
-    require(judged.space is data.space, f"{name} chooses {judged.space.description}.")
+    require(data.space.accepts(judged.space), f"{name} chooses {judged.space.description}.")
     require(
         data.has_items or not judged.schema.item,
         f"{name} follows an item. Name the log's column with --item.",
@@ -121,6 +122,7 @@ def _with_frame(policy: StochasticPolicy, scorer: OwnScorer, data: LogData) -> S
     features = [
         *data.pieces[0].source.behind(data.kinds),
         *filter(None, map(roles.columns.get, ("item", HISTORY))),
+        *roles.taken_from_features,
     ]
     columns = tuple(features) if scorer.columns is None else scorer.columns
     for role in ("action", "propensity", *roles.outcomes):
@@ -137,18 +139,20 @@ def _with_frame(policy: StochasticPolicy, scorer: OwnScorer, data: LogData) -> S
     return replace(policy, schema=schema, scorer=scorer)
 
 
-def rival(given: Any, log: Log, data: LogData) -> Named | str | None:
-    """A logger's name comes before a baseline or a file of the same name."""
+def against(given: Any, log: Log, data: LogData) -> Named | str | None:
+    """Resolve `--against`. A logger's name comes before `log`, a baseline or a file of the same name."""
     if given is None:
         return None
     if isinstance(given, str) and (code := data.loggers.code(given)) >= 0:
         return data.loggers[code]
+    if isinstance(given, str) and given == WHOLE_LOG:
+        return WHOLE_LOG
     if (name := _after(LOGGER, given)) is not None:
         return data.loggers[_logger(name, data)]
     prefixed = isinstance(given, str) and given.startswith((ACTION_OF, PROBABILITY_OF, own.PYTHON))
     require(
         not is_path(given) or prefixed or is_baseline(given) or os.path.exists(given),
-        f'--against: "{given}" is not a logger ({listed(data.loggers.tolist())}), {NAMES}.',
+        f'--against: "{given}" is not a logger ({listed(data.loggers.tolist())}), log, {NAMES}.',
     )
     found = named(given, log, data)
     return (

@@ -231,7 +231,7 @@ class Policy:
             count == len(column),
             f"There are {count:,} contexts but {len(column):,} actions. Give one for each row.",
         )
-        return np.concatenate(parts) / policy.space.unit
+        return np.asarray(np.concatenate(parts) / policy.space.units(given))
 
     def stream(
         self, item: str, n: int = 20, seed: int = 0, *, context: Mapping[str, Any] | None = None

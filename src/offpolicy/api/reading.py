@@ -1,8 +1,9 @@
 """`read_log` and `read_demos`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from offpolicy.api.cluster import workers_for
@@ -65,13 +66,14 @@ def read_log(
     action: str | None = None,
     reward: str | None = None,
     loss: str | None = None,
-    propensity: str | float | None = None,
+    propensity: str | float | Mapping[Any, float] | None = None,
     logger: str | None = None,
     logger_per_file: bool = False,
     item: str | None = None,
     history: str | None = None,
     group: str | None = None,
     time: str | None = None,
+    window: str | float | timedelta | None = None,
     weight: str | None = None,
     count: str | None = None,
     eligible: str | None = None,
@@ -101,7 +103,7 @@ def read_log(
         action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
         None if features is None else names(features), names(ignore), label_sets, skip_bad_rows,
         default_reward, count, names(per_action), names(outcomes), slate, position, marginal,
-        action_range, history,
+        action_range, history, window,
     )  # fmt: skip
     return open_log(source, options, action_features, format, encoding, cluster, threads)
 

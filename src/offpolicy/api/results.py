@@ -7,8 +7,8 @@ from offpolicy.api.policy import Policy
 from offpolicy.api.reading import Path
 from offpolicy.api.shown import Shown
 from offpolicy.data.output import whole_file
-from offpolicy.evaluation.leaderboard import Board
-from offpolicy.evaluation.planning import Sizes
+from offpolicy.evaluation.analyses.leaderboard import Board
+from offpolicy.evaluation.analyses.planning import Sizes
 from offpolicy.evaluation.results import Judgement
 from offpolicy.learning.explaining import Segments
 from offpolicy.learning.results import Account

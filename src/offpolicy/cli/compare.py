@@ -33,7 +33,7 @@ def compare(
     guard: Guards = None,
     cost: Cost = None,
     budget: Budget = None,
-    anytime: Anytime = False,
+    anytime: Anytime = None,
     estimator: Estimator = "auto",
     level: Level = 0.95,
     require: Require = None,

@@ -46,7 +46,7 @@ def evaluate(
     guard: Guards = None,
     cost: Cost = None,
     budget: Budget = None,
-    anytime: Anytime = False,
+    anytime: Anytime = None,
     report: Report = None,
     json: Json = False,
     seed: Seed = 0,

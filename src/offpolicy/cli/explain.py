@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from offpolicy.cli.options import Json, Level, LogPaths, Reading, Seed, ThreadCount, reads_a_log
+from offpolicy.cli.options import Against, Json, Level, LogPaths, Reading, Seed, ThreadCount, reads_a_log
 from offpolicy.errors import require
 
 
@@ -20,6 +20,7 @@ def explain(
     sql: Annotated[
         bool, typer.Option("--sql", help="Print only the segments, as one CASE expression.")
     ] = False,
+    against: Against = None,
     level: Level = 0.95,
     json: Json = False,
     seed: Seed = 0,
@@ -33,7 +34,9 @@ def explain(
 
     log = reading.read(logs, threads)
     with terminal.working("Explaining"):
-        result = explaining.explain(policy, log, depth=depth, level=level, seed=seed, threads=threads)
+        result = explaining.explain(
+            policy, log, against=against, depth=depth, level=level, seed=seed, threads=threads
+        )
     if sql:
         print(result.sql, file=outputs.data_stream())
         terminal.note(fidelity_sentence(result))

@@ -33,7 +33,12 @@ Require = Annotated[
     str | None,
     typer.Option(metavar="better", help="Exit with 1 unless the decision is to ship."),
 ]
-Against = Annotated[str | None, typer.Option(metavar="NAME", help="Compare with this logger or policy.")]
+Against = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The baseline: a logger, a policy, or log. Default: the version in use."
+    ),
+]
 POLICY_NAMES = (
     "A policy file; uniform, popularity, repeat or always:ACTION; logger:NAME, action:COL or "
     "probability:COL; or python:MODULE:NAME."
@@ -58,7 +63,14 @@ Cost = Annotated[
 Budget = Annotated[
     float | None, typer.Option(metavar="B", help="The most that a decision may cost on average.")
 ]
-Anytime = Annotated[bool, typer.Option("--anytime", help="Intervals that hold however often you look.")]
+Anytime = Annotated[
+    bool | None,
+    typer.Option(
+        "--anytime/--no-anytime",
+        help="Intervals that hold however often you look. Default: on a journal.",
+        show_default=False,
+    ),
+]
 Report = Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report that opens offline.")]
 Format = Annotated[
     str | None,
@@ -83,11 +95,15 @@ class Reading:
     reward: Annotated[str | None, _reading("Its outcome; higher is better. Default: reward.", "COL")] = None
     loss: Annotated[str | None, _reading("Its outcome, where lower is better.", "COL")] = None
     propensity: Annotated[
-        str | None, _reading("Its probability: a column, a constant such as 1/3, or estimate.", "COL")
+        str | None,
+        _reading(
+            "Its probability: a column, a constant such as 1/3, a split such as a=0.9,b=0.1, or estimate.",
+            "COL",
+        ),
     ] = None
-    logger: Annotated[
-        str | None, _reading("The model version or A/B arm. Default: logger, if present.", "COL")
-    ] = None
+    logger: Annotated[str | None, _reading("The model version or A/B arm. Default: by its name.", "COL")] = (
+        None
+    )
     logger_per_file: Annotated[bool, _reading("Each file is one logger.", None, "--logger-per-file")] = False
     item: Annotated[str | None, _reading("The context is this item. Default: item, if present.", "COL")] = (
         None
@@ -97,9 +113,12 @@ class Reading:
         _reading("The items before it, oldest first, as a|b|c. Default: history, if present.", "COL"),
     ] = None
     group: Annotated[
-        str | None, _reading("Rows that belong together. Default: group, if present.", "COL")
+        str | None, _reading("The user, or other rows that belong together. Default: by its name.", "COL")
     ] = None
-    time: Annotated[str | None, _reading("Learn from the past, test on the latest rows.", "COL")] = None
+    time: Annotated[str | None, _reading("When the decision was made. Default: by its name.", "COL")] = None
+    window: Annotated[
+        str | None, _reading("Rewards come within this long; younger decisions are left out.", "7d")
+    ] = None
     weight: Annotated[str | None, _reading("A sampling weight: 10 if one in ten was kept.", "COL")] = None
     count: Annotated[str | None, _reading("How many identical decisions were summed into a row.", "COL")] = (
         None

@@ -70,7 +70,9 @@ def show_roles(log: LogData) -> None:
         for role, column in roles.items()
         if not role.startswith("propensity_")
     ]
-    if "propensity" not in roles:
+    if log.roles.split is not None:
+        parts.append(f"propensity={log.roles.split}")
+    elif "propensity" not in roles:
         parts.append(f"propensity={'estimate' if constant is None else format(constant, '.4g')}")
     if log.roles.logger_per_file:
         parts.append("one logger for each file")

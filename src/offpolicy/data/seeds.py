@@ -21,6 +21,7 @@ class Stream(IntEnum):
     OFFER_VECTORS = auto()
     REWARD_VECTORS = auto()
     LEADERBOARD = auto()
+    RECENCY_FOLDS = auto()
 
     def _sequence(self, seed: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(seed).spawn(len(Stream))[self]

@@ -4,15 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from offpolicy.errors import one_of, require
-from offpolicy.evaluation.confidence import Confidence
-from offpolicy.evaluation.estimators import ESTIMATORS
-from offpolicy.evaluation.guards import Guard
-from offpolicy.evaluation.slates import ASSUMPTIONS
+from offpolicy.evaluation.baselines import AGAINST, BEST_ACTION
+from offpolicy.evaluation.estimators.formulas import ESTIMATORS
+from offpolicy.evaluation.estimators.slates import ASSUMPTIONS
+from offpolicy.evaluation.gate.guards import Guard
+from offpolicy.evaluation.intervals.confidence import Confidence
 from offpolicy.evaluation.targets import Named, Target
 from offpolicy.logs.costs import Costs
-
-AGAINST, BEST_ACTION, CHEAPEST, AT_RANDOM = "against", "best action", "cheapest", "at random"
-"""The rivals' names among the terms."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Question:
     level: float = 0.95
     require: str | None = None
     against: Named | str | None = None
-    """Another policy, or a logger's name."""
+    """Another policy, a logger's name, or `WHOLE_LOG`."""
     best_action: Named | None = None
     seed: int = 0
     anytime: bool = False
@@ -49,6 +47,7 @@ class Question:
         return Confidence(1 - self.level, self.anytime)
 
     @property
-    def rivals(self) -> dict[str, Target]:
+    def baselines(self) -> dict[str, Target]:
+        """Return the policies that were named to compare with, by their names among the terms."""
         named = {AGAINST: self.against, BEST_ACTION: self.best_action}
         return {key: one.target for key, one in named.items() if isinstance(one, Named)}

@@ -15,6 +15,7 @@ from offpolicy.logs.log import LogData
 from offpolicy.logs.rows import Rows
 
 if TYPE_CHECKING:
+    from offpolicy.evaluation.analyses.segments import Segmenting
     from offpolicy.policies.rules import Tree
 
 Verdict = Literal["better", "worse", "inconclusive", "unsupported"]
@@ -28,13 +29,10 @@ class Comparison:
 
     name: str
     value: float | None
-    """The other's."""
+    """The other's value, in the periods in which the two are compared."""
     lift: float | None
     lift_interval: Interval | None
     verdict: Verdict
-    rows_needed: int | None
-    """Roughly how many more rows would settle an inconclusive verdict, if the lift is as estimated. None
-    where the lift is too near zero to say."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class Change:
     value: float | None
     interval: Interval | None
     change: float | None
-    """The policy's mean less the rival's."""
+    """The policy's mean less the baseline's."""
     change_interval: Interval | None
     rival_value: float | None
     _is_rate: bool = False
@@ -75,11 +73,9 @@ class Requirement:
     """One condition of shipping, and how the policy stands with it."""
 
     answer: Decision
-    why: Verdict | Literal["rough", "same", "unsound", "guard", "budget"]
+    why: Verdict | Literal["rough", "same", "veto", "doubt", "unsound", "guard", "budget"]
     comparison: Comparison | None = None
     notice: Notice | None = None
-    unexplored: bool = False
-    retired: bool = False
     guard: Guarded | None = None
 
 
@@ -111,6 +107,7 @@ class About:
     is_amount: bool = False
     """Whether none is negative, so that a change has a per cent."""
     is_net: bool = False
+    design: str = ""
     files: tuple[str, ...] = ()
     roles: dict[str, str] = field(default_factory=dict)
     features: dict[str, str] = field(default_factory=dict)
@@ -140,39 +137,43 @@ class Details:
     """For the report; not part of the JSON."""
 
     deciding: Requirement
-    hardest: Requirement
-    """Of those that are about the reward."""
+    of_baseline: Requirement
+    """How the policy stands with its baseline."""
     target: str = "the policy"
     is_loss: bool = False
     histogram: tuple[float, ...] = ()
-    logger_intervals: dict[str, Interval] = field(default_factory=dict)
     estimate_intervals: dict[str, Interval] = field(default_factory=dict)
     reason: str | None = None
     """Why the verdict is `unsupported`, and what to log."""
-    whole: Comparison | None = None
-    """The lift over the log, with the mean that it is measured from."""
     seed: int = 0
     call: str = ""
     about: About = field(default_factory=About)
-    rival_intervals: dict[str, Interval] = field(default_factory=dict)
+    baseline_intervals: dict[str, Interval] = field(default_factory=dict)
     budget: float | None = None
     choices: Choices | None = field(default=None, compare=False, repr=False)
+    segmenting: Segmenting | None = field(default=None, compare=False, repr=False)
+    has_faded: bool = False
 
 
 @dataclass(frozen=True, repr=False)
 class Judgement:
+    """A policy's value, its lift over the baseline, and the decision."""
+
     rows: int
+    """The settled rows."""
+    design: str
+    """What was found of how the log came about, in a sentence."""
     estimator: str
     level: float
     value: float | None
     interval: Interval | None
     logged_value: float
+    baseline: str
+    """The name of what the verdict, the lift, the outcomes, the costs and the timeline compare with."""
     lift: float | None
     lift_interval: Interval | None
     verdict: Verdict
-    """Against the whole log."""
     decision: Decision
-    rows_needed: int | None
     effective_rows: float
     estimates: dict[str, float | None]
     loggers: dict[str, LoggerComparison]
@@ -187,9 +188,8 @@ class Judgement:
     anytime: bool
     """Whether the intervals hold however often one looks."""
     timeline: list[Look] | None
-    """With `anytime` and a time column: against `against`, or else the whole log."""
+    """The lift as the log grew, with `anytime` and a time column."""
     outcomes: dict[str, Change]
-    """Against `against`, or else the whole log."""
     guards: list[Guarded]
     spent: float | None
     """The policy's mean cost, if actions have costs."""

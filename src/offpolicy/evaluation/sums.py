@@ -1,18 +1,23 @@
 """Everything that an evaluation needs from the rows, as sums that merge in any order.
 
-Each row gives a short vector of terms. Every estimate is a function of their totals by logger, and
-its influence is linear in them, so its variance follows from their products: one pass is enough.
+Each row gives a short vector of terms. Every estimate is a function of their totals in each cell of the
+design, and its influence is linear in them, so its variance follows from their products: one pass is enough.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from offpolicy.data.arrays import UNPACKED_PRODUCT, Bools, Floats, Hashes, Index, Ints, blocks
+from offpolicy.data.arrays import UNPACKED_PRODUCT, Floats, Index, Ints, blocks
+from offpolicy.logs.design.design import Design
 from offpolicy.logs.rows import Rows
+
+Denominator = Literal["own", "mixture", "local mixture"]
+"""What an importance weight divides by: the row's propensity, or the loggers' mixture in the whole log or in
+the row's stratum."""
 
 
 class Term(NamedTuple):
@@ -20,39 +25,48 @@ class Term(NamedTuple):
 
     quantity: str
     policy: str = ""
-    balanced: bool = False
-    """Whether its importance weight divides by the loggers' mixture, or by the row's own propensity."""
+    denominator: Denominator = "own"
 
 
 ONE, REWARD = Term("one"), Term("reward")
 FEW_TERMS = 16
+TAIL_ROWS = 40
+BUCKETS, BUCKET_NUMBERS = (128, 1_024), 2_000_000
+"""The fewest and the most buckets for a kind of unit, and how many numbers they should take up.
+
+A bucket holds whole units, so buckets are as independent as units are. Memory then follows neither the rows
+nor the users, and a standard error is still known to within a few per cent.
+"""
 
 
 @dataclass(frozen=True)
 class Total:
-    """A function of the sums, with its slope in each, so that arithmetic carries out the delta method.
+    """A function of the sums, with its gradient, so that arithmetic carries out the delta method.
 
-    Where doubling the log would leave the value as it is, `slopes` times a row's terms is its influence.
+    Where doubling the log would leave the value as it is, the gradient times a row's terms is its influence.
     """
 
     value: float
-    slopes: Floats
-    """Loggers × terms."""
+    gradient: Mapping[int, Floats]
+    """For each term that it depends on, by the term's column, the derivative in each cell."""
 
     def __add__(self, other: "Total | float") -> "Total":
-        if isinstance(other, Total):
-            return Total(self.value + other.value, self.slopes + other.slopes)
-        return Total(self.value + other, self.slopes)
+        if not isinstance(other, Total):
+            return Total(self.value + other, self.gradient)
+        gradient = dict(self.gradient)
+        for column, theirs in other.gradient.items():
+            gradient[column] = gradient[column] + theirs if column in gradient else theirs
+        return Total(self.value + other.value, gradient)
 
     def __sub__(self, other: "Total") -> "Total":
         return self + other * -1
 
     def __mul__(self, factor: float) -> "Total":
-        return Total(self.value * factor, self.slopes * factor)
+        return Total(self.value * factor, {column: part * factor for column, part in self.gradient.items()})
 
     def __truediv__(self, other: "Total") -> "Total":
         ratio = self.value / other.value
-        return Total(ratio, (self.slopes - ratio * other.slopes) / other.value)
+        return Total(ratio, ((self - other * ratio) * (1 / other.value)).gradient)
 
 
 @dataclass(frozen=True)
@@ -62,99 +76,90 @@ class Extreme:
     value: float
     rows: int
     weight: float
+    tail: Floats
+    """The `TAIL_ROWS` greatest values, in rising order."""
+    unseen: float = -np.inf
+    """Under a heavy tail, how great a value that has yet to come would be on average."""
 
     @staticmethod
     def of(values: Floats, rows: Rows) -> "Extreme":
-        reached = values == (greatest := float(values.max()))
-        count = np.count_nonzero(reached) if rows.count is None else rows.count[reached].sum()
-        return Extreme(greatest, int(count), float(count if rows.is_unweighted else rows.weight @ reached))
+        """Find it in one batch."""
+        greatest = float(values.max())
+        reached = values == greatest
+        ties = np.count_nonzero(reached)
+        count = ties if rows.count is None else rows.count[reached].sum()
+        size = min(len(values), TAIL_ROWS)
+        tail = np.full(size, greatest) if ties >= size else np.sort(np.partition(values, -size)[-size:])
+        return Extreme(
+            greatest, int(count), float(count if rows.is_unweighted else rows.weight @ reached), tail
+        )
 
     def __add__(self, other: "Extreme") -> "Extreme":
-        if self.value != other.value:
-            return max(self, other, key=lambda extreme: extreme.value)
-        return Extreme(self.value, self.rows + other.rows, self.weight + other.weight)
-
-
-@dataclass(frozen=True)
-class Cells:
-    """The terms' totals for each pair of group and logger. This grows with the number of groups."""
-
-    group: Hashes
-    logger: Ints
-    terms: Floats
-
-    def _runs(self) -> "Cells":
-        group, logger = self.group, self.logger
-        starts = np.flatnonzero(np.append(True, (group[1:] != group[:-1]) | (logger[1:] != logger[:-1])))
-        if len(starts) == len(group):
-            return self
-        return Cells(group[starts], logger[starts], np.add.reduceat(self.terms, starts, axis=1))
-
-    def compact(self) -> "Cells":
-        """A group's rows often come together, and then there is far less to sort."""
-        runs = self._runs()
-        order = np.lexsort((runs.logger, runs.group)) if np.ptp(runs.logger) else np.argsort(runs.group)
-        return Cells(runs.group[order], runs.logger[order], runs.terms[:, order])._runs()
-
-    @staticmethod
-    def join(parts: tuple["Cells", ...]) -> "Cells":
-        groups, loggers = np.concatenate([p.group for p in parts]), np.concatenate([p.logger for p in parts])
-        return Cells(groups, loggers, np.hstack([p.terms for p in parts])).compact()
+        greatest = max(self.value, other.value)
+        reaching = [extreme for extreme in (self, other) if extreme.value == greatest]
+        rows, weight = sum(extreme.rows for extreme in reaching), sum(extreme.weight for extreme in reaching)
+        return Extreme(greatest, rows, weight, np.sort(np.append(self.tail, other.tail))[-TAIL_ROWS:])
 
 
 @dataclass(frozen=True)
 class Sums:
+    """The sums of some terms over some rows. Below, c is a decision's sampling weight."""
+
+    design: Design
     terms: tuple[Term, ...]
     pivot: float
     """Rewards are measured from it, to keep their precision."""
     rows: Ints
+    """In each cell."""
     totals: Floats
-    """Loggers × terms: Σ c·term, where c is a decision's sampling weight."""
+    """Cells × terms: Σ c·term."""
     products: Floats
-    """Loggers × terms × terms: Σ c²·term·term′."""
+    """Cells × terms × terms: Σ c²·term·term′."""
     squares: Floats
-    """Loggers × terms: Σ c·term², which is what the log would hold had it not been down-sampled."""
+    """Cells × terms: Σ c·term², which is what the log would hold had it not been down-sampled."""
     least: Floats
-    """Loggers × terms: the least importance weight."""
+    """Cells × terms: the least importance weight."""
     greatest: Floats
-    """The same for the greatest, times c."""
+    """Cells × terms: the greatest importance weight times c."""
     best: Extreme
     worst: Extreme
     """Of the negated reward."""
-    cells: tuple[Cells, ...]
+    by_unit: Mapping[str, Floats]
+    """For each kind of unit, terms × cells × buckets: Σ c·term."""
 
     @staticmethod
-    def of(values: Mapping[Term, Floats], rows: Rows, loggers: int, pivot: float) -> "Sums":
-        terms, size = (ONE, *values), len(values) + 1
-        counts, totals = np.zeros(loggers, int), np.zeros((loggers, size))
-        products, squares = np.zeros((loggers, size, size)), np.zeros_like(totals)
+    def of(values: Mapping[Term, Floats], rows: Rows, design: Design, pivot: float) -> "Sums":
+        """Sum the terms of one batch, whose rows the design has placed."""
+        assert rows.cell is not None
+        terms, size, cells = (ONE, *values), len(values) + 1, len(design.cells)
+        counts, totals = np.zeros(cells, int), np.zeros((cells, size))
+        products, squares = np.zeros((cells, size, size)), np.zeros_like(totals)
         least, greatest = np.full_like(totals, np.inf), np.zeros_like(totals)
         weights = [k for k, term in enumerate(terms) if term.quantity == "weight"]
-        plain = rows.is_unweighted
-        for code, chosen in _by_logger(rows.logger, loggers):
+        is_unweighted = rows.is_unweighted
+        for cell, chosen in _by_cell(rows.cell, cells):
             table = _table(values, chosen)
-            least[code, weights] = [table[k].min() for k in weights]
-            if plain:
-                counts[code], products[code] = table.shape[1], _gram(table)
-                totals[code], squares[code] = products[code, 0], products[code].diagonal()
-                greatest[code, weights] = [table[k].max() for k in weights]
+            least[cell, 0] = 1
+            least[cell, weights] = [table[k].min() for k in weights]
+            if is_unweighted:
+                counts[cell], products[cell] = table.shape[1], _gram(table)
+                totals[cell], squares[cell] = products[cell, 0], products[cell].diagonal()
+                greatest[cell, [0, *weights]] = [1, *(table[k].max() for k in weights)]
                 continue
             weight = rows.weight[chosen]
             count = np.ones(len(weight)) if rows.count is None else rows.count[chosen]
-            counts[code], totals[code], squares[code] = count.sum(), table @ weight, table**2 @ weight
-            products[code] = (table * (weight**2 / count)) @ table.T
-            greatest[code, weights] = (table[weights] * (weight / count)).max(axis=1)
-        cells: tuple[Cells, ...] = ()
-        if rows.group is not None:
-            cells = (Cells(rows.group, rows.logger, _table(values, slice(None)) * rows.weight).compact(),)
+            counts[cell], totals[cell], squares[cell] = count.sum(), table @ weight, table**2 @ weight
+            products[cell] = (table * (weight**2 / count)) @ table.T
+            greatest[cell, [0, *weights]] = (table[[0, *weights]] * (weight / count)).max(axis=1)
         best, worst = Extreme.of(rows.reward, rows), Extreme.of(-rows.reward, rows)
-        return Sums(terms, pivot, counts, totals, products, squares, least, greatest, best, worst, cells)
+        by_unit = _by_unit(values, rows, design)
+        return Sums(
+            design, terms, pivot, counts, totals, products, squares, least, greatest, best, worst, by_unit
+        )
 
     def __add__(self, other: "Sums") -> "Sums":
-        cells = self.cells + other.cells
-        if sum(len(part.group) for part in cells[1:]) > sum(len(part.group) for part in cells[:1]):
-            cells = (Cells.join(cells),)
         return Sums(
+            self.design,
             self.terms,
             self.pivot,
             self.rows + other.rows,
@@ -165,54 +170,76 @@ class Sums:
             np.maximum(self.greatest, other.greatest),
             self.best + other.best,
             self.worst + other.worst,
-            cells,
+            {name: table + other.by_unit[name] for name, table in self.by_unit.items()},
         )
-
-    @property
-    def present(self) -> Bools:
-        return np.asarray(self.rows > 0)
-
-    def column(self, term: Term) -> int:
-        return self.terms.index(term)
-
-    def total(self, term: Term, factors: Floats) -> Total:
-        """Over all the rows, with a factor for each logger."""
-        slopes, column = np.zeros_like(self.totals), self.column(term)
-        slopes[:, column] = factors
-        return Total(float(factors @ self.totals[:, column]), slopes)
 
     @cached_property
-    def _grouped(self) -> tuple[Cells, Ints]:
-        """The cells, and the number of each one's group."""
-        cells = Cells.join(self.cells)
-        return cells, np.cumsum(np.append(False, cells.group[1:] != cells.group[:-1]))
+    def columns(self) -> dict[Term, int]:
+        """Return the column of each term."""
+        return {term: column for column, term in enumerate(self.terms)}
 
-    def by_group(self, total: Total) -> Floats:
-        """Each group's part in a total or, of an estimate, its influence."""
-        cells, group = self._grouped
-        parts = np.zeros(len(group))
-        for column in np.flatnonzero(total.slopes.any(axis=0)):
-            parts += total.slopes[cells.logger, column] * cells.terms[column]
-        return np.bincount(group, parts)
+    @property
+    def sizes(self) -> Floats:
+        """Return the total sampling weight of each cell."""
+        return self.totals[:, 0]
 
-    def covariance(self, one: Total, other: Total) -> float:
-        """Σ over groups, or over rows where there are none, of the product of their two parts."""
-        return (
-            float(self.by_group(one) @ self.by_group(other)) if self.cells else self.row_products(one, other)
-        )
+    def total(self, term: Term, factors: Floats) -> Total:
+        """Return the total of a term over all the rows, with a factor for each cell."""
+        column = self.columns[term]
+        return Total(float(factors @ self.totals[:, column]), {column: factors.astype(float, copy=False)})
 
-    def covariances(self, totals: Sequence[Total]) -> Floats:
-        if not self.cells:
-            return np.array([[self.row_products(one, other) for other in totals] for one in totals])
-        parts = np.array([self.by_group(total) for total in totals])
-        return np.asarray(parts @ parts.T)
+    def by_cell(self, total: Total) -> Floats:
+        """Return each cell's part in a total or, of an estimate, its influence."""
+        return np.asarray(sum(part * self.totals[:, column] for column, part in total.gradient.items()))
 
-    def variance(self, total: Total) -> float:
-        return max(self.covariance(total, total), 0.0)
+    def by_bucket(self, total: Total, unit: str) -> Floats:
+        """Return the same for each bucket of a kind of unit."""
+        table = self.by_unit[unit]
+        return np.asarray(sum(part @ table[column] for column, part in total.gradient.items()))
 
-    def row_products(self, one: Total, other: Total) -> float:
-        used = np.flatnonzero(one.slopes.any(axis=1))
-        return float(np.vdot(one.slopes[used], self.products[used] @ other.slopes[used, :, None]))
+    def by_cell_and_bucket(self, total: Total, unit: str) -> Floats:
+        """Return the same as a table of cells × buckets."""
+        table = self.by_unit[unit]
+        return np.asarray(sum(part[:, None] * table[column] for column, part in total.gradient.items()))
+
+    def row_products(self, first: Total, second: Total) -> float:
+        """Return the sum over the rows of the product of their parts in two totals."""
+        products = self.products[:, list(first.gradient)][:, :, list(second.gradient)]
+        ours, theirs = (np.array(list(total.gradient.values())) for total in (first, second))
+        return float(np.einsum("pc,cpq,qc->", ours, products, theirs))
+
+    @property
+    def is_rate(self) -> bool:
+        """Say whether every reward is 0 or 1, or every loss."""
+        ends = {self.best.value, -self.worst.value}
+        return ends in ({0, 1}, {0, -1}) and self.best.rows + self.worst.rows == self.rows.sum()
+
+    @property
+    def unusual_rows(self) -> int:
+        """Return how many rows do not have the commoner of the best and the worst reward."""
+        return int(self.rows.sum()) - max(self.best.rows, self.worst.rows)
+
+    @cached_property
+    def reward_spread(self) -> float:
+        """Return the standard deviation of the rewards."""
+        size, column = self.sizes.sum(), self.columns[REWARD]
+        variance = self.squares[:, column].sum() / size - (self.totals[:, column].sum() / size) ** 2
+        return float(np.sqrt(max(variance, 0)))
+
+
+def _by_unit(values: Mapping[Term, Floats], rows: Rows, design: Design) -> dict[str, Floats]:
+    assert rows.cell is not None
+    cells, found = len(design.cells), {}
+    affordable = int(np.clip(BUCKET_NUMBERS // ((len(values) + 1) * cells), *BUCKETS))
+    for unit in design.units:
+        buckets = min(affordable, len(unit.keys))
+        place = rows.cell.astype(np.int64) * buckets + unit.buckets(rows.units[unit.name], buckets)
+        table = np.empty((len(values) + 1, cells * buckets))
+        table[0] = np.bincount(place, rows.weight, cells * buckets)
+        for sums, column in zip(table[1:], values.values(), strict=True):
+            sums[:] = np.bincount(place, column * rows.weight, cells * buckets)
+        found[unit.name] = table.reshape(-1, cells, buckets)
+    return found
 
 
 def _gram(table: Floats) -> Floats:
@@ -236,13 +263,13 @@ def _table(values: Mapping[Term, Floats], chosen: Index) -> Floats:
     return table
 
 
-def _by_logger(logger: Ints, loggers: int) -> Iterator[tuple[int, Index]]:
-    if loggers == 1 or logger.min() == logger.max():
-        yield int(logger[0]), slice(None)
-    elif loggers <= 8:
-        found = ((code, np.flatnonzero(logger == code)) for code in range(loggers))
-        yield from ((code, rows) for code, rows in found if len(rows))
+def _by_cell(cell: Ints, cells: int) -> Iterator[tuple[int, Index]]:
+    if cells == 1 or cell.min() == cell.max():
+        yield int(cell[0]), slice(None)
+    elif cells <= 8:
+        found = ((number, np.flatnonzero(cell == number)) for number in range(cells))
+        yield from ((number, rows) for number, rows in found if len(rows))
     else:
-        order = np.argsort(logger.astype(np.int16), kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(logger[order])) + 1):
-            yield int(logger[rows[0]]), rows
+        order = np.argsort(cell.astype(np.int16), kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(cell[order])) + 1):
+            yield int(cell[rows[0]]), rows

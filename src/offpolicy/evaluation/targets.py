@@ -6,15 +6,20 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
+from offpolicy.actions import CHOICE
+from offpolicy.actions.amounts import STEPS, Amount
 from offpolicy.actions.base import ActionSpace, Marginals
+from offpolicy.actions.choice import softmax
 from offpolicy.data.arrays import CERTAIN, Floats
+from offpolicy.data.cells import parse
 from offpolicy.data.ids import Actions
 from offpolicy.logs.costs import Costs
 from offpolicy.logs.fingerprint import AnyFingerprint
 from offpolicy.logs.log import LogData, Need
 from offpolicy.logs.rows import Rows
 from offpolicy.logs.splits import Split, TestRows
-from offpolicy.policies.baselines import fixed
+from offpolicy.policies.amounts import AmountScorer
+from offpolicy.policies.baselines import FixedScorer, fixed
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.slates import with_own_items_above
 
@@ -64,13 +69,15 @@ class OfProbabilities:
     """An outside model's probabilities: those in the log's column with this role, or these values."""
 
     given: str | Floats
+    space: ActionSpace = CHOICE
+    """Says how the values, if they are densities, become probabilities."""
     need: ClassVar[Need] = Need(decision=False)
     is_whole: ClassVar[bool] = False
 
     def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         if isinstance(self.given, str):
             return rows.targets[self.given], []
-        return self.given[rows.contexts.number], []
+        return self.given[rows.contexts.number] * self.space.units(rows.action), []
 
 
 @dataclass(frozen=True)
@@ -83,10 +90,57 @@ class OfActions:
     is_whole: ClassVar[bool] = True
 
     def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
-        taken = rows.targets[self.given] if isinstance(self.given, str) else self.given[rows.contexts.number]
-        taken = self.space.restrict(taken.into(rows.action.vocabulary), rows.contexts.eligible)
-        chance, marginals = self.space.follow(taken, rows.action)
+        chance, marginals = self.space.follow(self.taken(rows), rows.action)
         return chance, [marginals]
+
+    def taken(self, rows: Rows) -> Actions:
+        """Return the action that the rule takes in each row."""
+        taken = rows.targets[self.given] if isinstance(self.given, str) else self.given[rows.contexts.number]
+        return self.space.restrict(taken.into(rows.action.vocabulary), rows.contexts.eligible)
+
+
+@dataclass(frozen=True)
+class OneSided:
+    """A rule that names one amount, smoothed from one side only.
+
+    Beside a cliff in demand, smoothing from both sides credits a price with what lies across the cliff.
+    """
+
+    rule: OfPolicy | OfActions
+    space: Amount
+    side: int
+    is_whole: ClassVar[bool] = False
+
+    @property
+    def need(self) -> Need:
+        return self.rule.need
+
+    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        if isinstance(self.rule, OfActions):
+            amounts = self.space.ladder(self.space.vocabulary)[self.rule.taken(rows).codes]
+        else:
+            tops = self.rule.policy.top(rows.contexts, 1)
+            amounts = np.concatenate([parse.numbers(picks.actions)[0] for picks in tops])
+        probabilities = softmax(self.space.scores_of_rule(amounts, self.side))[0]
+        return probabilities[np.arange(len(rows)), rows.action.codes], []
+
+
+def one_sided_names(name: str) -> tuple[str, str]:
+    """Return the names, among the terms, of a rule smoothed from below and from above."""
+    return f"{name} from below", f"{name} from above"
+
+
+def one_sided(name: str, target: Target, space: ActionSpace) -> dict[str, Target]:
+    """Return both smoothings of a rule that names one amount, and nothing for any other target."""
+    if not isinstance(space, Amount) or not isinstance(target, OfPolicy | OfActions):
+        return {}
+    if isinstance(target, OfPolicy):
+        scorer = target.policy.scorer
+        is_spread_out = isinstance(scorer, FixedScorer) and np.isfinite(scorer.log_odds).sum() > STEPS / 4
+        if isinstance(scorer, AmountScorer) or is_spread_out:
+            return {}
+    below, above = one_sided_names(name)
+    return {below: OneSided(target, space, -1), above: OneSided(target, space, 1)}
 
 
 @dataclass(frozen=True)

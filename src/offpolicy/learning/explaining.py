@@ -1,21 +1,21 @@
 """Who gets what: any policy as a few segments, in words and in SQL, each with its own lift."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from offpolicy.data.arrays import Floats
+from offpolicy.actions.base import Marginals
+from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.ids import Ids, Vocabulary
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.confidence import Confidence
-from offpolicy.evaluation.estimates import TARGET, Estimate, LoggedMean
-from offpolicy.evaluation.estimators import Estimator
-from offpolicy.evaluation.lifts import Lift
+from offpolicy.evaluation.analyses.segments import Segmenting, SegmentSums
+from offpolicy.evaluation.intervals.confidence import Confidence
 from offpolicy.evaluation.results import Choices, Interval
-from offpolicy.evaluation.sums import REWARD, Sums, Term
 from offpolicy.learning import tree_search
 from offpolicy.learning.phrasing import in_sql, in_words
+from offpolicy.logs.log import Need
 from offpolicy.logs.rows import Rows
 from offpolicy.policies.rules import Columns, Leaf, Tree, leaf_numbers, leaves
 
@@ -29,7 +29,7 @@ class Segment:
     share: float
     action: str
     lift: float | None
-    """Of giving that action in this segment, over what the log earned there."""
+    """Of giving that action in this segment, over what the baseline earns there."""
     lift_interval: Interval | None
     """None where the rows cannot judge that."""
 
@@ -43,6 +43,8 @@ class Segments:
     sql: str
     rows: int
     """Behind the lifts."""
+    baseline: str
+    """What the lifts are over."""
     level: float
     warnings: list[Notice]
 
@@ -81,7 +83,7 @@ class Explainer:
     actions: Vocabulary
     """Of the tree's codes."""
     item: str | None
-    pivot: float
+    is_whole: ClassVar[bool] = False
 
     @property
     def _leaves(self) -> list[Leaf]:
@@ -97,14 +99,37 @@ class Explainer:
             given = Ids(np.where(offers.holds(given), given.codes, codes), self.actions)
         return segment, given.into(rows.action.vocabulary)
 
-    def sums(self, rows: Rows) -> Sums:
-        """Segments take the place of loggers."""
-        segment, given = self._given(rows)
-        weight, reward = (given.codes == rows.action.codes) / rows.propensity, rows.reward - self.pivot
-        terms = {REWARD: reward, Term("weight", TARGET): weight, Term("gain", TARGET): weight * reward}
-        return Sums.of(terms, replace(rows, logger=segment), len(self._leaves), self.pivot)
+    def _segments(self, rows: Rows) -> Ints:
+        return self._given(rows)[0]
 
-    def told(self, choices: Choices, sums: Sums, level: float, warnings: Sequence[Notice]) -> Segments:
+    @property
+    def need(self) -> Need:
+        """As a target, it reads whatever its rows come with."""
+        return Need()
+
+    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        """Return the segments' probability of each logged action."""
+        return (self._given(rows)[1].codes == rows.action.codes).astype(float), []
+
+    def sums(self, segmenting: Segmenting, rows: Rows) -> SegmentSums:
+        """Sum one batch for the lift of each segment."""
+        return segmenting.sums(self, self._segments, rows)
+
+    def told(
+        self,
+        choices: Choices,
+        level: float,
+        warnings: Sequence[Notice],
+        segmenting: Segmenting | None,
+        sums: SegmentSums | None,
+    ) -> Segments:
+        """Put the segments into words. Without sums they have no lifts."""
+
+        def lift(segment: int) -> tuple[float | None, Interval | None]:
+            if segmenting is None or sums is None:
+                return None, None
+            return segmenting.lift(sums.by_segment.get(segment), Confidence(1 - level))
+
         rows, truths, agreeing = choices.rows, choices.truths, 0.0
         segment, given = self._given(rows)
         for part in choices.marginals:
@@ -113,9 +138,7 @@ class Explainer:
             )
         shares = np.bincount(segment, rows.weight, len(self._leaves)) / rows.weight.sum()
         segments = [
-            Segment(
-                in_words(path, truths), float(shares[k]), self.actions[leaf.order[0]], *_lift(sums, k, level)
-            )
+            Segment(in_words(path, truths), float(shares[k]), self.actions[leaf.order[0]], *lift(k))
             for k, (path, leaf) in enumerate(leaves(self.tree))
         ]
         if rows.contexts.eligible is not None:
@@ -128,31 +151,24 @@ class Explainer:
             sorted(segments, key=lambda one: -one.share),
             min(float(agreeing / rows.weight.sum()), 1.0),
             in_sql(self.tree, self.actions, truths),
-            int(sums.rows.sum()),
+            segmenting.rows(sums) if segmenting and sums else 0,
+            segmenting.baseline.name if segmenting and segmenting.baseline else "",
             level,
             list(warnings),
         )
 
 
-def _lift(sums: Sums, segment: int, level: float) -> tuple[float | None, Interval | None]:
-    inside = np.arange(len(sums.rows)) == segment
-    if not sums.rows[segment]:
-        return None, None
-    lift = Lift(Estimate(sums, Estimator("snips"), inside), LoggedMean(sums, inside))
-    return (None, None) if lift.figure is None else (lift.gain, lift.figure.interval(Confidence(1 - level)))
-
-
 def explainer_of(choices: Choices, depth: int, item: str | None) -> Explainer:
     """A policy that is a tree of no greater depth is told as it is."""
-    pivot = float(choices.rows.reward.mean())
     if choices.own and all(len(path) <= depth for path, _ in leaves(choices.own[0])):
-        return Explainer(*choices.own, item, pivot)
-    return Explainer(imitated(choices, depth, item), choices.rows.action.vocabulary, item, pivot)
+        return Explainer(*choices.own, item)
+    return Explainer(imitated(choices, depth, item), choices.rows.action.vocabulary, item)
 
 
-def of_sample(choices: Choices, level: float, item: str | None) -> Segments:
-    """For a report, from the rows that a verdict kept."""
+def of_sample(choices: Choices, level: float, item: str | None, segmenting: Segmenting | None) -> Segments:
+    """Explain a policy for a report, from the rows that its verdict kept."""
     explainer = explainer_of(
         choices, tree_search.MOST_DEPTH if choices.own else tree_search.USUAL_DEPTH, item
     )
-    return explainer.told(choices, explainer.sums(choices.rows), level, [])
+    sums = None if segmenting is None else explainer.sums(segmenting, choices.rows)
+    return explainer.told(choices, level, [], segmenting, sums)

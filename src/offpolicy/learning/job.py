@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from offpolicy.data.arrays import Ints
+from offpolicy.data.arrays import Bools, Ints
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.evaluation.question import Question
@@ -32,10 +32,14 @@ class Job:
     threads: Threads
     progress: Progress
     question: Question
-    """What the policy will be asked: its rival, costs and guards."""
+    """What the policy will be asked: its baseline, costs and guards."""
     test_rows: int
     is_net: bool
     """Whether the costs have been taken off these rewards."""
+    in_use: Bools
+    """For each logger, whether it may be the baseline."""
+    since: float | None = None
+    """The moment at which these rows begin, if older ones were left out because tastes changed."""
 
     @property
     def is_whole(self) -> bool:

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.guards import Guard
+from offpolicy.evaluation.gate.guards import Guard
 from offpolicy.learning.validation import mean_and_error
 from offpolicy.models.decisions import Decisions
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from offpolicy.actions.base import Forward
 from offpolicy.data.arrays import Bools, Floats, Ints
-from offpolicy.evaluation.logger_weights import inverse_variance_weights
+from offpolicy.evaluation.estimators.logger_weights import inverse_variance_weights
 from offpolicy.models.training import Shard
 
 LOG_WEIGHTS = (-150.0, 150.0)

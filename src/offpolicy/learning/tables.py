@@ -10,10 +10,11 @@ from offpolicy.data.arrays import Floats
 from offpolicy.data.hashing import uniform
 from offpolicy.data.notices import Notice
 from offpolicy.data.seeds import Stream
-from offpolicy.evaluation.guards import Guard
+from offpolicy.evaluation.gate.guards import Guard
 from offpolicy.evaluation.targets import Named
 from offpolicy.learning.limits import GuardEstimate, Limit, budget_limit
 from offpolicy.learning.problems.features import TUNING_CELLS, FeatureProblem
+from offpolicy.logs.design.versions import SHORT_LIFE
 from offpolicy.logs.roles import OUTCOME
 from offpolicy.logs.splits import FOLDS
 from offpolicy.models import reward
@@ -81,22 +82,54 @@ class Tables:
                 models[guard.column] = blend(reward.cross_fit(families, data, self.job.threads), data)
         return models
 
-    def _rival_weights(self) -> Floats:
-        """With a mean of 1. A rival that these rows do not show is taken to be like the log."""
-        rival, rows = self.question.against, self.rows
-        weights = np.ones(len(rows))
-        if isinstance(rival, Named):
-            weights = rival.target.chances(rows, uniform(rows.contexts.number, 0))[0] / rows.denominator
-        elif rival is not None:
-            weights = (rows.logger == self.job.log.loggers.code(rival)).astype(float)
+    def _baseline_weights(self) -> Floats:
+        """Return each row's importance weight under the likely baseline, with a mean of 1.
+
+        A baseline that these rows do not show is taken to be like the log.
+        """
+        against, rows = self.question.against, self.rows
+        if isinstance(against, Named):
+            weights = against.target.chances(rows, uniform(rows.contexts.number, 0))[0] / rows.denominator
+        elif against is None:
+            weights = self._within_budget(self._best_in_use())
+        else:
+            weights = (rows.logger == self.job.log.loggers.code(against)).astype(float)
         return weights / np.average(weights, weights=rows.weight) if weights.any() else np.ones(len(rows))
+
+    def _best_in_use(self) -> Floats:
+        """Mark the rows of the version in use that earned most, or of all in use if each has few."""
+        rows, size = self.rows, len(self.job.in_use)
+        sizes = np.bincount(rows.logger, rows.weight, size) * self.job.in_use
+        means = np.bincount(rows.logger, rows.weight * rows.reward, size) / sizes.clip(min=1e-300)
+        is_large = sizes > SHORT_LIFE * sizes.sum()
+        best = (
+            np.arange(size) == np.where(is_large, means, -np.inf).argmax()
+            if is_large.any()
+            else self.job.in_use
+        )
+        return np.asarray(best[rows.logger], float)
+
+    def _within_budget(self, version: Floats) -> Floats:
+        """Mix a version's weights with those of the cheapest action, until it keeps to the budget."""
+        budget, rows, everyone = self.question.budget, self.rows, np.arange(len(self.rows))
+        if budget is None or not version.any():
+            return version
+        is_cheapest = self.prices == self.prices.min(axis=1, keepdims=True)
+        is_cheapest &= True if self.offers is None else self.offers >= 0
+        spent, least = (
+            np.average(prices, weights=version * rows.weight)
+            for prices in (self.prices[everyone, self.located], self.prices.min(axis=1))
+        )
+        kept = 1.0 if spent <= max(budget, least) else (budget - least) / (spent - least)
+        cheapest = is_cheapest[everyone, self.located] / is_cheapest.sum(axis=1) / rows.propensity
+        return np.asarray(version * (kept + (1 - kept) * cheapest))
 
     def _reachable(self, guard: Guard) -> GuardEstimate | None:
         table = self._cross_fitted(self.outcome_models[guard.column])
         ratio = self.job.test_rows / len(self.data)
         data = self.outcome_data(guard)[self.thin]
         estimate = GuardEstimate(
-            guard, data, table, self.located, self._rival_weights(), ratio, self.question.level
+            guard, data, table, self.located, self._baseline_weights(), ratio, self.question.level
         )
         found, notices = estimate.within_reach(
             softmax(-guard.side * table / (1e-6 * table.std() or 1), self.offers)[0]

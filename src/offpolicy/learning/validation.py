@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints
-from offpolicy.evaluation.logger_weights import merge_small_loggers, row_factors, weight_divergence
+from offpolicy.evaluation.estimators.logger_weights import merge_small_loggers, row_factors, weight_divergence
 from offpolicy.learning.results import Candidate, Point
 
 if TYPE_CHECKING:

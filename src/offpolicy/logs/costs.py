@@ -1,7 +1,6 @@
 """What actions cost, and how much a decision may cost on average."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,25 +9,12 @@ import numpy as np
 
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Floats
-from offpolicy.data.cells import parse
 from offpolicy.data.ids import Actions, Vocabulary
 from offpolicy.data.notices import listed
-from offpolicy.data.sources.tables import column_of
-from offpolicy.errors import InputError, require
+from offpolicy.errors import require
 from offpolicy.logs.log import LogData, Need, Step
 from offpolicy.logs.rows import REWARD, Rows
-
-PRICE = re.compile(r"\s*(.+?)\s*=\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*(?:,|$)")
-"""An action's name may hold commas and equals signs."""
-
-
-def _pairs(given: Mapping[Any, float] | str) -> list[tuple[Any, Any]]:
-    if isinstance(given, Mapping):
-        return list(given.items())
-    require(
-        isinstance(given, str) and not PRICE.sub("", given), f'--cost: write "{given}" as ACTION=1,OTHER=0.4.'
-    )
-    return PRICE.findall(given)
+from offpolicy.logs.stated import numbers_by_action
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +32,13 @@ class Costs:
             require(budget is None, "--budget needs --cost, to say what each action costs.")
             return None
         prices, priced = np.zeros(len(actions)), set()
-        for action, price in _pairs(given):
-            name = parse.texts(column_of([action]))[0].as_py() or ""
+        for name, price in numbers_by_action(given, "--cost", "ACTION=1,OTHER=0.4").items():
             code = actions.code(name)
             require(
                 code >= 0, f'--cost: the log has no action "{name}". It has {listed(actions.tolist(), 8)}.'
             )
             require(code not in priced, f'--cost names "{name}" twice.')
-            try:
-                prices[code] = float(price)
-            except (TypeError, ValueError):
-                raise InputError(f'--cost: "{price}" is not a number.') from None
+            prices[code] = price
             priced.add(code)
         require(np.isfinite(prices).all(), "--cost must give finite numbers.")
         require(budget is None or math.isfinite(budget), "--budget must be a finite number.")

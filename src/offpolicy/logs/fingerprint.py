@@ -175,7 +175,7 @@ def _divergence(seen: float, chance: float) -> float:
 
 @dataclass(frozen=True)
 class RewardFingerprint:
-    """As in the policy files of release 0.1.0: the hashes cover the reward too."""
+    """As in the policy files of format 1: the hashes cover the reward too."""
 
     rows: Hashes
     runs: Hashes

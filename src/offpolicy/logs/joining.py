@@ -1,10 +1,8 @@
 """Decisions and events to a log. DuckDB matches the keys on disk; the decisions' own cells only pass by."""
 
-import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from offpolicy.data.arrays import Column, Floats, Table
 from offpolicy.data.cells import parse, times
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.kinds import Profile, profile
+from offpolicy.data.durations import Window
 from offpolicy.data.ids import canonical
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
@@ -26,27 +25,7 @@ from offpolicy.logs.roles import column_for
 COUNT = "events"
 MEMORY = "512MB"
 """Beyond this DuckDB spills to a temporary folder."""
-UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-WINDOW = re.compile(r"(\d+\.?\d*) ?(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?|)")
 KEY_JOINT = "\x1f"
-
-
-@dataclass(frozen=True)
-class Window:
-    length: float
-    has_unit: bool
-    """Without one it is for times that are plain numbers, such as a day's number."""
-
-    @staticmethod
-    def of(given: str | float | timedelta) -> "Window":
-        if isinstance(given, timedelta):
-            window = Window(given.total_seconds(), True)
-        elif found := WINDOW.fullmatch(str(given).strip().lower()):
-            window = Window(float(found[1]) * UNITS.get(found[2][:1], 1), bool(found[2]))
-        else:
-            raise InputError(f'--window: "{given}" is not a length of time. Write it as 30m, 12h or 7d.')
-        require(window.length > 0, "--window must be above 0.")
-        return window
 
 
 @dataclass

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from offpolicy.actions.base import ActionSpace
-from offpolicy.data.arrays import Bools, Floats, Ints, Table
+from offpolicy.data.arrays import Bools, Floats, Hashes, Ints, Table
 from offpolicy.data.cells import parse, times
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.kinds import Truth
@@ -23,6 +23,7 @@ from offpolicy.data.seeds import Stream
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.workers import Workers, add_up
 from offpolicy.logs import counted, slates
+from offpolicy.logs.design.cells import Cells
 from offpolicy.logs.frames import Frame, Wanted
 from offpolicy.logs.histories import HISTORY
 from offpolicy.logs.parsing import Parser
@@ -99,11 +100,15 @@ class Reader:
     shares: Floats | None
     """Each logger's share of the log, where each has a `propensity_<logger>` column."""
     steps: tuple[Step, ...] = ()
+    cells: Cells | None = None
+    """Of the log's design, where the loggers' shares differ from one stratum to the next."""
 
     def read(self, piece: Piece, need: Need) -> Iterator[Rows]:
         for step in self.steps:
             need |= step.need
-        wanted = [role for role in self.roles.columns if need.decision or role not in DECISION]
+        unwanted = set() if need.decision else set(DECISION)
+        unwanted -= {"action"} if self.roles.propensity_needs_action else set()
+        wanted = [role for role in self.roles.columns if role not in unwanted]
         names = [
             *(self.roles.columns[role] for role in wanted),
             *piece.source.behind(need.kinds),
@@ -139,6 +144,7 @@ class Reader:
         logger, propensity = parser.logger().into(self.loggers).codes, parser.propensity()
         weight, count = parser.weight(), parser.count()
         position = slates.read_positions(inspector, self.roles)
+        mixture, local_mixture = self._mixtures(parser, logger, propensity, time)
         rows = Rows(
             Contexts(
                 number,
@@ -157,9 +163,10 @@ class Reader:
             weight if count is None else weight * count,
             parser.group(),
             time,
-            self._mixture(inspector, logger, propensity),
+            mixture,
             parser.targets(),
             count,
+            local_mixture=local_mixture,
         )
         slots = slates.read_slots(inspector, self.roles, position)
         return rows if slots is None else self._in_slates(rows, slots, need)
@@ -178,21 +185,28 @@ class Reader:
     def _offers(self, eligible: Sets) -> Sets:
         return eligible.into(self.actions).or_everything()
 
-    def _mixture(self, inspector: Inspector, logger: Ints, propensity: Floats) -> Floats | None:
+    def _mixtures(
+        self, parser: Parser, logger: Ints, propensity: Floats, time: Floats | None
+    ) -> tuple[Floats | None, Floats | None]:
+        """Mix the loggers' probabilities by their shares of the log, and by their shares of each stratum."""
         if self.shares is None:
-            return None
-        mixture = np.zeros(len(logger))
-        for code, (name, share) in enumerate(zip(self.loggers.tolist(), self.shares, strict=True)):
+            return None, None
+        cell = None if self.cells is None else self.cells.of(time, logger)
+        mixture, local = np.zeros((2, len(logger)))
+        for code, name in enumerate(self.loggers.tolist()):
             column = self.roles.columns[f"propensity_{name}"]
-            chance, own = self.roles.space.read_chances(inspector, column, may_be_zero=True), logger == code
-            inspector.reject(
-                own & (np.abs(chance - propensity) > 0.02 * propensity + 1e-3),
+            probability, own = parser.probabilities(column, may_be_zero=True), logger == code
+            parser.inspector.reject(
+                own & (np.abs(probability - propensity) > 0.02 * propensity + 1e-3),
                 column,
                 "{} is not the propensity of this row, which that logger wrote.\n"
                 "The column must hold the logger's probability of the logged action; if not, --ignore it.",
             )
-            mixture += share * np.where(own, propensity, chance)
-        return mixture
+            probability = np.where(own, propensity, probability)
+            mixture += self.shares[code] * probability
+            if self.cells is not None:
+                local += self.cells.shares_of(code)[cell] * probability
+        return mixture, None if cell is None else local
 
 
 def _dropped(batch: Batch, places: Ints) -> Bools | None:
@@ -216,6 +230,8 @@ class LogData:
     notices: tuple[Notice, ...] = ()
     action_features: Table | None = None
     """The first column is the action's id; the others have been read as features."""
+    groups: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """The least hashes of the groups, as the survey kept them."""
     skimmed: bool = False
     """Whether `kinds` rests on the first rows only, because no policy will use the features."""
     truths: Mapping[str, Truth] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """The columns that have a role, read and checked for one batch."""
 
+import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from offpolicy.data import limits
 from offpolicy.data.arrays import Floats, Hashes, Ints
 from offpolicy.data.cells import times
 from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.hashing import hash_texts
+from offpolicy.data.hashing import hash_texts, mix
 from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary, canonical
 from offpolicy.data.sources.files import unpacked_name
 from offpolicy.logs.histories import HISTORY, Histories
@@ -82,9 +83,25 @@ class Parser:
         return -values if outcome.is_loss else values
 
     def propensity(self) -> Floats:
+        """Return the probability of each logged entry: for an amount, that of its step or point."""
         if column := self._column("propensity"):
-            return self.roles.space.read_chances(self.inspector, column, may_be_zero=False)
-        return self._constant((self.roles.constant_propensity or 1) * self.roles.space.unit)
+            return self.probabilities(column, may_be_zero=False)
+        if self.roles.split is None:
+            return self._scaled(self._constant(self.roles.constant_propensity or 1))
+        shares = self.roles.split.propensities(self.action())
+        problem = '"{}" is not in the split.\nGive its share in --propensity.'
+        self.inspector.reject(np.isnan(shares), self.roles.columns["action"], problem)
+        return shares
+
+    def probabilities(self, column: str, may_be_zero: bool) -> Floats:
+        """Read a column with some policy's probability, or density, of each logged action."""
+        return self._scaled(self.roles.space.read_chances(self.inspector, column, may_be_zero))
+
+    def _scaled(self, written: Floats) -> Floats:
+        space = self.roles.space
+        if space.has_points:
+            return np.asarray(written * space.units(self.action()))
+        return written if space.unit == 1 else written * space.unit
 
     def logger(self) -> Ids:
         if column := self._column("logger"):
@@ -116,9 +133,7 @@ class Parser:
         found: dict[str, Floats | Actions] = {}
         for role in self.wanted:
             if role.startswith(PROBABILITY_OF):
-                found[role] = self.roles.space.read_chances(
-                    self.inspector, self.roles.columns[role], may_be_zero=True
-                )
+                found[role] = self.probabilities(self.roles.columns[role], may_be_zero=True)
             elif role.startswith(ACTION_OF):
                 found[role] = self.action(role)
         return found
@@ -126,18 +141,26 @@ class Parser:
     def group(self) -> Hashes | None:
         if not (column := self._column("group")):
             return None
-        groups = self.inspector.ids(column, f"Name the group in every row, or pass `--ignore {column}`.")
-        return np.append(hash_texts(canonical(groups.vocabulary.names)), np.uint64(0))[groups.codes]
+        advice = f"Name the group in every row, or pass `--ignore {column}`."
+        groups = self.inspector.ids(column, None if self.roles.has_users else advice)
+        hashes = np.append(hash_texts(canonical(groups.vocabulary.names)), np.uint64(0))[groups.codes]
+        is_anonymous = groups.codes < 0
+        return np.where(is_anonymous, row_keys(self.inspector), hashes) if is_anonymous.any() else hashes
 
     def time(self) -> Floats | None:
         if not (column := self._column("time")):
             return None
         mark = self.inspector.source.decimal_mark
         values = self.inspector.read(lambda raw: times.seconds(raw, self.roles.time_kind, mark), column)
-        self.inspector.reject(
-            ~np.isfinite(values), column, "{} is not a time.\nWrite it as 2024-03-31 14:05:00."
-        )
+        problem = "{} is not a time.\nWrite it as 2024-03-31 14:05:00"
+        problem += ", or pass `--time none`." if "time" in self.roles.assumed else "."
+        self.inspector.reject(~np.isfinite(values), column, problem)
         return values
+
+
+def row_keys(inspector: Inspector) -> Hashes:
+    """Return a hash that is different for each row of each file."""
+    return mix(inspector.batch.places, zlib.crc32(inspector.source.name.encode(errors="replace")))
 
 
 def file_loggers(names: list[str]) -> list[str]:

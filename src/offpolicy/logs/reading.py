@@ -12,33 +12,36 @@ from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.kinds import Profile, profile
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.sources.base import Source, key
+from offpolicy.data.sources.base import Source
 from offpolicy.data.sources.wrappers import missing_columns
 from offpolicy.data.workers import Workers
 from offpolicy.errors import require
 from offpolicy.logs.log import LogData, Piece, Reader
 from offpolicy.logs.pairs import find_actions
 from offpolicy.logs.parsing import ONE_LOGGER, file_loggers
+from offpolicy.logs.points import with_points
 from offpolicy.logs.roles import Options, Roles, resolve
 from offpolicy.logs.survey import FEW_GROUPS, Survey, names_logger, survey
+from offpolicy.logs.usual_names import with_usual_roles
 
 UNSTEADY = "varies-within-slates"
-POSITION_NAMES = ("position", "pos", "slot", "rank", "slot_id", "slot_position", "item_position")
 EXAMPLES = {"numbers": "1234.5", "dates": "2024-03-31"}
 
 
 def roles_of(sources: Sequence[Source], options: Options) -> Roles:
     """The sources have been aligned. A feature may be missing from some files, but a role may not."""
     roles, *_ = (resolve(options, source) for source in sources)
+    roles = with_points(sources, with_usual_roles(roles, sources[0]))
     for source in sources:
         for role, name in roles.columns.items():
             require(
-                source.find(name) not in (None, *source.lacking),
+                source.find(name) not in (None, *source.lacking) or (role == "group" and roles.has_users),
                 f'{source.name} has no column "{name}", which is the {role} in the other files.\n'
                 "Add it" + (", or leave it out with --ignore." if role in roles.assumed else "."),
             )
     shared = tuple(name for name in roles.logger_propensities if all(s.find(name) for s in sources))
     roles = replace(roles, logger_propensities=shared)
+    require(roles.window is None or "time" in roles.columns, "--window needs each decision's --time.")
     if column := roles.columns.get("time"):
         cells = (b.columns[name] for s in sources for name in s.present([column]) for b in s.batches([name]))
         roles = replace(roles, time_kind=times.order_of(cells, f'{sources[0].name}, column "{column}"'))
@@ -95,7 +98,7 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
     profiles = _skim(sources[0], roles.features) if skim else total.profiles
     profiles = {name: found for name, found in profiles.items() if name not in total.unsteady}
     notices = [
-        *_of_slates(total, roles, profiles),
+        *_unsteady(total),
         *_skipped(total),
         *_strays(profiles, sources),
         *_unmatched(roles, own, list(tallies)),
@@ -115,6 +118,7 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
         skipped=total.bad + total.unlabelled + total.waiting,
         waiting=total.waiting,
         notices=tuple(notices),
+        groups=total.groups,
         skimmed=skim,
         truths={name: one.truth for name, one in profiles.items() if one.truth.yes and one.truth.no},
     )
@@ -131,32 +135,20 @@ def _refuse_unusable(total: Survey, roles: Roles, name: str) -> None:
     require(total.loggers or total.waiting, f"{name} has no usable rows.{why}")
     group = roles.columns.get("group")
     require(
-        "group" not in roles.assumed or len(total.groups) >= FEW_GROUPS,
+        "group" not in roles.assumed or roles.has_users or len(total.groups) >= FEW_GROUPS,
         f'{name}, column "{group}": it has only {len(total.groups)} values, so it looks like an A/B arm.\n'
         f"Pass `--logger {group}` if it is one, `--group {group}` if its rows belong together, "
         f"or `--ignore {group}`.",
     )
 
 
-def _of_slates(total: Survey, roles: Roles, profiles: dict[str, Profile]) -> list[Notice]:
-    if total.unsteady:
-        message = (
-            "Left out, because it differs within a slate and so is no part of its context: "
-            f"{listed(sorted(total.unsteady))}. "
-            "If it describes the item, use --action-features or --per-action."
-        )
-        return [Notice(UNSTEADY, message)]
-    ranks = [
-        name for name, found in profiles.items() if key(name) in POSITION_NAMES and found.kind == "number"
-    ]
-    if not ranks or not roles.space.is_plain:
-        return []
+def _unsteady(total: Survey) -> list[Notice]:
     message = (
-        f'"{ranks[0]}" looks like a position in a slate. Judged row by row, one item may fill every '
-        f"position, and the lift is not real. If so, pass `--position {ranks[0]}`, with --slate or "
-        "--marginal."
+        "Left out, because it differs within a slate and so is no part of its context: "
+        f"{listed(sorted(total.unsteady))}. "
+        "If it describes the item, use --action-features or --per-action."
     )
-    return [Notice("looks-like-slates", message)]
+    return [Notice(UNSTEADY, message)] if total.unsteady else []
 
 
 def _skipped(total: Survey) -> list[Notice]:

@@ -2,22 +2,30 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from fractions import Fraction
+from typing import Any
 
 from offpolicy.actions import CHOICE, LABEL_SETS, SLATE, space_named
 from offpolicy.actions.amounts import amounts
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data import limits
 from offpolicy.data.cells.parse import DateKind, Kinds
+from offpolicy.data.durations import Window
 from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
 from offpolicy.errors import InputError, require
 from offpolicy.logs.histories import HISTORY
 from offpolicy.logs.rows import REWARD
+from offpolicy.logs.stated import StatedSplit
 
 ASSUMED = ("logger", "item", "group", "eligible")
-"""Roles that a column takes by its name alone."""
+"""Roles that a column takes if it has that very name."""
+GUESSED = ("time", "group", "logger", "weight", "position")
+"""Roles that `usual_names.py` looks for under other names."""
+NO_COLUMN = "none"
+"""As the value of such a role's option: the log has no such column, and any likely one is a feature."""
 PROBABILITY_OF, ACTION_OF = "probability:", "action:"
 """With a column's name, the role of holding another policy's probability of the logged action, or its
 action.
@@ -59,7 +67,7 @@ class Options:
     action: str | None = None
     reward: str | None = None
     loss: str | None = None
-    propensity: str | float | None = None
+    propensity: str | float | Mapping[Any, float] | None = None
     logger: str | None = None
     logger_per_file: bool = False
     item: str | None = None
@@ -80,6 +88,7 @@ class Options:
     marginal: bool = False
     action_range: str | Sequence[float] | None = None
     history: str | None = None
+    window: str | float | timedelta | None = None
 
     def expected_columns(self) -> list[str]:
         return [
@@ -123,6 +132,17 @@ class Roles:
     marginal: bool = False
     positions: tuple[float, ...] = ()
     """Those that a slate log has, from the top."""
+    split: StatedSplit | None = None
+    window: Window | None = None
+    """Rewards come within this long of their decision."""
+    open: frozenset[str] = frozenset()
+    """The roles that no option has settled, and that a column may still take under a usual name."""
+    unclaimed: tuple[str, ...] = ()
+    """The columns that could take one."""
+    lists_features: bool = False
+    """Whether the user named the features."""
+    taken_from_features: tuple[str, ...] = ()
+    """The columns that would be features, had they not taken a role. The user's own model still gets them."""
 
     @property
     def paired(self) -> Kinds:
@@ -131,7 +151,22 @@ class Roles:
 
     @property
     def estimates_propensity(self) -> bool:
-        return self.constant_propensity is None and "propensity" not in self.columns
+        return not self.states_propensity and "propensity" not in self.columns
+
+    @property
+    def has_users(self) -> bool:
+        """Say whether the group is a user's id that was found by its name. Some rows may then lack one."""
+        return "group" in self.assumed and key(self.columns["group"]) != "group"
+
+    @property
+    def states_propensity(self) -> bool:
+        """Say whether an option gives the propensities, as a constant or as a split."""
+        return self.constant_propensity is not None or self.split is not None
+
+    @property
+    def propensity_needs_action(self) -> bool:
+        """Say whether a row's propensity cannot be read without its action."""
+        return self.split is not None or self.space.has_points
 
     @property
     def reward(self) -> Outcome:
@@ -194,7 +229,15 @@ def _named_columns(source: Source, name: str, option: str) -> list[str]:
     return [*source.present([name]), *nested] or [column_for(source, name, option)]
 
 
-def _constant(given: str | float | None, source: Source, space: ActionSpace) -> float | None:
+def _split(given: Any, source: Source, space: ActionSpace) -> StatedSplit | None:
+    is_written = isinstance(given, str) and "=" in given and source.find(given) is None
+    if not is_written and not isinstance(given, Mapping):
+        return None
+    require(space.is_plain, "A split in --propensity is of single actions, not of sets, slates or amounts.")
+    return StatedSplit.of(given)
+
+
+def _constant(given: Any, source: Source, space: ActionSpace) -> float | None:
     if given is None or source.find(str(given)) is not None:
         return None
     try:
@@ -260,6 +303,12 @@ def _check_space(space: ActionSpace, options: Options, columns: dict[str, str]) 
 
 
 def resolve(options: Options, source: Source) -> Roles:
+    """Find the columns that the options name, and those that have a role by their very name."""
+    declined = [
+        role for role in GUESSED if getattr(options, role) == NO_COLUMN and not source.find(NO_COLUMN)
+    ]
+    unset: dict[str, Any] = dict.fromkeys(declined)
+    options = replace(options, **unset)
     require(not (options.reward and options.loss), "Pass --reward or --loss, not both.")
     require(not (options.logger and options.logger_per_file), "Pass --logger or --logger-per-file, not both.")
     default = options.default_reward
@@ -272,13 +321,14 @@ def resolve(options: Options, source: Source) -> Roles:
     )
     loss = options.loss or source.defaults.get("loss")
     space = _space(options, source)
-    constant = _constant(options.propensity, source, space)
+    split = _split(options.propensity, source, space)
+    constant = None if split else _constant(options.propensity, source, space)
     named = {
         role: getattr(options, role) or source.defaults.get(role)
         for role in (*ASSUMED, HISTORY, "time", "weight", "count", "slate", "position")
     }
     named = {"action": options.action or "action", "reward": loss or options.reward or "reward"} | named
-    if constant is None and options.propensity != "estimate":
+    if constant is None and split is None and options.propensity != "estimate":
         named["propensity"] = str(options.propensity or "propensity")
     columns = {
         role: column_for(source, name, "--loss" if role == "reward" and loss else f"--{role}")
@@ -307,7 +357,9 @@ def resolve(options: Options, source: Source) -> Roles:
     for column in outcomes:
         require(column not in chosen, f'"{column}" is an outcome, so it cannot be a feature.')
     taken = {*columns.values(), *ignored, *chosen, *outcomes}
-    found = {role: source.find(role) for role in ASSUMED if role not in columns}
+    found = {role: source.find(role) for role in ASSUMED if role not in (*columns, *declined)}
+    if source.clock and not {"time"} & {*columns, *declined} and source.clock not in ignored:
+        columns["time"] = source.clock
     assumed = {role: name for role, name in found.items() if name and name not in taken}
     if {"item"} & {*columns, *assumed} and (name := source.find(HISTORY)) and name not in taken:
         require(
@@ -325,6 +377,8 @@ def resolve(options: Options, source: Source) -> Roles:
     others = [name for name in others if name and name not in source.bookkeeping]
     propensities = [name for name in others if key(name).startswith("propensity_")]
     features = [name for name in others if name not in propensities and key(name) != "propensity"]
+    require(split is None or "eligible" not in columns, "A split in --propensity does not go with offers.")
+    settled = {*columns, *declined, *(["logger"] if options.logger_per_file else [])}
     return Roles(
         columns,
         space,
@@ -337,4 +391,9 @@ def resolve(options: Options, source: Source) -> Roles:
         assumed=frozenset(assumed),
         per_action=per_action,
         marginal=options.marginal,
+        split=split,
+        window=None if options.window is None else Window.of(options.window),
+        open=frozenset(GUESSED) - settled - (set() if space.is_plain else {"position"}),
+        unclaimed=tuple(name for name in (*features, *chosen) if name not in (*ignored, *columns.values())),
+        lists_features=options.features is not None,
     ).with_outcomes(outcomes)

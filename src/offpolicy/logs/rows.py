@@ -124,6 +124,13 @@ class Rows(Columnar):
     """See `counted.py`."""
     serial: Hashes | None = None
     """Tells apart the decisions of one counted row, once each has a row of its own."""
+    cell: Ints | None = None
+    """The row's period and logger, as the log's design numbers them."""
+    period: Ints | None = None
+    units: dict[str, Hashes] = field(default_factory=dict)
+    """For each kind of unit in that design, the one that the row belongs to."""
+    local_mixture: Floats | None = None
+    """Like `mixture`, with the loggers' shares in the row's own stratum."""
 
     def __len__(self) -> int:
         return len(self.contexts)
@@ -151,6 +158,11 @@ class Rows(Columnar):
         """Rows with different units are independent."""
         if self.group is not None:
             return self.group
+        return self.key
+
+    @property
+    def key(self) -> Ints:
+        """Return a number that is different for each decision."""
         return self.contexts.number if self.serial is None else self.serial
 
     @property

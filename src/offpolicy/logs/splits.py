@@ -24,6 +24,9 @@ class Split:
     """Where each fold after the first begins, and then where the test rows do."""
     seed: int
     by_time: bool
+    held_units: float = 0.0
+    """Under a split by time, the share of the units that are held out as well. The test rows are then theirs
+    alone, and the other rows are those of the other units."""
 
     @staticmethod
     def of(rows: Rows, test: float, seed: int, by_time: bool = False) -> "Split":
@@ -36,8 +39,12 @@ class Split:
         return rows.time if self.by_time and rows.time is not None else uniform(rows.split_key, self.seed)
 
     def fold(self, rows: Rows) -> Ints:
-        """From 0 to `FOLDS - 1`, the last being the validation rows; `FOLDS` for a test row."""
-        return np.searchsorted(self.cuts, self._line(rows), side="right")
+        """From 0 to `FOLDS - 1`, the last being the validation rows; `FOLDS` for a test row; else -1."""
+        fold = np.searchsorted(self.cuts, self._line(rows), side="right")
+        if not self.held_units:
+            return fold
+        is_held = uniform(rows.split_key, self.seed) < self.held_units
+        return np.where(is_held == (fold == FOLDS), fold, -1)
 
     def among(self, folds: range, rows: Rows) -> Bools:
         fold = self.fold(rows)
@@ -53,10 +60,11 @@ class TestRows:
 
     def record(self) -> dict[str, Any]:
         cuts = self.split.cuts.clip(max=np.finfo(float).max)
-        return {"cuts": cuts, "seed": self.split.seed, "by_time": self.split.by_time, "total": self.total}
+        return {**vars(self.split), "cuts": cuts, "total": self.total}
 
     @staticmethod
     def restore(record: Mapping[str, Any]) -> "TestRows":
+        cuts, held_units = record["cuts"].ravel(), float(record.get("held_units", 0))
         return TestRows(
-            Split(record["cuts"].ravel(), int(record["seed"]), bool(record["by_time"])), int(record["total"])
+            Split(cuts, int(record["seed"]), bool(record["by_time"]), held_units), int(record["total"])
         )

@@ -26,11 +26,13 @@ from offpolicy.errors import require
 from offpolicy.logs import duplicates, slates
 from offpolicy.logs.duplicates import Repeats
 from offpolicy.logs.extremes import Largest
-from offpolicy.logs.parsing import Parser
+from offpolicy.logs.parsing import Parser, row_keys
 from offpolicy.logs.roles import Roles
 from offpolicy.logs.rows import Contexts, Rows
 
 FEW_GROUPS = 20
+KEPT_GROUPS = 16_384
+"""The least hashes of the groups are kept, from which the number of all of them follows."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Survey:
     items: list[Vocabulary] = field(default_factory=list)
     profiles: dict[str, Profile] = field(default_factory=dict)
     groups: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
-    """Collected only until there are `FEW_GROUPS`."""
+    """The least `KEPT_GROUPS` hashes."""
     dropped: list[Ints] = field(default_factory=list)
     """The places of rows that later passes leave out."""
     bad: int = 0
@@ -88,7 +90,7 @@ class Survey:
             ours += theirs
             if len(ours) > 2 and sum(map(len, ours[1:])) > len(ours[0]) + 100_000:
                 ours[:] = [Vocabulary.union(ours)]
-        self.groups = distinct(np.concatenate([self.groups, other.groups]))[:FEW_GROUPS]
+        self.groups = distinct(np.concatenate([self.groups, other.groups]))[:KEPT_GROUPS]
         self.dropped += other.dropped
         self.rows += other.rows
         if other.repeats is not None:
@@ -139,7 +141,7 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey, repea
         found.unsteady = {
             name for name, cells in hashes if ((cells != cells[slots.top]) & ~inspector.bad).any()
         }
-        group = mix(inspector.batch.places[slots.top]) if group is None else group
+        group = row_keys(inspector)[slots.top] if group is None else group
     contexts = replace(contexts, position=position)
     cells = inspector.for_features()
     found.profiles = {name: profile(cells, name) for name in features}
@@ -178,8 +180,9 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey, repea
     found.loggers = {name: one for name, one in tally(rows, logger.vocabulary).items() if one.rows}
     found.actions = [ids.used() for ids in (rows.action, rows.contexts.eligible) if ids]
     found.items = [rows.contexts.item.used()] if rows.contexts.item else []
-    if rows.group is not None and len(so_far.groups) < FEW_GROUPS:
-        found.groups = distinct(rows.group)
+    if rows.group is not None:
+        is_full = len(so_far.groups) == KEPT_GROUPS
+        found.groups = distinct(rows.group[rows.group < so_far.groups[-1]] if is_full else rows.group)
     return found
 
 

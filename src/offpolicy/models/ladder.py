@@ -6,7 +6,6 @@ import numpy as np
 import scipy
 
 from offpolicy.data.arrays import Floats, Matrix, dense
-from offpolicy.data.cells import parse
 from offpolicy.logs.log import LogData
 from offpolicy.logs.rows import Rows
 
@@ -22,7 +21,7 @@ def ladder_places(log: LogData, rows: Rows, encoded: Callable[[], Matrix]) -> Fl
     """Each action's place from 0 to 1, if the actions are a ladder."""
     if not log.space.enumerable or log.has_items or len(log.actions) not in RUNGS:
         return None
-    values = parse.numbers(log.actions.names)[0]
+    values = log.space.ladder(log.actions)
     if not np.isfinite(values).all():
         return None
     rank = np.argsort(np.argsort(values))

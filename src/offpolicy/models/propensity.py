@@ -5,9 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from offpolicy.data.arrays import Floats, Hashes, Matrix, side_by_side
+from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.counts import Counts
 from offpolicy.data.hashing import mix
 from offpolicy.data.seeds import Stream
@@ -21,6 +23,8 @@ from offpolicy.models.imitation import imitate, log_probabilities, tune_imitatio
 from offpolicy.models.linear import Linear
 
 SAMPLE_ROWS = 200_000
+PERIOD, PERIOD_NAME = "\0period", "\0period name"
+PERIOD_KINDS: Kinds = {PERIOD: "number", PERIOD_NAME: "category"}
 TREE_ACTIONS = 50
 """Each round grows a tree for every action."""
 TREE_ROWS = 200
@@ -31,6 +35,16 @@ ROWS_PER_LEAF_ROW, LEAF_ROWS = 100, (20, 200)
 MOST_ROUNDS, PATIENCE = 300, 15
 TREE_SHARES = np.linspace(0, 1, 5)
 """Of the trees, beside the linear model."""
+
+
+def _with_period(rows: Rows) -> Rows:
+    """Add each row's period to its features, since a logger's shares of the actions may change with time."""
+    assert rows.period is not None
+    period = {
+        PERIOD: rows.period.astype(float),
+        PERIOD_NAME: pa.array(np.array(rows.period)).cast(pa.string()),
+    }
+    return replace(rows, contexts=replace(rows.contexts, features=rows.contexts.features | period))
 
 
 def _features(data: Decisions) -> Matrix:
@@ -122,7 +136,7 @@ class Modelled:
     floor: float
 
     def __call__(self, rows: Rows) -> Rows:
-        data = self.encoding.decisions(rows, self.split.fold(rows).clip(max=FOLDS - 1))
+        data = self.encoding.decisions(_with_period(rows), self.split.fold(rows).clip(max=FOLDS - 1))
         propensity = np.full(len(rows), self.floor)
         for (logger, fold), model in self.models.items():
             if (chosen := (data.logger == logger) & (data.fold == fold)).any():
@@ -151,9 +165,10 @@ def with_propensities(log: LogData, seed: int, threads: Threads) -> LogData:
         counts = log.total(_count_pairs, Need())
         assert counts is not None
         return log.then(Step(partial(_counted, counts), Need()))
-    rows = log.sample(SAMPLE_ROWS, log.everything, seed)
+    rows = _with_period(log.sample(SAMPLE_ROWS, log.everything, seed))
+    kinds = {**log.kinds, **(PERIOD_KINDS if np.ptp(rows.contexts.features[PERIOD]) else {})}
     encoding, split = (
-        Encoding.fit(log, rows, log.kinds),
+        Encoding.fit(log, rows, kinds),
         Split.of(rows, 0, Stream.PROPENSITY_FOLDS.salt(seed)),
     )
     data = encoding.decisions(rows, split.fold(rows))

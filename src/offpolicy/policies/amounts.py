@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from offpolicy.actions.amounts import RULE_WIDTH, STEPS, Amount
+from offpolicy.actions.amounts import STEPS, Amount, with_points_taken
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Floats
 from offpolicy.data.ids import Vocabulary
@@ -34,10 +34,16 @@ def _smoother(smoothing: float, first: int, last: int) -> tuple[Floats, Floats]:
     return places, weights / weights.sum(axis=0)
 
 
-def best_places(rewards: Floats, smoothing: float, first: int, last: int) -> Floats:
-    """Under rewards smoothed over this share of the range, between the first and last step logged."""
+def best_scores(rewards: Floats, smoothing: float, width: float, first: int, last: int) -> Floats:
+    """Return the scores of a normal curve around each row's best amount, or of a point that earns more.
+
+    The steps' rewards are smoothed over a share of the range, between the first and last step logged.
+    """
     places, weights = _smoother(smoothing, first, last)
-    return np.asarray(places[(rewards @ weights).argmax(axis=1)])
+    smoothed, of_points = rewards[:, :STEPS] @ weights, rewards[:, STEPS:]
+    scores = Amount.around(places[smoothed.argmax(axis=1)], width)
+    point = np.column_stack([smoothed.max(axis=1), of_points]).argmax(axis=1) - 1
+    return with_points_taken(scores, point, of_points.shape[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +63,8 @@ class AmountScorer(Scorer):
         rewards = self.rewards.prepare(contexts).score
         return Scoring(
             self.actions,
-            lambda rows, _: Amount.around(
-                best_places(rewards(rows, None), self.smoothing, self.first, self.last), self.width
+            lambda rows, _: best_scores(
+                rewards(rows, None), self.smoothing, self.width, self.first, self.last
             ),
         )
 
@@ -81,11 +87,12 @@ class OwnAmounts(Scorer):
 
     @property
     def actions(self) -> Vocabulary:
-        return self.space.steps
+        return self.space.vocabulary
 
     def prepare(self, contexts: Contexts) -> Scoring:
-        places = self.space.places(self.own.amounts(contexts))
+        amounts = self.own.amounts(contexts)
+        places = self.space.places(amounts)
         self.own.fail(
             contexts, np.isnan(places), f"returned no amount from {self.space.low:g} to {self.space.high:g}"
         )
-        return Scoring(self.actions, lambda rows, _: Amount.around(places[rows], RULE_WIDTH))
+        return Scoring(self.actions, lambda rows, _: self.space.scores_of_rule(amounts[rows]))

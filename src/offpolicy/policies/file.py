@@ -219,5 +219,6 @@ def _try_out(policy: StochasticPolicy) -> None:
         (best,) = policy.top(contexts, 1)
         policy.scorer.drift(contexts)
     distinct = not names.null_count and len(names.unique()) == len(names)
-    if not (distinct and policy.temperature > 0 and 0 <= best.probability[0] * policy.space.unit <= 1):
+    probability = best.probability * policy.space.units(policy.space.parse(best.actions))
+    if not (distinct and policy.temperature > 0 and 0 <= probability[0] <= 1):
         raise ValueError("its actions or scores make no sense")

@@ -11,7 +11,7 @@ CAVEATS = {
     "heavy-weights": "A single row carries much of the result.",
     "few-rewards": "Hardly any row differs from the usual outcome.",
     "estimated-propensities": "The log does not say how its actions were chosen, so that was estimated.",
-    "pooled-across-periods": "It assumes that different periods were alike.",
+    "lift-has-faded": "The lift used to be larger, so only the latest rows count.",
     "unseen-actions": "Some of what the policy does was never tried.",
     "contexts-changed": "The customers are no longer like those that the policy learned from.",
     "slates-too-long": "The log cannot judge the lower positions, so the figure counts no change there.",
@@ -45,8 +45,8 @@ class Units:
 
 
 def main_comparison(found: Judgement) -> Comparison | None:
-    """The one that is hardest to win, even where a guard or a warning decides."""
-    one = found._details.hardest.comparison
+    """Return the comparison with the baseline, if it has figures."""
+    one = found._details.of_baseline.comparison
     return one if one and one.lift_interval and one.value is not None else None
 
 
@@ -85,10 +85,21 @@ def _change(found: Judgement, one: Comparison) -> str:
 
 def headline(found: Judgement) -> str:
     deciding, one, lead = found._details.deciding, main_comparison(found), DECISIONS[found.decision]
-    if deciding.notice or deciding.why == "same" or one is None:
-        return f"{lead}: {wording.reason(found, deciding if deciding.notice else found._details.hardest)}"
+    if deciding.notice or deciding.why == "same":
+        return f"{lead}: {wording.reason(found, deciding)}"
+    other = (
+        deciding.comparison if deciding.comparison and deciding.comparison.name != found.baseline else None
+    )
+    if one is None:
+        loses = other is not None and other.verdict == "worse"
+        return f"{lead}: {wording.reason(found, deciding if loses else found._details.of_baseline)}"
     but = ""
-    if deciding.guard and deciding.answer != "ship":
+    if other is not None and deciding.answer != "ship":
+        verb = "loses to" if other.verdict == "worse" else "is not shown to beat"
+        but = f"it {verb} {wording.baseline_name(other.name)}"
+    elif deciding.why == "doubt":
+        but = "the newest rows do not show that"
+    elif deciding.guard and deciding.answer != "ship":
         but = f"the guard {deciding.guard.guard} {STATUS[deciding.guard.status]}"
     elif deciding.why == "budget":
         but = "the policy spends more than the budget"
@@ -102,20 +113,20 @@ def sureness(found: Judgement) -> str | None:
     if (one := main_comparison(found)) is None or details.deciding.notice or details.deciding.why == "same":
         return None
     _, _, ends, units = _moves(found, one)
-    rival = wording.rival_name(found, one, details.hardest.unexplored)
+    baseline = wording.baseline_name(one.name)
     meaning = {"better": "so it is a real gain", "worse": "so it is a real loss"}.get(
         one.verdict, "which includes no change at all"
     )
-    if details.hardest.why == "rough":
+    if details.of_baseline.why == "rough":
         meaning = "which is too close to no change on so few groups"
     return (
-        f"That is {details.target} against {rival}. We are {100 * found.level:g}% sure that the change is "
+        f"That is {details.target} against {baseline}. We are {100 * found.level:g}% sure that the change is "
         f"between {units.span(ends)}, {meaning}."
     )
 
 
 def _outcome(name: str, found: Judgement) -> str:
-    one, rival = found.outcomes[name], found.against.name if found.against else "the log"
+    one, rival = found.outcomes[name], wording.baseline_name(found.baseline)
     if one.change is None or one.change_interval is None or one.rival_value is None:
         return f"These rows cannot say how {shortened(name)} changes."
     after = one.rival_value + one.change
@@ -139,7 +150,7 @@ def outcome_sentences(found: Judgement) -> list[str]:
 def spending_sentence(found: Judgement) -> str | None:
     if found.spent is None:
         return None
-    budget, rival = found._details.budget, found.against.name if found.against else "the log"
+    budget, rival = found._details.budget, wording.baseline_name(found.baseline)
     text = f"It spends {round(found.spent, 9):.3g} a decision" + (
         "" if budget is None else f", of a budget of {budget:g}"
     )

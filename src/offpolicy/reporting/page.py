@@ -8,7 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.leaderboard import Board
+from offpolicy.evaluation.analyses.leaderboard import Board
 from offpolicy.evaluation.results import About, Judgement
 from offpolicy.learning import explaining
 from offpolicy.learning.results import Account
@@ -39,7 +39,11 @@ def report(
     about = found._details.about if found else account._about if account else About()
     choices = found._details.choices if found else account._choices if account else None
     level, item = found.level if found else 0.95, about.roles.get("item")
-    told = None if choices is None else explaining.of_sample(choices, level, item)
+    told = (
+        None
+        if choices is None
+        else explaining.of_sample(choices, level, item, found._details.segmenting if found else None)
+    )
     return _page(
         found._details.target if found else "the new policy",
         about,
@@ -92,6 +96,7 @@ def _page(
     )
     facts = {
         "Files": _some(about.files),
+        "Design": about.design,
         "Roles": _some([f"{role.partition(':')[0]} = {column}" for role, column in about.roles.items()]),
         "Features": _some([f"{name} ({kind})" for name, kind in about.features.items()]),
         "Seed": str(seed),

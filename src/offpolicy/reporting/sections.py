@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from offpolicy.evaluation.leaderboard import Board
+from offpolicy.evaluation.analyses.leaderboard import Board
 from offpolicy.evaluation.results import About, Judgement
 from offpolicy.learning.explaining import Segments
 from offpolicy.learning.results import Account
@@ -71,14 +71,19 @@ def opening(found: Judgement | None, account: Account | None) -> list[Sentence |
         Mark(
             one.name if len(loggers) > 1 else "the log",
             one.value or 0,
-            details.logger_intervals[one.name],
+            details.baseline_intervals.get(one.name),
             show(one.value or 0),
         )
         for one in loggers[:FIRST_LOGGERS]
         if details.target != f"logger:{one.name}"
     ]
     rivals = [
-        Mark(one.name, one.value, details.rival_intervals.get(one.name), show(one.value))
+        Mark(
+            wording.baseline_name(one.name),
+            one.value,
+            details.baseline_intervals.get(one.name),
+            show(one.value),
+        )
         for one in (found.against, found.best_action, headline.main_comparison(found))
         if one and one.value is not None and one.verdict != "unsupported" and one.name not in found.loggers
     ]
@@ -149,7 +154,7 @@ def who_gets_what(
 
 def of_timeline(found: Judgement) -> Iterator[Section]:
     if found.timeline and any(look.lift_interval for look in found.timeline):
-        rival = found.against.name if found.against else "the whole log"
+        rival = wording.baseline_name(found.baseline)
         caption = (
             f"The lift of {found._details.target} over {rival}. The band holds at all times at once, so you "
             "may stop as soon as it leaves zero."
@@ -168,7 +173,14 @@ def board_opening(board: Board) -> list[Sentence | Plot]:
         f"Bars are {100 * board.level:g}% intervals, from {board.rows:,} rows. Right of the line is better."
     )
     drawn = (
-        [Plot(plots.intervals(marks, f"lift over {wording.shortened(board.against)}", zero=True), caption)]
+        [
+            Plot(
+                plots.intervals(
+                    marks, f"lift over {wording.shortened(wording.baseline_name(board.baseline))}", zero=True
+                ),
+                caption,
+            )
+        ]
         if marks
         else []
     )
@@ -177,8 +189,8 @@ def board_opening(board: Board) -> list[Sentence | Plot]:
 
 def of_board(board: Board) -> Iterator[Section]:
     meaning = (
-        "A verdict compares a policy with the rival in this table. A decision also asks that it beats "
-        "each logger, unless a rival was named, and that no serious warning stands."
+        "A verdict compares a policy with the baseline. A decision also asks that it beats every other "
+        "version in use, unless a baseline was named, and that no serious warning stands."
     )
     yield Section("The leaderboard", [Sentence(meaning), standings.table(board)])
     if board.best is not None:
@@ -189,12 +201,12 @@ def of_judgement(found: Judgement) -> Iterator[Section]:
     show, details = wording.digits_of(found), found._details
     yield from of_timeline(found)
     meaning = (
-        "Each row is a rival: a logger (a version or arm that wrote the log), or another policy. Its value "
+        "Each row is a logger (a version or arm that wrote the log), or another policy. Its value "
         "is its mean for each decision, and the lift is how much better the policy is. A verdict needs the "
         "lift's whole interval on one side of zero. Weight is a logger's share of the evidence. The row "
-        "with a star is the hardest to beat, and decides."
+        "with a star is the baseline."
     )
-    yield Section("Against each rival", [summary.comparisons(found), note(meaning), *summary.analysis(found)])
+    yield Section("Every comparison", [summary.comparisons(found), note(meaning), *summary.analysis(found)])
     marks = [
         Mark(name, value, details.estimate_intervals.get(name), show(value), name == found.estimator)
         for name, value in found.estimates.items()

@@ -1,10 +1,10 @@
 """A leaderboard and a plan, as sentences and tables."""
 
 from offpolicy.data.notices import Notice, listed
-from offpolicy.evaluation.leaderboard import Board
-from offpolicy.evaluation.planning import Sizes
+from offpolicy.evaluation.analyses.leaderboard import Board
+from offpolicy.evaluation.analyses.planning import Sizes
 from offpolicy.reporting import wording
-from offpolicy.reporting.summary import NAME_LETTERS, Grid, Sentence, Summary, answer
+from offpolicy.reporting.summary import NAME_LETTERS, Grid, Sentence, Summary, answer, design_sentence
 from offpolicy.reporting.wording import Digits, labels, shortened
 
 
@@ -29,7 +29,7 @@ def board_sentences(board: Board) -> list[Sentence]:
     together = f"The intervals hold for all {len(board.policies)} policies at once{holds}."
     return [
         *answer(found),
-        Sentence(f"{rank} Lifts are over {board.against}. {together}".lstrip()),
+        Sentence(f"{rank} Lifts are over {wording.baseline_name(board.baseline)}. {together}".lstrip()),
         *([Sentence(text)] if (text := wording.gate_sentence(board.passed)) else []),
     ]
 
@@ -69,7 +69,10 @@ def board_warnings(board: Board) -> list[Notice]:
 
 
 def of_board(board: Board) -> Summary:
-    return Summary([*board_sentences(board), table(board)], board_warnings(board))
+    return Summary(
+        [*board_sentences(board), table(board), Sentence(design_sentence(board.design))],
+        board_warnings(board),
+    )
 
 
 def of_plan(plan: Sizes) -> Summary:
@@ -80,8 +83,8 @@ def of_plan(plan: Sizes) -> Summary:
             lead = f"Rows logged like these cannot be counted on to show {goal}."
         else:
             lead = f"About {plan.rows:,} decisions, logged as these were, would show {goal}: "
-            lead += f"{plan._target} over {plan._rival}."
-        return Summary([Sentence(f"{lead} {live}")], plan.warnings)
+            lead += f"{plan._target} over {wording.baseline_name(plan.baseline)}."
+        return Summary([Sentence(f"{lead} {live}"), Sentence(design_sentence(plan.design))], plan.warnings)
     rows = "No number of" if plan.rows is None else f"About {plan.rows:,}"
     parts: list[Sentence | Grid] = [
         Sentence(

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.checkup import Checkup
+from offpolicy.evaluation.diagnostics.checkup import Checkup
+from offpolicy.evaluation.diagnostics.slates import MEANINGS, PropensityKind
 from offpolicy.evaluation.results import Comparison, Judgement, LoggerComparison
 from offpolicy.reporting import headline, wording
 from offpolicy.reporting.wording import Digits, labels, shortened
@@ -55,37 +56,19 @@ def ranked_loggers(found: Judgement) -> list[LoggerComparison]:
 
 
 def comparisons(found: Judgement, most: int = MOST_ROWS) -> Grid:
-    show = wording.digits_of(found)
-
-    ranked, whole = ranked_loggers(found), found._details.whole
-    assert whole is not None
-    listed: list[tuple[Comparison, str]] = [(one, one.name) for one in ranked[:most] if len(ranked) > 1]
-    listed.append((whole, "the whole log"))
-    for logger in ranked[:most]:
-        name = logger.name if len(ranked) > 1 else "the log"
-        variants = (logger.unexplored, "not exploring"), (logger.within_budget, "within the budget")
-        listed += [(variant, f"{name}, {how}") for variant, how in variants if variant]
-    others = [
-        found.against,
-        found.at_random,
-        None if found.best_action and wording.is_same(found.best_action) else found.best_action,
-    ]
-    listed += [(one, one.name) for one in others if one and one.name not in found.loggers]
-    hardest = found._details.hardest.comparison
-    if hardest and len(ranked) == 1 and hardest.name == ranked[0].name:
-        hardest = whole
-    elif hardest and all(one.name != hardest.name for one, _ in listed):
-        listed.append((hardest, hardest.name))
-    marked = next((k for k, (one, _) in enumerate(listed) if hardest and one.name == hardest.name), None)
-    rows = []
-    for number, ((one, _), name) in enumerate(
-        zip(listed, labels([name for _, name in listed], NAME_LETTERS), strict=True)
-    ):
-        counts = (
-            [f"{one.rows:,}", f"{one.weight:.0%}"]
-            if isinstance(one, LoggerComparison)
-            else [f"{found.rows:,}" if one is whole else "", ""]
-        )
+    """Return the table of every comparison. A star marks the baseline."""
+    show, ranked = wording.digits_of(found), ranked_loggers(found)
+    listed: list[Comparison | None] = [*ranked[:most]]
+    listed += [variant for logger in ranked[:most] for variant in (logger.unexplored, logger.within_budget)]
+    listed += [found._details.of_baseline.comparison, found.at_random]
+    listed += [None if found.best_action and wording.is_same(found.best_action) else found.best_action]
+    by_name: dict[str, Comparison] = {}
+    for comparison in filter(None, listed):
+        by_name.setdefault(comparison.name, comparison)
+    marked, rows = list(by_name).index(found.baseline), []
+    names = labels([wording.baseline_name(name) for name in by_name], NAME_LETTERS)
+    for number, (one, name) in enumerate(zip(by_name.values(), names, strict=True)):
+        counts = [f"{one.rows:,}", f"{one.weight:.0%}"] if isinstance(one, LoggerComparison) else ["", ""]
         figures = [show(one.value), show(one.lift, "+"), show.span(one.lift_interval, "+"), one.verdict]
         rows.append([f"{name} *" if number == marked else name, *counts, *figures])
     if len(ranked) > most:
@@ -150,7 +133,7 @@ def answer(found: Judgement) -> list[Sentence]:
 def analysis(found: Judgement) -> list[Sentence]:
     """For an analyst: the comparison that is marked with a star, and what else was found."""
     details = found._details
-    why = wording.reason(found, details.hardest)
+    why = wording.reason(found, details.of_baseline)
     return [
         Sentence(text)
         for text in (
@@ -159,9 +142,15 @@ def analysis(found: Judgement) -> list[Sentence]:
             wording.personalising_sentence(found),
             wording.timeline_sentence(found),
             wording.gate_sentence(found.passed),
+            design_sentence(found.design),
         )
         if text
     ]
+
+
+def design_sentence(design: str) -> str:
+    """Say what was found of how the log came about."""
+    return f"The log's design: {design}."
 
 
 def fidelity_sentence(told: Segments) -> str:
@@ -187,8 +176,8 @@ def segments(told: Segments) -> Grid:
 
 def segment_lift_sentence(told: Segments) -> str:
     return (
-        "A segment's lift is what its action earns there beyond what the log did, for each decision, from "
-        f"{told.rows:,} rows."
+        f"A segment's lift is what its action earns there beyond {wording.baseline_name(told.baseline)}, "
+        f"for each decision, from {told.rows:,} rows."
     )
 
 
@@ -258,6 +247,22 @@ def features_text(features: dict[str, str]) -> str:
     return f"{len(features)} columns ({kinds}): {', '.join(map(shortened, list(features)[:4]))}, …"
 
 
+def _action_table(found: Checkup) -> Grid:
+    show, unit = Digits(found.logged_value), "loss" if "loss" in found.roles else "reward"
+    names = labels(list(found.by_action), NAME_LETTERS)
+    rows = [
+        [name, f"{facts.rows:,}", f"{facts.rows / found.rows:.1%}", show(facts.value)]
+        for name, facts in zip(names, found.by_action.values(), strict=True)
+    ]
+    return Grid([found._entry, "rows", "share", f"mean {unit}"], "lrrr", rows)
+
+
+def _slate_sentence(kind: PropensityKind) -> str:
+    if kind == "unknown":
+        return "The counts cannot tell which kind of slate propensity this is."
+    return f"The propensities look like {MEANINGS[kind]}."
+
+
 def of_checkup(found: Checkup) -> Summary:
     show, unit = Digits(found.logged_value), "loss" if "loss" in found.roles else "reward"
     chance = Digits(found.mean_propensity)
@@ -280,6 +285,9 @@ def of_checkup(found: Checkup) -> Summary:
             f"mean {unit} {show(found.logged_value)}."
         ),
         Grid(["logger", "rows", f"mean {unit}", "95% interval", "mean propensity"], "lrrrr", rows),
+        *([_action_table(found)] if 0 < len(found.by_action) <= MOST_ROWS else []),
+        *([Sentence(design_sentence(found.design))] if found.design else []),
+        *([Sentence(_slate_sentence(found.slate_propensity))] if found.slate_propensity else []),
         Sentence(f"Features: {features_text(found.features)}."),
     ]
     if not found.warnings:

@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from offpolicy.errors import advice
+from offpolicy.evaluation.baselines import WHOLE_LOG
 from offpolicy.evaluation.results import Comparison, Interval, Judgement, Requirement
 
 if TYPE_CHECKING:
@@ -64,18 +65,9 @@ def _lift(found: Judgement, one: Comparison) -> str:
     return f"lift {show(one.lift, '+')} ({100 * found.level:g}% interval {show.span(one.lift_interval, '+')})"
 
 
-def rival_name(found: Judgement, one: Comparison, unexplored: bool) -> str:
-    if any(one is logger.within_budget for logger in found.loggers.values()):
-        return "the log cut back to the budget" if len(found.loggers) == 1 else f"the logger {one.name}"
-    if not unexplored and (found.against or one.name not in found.loggers):
-        return one.name
-    if len(found.loggers) == 1:
-        return "the logger without its exploration" if unexplored else "the log"
-    if unexplored:
-        return one.name
-    values = [other.value or 0 for other in found.loggers.values()]
-    is_best = one.value == (min(values) if found._details.is_loss else max(values))
-    return f"the best logger, {one.name}" if is_best else f"the logger {one.name}"
+def baseline_name(name: str) -> str:
+    """Return a baseline's name as a sentence says it."""
+    return f"the {name}" if name.partition(" ")[0] == WHOLE_LOG else name
 
 
 def reason(found: Judgement, deciding: Requirement) -> str:
@@ -86,11 +78,8 @@ def reason(found: Judgement, deciding: Requirement) -> str:
     one = deciding.comparison
     assert one is not None
     if deciding.why == "unsupported":
-        why = found._details.reason or next(
-            (w.message for w in found.warnings if w.code == "rival-unsupported"), ""
-        )
-        return f"this log cannot judge {target}. {why}"
-    name = rival_name(found, one, deciding.unexplored)
+        return f"this log cannot judge {target}. {advice(found._details.reason or '')}"
+    name = baseline_name(one.name)
     if deciding.why == "same":
         return f"{target} is just {name}. Merely not exploring is no improvement."
     assert one.value is not None and one.lift is not None and one.lift_interval is not None
@@ -110,8 +99,6 @@ def _more_rows(found: Judgement, reach: float) -> str:
     codes = {notice.code for notice in found.warnings}
     if {"unseen-actions", "slates-too-long"} & codes:
         return "More rows of the same kind may not settle it: see the warning."
-    if found._details.hardest.retired:
-        return advice("No more rows of a retired logger will come; --against names another to compare with.")
     return advice(
         f"These rows can show a lift of about {digits_of(found)(reach)}; "
         "plan says how many a given --lift needs."
@@ -128,8 +115,7 @@ def personalising_sentence(found: Judgement) -> str | None:
     if one is None or one.value is None or one.verdict == "unsupported":
         return None
     action = shortened(one.name.removeprefix("always:"), 60)
-    gain = (one.value - found.logged_value) * (-1 if found._details.is_loss else 1)
-    share = gain / found.lift if found.verdict == "better" and found.lift else 0
+    share = 1 - (one.lift or 0) / found.lift if found.verdict == "better" and found.lift else 0
     lead = (
         "Most of the gain comes from giving everyone the same action: "
         if share > 0.5
@@ -154,7 +140,7 @@ def timeline_sentence(found: Judgement) -> str | None:
         0 if one.lift_interval is None else (one.lift_interval[0] > 0) - (one.lift_interval[1] < 0)
         for one in looks
     ]
-    if sides and sides[-1]:
+    if sides and sides[-1] and not found._details.has_faded:
         first = looks[max((k + 1 for k, side in enumerate(sides) if side != sides[-1]), default=0)]
         when = (
             first.time.removesuffix("T00:00:00").replace("T", " ")

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from offpolicy.actions import CHOICE, SLATE
+from offpolicy.actions import CHOICE, SLATE, space_named
 from offpolicy.data import limits
 from offpolicy.data.sources.base import key
 from offpolicy.data.sources.journal import SCHEMA, TO_FORMAT_2, Served, check_format
@@ -63,7 +63,7 @@ class Store:
                 if (known_digest, served.explore) == (digest, explore):
                     return served
                 require(
-                    served.space == policy.space.name
+                    space_named(served.space).accepts(policy.space)
                     or {served.space, policy.space.name} == {CHOICE.name, SLATE.name},
                     f"{self.name} holds another kind of action than this policy's. Start a new journal.",
                 )

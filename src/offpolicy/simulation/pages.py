@@ -96,7 +96,7 @@ def slate_values(policy: StochasticPolicy, source: Source) -> Iterator[Floats]:
 def amount_values(policy: StochasticPolicy, source: Source) -> Iterator[Floats]:
     """For each customer, over the policy's draws."""
     require(isinstance(policy.space, Amount), f"{source.name} is about amounts, and this policy is not.")
-    prices = parse.numbers(policy.actions.names)[0]
+    prices = policy.space.ladder(policy.actions)
     for contexts, limit in _known(policy, source, [LIMIT]):
         for run in policy.runs(contexts):
             yield from (one.expectation(_revenue(prices, limit[rows])) for rows, one in run)

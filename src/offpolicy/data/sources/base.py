@@ -9,7 +9,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from offpolicy.data import limits
-from offpolicy.data.arrays import Bools, Column, Ints, Table
+from offpolicy.data.arrays import Bools, Column, Floats, Ints, Table
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.cells.spelling import Mark
 from offpolicy.data.cells.types import plain
@@ -40,6 +40,17 @@ class Batch:
         return len(self.places)
 
 
+@dataclass(frozen=True)
+class Delays:
+    """A sample of the rewards that have come, with the times of their decisions and of their arrival."""
+
+    decided: Floats
+    arrived: Floats
+    action: list[str]
+    last: float
+    """The time of the latest decision or reward."""
+
+
 class Source(ABC):
     """A table in a file or in memory."""
 
@@ -55,8 +66,8 @@ class Source(ABC):
     """Whether an action's id spells out its features, as in Vowpal Wabbit."""
     space: str | None = None
     """The name of the action space, where the format says."""
-    chronological: bool = False
-    """Whether the rows are known to come in order of time."""
+    points: tuple[float, ...] = ()
+    """The exact amounts that the format knows to have a probability of their own."""
     unexplored: str | None = None
     """A column with the probability that a row's logger would have given its action without exploring."""
     awaits_rewards: bool = False
@@ -84,6 +95,10 @@ class Source(ABC):
     def notices(self) -> list[Notice]:
         """What was passed over in reading it."""
         return []
+
+    def delays(self) -> "Delays | None":
+        """Return how long its rewards took to come, if the format records that."""
+        return None
 
     @abstractmethod
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]: ...

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from offpolicy.data import limits
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names, key
+from offpolicy.data.sources.base import Batch, Delays, Source, batch_rows, check_names, key
 from offpolicy.data.sources.tables import json_column
 from offpolicy.errors import InputError, require
 
@@ -51,6 +51,7 @@ consecutive numbers. Nothing of format 1 changes.
 SLOT = {"slate": "decision_slate", "position": "decision_position"}
 OWN_COLUMNS = ("action", "reward", "propensity", "logger", "decision_time")
 """A context may not use these keys, nor `eligible`, nor one that starts with `propensity_`."""
+SAMPLED_DELAYS = 200_000
 MOST_KEYS = limits.COLUMNS // 2
 FREE_CELLS, CELLS_PER_VALUE = 1_000_000, 100
 """Reading may cost this many cells, and this many more for each value that was sent."""
@@ -113,7 +114,6 @@ class Journal(Source):
     """The journal as it stood when opened: rows only ever get added, so every pass sees the same ones."""
 
     awaits_rewards = True
-    chronological = True
     is_final = True
     clock = "decision_time"
     bookkeeping: tuple[str, ...] = ("decision_time",)
@@ -154,6 +154,7 @@ class Journal(Source):
         items = [served.item for served in self.loggers if served.item]
         self.defaults = {"item": items[-1]} if items else {}
         self.space, self.whole_slates = self.loggers[0].space, True
+        self.points = tuple(float(point) for served in self.loggers for point in served.space.split()[3:])
         if self.has_slates:
             self.columns, self.defaults = [*self.columns, *SLOT.values()], {**self.defaults, **SLOT}
         check_names(name, self.columns)
@@ -194,6 +195,32 @@ class Journal(Source):
 
     def where(self, place: int) -> str:
         return f"{self.name}, decision {place}"
+
+    def delays(self) -> Delays | None:
+        """Rewards of 0 are left out: a caller may send those when its own timer runs out."""
+        if self.last_reward == self.last_decision and not self.last_addition:  # nothing more can come
+            return None
+        tables = {"rewards": self.last_reward, "additions": self.last_addition}
+        arrivals = []
+        with self.connect() as connection:
+            (last,) = connection.execute(
+                "SELECT max(time) FROM decisions WHERE number <= ?", [self.last_decision]
+            ).fetchone()
+            for table, count in tables.items():
+                if not count:
+                    continue
+                query = f"""SELECT d.time, r.time, d.action
+                    FROM {table} r JOIN decisions d ON d.number = r.decision
+                    WHERE r.number <= ? AND r.number % ? = 0 AND r.reward <> 0"""
+                arrivals += connection.execute(query, [count, count // SAMPLED_DELAYS + 1]).fetchall()
+                (latest,) = connection.execute(
+                    f"SELECT max(time) FROM {table} WHERE number <= ?", [count]
+                ).fetchone()
+                last = max(last, latest)
+        if not arrivals:
+            return None
+        decided, arrived, actions = zip(*arrivals, strict=True)
+        return Delays(np.array(decided), np.array(arrived), list(actions), last)
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         reward = "r.reward"

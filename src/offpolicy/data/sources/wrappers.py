@@ -11,7 +11,7 @@ from offpolicy.data import limits
 from offpolicy.data.arrays import Ints
 from offpolicy.data.cells import parse
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.sources.base import BATCH_ROWS, Batch, Source, check_names, key
+from offpolicy.data.sources.base import BATCH_ROWS, Batch, Delays, Source, check_names, key
 
 
 class Wrapper(Source):
@@ -26,6 +26,9 @@ class Wrapper(Source):
 
     def where(self, place: int) -> str:
         return self.source.where(place)
+
+    def delays(self) -> Delays | None:
+        return self.source.delays()
 
 
 class Held(Wrapper):

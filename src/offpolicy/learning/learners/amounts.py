@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offpolicy.actions.amounts import Amount
+from offpolicy.actions.amounts import STEPS, Amount
 from offpolicy.actions.choice import softmax
 from offpolicy.data.arrays import Floats
 from offpolicy.learning import behaviour
@@ -14,7 +14,7 @@ from offpolicy.learning.problems.features import FeatureProblem
 from offpolicy.learning.results import Learned, unraced
 from offpolicy.learning.tables import Tables
 from offpolicy.learning.validation import mean_and_error
-from offpolicy.policies.amounts import AmountScorer, best_places
+from offpolicy.policies.amounts import AmountScorer, best_scores
 from offpolicy.policies.policy import StochasticPolicy
 
 SMOOTHINGS = (1 / 16, 1 / 32, 1 / 10)
@@ -41,7 +41,7 @@ class Amounts:
         errors = (data.reward - tables.rewards[rows, data.action]) / data.denominator
 
         def values(smoothing: float, width: float) -> Floats:
-            chances = softmax(Amount.around(best_places(tables.rewards, smoothing, first, last), width))[0]
+            chances = softmax(best_scores(tables.rewards, smoothing, width, first, last))[0]
             return np.asarray((chances * tables.rewards).sum(axis=1) + chances[rows, data.action] * errors)
 
         def lead(smoothing: float) -> float:
@@ -62,7 +62,8 @@ class Amounts:
     def run(self) -> Learned:
         problem, job, space = self.problem, self.problem.job, self.problem.data.space
         assert isinstance(space, Amount)
-        first, last = int(problem.data.action.min()), int(problem.data.action.max())
+        steps = problem.data.action[problem.data.action < STEPS]
+        first, last = (int(steps.min()), int(steps.max())) if len(steps) else (0, STEPS - 1)
         (settings,), (smoothing, width) = self.learner.entrants(), self._shape(first, last)
         fit = self.learner.refit(settings)
         greedy = problem.as_learned(fit, 1.0)

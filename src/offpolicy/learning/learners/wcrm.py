@@ -7,7 +7,7 @@ import numpy as np
 
 from offpolicy.data.arrays import Ints
 from offpolicy.data.workers import Shards
-from offpolicy.evaluation.logger_weights import merge_small_loggers, stratum_totals
+from offpolicy.evaluation.estimators.logger_weights import merge_small_loggers, stratum_totals
 from offpolicy.learning.learners.crm import STRENGTHS
 from offpolicy.learning.risk import DIVERGENCES, CounterfactualRisk
 from offpolicy.learning.search import PolicySearch, SearchSettings

@@ -10,7 +10,7 @@ import numpy as np
 from offpolicy.data.arrays import CERTAIN, Floats
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.seeds import Stream
-from offpolicy.evaluation.logger_weights import FEW_ROWS
+from offpolicy.evaluation.estimators.logger_weights import FEW_ROWS
 from offpolicy.learning import behaviour
 from offpolicy.learning.job import Job
 from offpolicy.learning.learner import Fit, Learner, Problem, S

@@ -1,0 +1,1 @@
+"""Further questions of an evaluation: which policy is best, for whom, since when, and on how many rows."""

@@ -1,0 +1,1 @@
+"""Checks of what would make an estimate mislead."""

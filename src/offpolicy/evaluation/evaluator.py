@@ -1,0 +1,324 @@
+"""One evaluation, of one policy or several: set up the pass, make it, and hand each policy to its judge."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from offpolicy.actions.amounts import RULE_WIDTH, Amount
+from offpolicy.data.hashing import uniform
+from offpolicy.data.notices import Notice
+from offpolicy.data.sources.base import key
+from offpolicy.data.workers import Progress, Threads, silent
+from offpolicy.evaluation.analyses.segments import Segmenting
+from offpolicy.evaluation.baselines import AT_RANDOM, CHEAPEST, UNEXPLORED, Side
+from offpolicy.evaluation.case import Case
+from offpolicy.evaluation.choices import choices_of
+from offpolicy.evaluation.contrasts import LEAST_GAIN, Contrasts
+from offpolicy.evaluation.diagnostics import leaks
+from offpolicy.evaluation.diagnostics.disagreement import disagreement
+from offpolicy.evaluation.diagnostics.propensities import adaptive_actions, is_experiment, unlogged_share
+from offpolicy.evaluation.diagnostics.rounding import rounding_error
+from offpolicy.evaluation.estimators.estimates import LOGGED, TARGET, Support
+from offpolicy.evaluation.estimators.formulas import ESTIMATORS, SNIPS, TAMED
+from offpolicy.evaluation.estimators.reward_model import Control
+from offpolicy.evaluation.estimators.selection import headline_estimator, listed_estimators
+from offpolicy.evaluation.estimators.slates import ASSUMPTIONS, SlateWeights, slate_weights
+from offpolicy.evaluation.gate.judge import Judge
+from offpolicy.evaluation.gate.requirements import OWN_LOG
+from offpolicy.evaluation.gate.spending import Spending
+from offpolicy.evaluation.intervals.tails import with_tails
+from offpolicy.evaluation.measure import COST, Findings, Measure, Tried
+from offpolicy.evaluation.question import Question
+from offpolicy.evaluation.results import About, Choices
+from offpolicy.evaluation.study import Study, unexplored_column
+from offpolicy.evaluation.targets import (
+    FAVOURITE,
+    Favourite,
+    Named,
+    OfLogger,
+    OfPolicy,
+    OfProbabilities,
+    Piecewise,
+    Target,
+    cheapest,
+    dealt_at_random,
+    one_sided,
+)
+from offpolicy.logs.fingerprint import Traces
+from offpolicy.logs.log import LogData
+from offpolicy.logs.reading import UNSTEADY
+from offpolicy.logs.roles import OUTCOME, PROBABILITY_OF
+
+MOSTLY_FAVOURED = 0.7
+"""The share of a sample's contexts that must seem to have a favourite, for the whole log to be asked."""
+
+
+def studied(
+    log: LogData,
+    subjects: Sequence[Named],
+    question: Question,
+    threads: Threads,
+    progress: Progress = silent,
+    judged_share: float = 1.0,
+) -> Study:
+    """Make a log ready to judge these subjects, on all its rows or on this share of the latest."""
+    targets = [*(subject.target for subject in subjects), *question.baselines.values()]
+    return Study.of(log, (target.need for target in targets), question.seed, judged_share).with_propensities(
+        threads, progress
+    )
+
+
+def measured(
+    study: Study,
+    subjects: Sequence[Named],
+    question: Question,
+    threads: Threads,
+    progress: Progress = silent,
+    background: Study | None = None,
+) -> list[Case]:
+    """Measure the subjects in one pass, and return a case for each, in their order.
+
+    `background` is a larger log that these rows are part of, for the reward model and the warnings.
+    """
+    notices = (background or study).notices
+    if background is None:  # to a verdict alone, a column that differs within slates is mere noise
+        notices = [notice for notice in notices if notice.code != UNSTEADY]
+    if question.costs is not None:
+        study = study.following(question.costs.taken_off(study.log))
+        background = background and background.following(question.costs.taken_off(background.log))
+    first = next((k for k, subject in enumerate(subjects) if subject.target.is_whole), 0)
+    keyed = {TARGET if k == first else f"candidate {k}": subject for k, subject in enumerate(subjects)}
+    return Evaluator(study, background or study, keyed, question, threads, progress).cases(notices)
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Sets up the pass over a log, and makes it."""
+
+    study: Study
+    background: Study
+    subjects: Mapping[str, Named]
+    """By their names among the terms."""
+    question: Question
+    threads: Threads
+    progress: Progress
+
+    @property
+    def targets(self) -> dict[str, Target]:
+        """Return the subjects' policies, by their names among the terms."""
+        return {name: subject.target for name, subject in self.subjects.items()}
+
+    @cached_property
+    def baselines(self) -> dict[str, Target]:
+        """Return every policy that a baseline may be made of, and the smoothings of rules for amounts."""
+        log, found = self.study.log, self.question.baselines
+        for name, target in (self.targets | found).items():
+            found |= one_sided(name, target, log.space)
+        if (costs := self.question.costs) is not None and costs.budget is not None:
+            costs.insist_affordable(costs.least(self.study.sample, log.space))
+            found[CHEAPEST] = cheapest(log, costs)
+            if self.choices:
+                found[AT_RANDOM] = dealt_at_random(log, self.choices.rows, self.choices.marginals)
+        if column := unexplored_column(log):
+            found[UNEXPLORED] = OfProbabilities(PROBABILITY_OF + column)
+        elif self._may_have_favourites():
+            found[UNEXPLORED] = Favourite()
+        return found
+
+    def _may_have_favourites(self) -> bool:
+        rows, log = self.study.sample, self.study.log
+        if log.space.vocabulary is not None:  # a density has no favourite
+            return False
+        standing_for = np.where(rows.propensity > FAVOURITE, rows.weight / rows.propensity, 0)
+        favoured, sizes = (np.bincount(rows.logger, values) for values in (standing_for, rows.weight))
+        return bool((favoured > MOSTLY_FAVOURED * sizes).any())
+
+    @cached_property
+    def choices(self) -> Choices | None:
+        """Return what a lone policy does, if it is known whole."""
+        log, (target, *others) = self.study.log, self.targets.values()
+        if others or not target.is_whole or (log.space.enumerable and not log.space.is_plain):
+            return None
+        return choices_of(target, self.study.settled_sample, log)
+
+    @cached_property
+    def slates(self) -> SlateWeights | None:
+        """Return how a slate's rows are weighed, in a log of slates."""
+        asked = self.question.estimator if self.question.estimator in ASSUMPTIONS else None
+        return slate_weights(self.study.log, self.background.sample, asked, self.targets | self.baselines)
+
+    @property
+    def is_blind(self) -> bool:
+        """Say whether the reward model must look at the context alone.
+
+        In a slate, what it expects of one policy depends on the logged items above, and so is no control
+        variate for another.
+        """
+        if self.slates is None:
+            return not self.targets[TARGET].is_whole
+        every = (self.targets | self.baselines).values()
+        return not (self.slates.allows_model and all(policy.is_whole for policy in every))
+
+    def _estimators(self, target: Target) -> list[str]:
+        return listed_estimators(self.study.log, target, self.question, not self.is_blind)
+
+    def _control(self) -> Control | None:
+        """Fit the reward model, without the features that may follow from the action."""
+        log, rows, sample = self.background.log, self.background.settled_sample, self.study.sample
+        names = [name for target in self.targets.values() for name in self._estimators(target)]
+        has_inputs = not self.is_blind or log.kinds or log.has_items or log.space.is_ranked
+        if not has_inputs or not any(ESTIMATORS[name].modelled for name in names):
+            return None
+        self.progress("Fitting a reward model")
+        unfit = leaks.outcomes_among(rows, log.kinds)
+        if log.kinds and not log.roles.estimates_propensity:
+            draws = uniform(sample.contexts.number, 0)
+            policies = [target for target in self.targets.values() if not isinstance(target, OfLogger)]
+            unfit += leaks.about_the_action(
+                sample, log.kinds, [own.chances(sample, draws)[0] for own in policies]
+            )
+        kinds = {name: kind for name, kind in log.kinds.items() if name not in unfit}
+        control = Control.fit(log, rows, kinds, self.is_blind, self.question, self.threads)
+        explains = control.residuals.var() < (1 - LEAST_GAIN / 2) * rows.reward.var()
+        return control if explains or not control.blind else None
+
+    @property
+    def _pivot(self) -> float:
+        return self.study.log.whole.reward / self.study.log.whole.weight
+
+    def _findings(self) -> Findings:
+        log, tame = self.study.log, TAMED.get(self.question.formula)
+        knows_untried = any(policy.is_whole for policy in (self.targets | self.baselines).values())
+        measure = Measure(
+            self.study.design,
+            self.subjects,
+            self.baselines,
+            self._pivot,
+            self.question.seed,
+            self._control(),
+            Tried.of(log) if knows_untried and not self.slates else None,
+            tame and partial(tame, rows=log.whole.rows),
+            self.question.costs,
+            self.slates,
+            rounding_error(self.background.log, self.background.sample),
+        )
+        self.progress("Judging")
+        findings = log.total(measure, measure.need)
+        assert findings is not None
+        sample = self.background.sample
+        outcomes = {
+            role: sums if role == COST else with_tails(sums, sample, sample.outcomes[role])
+            for role, sums in findings.outcomes.items()
+        }
+        return replace(findings, sums=with_tails(findings.sums, sample, sample.reward), outcomes=outcomes)
+
+    def cases(self, notices: list[Notice]) -> list[Case]:
+        """Make the pass, and return a case for each subject. `notices` are the warnings about the log."""
+        findings = self._findings()
+        contrasts = {name: self._contrasts(name, findings) for name in self.subjects}
+        if differing := disagreement(list(contrasts.values())):
+            design = replace(self.study.design, cells=self.study.design.cells.with_loggers_apart())
+            outcomes = {role: replace(sums, design=design) for role, sums in findings.outcomes.items()}
+            findings = replace(findings, sums=replace(findings.sums, design=design), outcomes=outcomes)
+            contrasts = {name: self._contrasts(name, findings) for name in self.subjects}
+        return [self._case(name, findings, own, [*differing, *notices]) for name, own in contrasts.items()]
+
+    @cached_property
+    def _is_experiment(self) -> bool:
+        return is_experiment(self.study.sample, self.study.log.space)
+
+    def _ceilings(self, name: str) -> dict[str, float]:
+        """Return the most that a policy can put on what was never tried, where the design shows that."""
+        target, sample = self.targets[name], self.study.sample
+        if self.slates:
+            return self.slates.ceilings(name, target, sample)
+        shares_draws = any(unit.shares_draws for unit in self.study.design.units)
+        if not shares_draws or not self.study.log.space.is_plain or sample.contexts.eligible is not None:
+            return {}
+        return {name: unlogged_share(sample, target.chances(sample, uniform(sample.contexts.number, 0))[0])}
+
+    def _contrasts(self, name: str, findings: Findings) -> Contrasts:
+        log, target, design = self.study.log, self.targets[name], findings.sums.design
+        loggers, estimator = np.arange(len(log.loggers)), headline_estimator(log, design, self.question)
+        is_arm = isinstance(target, OfLogger)
+        return Contrasts(
+            findings.sums,
+            Side(LOGGED, loggers == target.code)
+            if isinstance(target, OfLogger)
+            else Side(name, loggers >= 0),
+            replace(SNIPS, weighing=estimator.weighing) if is_arm else estimator,
+            design.cells.is_settled,
+            self.question.formula != "auto",
+            log.roles.estimates_propensity,
+            Support(self._is_experiment, self._ceilings(name)),
+            design.daily_variance,
+        )
+
+    @cached_property
+    def _adaptive_actions(self) -> int:
+        study = self.background
+        return 1 if study.log.roles.estimates_propensity else adaptive_actions(study.sample, study.design)
+
+    def _case(self, name: str, findings: Findings, contrasts: Contrasts, notices: list[Notice]) -> Case:
+        log, subject, question = self.study.log, self.subjects[name], self.question
+        # A bandit has tried every action as its winner, unless the policy is known to be from elsewhere.
+        may_be_its_winner = subject.fingerprint is None and not isinstance(
+            subject.target, OfLogger | Piecewise
+        )
+        judge = Judge(
+            contrasts,
+            question,
+            log.loggers.tolist(),
+            log.roles.reward.sign,
+            question.confidence / (self._adaptive_actions if may_be_its_winner else 1),
+            unexplored_column(log) is not None,
+            Spending(findings.outcomes[COST], question.budget) if COST in findings.outcomes else None,
+        )
+        of_slates = self.slates.notices(name, len(log.roles.positions)) if self.slates else []
+        return Case(
+            subject.name,
+            judge,
+            self._estimators(subject.target),
+            [*self._warnings(subject, findings.traces.get(name)), *notices, *of_slates],
+            {term.denominator: counts for term, counts in findings.histograms.items() if term.policy == name},
+            {role.removeprefix(OUTCOME): sums for role, sums in findings.outcomes.items() if role != COST},
+            About.of(log),
+            self.choices if log.space.is_plain else None,
+            self._assumes(name),
+            Segmenting(findings.sums.design, self.baselines, self._pivot),
+        )
+
+    def _warnings(self, subject: Named, traces: Traces | None) -> list[Notice]:
+        """Return the warnings about one policy: what it looks at, and what it learned from."""
+        study, need = self.background, subject.target.need
+        raw = set(map(key, need.raw or ()))
+        rows = replace(study.sample, contexts=study.sample.contexts.read_as(need.features))
+        used = {**need.features, **{name: kind for name, kind in study.log.kinds.items() if key(name) in raw}}
+        found = leaks.leak_notices(rows, used, study.design, study.has_sound_propensities)
+        if isinstance(subject.target, OfPolicy):
+            drift = subject.target.policy.scorer.drift(replace(rows.contexts, eligible=None))
+            found += [Notice("contexts-changed", message) for message in drift.values()]
+        if subject.fingerprint and traces and subject.fingerprint.recognises(traces):
+            message = (
+                "The policy learned from this log, so these figures flatter it. "
+                "Use the verdict that `learn` gave on its test rows, or judge it on a later log."
+            )
+            found.append(Notice(OWN_LOG, message))
+        return found
+
+    def _assumes(self, name: str) -> str | None:
+        """Say what a verdict on slates or amounts takes for granted."""
+        target, space = self.targets[name], self.study.log.space
+        if self.slates and not isinstance(target, OfLogger):
+            return f"Figures are for each position. The verdict assumes {self.slates.assumption(name)}."
+        if not isinstance(space, Amount):
+            return None
+        smoothed = (
+            " A rule that names one amount is smoothed by a normal curve with a standard deviation of "
+            f"{RULE_WIDTH * (space.high - space.low):.3g}, and the lift must hold from below and from above."
+        )
+        return "The verdict is on amounts as the policy draws them." + smoothed * bool(
+            one_sided(name, target, space)
+        )

@@ -1,0 +1,1 @@
+"""How uncertain an estimate is, given the design of its log."""
