@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from worlds import ROOT, shop
+from worlds import FIXED, ROOT, shop
 
 import offpolicy as op
 from offpolicy.data.sources import journal
@@ -36,6 +36,24 @@ def test_policies_open_and_survive_another_save(path, tmp_path):
         if expected := EXPECTED[path].get("expected"):
             found = op.load(file_name).expected(EXPECTED[path]["contexts"])
             assert found["expected"].to_pylist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_policy_of_version_3_keeps_its_decision_budget_and_scales():
+    policy = op.load(STORED / "v3" / "budget.policy")
+    drawn = policy.sample({"x": [0.0] * 2000, "y": [0.0] * 2000, "city": ["OSLO"] * 2000}, 0, explore=1)
+    assert drawn["action"].to_pylist().count("c") == pytest.approx(200, abs=40)
+    assert policy.decision == "keep-testing"
+    with pytest.raises(op.InputError, match='"x" mostly holds'):
+        policy.top({"x": [100] * 3, "y": [0] * 3, "city": ["Oslo"] * 3})
+
+
+def test_older_policies_have_no_decision_and_are_guarded_all_the_same(tmp_path):
+    path = shutil.copy(V1 / "linear.policy", tmp_path)
+    assert op.load(path).decision is None
+    with pytest.raises(op.InputError, match="may have shipped"):
+        op.learn(op.read_log(shop(300)), method="dr", test=0, **FIXED).policy.save(path)
+    with pytest.raises(op.InputError, match='"x" mostly holds'):
+        op.load(path).top({"x": [100] * 3, "y": [0] * 3, "city": ["Oslo"] * 3})
 
 
 def test_a_policy_of_version_1_still_knows_its_log():

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-SWITCHES = ("label_sets", "logger_per_file", "skip_bad_rows", "progressive", "anytime", "marginal")
+SWITCHES = ("force", "label_sets", "logger_per_file", "skip_bad_rows", "progressive", "anytime", "marginal")
 KEYWORDS = {"top": "k"}
 OPTION = re.compile(
     r'"[^"\n]*"|`--(?P<name>[a-z][\w-]*) (?P<value>[^`\n]*)`|(?<![\w-])--(?P<bare>[a-z][\w-]*)'
@@ -53,6 +53,10 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         return advice(super().__str__())
+
+
+class NotShippingError(InputError):
+    """A refusal because something did not ship. The command line exits with 1, as for `--require`."""
 
 
 def require(holds: object, message: str) -> None:

@@ -75,7 +75,7 @@ def test_predict(cli, files):
 def test_a_late_bad_context_leaves_the_old_output(cli, files):
     Path("many.csv").write_text("x,y,city\n" + "1,2,Oslo\n" * 70_000 + "tall,2,Oslo\n")
     Path("out.csv").write_text("old")
-    ran = cli("predict a.policy many.csv -o out.csv")
+    ran = cli("predict a.policy many.csv -o out.csv --force")
     assert ran.status == 2 and 'line 70002, column "x"' in ran.err
     assert Path("out.csv").read_text() == "old" and not list(Path().glob(".*"))
 

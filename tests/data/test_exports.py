@@ -330,7 +330,7 @@ def test_a_file_keeps_its_mode_and_gets_its_format(cli):
         "out.tsv.bz2": lambda name: pd.read_csv(name, sep="\t"),
     }
     for name, read in readers.items():
-        os.chmod(save(name, "old"), 0o640)
+        os.chmod(save(name, ""), 0o640)
         assert cli("predict logs/a.policy logs -o", name).status == 0
         assert read(name)["row"].tolist() == list(range(1, 61)) and os.stat(name).st_mode & 0o777 == 0o640
     for line in (

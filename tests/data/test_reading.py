@@ -27,7 +27,7 @@ TAIL = "\n3,b,0,0.5,a|b\n4,a,0,0.5,a|b\n"
 def test_a_bad_row_is_located_or_skipped(row, message, cli, tmp_path):
     (tmp_path / "log.csv").write_text(HEAD + row + TAIL)
     (tmp_path / "old.policy").write_text("old")
-    ran = cli("learn log.csv -o old.policy")
+    ran = cli("learn log.csv -o old.policy --force")
     assert ran.status == 2 and "error: log.csv, line 4" in ran.err and message in ran.err
     assert (tmp_path / "old.policy").read_text() == "old"
     found = cli("check log.csv --skip-bad-rows --json").json
@@ -113,4 +113,4 @@ def test_open_bandit_reads_as_it_is():
     found = op.check(log)
     assert (found.rows, found.actions, len(found.features)) == (20_000, 34, 39)
     assert [one.value for one in found.loggers.values()] == pytest.approx([0.0069, 0.0046])
-    assert "timestamp-feature" in [warning.code for warning in found.warnings]
+    assert found.roles["time"] == "timestamp"

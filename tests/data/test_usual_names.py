@@ -74,3 +74,12 @@ def test_ones_own_model_still_gets_a_column_that_took_a_role(cli):
     assert "time=timestamp (assumed), group=user_id (assumed)" in cli("check a.csv").err
     found = op.evaluate(op.read_log("a.csv"), lambda rows: np.where(rows["user_id"] == "u1", "c", "d"))
     assert found.value is not None
+
+
+def test_an_address_is_the_user_where_no_id_is():
+    addresses, numbers = [f"{user}@example.org" for user in USERS], 2_025_550_100 + np.arange(300) % 60
+    assert roles(**{"E-Mail": addresses}) == {"group": "E-Mail"} and roles(phone=numbers) == {
+        "group": "phone"
+    }
+    assert roles(email=addresses, user_id=USERS) == {"group": "user_id"}
+    assert roles(email=USERS) == roles(phone_storage=numbers) == {}

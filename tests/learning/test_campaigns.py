@@ -139,9 +139,10 @@ def test_tied_rows_share_a_budget(tmp_path):
     result = op.learn(op.read_log(mailing(), features=[]), cost={MAIL: 1}, budget=0.3, test=0)
     result.policy.save(tmp_path / "a.policy")
     policy = op.load(tmp_path / "a.policy")
-    assert worth(policy)[0] == pytest.approx(0.3) and "budget-needs-draws" in codes(result)
-    with pytest.warns(UserWarning, match="only sample"):
+    assert worth(policy)[0] == pytest.approx(0.3)
+    with pytest.warns(UserWarning, match="does not keep to the budget"):
         policy.top(FRESH)
+    assert (policy.predict(FRESH) == MAIL).mean() == pytest.approx(0.3, abs=0.02)
 
 
 def test_a_rival_that_overspends_is_cut_back():

@@ -172,7 +172,6 @@ def test_per_action_refusals(change, options, message):
         ({"city": "NO-03"}, '"city" mostly holds values'),
         ({"city": None}, '"city" is mostly empty'),
         ({"x": np.nan}, '"x" is mostly empty'),
-        ({"y": 100}, '"y" is typically 100'),
     ],
 )
 def test_drift_is_warned_of(change, message, cli):

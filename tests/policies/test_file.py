@@ -38,7 +38,7 @@ def works_or_is_refused(path):
     except op.InputError as error:
         return path.name in str(error)
     blank = {name: [None] for name in ["any", *policy._saved.policy.schema.required()]}
-    return 0 <= policy.top(blank)["probability"][0].as_py() <= 1
+    return 0 <= policy.top(blank, force=True)["probability"][0].as_py() <= 1
 
 
 @given(st.sampled_from(KINDS), st.floats(0, 1), st.binary(max_size=8), st.booleans())

@@ -44,15 +44,15 @@ def test_without_offers_an_embedding_plays_among_those_that_it_saw_and_says_so(o
     policy, table = offered
     with warnings.catch_warnings(action="error"):
         judged = policy.top(table)
-    with pytest.warns(UserWarning, match='no column "eligible", so the verdict does not cover'):
-        assert policy.top(table[["item"]])["action"] == judged["action"]
+    with pytest.warns(UserWarning, match='"eligible" is missing'):
+        assert policy.top(table[["item"]], force=True)["action"] == judged["action"]
 
 
 def test_the_command_line_says_so_too(offered, cli):
     offered[0].save("a.policy")
     offered[1][["item"]].to_csv("items.csv", index=False)
-    for line in ("predict a.policy items.csv", "stream a.policy a1"):
-        assert "the verdict does not cover" in cli(line).err
+    assert cli("predict a.policy items.csv").status == 2
+    assert "the verdict does not cover" in cli("stream a.policy a1").err
 
 
 def test_alpha_says_that_it_does_nothing_for_nce_reward():

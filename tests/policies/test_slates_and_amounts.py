@@ -67,7 +67,8 @@ def test_slates_are_served_and_read_back(tmp_path):
             client.post("/decide", json={"context": VISITOR, "top": 2, "id": f"v{k}"}).json()
             for k in range(20)
         ]
-        assert client.post("/decide", json={"context": VISITOR, "id": "v0"}).json() == replies[0]
+        assert client.post("/decide", json={"context": VISITOR, "top": 2, "id": "v0"}).json() == replies[0]
+        assert client.post("/decide", json={"context": VISITOR, "id": "v0"}).status_code == 409
         statuses = [
             client.post("/reward", json={"id": "v0", "reward": 1, **where}).status_code
             for where in ({"position": 2}, {"position": 3}, {})

@@ -117,3 +117,11 @@ def test_a_half_sent_request_does_not_block_shutdown(cli):
             assert client.get("/health").status_code == 200
             process.terminate()
             assert "Traceback" not in process.communicate(timeout=25)[1]
+
+
+def test_with_no_token_only_this_machines_names_are_answered(cli):
+    learned("linear")[0].policy.save("a.policy")
+    with server("a.policy") as (_, client):
+        hosts = ["localhost:80", "127.0.0.1", "other.example", "localhost.other.example"]
+        statuses = [client.get("/metrics", headers={"Host": host}).status_code for host in hosts]
+    assert statuses == [200, 200, 400, 400]

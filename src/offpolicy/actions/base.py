@@ -61,6 +61,8 @@ class Distribution(ABC):
     vocabulary: Vocabulary
     offers: Ints | None = None
     """The code behind each score, padded with -1. None where every entry is on offer."""
+    exploring: Floats | None = None
+    """The probabilities with which single actions are explored, where those are not uniform."""
 
     @abstractmethod
     def probability(self, actions: Actions, explore: float = 0.0) -> Floats:

@@ -68,8 +68,10 @@ class Categorical(Distribution):
     def _explored(self, explore: float) -> Floats:
         if not explore:
             return self.chances
-        uniform = softmax(np.zeros(self.scores.shape), self.offers)[0]
-        return (1 - explore) * self.chances + explore * uniform
+        exploring = self.exploring
+        if exploring is None:
+            exploring = softmax(np.zeros(self.scores.shape), self.offers)[0]
+        return (1 - explore) * self.chances + explore * exploring
 
     def codes_at(self, rows: Ints, slots: Ints) -> Ints:
         return slots if self.offers is None else self.offers[rows, slots]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from offpolicy.data.scratch import Folder
 from offpolicy.data.workers import Threads, Workers, add_up
 from offpolicy.errors import InputError, require
 
@@ -44,11 +45,13 @@ class Cluster:
 
     def __init__(self, address: str, workers: int) -> None:
         try:
+            import dask
             from distributed import Client
         except ImportError:
             raise InputError(
                 '--cluster needs Dask. In the project\'s folder, run: pip install ".[dask]"'
             ) from None
+        self.folder = Folder()
         local = {
             "n_workers": workers,
             "threads_per_worker": 1,
@@ -57,9 +60,9 @@ class Cluster:
             "silence_logs": logging.ERROR,
         }
         try:
-            self.client: Any = Client(
-                **local if address == "local" else {"address": address, "timeout": 10}, set_as_default=False
-            )
+            with dask.config.set(temporary_directory=str(self.folder.path)):
+                where = local if address == "local" else {"address": address, "timeout": 10}
+                self.client: Any = Client(**where, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"--cluster: no Dask scheduler answers at {address} ({error}).") from None
         weakref.finalize(self, self.client.close)

@@ -14,14 +14,18 @@ from offpolicy.data.workers import Threads
 from offpolicy.errors import require
 from offpolicy.evaluation.choices import choices_of
 from offpolicy.evaluation.evaluator import measured, studied
+from offpolicy.evaluation.gate.guards import Guard
 from offpolicy.evaluation.gate.requirements import OWN_LOG
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.study import SAMPLE_ROWS, Study
-from offpolicy.evaluation.targets import Named
-from offpolicy.learning import tree_search
+from offpolicy.evaluation.targets import Named, OfPolicy
+from offpolicy.learning import handover, tree_search
 from offpolicy.learning.explaining import explainer_of
+from offpolicy.learning.handover import OfSql
 from offpolicy.logs.fingerprint import total_hash
+from offpolicy.logs.log import LogData
 from offpolicy.logs.splits import FOLDS
+from offpolicy.reporting.headline import headline
 
 MOST_SCORES = 50_000_000
 """Rows × actions from which the segments are found."""
@@ -46,6 +50,19 @@ def _held_out(study: Study, subject: Named) -> tuple[Study, list[Notice]]:
     return study, [Notice(OWN_LOG, message)]
 
 
+def _with_own_limits(
+    subject: Named, log: Log, data: LogData, question: Question
+) -> tuple[LogData, Question, list[str]]:
+    """Add the policy's own costs and guards, and return also the guarded outcomes that the log lacks."""
+    pricing = subject.target.policy.pricing if isinstance(subject.target, OfPolicy) else None
+    columns = {text: Guard.parse(text).column for text in subject.guards}
+    guards = [text for text in columns if all(source.find(columns[text]) for source in log._sources)]
+    costs = {name: pricing.cost_of(name) for name in data.actions.tolist()} if pricing else None
+    budget = pricing.budget if pricing else None
+    data, question = naming.with_limits(log, data, question, guards, costs, budget)
+    return data, question, [column for text, column in columns.items() if text not in guards]
+
+
 def explain(
     policy: Any,
     log: Log,
@@ -53,6 +70,7 @@ def explain(
     against: Any = None,
     depth: int = tree_search.USUAL_DEPTH,
     level: float = 0.95,
+    force: bool = False,
     seed: int = 0,
     threads: int | None = None,
     cluster: str | None = None,
@@ -61,6 +79,8 @@ def explain(
 
     The lifts are over the same baseline as in `evaluate`: `against`, or else the version in use.
     On the log that the policy learned from, the lifts come from the rows that `learn` kept for its test.
+    Where the SQL is not the policy, it is judged on those rows too, with the policy's own costs and guards.
+    Unless it ships or `force` is given, `sql` is then None.
     """
     tree_search.check_depth(depth)
     question, data = (
@@ -70,6 +90,7 @@ def explain(
     require(data.space.is_plain, "explain tells of single actions, and not of label sets, slates or amounts.")
     with threadpool_limits(1):
         subject = naming.named(policy, log, data)
+        data, limited, unguarded = _with_own_limits(subject, log, data, question)
         require(
             subject.target.is_whole,
             f"{policy} does not say which action a row gets, so it cannot be explained.",
@@ -87,10 +108,27 @@ def explain(
         segmenting = case.judgement()._details.segmenting
         assert segmenting is not None
         sums = judged.log.total(partial(explainer.sums, segmenting), study.need | segmenting.need)
-    assert sums is not None
+        assert sums is not None
+        told = explainer.told(choices, level, [*warnings, *study.notices], segmenting, sums)
+        sql = OfSql.of(explainer, choices)
+        if choices.rows.contexts.eligible is not None and (
+            count := study.log.total(sql.ineligible_rows, sql.need)
+        ):
+            reason = (
+                f"It knows nothing of eligible actions, and gives {count:,} rows one that they may not have."
+            )
+            told = handover.judged(told, "do-not-ship", reason, force)
+        elif not told.is_faithful and (unguarded or warnings):
+            reason = f"The log lacks the guarded {listed(unguarded)}." if unguarded else warnings[0].message
+            told = handover.judged(told, "keep-testing", reason, force)
+        elif not told.is_faithful:
+            limited = replace(limited, against=question.against)
+            (case,) = measured(judged, [Named("the SQL", sql)], limited, Threads(threads), background=study)
+            found = case.judgement()
+            told = handover.judged(told, found.decision, headline(found), force)
     if untold := [
         name for name in subject.target.need.features if name not in tree_search.usable(data.kinds)
     ]:
         message = f"Segments are made of numbers and categories, so they leave out {listed(untold)}."
-        warnings.append(Notice("unused-features", message))
-    return Explanation(**vars(explainer.told(choices, level, [*warnings, *study.notices], segmenting, sums)))
+        told = replace(told, warnings=[*told.warnings, Notice("unused-features", message)])
+    return Explanation(**vars(told))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from pathlib import Path as FilePath
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from offpolicy.evaluation.results import About, Choices
 from offpolicy.evaluation.study import Study
 from offpolicy.evaluation.targets import Named, OfPolicy, Piecewise
 from offpolicy.learning import behaviour, learners
+from offpolicy.learning.deployment import ready_to_run
 from offpolicy.learning.holdout import held_out
 from offpolicy.learning.job import Job
 from offpolicy.learning.limits import OUT_OF_REACH
@@ -119,7 +121,7 @@ def learn(
     call = call_text("learn", log, asdict(request) | given | asked)
     data = None if log is None else naming.with_columns(log, usable(log, cluster, threads), [against])
     learners.check_request(request, data, shown)
-    run = _Learning(request, shown, Threads(threads), progress, call)
+    run = _Learning(request, shown, Threads(threads), progress, call, naming.file_of(against))
     with threadpool_limits(1):
         if log is None or data is None:
             return run.from_demos()
@@ -135,6 +137,7 @@ class _Learning:
     threads: Threads
     progress: Progress
     call: str
+    baseline_file: FilePath | None
 
     def from_demos(self) -> LearnResult:
         assert self.demos is not None
@@ -192,6 +195,8 @@ class _Learning:
         saved = self._saved(
             learned, sketch.fingerprint(), None if total is None else TestRows(split, total % 2**64)
         )
+        decision = evaluation.decision if evaluation else None
+        saved = replace(saved, decision=decision, guards=tuple(guard.text for guard in question.guards))
         choices = None
         if evaluation is None and log.space.is_plain and not log.has_items:
             choices = choices_of(OfPolicy(learned.policy), job.rows[:: len(job.rows) // SHOWN_ROWS + 1], log)
@@ -249,7 +254,7 @@ class _Learning:
             design.in_use | design.recent_run,
             since,
         )
-        learned = learners.learned_by(job, demos)
+        learned = ready_to_run(learners.learned_by(job, demos), rows, costs)
         if since is not None:
             message = (
                 f"What pays has changed, so the policy was learned from the {log.whole.rows:,} rows since "
@@ -296,6 +301,7 @@ class _Learning:
             rewards or None,
             tested,
             learned.needs_draws,
+            scales=learned.scales,
         )
 
     def _result(
@@ -330,7 +336,7 @@ class _Learning:
             _progressive=self.request.progressive,
             _call=self.call,
             evaluation=evaluation,
-            policy=Policy(saved),
+            policy=Policy(saved, baseline_file=self.baseline_file),
         )
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from offpolicy.actions import CHOICE
@@ -95,7 +96,8 @@ def _of_policy(policy: Policy, log: Log, data: LogData) -> Named:
         f"{name} uses the age of a date. Name the column with each decision's time, as in "
         f"`--time {log._sources[0].clock or judged.schema.time}`.",
     )
-    return Named(name, OfPolicy(judged), policy._saved.fingerprint, policy._saved.tested)
+    saved = policy._saved
+    return Named(name, OfPolicy(judged), saved.fingerprint, saved.tested, saved.guards)
 
 
 def _check_listener(name: str, schema: Schema, data: LogData) -> None:
@@ -160,6 +162,13 @@ def against(given: Any, log: Log, data: LogData) -> Named | str | None:
         if found.name in ("the policy", "the function")
         else found
     )
+
+
+def file_of(given: Any) -> Path | None:
+    """Return the file that a named or loaded policy is from, if it has one."""
+    if isinstance(given, Policy):
+        return given._file
+    return Path(given).resolve() if is_path(given) and os.path.isfile(given) else None
 
 
 def with_limits(

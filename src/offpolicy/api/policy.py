@@ -11,7 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from offpolicy.actions.base import Picks
+from offpolicy.api.coverage import Coverage
+from offpolicy.api.predictions import one_for_each_row
 from offpolicy.api.reading import Demos, Log, Names, Path, names, usable
+from offpolicy.api.replacing import POLICY, check_kind, check_successor
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column, Floats, Table
 from offpolicy.data.cells.parse import Kinds
@@ -22,7 +25,7 @@ from offpolicy.data.sources.base import Source, key
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.sources.tables import column_of
 from offpolicy.errors import InputError, require, warn
-from offpolicy.logs.contexts import read_action_features, read_contexts
+from offpolicy.logs.contexts import read_action_features, read_by_source, read_contexts
 from offpolicy.logs.histories import HISTORY
 from offpolicy.logs.log import Need
 from offpolicy.logs.roles import require_features
@@ -76,6 +79,7 @@ def drawn(seed: int | None, explore: float = 0.0, top: int | None = None) -> Pic
         draws = uniform(contexts.number, salt)
         if top is None and not policy.space.is_ranked:
             return policy.sample(contexts, draws, explore)
+        require(policy.budget is None, "This policy keeps to a budget for one action, so it draws no slates.")
         _check_length(policy, length := policy.schema.positions if top is None else top)
         return iter([slates.drawn(policy, contexts, length, draws, explore)])
 
@@ -105,8 +109,15 @@ class Policy:
     `contexts` is a path, a pandas, Polars or Arrow table, or a list of dicts. Extra columns are ignored.
     """
 
-    def __init__(self, saved: file.Saved, name: str = "the policy") -> None:
+    def __init__(
+        self,
+        saved: file.Saved,
+        name: str = "the policy",
+        own_file: FilePath | None = None,
+        baseline_file: FilePath | None = None,
+    ) -> None:
         self._saved, self._name = saved, name
+        self._file, self._baseline_file = own_file, baseline_file
 
     def __repr__(self) -> str:
         policy = self._saved.policy
@@ -117,17 +128,48 @@ class Policy:
         """The ids of the actions, or labels, that it knows."""
         return self._saved.policy.actions.tolist()
 
-    def save(self, path: Path) -> None:
+    @property
+    def decision(self) -> str | None:
+        """The decision that it got when it was learned: None if it had no test, or its file does not say."""
+        return None if self._saved.decision == file.UNKNOWN else self._saved.decision
+
+    def save(self, path: Path, *, force: bool = False) -> None:
+        """Write the policy to a file.
+
+        Unless `force` is given, it replaces only another policy; and one that shipped, or that was its
+        baseline, only if it ships itself.
+        """
+        if not force:
+            target = FilePath(path)
+            check_kind(target, POLICY)
+            check_successor(target, self.decision, is_baseline=target.resolve() == self._baseline_file)
         with whole_file(path) as scratch:
             file.write(self._saved, scratch)
 
-    def top(self, contexts: Any, k: int = 1, *, keep: Names = (), action_features: Any = None) -> Table:
+    def predict(
+        self, contexts: Any, *, seed: int = 0, action_features: Any = None, force: bool = False
+    ) -> Any:
+        """Choose each row's action as the policy was judged: its first choice, or a repeatable draw.
+
+        For a pandas table it gives a Series on the same index, and otherwise an array. Whole numbers come
+        back as such, and a slate as a list. Contexts that the verdict does not cover are refused, here and
+        in the other methods, unless `force` is given.
+        """
+        picks = pa.concat_tables(self._predict(contexts, self._as_judged(seed), (), action_features, force))
+        return one_for_each_row(picks, self._saved.policy.actions, contexts)
+
+    def _as_judged(self, seed: int) -> Pick:
+        return drawn(seed) if self._saved.needs_draws else best(self._saved.policy.schema.positions or 1)
+
+    def top(
+        self, contexts: Any, k: int = 1, *, keep: Names = (), action_features: Any = None, force: bool = False
+    ) -> Table:
         """The k most probable actions of each row, best first: `row` (from 1), `action`, `probability`.
 
         A slate policy gives its best slate of k items, with their `position`.
         """
         self._warn_of_ties()
-        return pa.concat_tables(self._predict(contexts, best(k), names(keep), action_features))
+        return pa.concat_tables(self._predict(contexts, best(k), names(keep), action_features, force))
 
     def sample(
         self,
@@ -138,14 +180,15 @@ class Policy:
         explore: float = 0.0,
         keep: Names = (),
         action_features: Any = None,
+        force: bool = False,
     ) -> Table:
         """One draw for each row; its `probability` is the propensity to log. Fresh unless seeded.
 
-        `explore` is the share of the rows that get a uniform choice among their eligible actions.
+        `explore` is the share of the rows that get a random eligible action, within any budget.
         With `top`, or from a slate policy, it draws a slate; each probability is then given the items above.
         """
         return pa.concat_tables(
-            self._predict(contexts, drawn(seed, explore, top), names(keep), action_features)
+            self._predict(contexts, drawn(seed, explore, top), names(keep), action_features, force)
         )
 
     def decide(
@@ -182,7 +225,8 @@ class Policy:
             eligible is None or policy.space.takes_offers, "eligible= does not apply to this kind of action."
         )
         offers = {} if eligible is None else {policy.schema.eligible or "eligible": eligible}
-        picks = self.sample([{**context, **offers} or {"propensity": None}], seed, top=top, explore=explore)
+        row = {**context, **offers} or {"propensity": None}
+        picks = self.sample([row], seed, top=top, explore=explore, force=True)
         actions, chances = (tuple(picks[name].to_pylist()) for name in ("action", "probability"))
         return Choice(
             actions[0], chances[0], *((actions, chances) if "position" in picks.column_names else ())
@@ -192,28 +236,34 @@ class Policy:
     def _quick(self) -> QuickDecider | None:
         return QuickDecider.of(self._saved.policy)
 
-    def probabilities(self, contexts: Any, *, keep: Names = (), action_features: Any = None) -> Table:
+    def probabilities(
+        self, contexts: Any, *, keep: Names = (), action_features: Any = None, force: bool = False
+    ) -> Table:
         """Every action with a probability above zero; for label sets, each label's chance of being on."""
-        return pa.concat_tables(self._predict(contexts, every, names(keep), action_features))
+        return pa.concat_tables(self._predict(contexts, every, names(keep), action_features, force))
 
-    def expected(self, contexts: Any, *, keep: Names = (), action_features: Any = None) -> Table:
+    def expected(
+        self, contexts: Any, *, keep: Names = (), action_features: Any = None, force: bool = False
+    ) -> Table:
         """Each eligible action's expected reward, or loss, before costs: `row`, `action`, `expected`."""
-        return pa.concat_tables(self._expected(contexts, names(keep), action_features))
+        return pa.concat_tables(self._expected(contexts, names(keep), action_features, force))
 
     @cached_property
     def _rewards(self) -> "Policy":
-        return Policy(file.Saved(self._saved.reward_policy(self._name), self._saved.method), self._name)
+        rewards = self._saved.reward_policy(self._name)
+        return Policy(file.Saved(rewards, self._saved.method, scales=self._saved.scales), self._name)
 
     def _expected(
         self,
         contexts: Any,
         keep: Sequence[str],
         action_features: Any,
+        force: bool,
         format: str | None = None,
         encoding: str | None = None,
     ) -> Iterator[Table]:
         return self._rewards._predict(
-            contexts, StochasticPolicy.scores, keep, action_features, format, encoding, "expected"
+            contexts, StochasticPolicy.scores, keep, action_features, force, format, encoding, "expected"
         )
 
     def probability(self, contexts: Any, actions: Any, *, action_features: Any = None) -> Floats:
@@ -223,7 +273,7 @@ class Policy:
         """
         policy, column = self._with(action_features), column_of(actions)
         given, parts, count = policy.space.parse(column), [np.zeros(0)], 0
-        for batch, _ in self._read(policy, self._open(contexts)):
+        for batch, _ in self._read(policy, self._open(contexts), (), None):
             count += len(batch)
             if count <= len(column):
                 parts.append(policy.probability(batch, given[batch.number]))
@@ -242,7 +292,11 @@ class Policy:
         """
         require(n >= 0, "The length of a stream must not be negative.")
         self._embedding("stream")
-        self._warn_without_offers("A stream has none, and plays nothing twice")
+        if self._saved.within_offers:
+            warn(
+                f"{self._name} was learned and judged among each row's eligible actions. A stream has none, "
+                "and plays nothing twice, so the verdict does not cover these choices."
+            )
         policy, given = self._saved.policy, {key(name): value for name, value in (context or {}).items()}
         schema = replace(policy.schema, eligible=None, history=policy.schema.history or HISTORY)
         taken = [*schema.features, *schema.history_names, *filter(None, [schema.time])]
@@ -290,16 +344,8 @@ class Policy:
         return float(total / data.whole.weight)
 
     def _warn_of_ties(self) -> None:
-        if self._saved.needs_draws:
-            warn(f"{self._name} keeps to its budget by drawing among tied rows, which only sample does.")
-
-    def _warn_without_offers(self, lack: str) -> None:
-        if self._saved.within_offers:
-            message = (
-                f"{self._name} was learned and judged among each row's eligible actions. {lack}, "
-                "so the verdict does not cover these choices."
-            )
-            warn(message)
+        if self._saved.needs_draws and self._saved.policy.budget is not None:
+            warn(f"A ranking does not keep to the budget of {self._name}. Plain predict does, by drawing.")
 
     def _embedding(self, what: str) -> EmbeddingScorer:
         if not isinstance(scorer := self._saved.policy.scorer, EmbeddingScorer):
@@ -339,15 +385,20 @@ class Policy:
         hints = Hints([*policy.schema.names, *keep], keeps_blanks=True, lists_actions=spelled)
         return open_sources(contexts, hints, format=format, encoding=encoding)
 
-    @staticmethod
     def _read(
-        policy: StochasticPolicy, sources: Sequence[Source], keep: Sequence[str] = ()
+        self,
+        policy: StochasticPolicy,
+        sources: Sequence[Source],
+        keep: Sequence[str],
+        coverage: Coverage | None,
     ) -> Iterator[tuple[Contexts, dict[str, Column]]]:
         """With one warning for each thing that was passed over, and for each column that has drifted."""
         for notice in (one for source in sources for one in source.notices):
             warn(notice.message)
         said: set[str] = set()
-        for batch, kept in read_contexts(sources, policy.schema, keep):
+        for source, batch, kept in read_by_source(sources, policy.schema, keep):
+            if coverage:
+                coverage.check(source, batch)
             for name, message in policy.scorer.drift(batch).items():
                 if name not in said:
                     said.add(name)
@@ -360,6 +411,7 @@ class Policy:
         pick: Pick,
         keep: Sequence[str],
         action_features: Any,
+        force: bool,
         format: str | None = None,
         encoding: str | None = None,
         title: str = "probability",
@@ -368,7 +420,6 @@ class Policy:
         policy, empty = self._with(action_features, encoding), True
         sources = self._open(contexts, keep, format, encoding)
         if not all(source.present([policy.schema.eligible or "eligible", "eligible"]) for source in sources):
-            self._warn_without_offers(f'These contexts have no column "{policy.schema.eligible}"')
             is_limited = isinstance(policy.scorer, EmbeddingScorer) and policy.scorer.support is not None
             if is_limited and len(policy.actions) > len(self._saved.policy.actions):
                 warn(
@@ -376,7 +427,7 @@ class Policy:
                     'List them in a column "eligible", or learn with `--support all`.'
                 )
         titles = {name: f"{name}_kept" if name in ("row", "action", title) else name for name in keep}
-        for batch, kept in self._read(policy, sources, keep):
+        for batch, kept in self._read(policy, sources, keep, Coverage(self._saved, self._name, force)):
             for picks in pick(policy, batch):
                 own = {
                     "row": batch.number[picks.rows] + 1,
@@ -405,4 +456,4 @@ class Policy:
 
 def load(path: Path) -> Policy:
     """Open a policy file. Nothing in it is unpickled or run."""
-    return Policy(file.read(FilePath(path), str(path)), str(path))
+    return Policy(file.read(FilePath(path), str(path)), str(path), FilePath(path).resolve())

@@ -1,10 +1,12 @@
 """The results that the verbs return: frozen dataclasses whose fields are the JSON keys."""
 
 from dataclasses import dataclass
+from pathlib import Path as FilePath
 from typing import Any
 
 from offpolicy.api.policy import Policy
 from offpolicy.api.reading import Path
+from offpolicy.api.replacing import REPORT, check_kind
 from offpolicy.api.shown import Shown
 from offpolicy.data.output import whole_file
 from offpolicy.evaluation.analyses.leaderboard import Board
@@ -15,7 +17,9 @@ from offpolicy.learning.results import Account
 from offpolicy.reporting import standings, summary
 
 
-def _write(path: Path, html: str) -> None:
+def _write(path: Path, html: str, force: bool) -> None:
+    if not force:
+        check_kind(FilePath(path), REPORT)
     with whole_file(path) as scratch:
         scratch.write_text(html, encoding="utf-8")
 
@@ -27,11 +31,14 @@ class Evaluation(Shown, Judgement):
     def _summary(self) -> summary.Summary:
         return summary.of_judgement(self)
 
-    def report(self, path: Path, *, command: str | None = None) -> None:
-        """Write one offline HTML file. `command` is shown as what made it."""
+    def report(self, path: Path, *, command: str | None = None, force: bool = False) -> None:
+        """Write one offline HTML file, which shows `command` as what made it.
+
+        It replaces only another report, unless `force` is given.
+        """
         from offpolicy.reporting import page
 
-        _write(path, page.report(self, None, None, command or self._details.call))
+        _write(path, page.report(self, None, None, command or self._details.call), force)
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,11 +54,16 @@ class LearnResult(Shown, Account):
     def _summary(self) -> summary.Summary:
         return summary.of_account(self, self.evaluation)
 
-    def report(self, path: Path, *, command: str | None = None) -> None:
-        """Write one offline HTML file. `command` is shown as what made it."""
+    def report(self, path: Path, *, command: str | None = None, force: bool = False) -> None:
+        """Write one offline HTML file, which shows `command` as what made it.
+
+        It replaces only another report, unless `force` is given.
+        """
         from offpolicy.reporting import page
 
-        _write(path, page.report(self.evaluation, self, self.policy._saved.policy, command or self._call))
+        _write(
+            path, page.report(self.evaluation, self, self.policy._saved.policy, command or self._call), force
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,11 +73,14 @@ class Leaderboard(Shown, Board):
     def _summary(self) -> summary.Summary:
         return standings.of_board(self)
 
-    def report(self, path: Path, *, command: str | None = None) -> None:
-        """Write one offline HTML file. `command` is shown as what made it."""
+    def report(self, path: Path, *, command: str | None = None, force: bool = False) -> None:
+        """Write one offline HTML file, which shows `command` as what made it.
+
+        It replaces only another report, unless `force` is given.
+        """
         from offpolicy.reporting import page
 
-        _write(path, page.board_report(self, command or self._call))
+        _write(path, page.board_report(self, command or self._call), force)
 
 
 @dataclass(frozen=True, repr=False)

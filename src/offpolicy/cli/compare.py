@@ -11,6 +11,7 @@ from offpolicy.cli.options import (
     Budget,
     Cost,
     Estimator,
+    Force,
     Guards,
     Json,
     Level,
@@ -38,17 +39,18 @@ def compare(
     level: Level = 0.95,
     require: Require = None,
     report: Report = None,
+    force: Force = False,
     json: Json = False,
     seed: Seed = 0,
     threads: ThreadCount = None,
 ) -> None:
     """Rank several policies on a log, with intervals that hold all at once."""
     from offpolicy.api import comparing
+    from offpolicy.api.replacing import REPORT
     from offpolicy.cli import outputs, terminal
 
-    outputs.check_outputs(
-        [report], [*logs, *policy, against, reading.action_features], reading.format is not None
-    )
+    inputs = outputs.files_of([*logs, *policy, against, reading.action_features], reading.format is not None)
+    outputs.check_outputs([(report, REPORT)], inputs, force)
     log = reading.read(logs, threads)
     with terminal.working("Judging") as progress:
         result = comparing.compare(
@@ -67,7 +69,7 @@ def compare(
             progress=progress,
         )
     if report:
-        result.report(report, command=terminal.command_line())
+        result.report(report, command=terminal.command_line(), force=force)
     terminal.show(result, json)
     if report:
         terminal.note(f"Wrote {report}.")

@@ -11,6 +11,7 @@ from offpolicy.cli.options import (
     Budget,
     Cost,
     Estimator,
+    Force,
     Guards,
     Json,
     Level,
@@ -48,6 +49,7 @@ def evaluate(
     budget: Budget = None,
     anytime: Anytime = None,
     report: Report = None,
+    force: Force = False,
     json: Json = False,
     seed: Seed = 0,
     threads: ThreadCount = None,
@@ -56,11 +58,11 @@ def evaluate(
     targets = sum(target is not None for target in (policy, target_probability, target_action))
     insist(targets == 1, "Name one target: --policy, --target-probability or --target-action.")
     from offpolicy.api import evaluating
+    from offpolicy.api.replacing import REPORT
     from offpolicy.cli import outputs, terminal
 
-    outputs.check_outputs(
-        [report], [*logs, policy, against, reading.action_features], reading.format is not None
-    )
+    inputs = outputs.files_of([*logs, policy, against, reading.action_features], reading.format is not None)
+    outputs.check_outputs([(report, REPORT)], inputs, force)
     log = reading.read(
         logs,
         threads,
@@ -87,7 +89,7 @@ def evaluate(
             progress=progress,
         )
     if report:
-        result.report(report, command=terminal.command_line())
+        result.report(report, command=terminal.command_line(), force=force)
     terminal.show(result, json)
     if report:
         terminal.note(f"Wrote {report}.")

@@ -4,7 +4,17 @@ from typing import Annotated
 
 import typer
 
-from offpolicy.cli.options import Against, Json, Level, LogPaths, Reading, Seed, ThreadCount, reads_a_log
+from offpolicy.cli.options import (
+    Against,
+    Force,
+    Json,
+    Level,
+    LogPaths,
+    Reading,
+    Seed,
+    ThreadCount,
+    reads_a_log,
+)
 from offpolicy.errors import require
 
 
@@ -18,10 +28,11 @@ def explain(
     reading: Reading,
     depth: Annotated[int, typer.Option(metavar="N", help="The most questions to ask of a row.")] = 3,
     sql: Annotated[
-        bool, typer.Option("--sql", help="Print only the segments, as one CASE expression.")
+        bool, typer.Option("--sql", help="Print only the segments, as one CASE expression, if that ships.")
     ] = False,
     against: Against = None,
     level: Level = 0.95,
+    force: Force = False,
     json: Json = False,
     seed: Seed = 0,
     threads: ThreadCount = None,
@@ -35,11 +46,12 @@ def explain(
     log = reading.read(logs, threads)
     with terminal.working("Explaining"):
         result = explaining.explain(
-            policy, log, against=against, depth=depth, level=level, seed=seed, threads=threads
+            policy, log, against=against, depth=depth, level=level, force=force, seed=seed, threads=threads
         )
     if sql:
-        print(result.sql, file=outputs.data_stream())
+        if result.sql is not None:
+            print(result.sql, file=outputs.data_stream())
         terminal.note(fidelity_sentence(result))
         terminal.show_warnings(result.warnings)
-    else:
-        terminal.show(result, json)
+        raise typer.Exit(int(result.sql is None))
+    terminal.show(result, json)

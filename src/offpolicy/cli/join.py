@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from offpolicy.cli.options import Encoding, listed
+from offpolicy.cli.options import Encoding, Force, listed
 
 
 def join(
@@ -22,13 +22,15 @@ def join(
         str | None, typer.Option(metavar="7d", help="How long after a decision an event still counts.")
     ] = None,
     encoding: Encoding = None,
+    force: Force = False,
 ) -> None:
     """Join decisions with the events that followed them, into a log."""
     from offpolicy.api import joining
+    from offpolicy.api.replacing import JOINED_LOG
     from offpolicy.cli import outputs, terminal
     from offpolicy.data.output import check_writable, write_table
 
-    outputs.check_outputs([output], [*decisions, *events])
+    outputs.check_outputs([(output, JOINED_LOG)], outputs.files_of([*decisions, *events]), force)
     check_writable(output)
     with terminal.working("Joining"):
         joined = joining.prepare(decisions, events, listed(on), time, window, encoding)

@@ -10,6 +10,7 @@ from offpolicy.cli.options import (
     Budget,
     Cost,
     Estimator,
+    Force,
     Guards,
     Json,
     Level,
@@ -20,6 +21,7 @@ from offpolicy.cli.options import (
     ThreadCount,
     reads_a_log,
 )
+from offpolicy.errors import NotShippingError
 
 METHODS = "auto, crm, wcrm, dr, trees, rules, nce-likelihood, nce-value or nce-reward."
 
@@ -59,6 +61,7 @@ def learn(
     level: Level = 0.95,
     estimator: Estimator = "auto",
     report: Report = None,
+    force: Force = False,
     json: Json = False,
     seed: Seed = 0,
     threads: ThreadCount = None,
@@ -94,13 +97,13 @@ def learn(
     """Learn a policy from a log, save it, and judge it on rows that it never saw."""
     from offpolicy.api import learning
     from offpolicy.api.reading import read_demos
+    from offpolicy.api.replacing import POLICY, REPORT
     from offpolicy.cli import outputs, terminal
 
-    outputs.check_outputs(
-        [output, report], [*(logs or ()), reading.action_features], reading.format is not None
-    )
-    outputs.check_outputs([output, report], demos or (), any_suffix=True)
-    outputs.check_outputs([report], [against])  # the new policy may take the place of its rival
+    inputs = outputs.files_of([*(logs or ()), reading.action_features], reading.format is not None)
+    inputs += outputs.files_of(demos or (), any_suffix=True)
+    outputs.check_outputs([(output, POLICY), (report, REPORT)], inputs, force)
+    outputs.check_outputs([(report, None)], outputs.files_of([against]))  # a policy may replace its baseline
     log = reading.read(logs, threads) if logs else None
     with terminal.working("Learning") as progress:
         described = None if logs else reading.action_features
@@ -113,13 +116,18 @@ def learn(
             guard=guard or (), cost=",".join(cost or ()), budget=budget, depth=depth, threads=threads,
             memory=memory, estimator=estimator, progress=progress,
         )  # fmt: skip
-    failed = result.evaluation is not None and result.evaluation.passed is False
-    if not failed:
-        result.policy.save(output)
+    refusal = None
+    if result.evaluation is not None and result.evaluation.passed is False:
+        refusal = f"{output} was not written."
+    else:
+        try:
+            result.policy.save(output, force=force)
+        except NotShippingError as error:
+            refusal = str(error)
     if report:
-        result.report(report, command=terminal.command_line())
+        result.report(report, command=terminal.command_line(), force=force)
     terminal.show(result, json)
-    terminal.note(f"{output} was not written." if failed else f"Wrote {output}.")
+    terminal.note(refusal or f"Wrote {output}.")
     if report:
         terminal.note(f"Wrote {report}.")
-    raise typer.Exit(int(failed))
+    raise typer.Exit(int(refusal is not None))

@@ -13,9 +13,9 @@ import typer
 
 from offpolicy import __version__
 from offpolicy.cli import process
-from offpolicy.errors import InputError, command_line
+from offpolicy.errors import InputError, NotShippingError, command_line
 
-BAD_INPUT, CRASH, CLOSED_PIPE = 2, 3, 141
+NOT_SHIPPING, BAD_INPUT, CRASH, CLOSED_PIPE = 1, 2, 3, 141
 COMMANDS = (
     "demo", "join", "check", "learn", "evaluate", "compare", "plan", "explain", "predict", "stream", "serve",
     "simulate",
@@ -41,7 +41,7 @@ def _app(asked: str | None) -> typer.Typer:
     """With only the command that was asked for, if it is known: each takes time to build."""
     app = typer.Typer(
         help="Turn logs of past decisions into a better policy, and learn whether it is safe to ship.",
-        epilog="Exit status: 0 done, 1 --require not met, 2 bad input, usage or output, 3 its own fault.",
+        epilog="Exit status: 0 done, 1 it did not ship, 2 bad input, usage or output, 3 its own fault.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -99,6 +99,8 @@ def main() -> None:
         warnings.showwarning = _show_warning
         try:
             _run()
+        except NotShippingError as error:
+            _fail(str(error), NOT_SHIPPING)
         except InputError as error:
             _fail(str(error), BAD_INPUT)
         except BrokenPipeError:

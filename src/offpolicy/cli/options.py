@@ -28,7 +28,7 @@ ThreadCount = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Default: the cores available.", show_default=False)
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
-Level = Annotated[float, typer.Option(help="Of the intervals.")]
+Level = Annotated[float, typer.Option(help="The confidence level of the intervals.")]
 Require = Annotated[
     str | None,
     typer.Option(metavar="better", help="Exit with 1 unless the decision is to ship."),
@@ -70,6 +70,9 @@ Anytime = Annotated[
         help="Intervals that hold however often you look. Default: on a journal.",
         show_default=False,
     ),
+]
+Force = Annotated[
+    bool, typer.Option("--force", help="Go on in spite of a refusal. An input is still never replaced.")
 ]
 Report = Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report that opens offline.")]
 Format = Annotated[

@@ -3,35 +3,59 @@
 import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from offpolicy.api.replacing import FileKind, check_kind
+from offpolicy.data.sources.journal import SIDE_FILES
 from offpolicy.data.sources.listing import below
 from offpolicy.errors import require
 
 
 def data_stream() -> TextIO:
-    """Standard output for ids, which must come out whole whatever the terminal's code page is."""
+    """Return standard output for ids, which must come out whole whatever the terminal's code page is."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     return sys.stdout
 
 
+def is_same_file(first: Path, second: Path) -> bool:
+    """Say whether two paths name one file, through links or in another letter case."""
+    if os.path.exists(first) and os.path.exists(second):
+        return first.samefile(second)
+    return first.resolve() == second.resolve()
+
+
+def files_of(inputs: Iterable[Path | str | None], any_suffix: bool = False) -> list[Path]:
+    """Return the files that these inputs stand for: themselves, those in a folder, and a journal's parts."""
+    named = [Path(path) for path in inputs if path]
+    files = [file for path in named for file in (path, *below(path, any_suffix)[0])]
+    return files + [Path(f"{path}{part}") for path in named for part in SIDE_FILES]
+
+
 def check_outputs(
-    outputs: Iterable[Path | None], inputs: Iterable[Path | str | None], any_suffix: bool = False
+    outputs: Sequence[tuple[Path | None, FileKind | None]], inputs: Sequence[Path], force: bool = False
 ) -> None:
-    """Before the work, not after it. An output may replace an older one, but never an input."""
-    taken = {
-        file.resolve() for path in inputs if path for file in (Path(path), *below(Path(path), any_suffix)[0])
-    }
-    for path in filter(None, outputs):
-        target = path.resolve()
+    """Refuse, before the work, an output that could not be written or would destroy something.
+
+    Args:
+        outputs: Each path with the kind of file that it may replace, or with None for any.
+        inputs: Files that are never replaced.
+        force: Whether a file of another kind may be replaced.
+    """
+    taken = list(inputs)
+    for path, kind in outputs:
+        if path is None:
+            continue
         require(
-            target not in taken,
+            not any(is_same_file(path, other) for other in taken),
             f"{path} is also an input or another output, and would be overwritten. Name another file.",
         )
+        target = path.resolve()
         require(not target.is_dir(), f"{path} is a folder. Name a file to write.")
         require(target.parent.is_dir(), f"cannot write {path}: the folder {path.parent} does not exist.")
         require(os.access(target.parent, os.W_OK), f"cannot write {path}: permission denied.")
-        taken.add(target)
+        if kind and not force:
+            check_kind(path, kind)
+        taken.append(path)

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from offpolicy.cli.options import DrawSeed, Encoding, Format, RunnablePolicy, ThreadCount, listed
-from offpolicy.errors import require
+from offpolicy.cli.options import Encoding, Force, Format, RunnablePolicy, ThreadCount, listed
+from offpolicy.errors import require, warn
 
 
 def predict(
@@ -34,7 +34,9 @@ def predict(
     ] = False,
     explore: Annotated[
         float | None,
-        typer.Option(metavar="E", help="With --sample: the share of rows chosen uniformly at random."),
+        typer.Option(
+            metavar="E", help="With --sample: the share of rows chosen at random, within any budget."
+        ),
     ] = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Every action with a probability above zero.")
@@ -48,12 +50,16 @@ def predict(
     action_features: Annotated[
         Path | None, typer.Option(metavar="FILE", help="New actions, with their features.")
     ] = None,
+    force: Force = False,
     format: Format = None,
     encoding: Encoding = None,
-    seed: DrawSeed = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Fixes the draws. Default: 0, or fresh ones with --sample."),
+    ] = None,
     threads: ThreadCount = None,
 ) -> None:
-    """Choose actions for contexts, as row,action,probability."""
+    """Choose actions for contexts as the policy was judged, and write row,action,probability."""
     require(
         (top is not None or sample) + probabilities + expected <= 1,
         "Pass only one of --top or --sample, --probabilities and --expected.",
@@ -63,21 +69,23 @@ def predict(
 
     from offpolicy.api.own import runnable
     from offpolicy.api.policy import best, drawn, every
+    from offpolicy.api.replacing import PREDICTIONS
     from offpolicy.cli import outputs
     from offpolicy.data.output import write_csv, write_table
     from offpolicy.data.workers import Threads
 
-    outputs.check_outputs([output], [policy, contexts, action_features], any_suffix=format is not None)
-    loaded, options = runnable(policy), (listed(keep), action_features, format, encoding)
-    pick = (
-        drawn(seed, explore or 0.0, top)
-        if sample
-        else every
-        if probabilities
-        else best(top or loaded._saved.policy.schema.positions or 1)
-    )
-    if not (sample or probabilities or expected):
+    inputs = outputs.files_of([policy, contexts, action_features], any_suffix=format is not None)
+    outputs.check_outputs([(output, PREDICTIONS)], inputs, force)
+    loaded, options = runnable(policy), (listed(keep), action_features, force, format, encoding)
+    if caution := loaded._saved.caution(str(policy)):
+        warn(caution)
+    if sample:
+        pick = drawn(seed, explore or 0.0, top)
+    elif top is not None:
         loaded._warn_of_ties()
+        pick = best(top)
+    else:
+        pick = every if probabilities else loaded._as_judged(seed or 0)
     tables = loaded._expected(contexts, *options) if expected else loaded._predict(contexts, pick, *options)
     with threadpool_limits(Threads(threads).count if threads else None):
         if output is None:

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -39,7 +40,26 @@ def _keep_freed_memory() -> None:
     bytes(16 << 20)
 
 
+def _stop(number: int, _: object) -> None:
+    """Remove the temporary files, and then die of the signal as any program would."""
+    from offpolicy.data import scratch
+
+    scratch.remove_all()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+def _clean_up_when_stopped() -> None:
+    """A signal that the caller has set aside, as `nohup` does, stays so."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number is not None and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _stop)
+
+
 def prepare() -> None:
+    """Set the process up for a command."""
+    _clean_up_when_stopped()
     # The work is spread over threads of our own; BLAS threads on top of them only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(COLLECTED_AFTER)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from offpolicy.cli.options import Encoding, Json, PolicyPath, Seed, listed
+from offpolicy.cli.options import Encoding, Force, Json, PolicyPath, Seed, listed
 
 if TYPE_CHECKING:
     from offpolicy.simulation.made import Simulated
@@ -24,6 +24,15 @@ def beside(log: Path, what: str) -> Path:
     """log.csv.gz gives log-truth.csv.gz."""
     stem = Path(log.name.removesuffix(".gz")).stem
     return log.with_name(f"{stem}-{what}{log.name.removeprefix(stem)}")
+
+
+def _check_outputs(log: Path, inputs: list[Path | None], force: bool, *others: str) -> None:
+    from offpolicy.api.replacing import simulation
+    from offpolicy.cli import outputs
+
+    paths = [log, *(beside(log, what) for what in ("truth", *others))]
+    kind = simulation(beside(log, "truth"))
+    outputs.check_outputs([(path, kind) for path in paths], outputs.files_of(inputs), force)
 
 
 def _deliver(made: "Simulated", log: Path, options: list[str], as_json: bool) -> None:
@@ -64,18 +73,19 @@ def labels(
     ] = None,
     label_sets: Annotated[bool, typer.Option("--label-sets", help="The one column holds a|b|c.")] = False,
     encoding: Encoding = None,
+    force: Force = False,
     json: Json = False,
     seed: Seed = 0,
 ) -> None:
     """Turn a multi-class or multi-label table into a log written by several loggers."""
-    from offpolicy.cli import outputs, terminal
+    from offpolicy.cli import terminal
     from offpolicy.errors import require
     from offpolicy.simulation.labels import DEFAULT_LOGGERS, Logger, simulate_labels
     from offpolicy.simulation.truth import CLASSES, LABELS
 
     require(listed(labels), "Name the label's column with --labels.")
     loggers = [Logger.parse(text) for text in listed(logger)] or DEFAULT_LOGGERS
-    outputs.check_outputs([output, beside(output, "truth")], [table, test])
+    _check_outputs(output, [table, test], force)
     with terminal.working("Simulating"):
         made = simulate_labels(
             table, test, listed(labels), LABELS if label_sets else CLASSES, loggers, seed, encoding
@@ -93,16 +103,17 @@ def radio(
         bool, typer.Option("--listeners", help="Give each play a history and a region.")
     ] = False,
     encoding: Encoding = None,
+    force: Force = False,
     json: Json = False,
     seed: Seed = 0,
 ) -> None:
     """Turn playlists into a log of listens and skips, and demos that did not shape the listeners."""
-    from offpolicy.cli import outputs, terminal
+    from offpolicy.cli import terminal
     from offpolicy.data.output import write_table
     from offpolicy.logs import demos
     from offpolicy.simulation.radio import simulate_radio
 
-    outputs.check_outputs([output, beside(output, "truth"), beside(output, "demos")], [playlists])
+    _check_outputs(output, [playlists], force, "demos")
     with terminal.working("Simulating"):
         made, shown = simulate_radio(demos.read(playlists, encoding), rows, items, seed, listeners)
         write_table([shown], beside(output, "demos"))
@@ -113,14 +124,14 @@ def radio(
 def slates(
     output: Output,
     rows: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="Pages to log.")] = 20_000,
+    force: Force = False,
     json: Json = False,
     seed: Seed = 0,
 ) -> None:
     """Log a carousel that shows three of twelve items."""
-    from offpolicy.cli import outputs
     from offpolicy.simulation.pages import simulate_slates
 
-    outputs.check_outputs([output, beside(output, "truth")], [])
+    _check_outputs(output, [], force)
     _deliver(simulate_slates(rows, seed), output, ["--slate", "page", "--position", "position"], json)
 
 
@@ -128,14 +139,14 @@ def slates(
 def amounts(
     output: Output,
     rows: Annotated[int, typer.Option(min=1, max=10**7, metavar="N", help="Offers to log.")] = 20_000,
+    force: Force = False,
     json: Json = False,
     seed: Seed = 0,
 ) -> None:
     """Log a shop that asks prices from 10 to 50."""
-    from offpolicy.cli import outputs
     from offpolicy.simulation.pages import PRICES, simulate_amounts
 
-    outputs.check_outputs([output, beside(output, "truth")], [])
+    _check_outputs(output, [], force)
     _deliver(simulate_amounts(rows, seed), output, ["--action-range", "{}:{}".format(*PRICES)], json)
 
 

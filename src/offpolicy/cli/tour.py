@@ -11,6 +11,7 @@ from rich.text import Text
 
 from offpolicy.api.learning import learn
 from offpolicy.api.reading import read_log
+from offpolicy.api.replacing import check_kind, simulation
 from offpolicy.api.results import LearnResult
 from offpolicy.cli import terminal
 from offpolicy.data.output import write_table
@@ -34,11 +35,15 @@ class Tour:
     seed: int
     threads: int | None
 
-    def run(self) -> None:
+    def run(self, force: bool) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot make the folder {self.folder}: {error.strerror}.") from None
+        for name in () if force else ("digits", "radio", "listeners"):
+            kind = simulation(self.folder / f"{name}-truth.csv")
+            for ending in (".csv", "-demos.csv", ".policy", ".html"):
+                check_kind(self.folder / f"{name}{ending}", kind)
         self._digits()
         playlists = demos.read(made_up_playlists(np.random.default_rng(self.seed)))
         self._radio(playlists)
@@ -78,8 +83,8 @@ class Tour:
 
     def _keep(self, result: LearnResult, name: str, *options: str) -> None:
         words = ["learn", f"{name}.csv", *options, "--seed", str(self.seed), "-o", f"{name}.policy"]
-        result.policy.save(self.folder / f"{name}.policy")
-        result.report(self.folder / f"{name}.html", command=self._command(words))
+        result.policy.save(self.folder / f"{name}.policy", force=True)
+        result.report(self.folder / f"{name}.html", command=self._command(words), force=True)
 
     def _digits(self) -> None:
         from sklearn.datasets import load_digits
@@ -127,7 +132,7 @@ class Tour:
             self._learn(log, ignore, demos=self.folder / "radio-demos.csv", **options)
             for ignore in (["history", "region"], [])
         )
-        aware.policy.save(self.folder / "listeners.policy")
+        aware.policy.save(self.folder / "listeners.policy", force=True)
         rows = [_row("from the current item", blind, made), _row("with history and region", aware, made)]
         terminal.say(text.table(_grid(rows)))
         offers = made.truth["eligible"][made.truth["item"].to_pylist().index(SONG)].as_py()

@@ -1,7 +1,7 @@
 """Warnings that travel with a result."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from offpolicy.errors import advice
 
@@ -12,9 +12,15 @@ class Notice:
 
     code: str
     message: str
+    _without_cells: str | None = field(default=None, repr=False, compare=False)
+    """What a report says instead, where the message quotes a cell that could be somebody's own."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", advice(self.message))
+
+    def for_sharing(self) -> "Notice":
+        """Return it as a report shows it."""
+        return Notice(self.code, self._without_cells) if self._without_cells else self
 
 
 def listed(names: list[str], most: int = 5) -> str:

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,35 +20,51 @@ import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Column, Table
 from offpolicy.data.cells import parse
+from offpolicy.data.scratch import removed_afterwards
 from offpolicy.data.sources.files import codec_of, suffix_of
 from offpolicy.data.sources.listing import format_by_suffix
 from offpolicy.errors import InputError, require
 
 PLAIN = (".dat", ".data")
 """Suffixes that say nothing of a table that is to be written."""
+OWNER_ONLY = 0o600
 FORMULA = r"'*[=+\-@\t\r]"
 
 
 @contextmanager
 def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A scratch path that replaces `path` once the block ends without an error."""
+    """Give a part file to write, which replaces `path` once the block ends without an error.
+
+    It is never more open than the file that it replaces.
+    """
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not a plain file. Name a file to write.")
-    scratch = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, scratch)
-        scratch.replace(target)
+        with removed_afterwards(target.with_name(f".{uuid.uuid4().hex}.part")) as part:
+            part.touch(OWNER_ONLY if target.exists() else 0o666, exist_ok=False)
+            yield part
+            with part.open("rb+") as written:
+                os.fsync(written.fileno())
+            if target.exists():
+                _copy_access(target, part)
+            part.replace(target)
     except OSError as error:
         raise InputError(
             f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}."
         ) from None
-    finally:
-        scratch.unlink(missing_ok=True)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Give the new file the old one's mode and group. Another group must not get the old one's rights."""
+    before = old.stat()
+    mode = stat.S_IMODE(before.st_mode)
+    if new.stat().st_gid != before.st_gid:
+        try:
+            shutil.chown(new, group=before.st_gid)
+        except PermissionError:
+            mode &= ~stat.S_IRWXG
+    new.chmod(mode)
 
 
 def guard(texts: Column) -> Column:

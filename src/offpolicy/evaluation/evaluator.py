@@ -299,7 +299,12 @@ class Evaluator:
         found = leaks.leak_notices(rows, used, study.design, study.has_sound_propensities)
         if isinstance(subject.target, OfPolicy):
             drift = subject.target.policy.scorer.drift(replace(rows.contexts, eligible=None))
-            found += [Notice("contexts-changed", message) for message in drift.values()]
+            found += [
+                Notice(
+                    "contexts-changed", message, f'"{name}" is no longer like what the policy learned from.'
+                )
+                for name, message in drift.items()
+            ]
         if subject.fingerprint and traces and subject.fingerprint.recognises(traces):
             message = (
                 "The policy learned from this log, so these figures flatter it. "

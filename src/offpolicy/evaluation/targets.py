@@ -46,6 +46,8 @@ class Named:
     fingerprint: AnyFingerprint | None = None
     """Of the log that it learned from."""
     tested: TestRows | None = None
+    guards: tuple[str, ...] = ()
+    """That it was learned with."""
 
 
 @dataclass(frozen=True)

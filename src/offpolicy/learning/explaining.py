@@ -12,13 +12,14 @@ from offpolicy.data.ids import Ids, Vocabulary
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.analyses.segments import Segmenting, SegmentSums
 from offpolicy.evaluation.intervals.confidence import Confidence
-from offpolicy.evaluation.results import Choices, Interval
+from offpolicy.evaluation.results import Choices, Decision, Interval
 from offpolicy.learning import tree_search
 from offpolicy.learning.phrasing import in_sql, in_words
 from offpolicy.logs.log import Need
 from offpolicy.logs.rows import Rows
 from offpolicy.policies.rules import Columns, Leaf, Tree, leaf_numbers, leaves
 
+FAITHFUL = 1 - 5e-4
 LEAST_GAIN = 0.003
 """The share of the rows that a split must get right for it to be told."""
 
@@ -40,13 +41,21 @@ class Segments:
     """The largest first."""
     fidelity: float
     """The share of the rows on which the segments do what the policy does."""
-    sql: str
+    sql: str | None
+    """None where it is not the policy, and does not ship by itself."""
     rows: int
     """Behind the lifts."""
     baseline: str
     """What the lifts are over."""
     level: float
     warnings: list[Notice]
+    sql_decision: Decision | None = None
+    """The SQL's own decision, or None where it is the policy."""
+
+    @property
+    def is_faithful(self) -> bool:
+        """Say whether the segments do just what the policy does."""
+        return self.fidelity > FAITHFUL
 
 
 def columns_of(rows: Rows, item: str | None) -> Columns:
@@ -73,7 +82,7 @@ def imitated(choices: Choices, depth: int, item: str | None) -> Tree:
     rows, (codes, chances) = choices.rows, _chances(choices)
     wanted = [*tree_search.usable(choices.kinds), *filter(None, [item])]
     columns = {name: cells for name, cells in columns_of(rows, item).items() if name in wanted}
-    search = tree_search.TreeSearch(columns, len(rows), LEAST_GAIN * len(rows), 2.0)
+    search = tree_search.TreeSearch(columns, rows.contexts, LEAST_GAIN * len(rows), 2.0)
     return search.best(chances * (rows.weight / rows.weight.mean())[:, None], codes, depth)
 
 
@@ -98,6 +107,12 @@ class Explainer:
             assert offers is not None
             given = Ids(np.where(offers.holds(given), given.codes, codes), self.actions)
         return segment, given.into(rows.action.vocabulary)
+
+    def first_choices(self, rows: Rows) -> Ids:
+        """Return the action of each row's segment, whether or not it is on offer."""
+        segment = leaf_numbers(self.tree, columns_of(rows, self.item), len(rows))
+        firsts = np.array([leaf.order[0] for leaf in self._leaves])
+        return Ids(firsts[segment], self.actions).into(rows.action.vocabulary)
 
     def _segments(self, rows: Rows) -> Ints:
         return self._given(rows)[0]
@@ -141,12 +156,6 @@ class Explainer:
             Segment(in_words(path, truths), float(shares[k]), self.actions[leaf.order[0]], *lift(k))
             for k, (path, leaf) in enumerate(leaves(self.tree))
         ]
-        if rows.contexts.eligible is not None:
-            message = (
-                "Where a segment's action is not on offer, its next choice is taken. The SQL knows "
-                "nothing of offers."
-            )
-            warnings = [*warnings, Notice("first-choices", message)]
         return Segments(
             sorted(segments, key=lambda one: -one.share),
             min(float(agreeing / rows.weight.sum()), 1.0),

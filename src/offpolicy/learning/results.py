@@ -6,6 +6,7 @@ from typing import Any
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.results import About, Choices
 from offpolicy.policies.policy import StochasticPolicy
+from offpolicy.policies.scales import Scales
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ class Learned:
     """Its scores are the expected rewards, on the user's scale and before costs."""
     spent: float | None = None
     needs_draws: bool = False
-    """Whether it keeps to its budget only when it is sampled."""
+    """Whether always taking its first choice would be another policy."""
+    scales: Scales = field(default_factory=dict)
 
 
 def unraced(

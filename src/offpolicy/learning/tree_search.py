@@ -13,7 +13,9 @@ from scipy import sparse
 
 from offpolicy.data.arrays import Column, Floats, Ints
 from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.privacy import People
 from offpolicy.errors import require
+from offpolicy.logs.rows import Contexts
 from offpolicy.policies.rules import (
     EVERY_NUMBER,
     Columns,
@@ -71,13 +73,16 @@ class Binned:
     """Of a number that has just two values."""
 
     @staticmethod
-    def of(name: str, cells: Column) -> "Binned":
+    def of(name: str, cells: Column, people: People) -> "Binned":
         if not isinstance(cells, np.ndarray):
             encoded = cells.dictionary_encode()
             codes = np.asarray(encoded.indices.fill_null(-1))
             counts = np.bincount(codes[codes >= 0], minlength=len(encoded.dictionary))
-            kept = np.argsort(-counts, kind="stable")[:BINS]
-            kept = kept[counts[kept] >= min(LEAST_ROWS, counts.max(initial=0))]
+            filled = np.flatnonzero(codes >= 0)
+            is_listed = counts >= min(LEAST_ROWS, counts.max(initial=0))
+            is_listed &= people.may_be_shown(name, encoded.dictionary, codes[filled], filled)
+            ranked = np.argsort(-counts, kind="stable")
+            kept = ranked[is_listed[ranked]][:BINS]
             bins = np.append(np.full(len(counts), len(kept)), len(kept) + 1)
             bins[kept] = np.arange(len(kept))
             return Binned(name, bins[codes], [], encoded.dictionary.take(kept).to_pylist())
@@ -149,13 +154,21 @@ def _summed(cells: Ints, size: int, table: Floats) -> Floats:
 
 class TreeSearch:
     def __init__(
-        self, columns: Columns, size: int, least_gain: float, least_errors: float, rounding: float = 0.0
+        self,
+        columns: Columns,
+        contexts: Contexts,
+        least_gain: float,
+        least_errors: float,
+        rounding: float = 0.0,
     ) -> None:
         """A split stays if it gains `least_gain` in all, and so many standard errors. A rounder threshold may
         lose `rounding`.
         """
-        self.columns, self.binned = columns, [Binned.of(name, cells) for name, cells in columns.items()]
-        self.least_rows = max(LEAST_SHARE * size, LEAST_ROWS)
+        self.columns, self.binned = (
+            columns,
+            [Binned.of(name, cells, People(contexts.person)) for name, cells in columns.items()],
+        )
+        self.least_rows = max(LEAST_SHARE * len(contexts), LEAST_ROWS)
         self.least_gain, self.least_errors, self.rounding = least_gain, least_errors, rounding
 
     def best(self, scores: Floats, actions: Ints, depth: int) -> Tree:

@@ -70,7 +70,14 @@ class Schema:
 def read_contexts(
     sources: Sequence[Source], schema: Schema, keep: Sequence[str] = ()
 ) -> Iterator[tuple[Contexts, dict[str, Column]]]:
-    """Batches of contexts, each with its columns to keep."""
+    """Yield batches of contexts, each with its columns to keep."""
+    return ((contexts, kept) for _, contexts, kept in read_by_source(sources, schema, keep))
+
+
+def read_by_source(
+    sources: Sequence[Source], schema: Schema, keep: Sequence[str] = ()
+) -> Iterator[tuple[Source, Contexts, dict[str, Column]]]:
+    """Yield the same, each after its source."""
     start = 0
     for source in sources:
         schema.insist_on(source, "The policy was learned with it.")
@@ -90,7 +97,7 @@ def read_contexts(
                 slate, position = (inspector.numbers(name).astype(int) for name in slots)
                 contexts = replace(contexts, number=first + slate, slate=slate, position=position - 1)
                 start = first + int(slate.max()) + 1
-            yield contexts, {name: decoded(batch.columns[found]) for name, found in kept.items()}
+            yield source, contexts, {name: decoded(batch.columns[found]) for name, found in kept.items()}
 
 
 def contexts_of(inspector: Inspector, schema: Schema, eligible: str | None, start: int) -> Contexts:

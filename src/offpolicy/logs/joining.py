@@ -1,15 +1,14 @@
 """Decisions and events to a log. DuckDB matches the keys on disk; the decisions' own cells only pass by."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from offpolicy.data import scratch
 from offpolicy.data.arrays import Column, Floats, Table
 from offpolicy.data.cells import parse, times
 from offpolicy.data.cells.inspector import Inspector
@@ -139,14 +138,14 @@ class Join:
         """The log, in the order of the decisions. There is at least one table, and then a `tally`."""
         import duckdb
 
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch.Folder() as folder:
             try:
-                with duckdb.connect(Path(folder) / "join", config={"memory_limit": MEMORY}) as database:
+                with duckdb.connect(folder / "join", config={"memory_limit": MEMORY}) as database:
                     database.execute("SET enable_progress_bar = false")
                     self._match(database)
                     yield from self._log(database)
-            except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-                raise InputError(f"join ran out of room in {tempfile.gettempdir()}: {error}") from None
+            except (duckdb.OperationalError, duckdb.FatalException) as error:
+                raise scratch.no_room(str(error).splitlines()[0]) from None
 
     def _match(self, database: Any) -> None:
         values = [f"v{k}" for k in range(len(self.summed))]

@@ -155,7 +155,8 @@ def _skipped(total: Survey) -> list[Notice]:
     notices = []
     if total.bad:
         first = str(total.first_fault).splitlines()[0]
-        notices.append(Notice("skipped-rows", f"{total.bad:,} bad rows were dropped. The first: {first}"))
+        dropped = f"{total.bad:,} bad rows were dropped."
+        notices.append(Notice("skipped-rows", f"{dropped} The first: {first}", dropped))
     if total.unlabelled:
         notices.append(
             Notice("unlabelled-events", f"{total.unlabelled:,} events have no label and were skipped.")
@@ -175,14 +176,19 @@ def _strays(profiles: dict[str, Profile], sources: Sequence[Source]) -> list[Not
         if found.nearly and found.first_word:
             file, place, word = found.first_word
             where = next(source for source in sources if source.name == file).where(place)
+            fact = f'"{name}" mostly holds {found.nearly} but is read as a category'
             message = (
-                f'"{name}" mostly holds {found.nearly} but is read as a category, because of "{word}" '
-                f"({where}). If that is wrong, empty such cells or write them as {EXAMPLES[found.nearly]}."
+                f'{fact}, because of "{word}" ({where}). If that is wrong, empty such cells or write them as '
+                f"{EXAMPLES[found.nearly]}."
             )
-            notices.append(Notice("words-among-numbers", message))
+            notices.append(Notice("words-among-numbers", message, f"{fact}, because of {where}."))
         elif found.dates and found.order.doubt:
             message = f'"{name}" is read as a category: {found.order.doubt}'.replace("\n", " ")
-            notices.append(Notice("ambiguous-dates", message))
+            notices.append(
+                Notice(
+                    "ambiguous-dates", message, f'"{name}" is read as a category: its dates are ambiguous.'
+                )
+            )
     return notices
 
 

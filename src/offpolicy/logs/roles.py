@@ -139,6 +139,8 @@ class Roles:
     """The roles that no option has settled, and that a column may still take under a usual name."""
     unclaimed: tuple[str, ...] = ()
     """The columns that could take one."""
+    has_users: bool = False
+    """Whether the group is a user's id that was found by its name. Some rows may then lack one."""
     lists_features: bool = False
     """Whether the user named the features."""
     taken_from_features: tuple[str, ...] = ()
@@ -152,11 +154,6 @@ class Roles:
     @property
     def estimates_propensity(self) -> bool:
         return not self.states_propensity and "propensity" not in self.columns
-
-    @property
-    def has_users(self) -> bool:
-        """Say whether the group is a user's id that was found by its name. Some rows may then lack one."""
-        return "group" in self.assumed and key(self.columns["group"]) != "group"
 
     @property
     def states_propensity(self) -> bool:
@@ -358,6 +355,8 @@ def resolve(options: Options, source: Source) -> Roles:
         require(column not in chosen, f'"{column}" is an outcome, so it cannot be a feature.')
     taken = {*columns.values(), *ignored, *chosen, *outcomes}
     found = {role: source.find(role) for role in ASSUMED if role not in (*columns, *declined)}
+    if source.is_final:  # a key that some request happened to send must not make the rest unreadable
+        found = {role: name for role, name in found.items() if role not in ("item", "group")}
     if source.clock and not {"time"} & {*columns, *declined} and source.clock not in ignored:
         columns["time"] = source.clock
     assumed = {role: name for role, name in found.items() if name and name not in taken}

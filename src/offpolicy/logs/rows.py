@@ -83,6 +83,8 @@ class Contexts(Columnar):
     above: Sets | None = None
     """The items above it, which cannot be taken. Without them, a position's chances are marginal."""
     history: Histories | None = None
+    person: Hashes | None = None
+    """Whose context it is, where a log says. No policy looks at it."""
 
     def __len__(self) -> int:
         return len(self.number)

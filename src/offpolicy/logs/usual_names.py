@@ -10,12 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column, Floats, Ints
 from offpolicy.data.cells import parse, times
 from offpolicy.data.cells.kinds import RECENT
 from offpolicy.data.notices import listed
+from offpolicy.data.privacy import are_contacts
 from offpolicy.data.sources.base import Source
 from offpolicy.errors import InputError, require
 from offpolicy.logs.roles import Roles
@@ -48,7 +50,8 @@ PEOPLE = (
     ),
 )
 """The first that a log has is its user. Later ones tend to lie within earlier ones."""
-ID_WORDS = _word_set("id uuid guid key hash hashed pseudo no number ref")
+ID_WORDS = _word_set("id uuid guid key hash hashed pseudo no number ref name")
+CONTACT_WORDS = _word_set("email mail phone mobile tel telephone")
 VERSIONED = _word_set("model policy ranker recommender algorithm algo logger logging bandit")
 VERSION_WORDS = _word_set("version ver release revision")
 ARM_WORDS = _word_set("arm variant variation bucket ab experiment test group id name")
@@ -80,11 +83,18 @@ def _names_a_time(name: str) -> bool:
 def _person_rank(name: str) -> int | None:
     """Return the place in `PEOPLE` of whom the column names, or None if it names nobody."""
     words = words_of(name)
+    if words == ["group"]:  # only a journal leaves this name to be judged by its cells
+        return -1
     nouns = ["user" if word == "u" else word for word in words if word not in ID_WORDS]
     if len(nouns) != 1 or nouns[0] not in PEOPLE:
         return None
     is_bare_device = words == ["device"]  # a kind of device, more often than one device
     return None if is_bare_device else PEOPLE.index(nouns[0])
+
+
+def _names_a_contact(name: str) -> bool:
+    words = set(words_of(name))
+    return bool(words & CONTACT_WORDS) and words <= {*CONTACT_WORDS, *PEOPLE, "e", "address", "number", "no"}
 
 
 def _surely_names_a_version(name: str) -> bool:
@@ -145,6 +155,14 @@ class FirstRows:
             return False
         return len(parse.ids(self.columns[name]).used()) >= LEAST_USERS
 
+    def holds_contacts(self, name: str) -> bool:
+        """Say whether the cells are many different e-mail addresses or telephone numbers."""
+        if not self.holds_people(name):
+            return False
+        values = parse.ids(self.columns[name]).used().names
+        is_bare_number = np.asarray(pc.match_substring_regex(values, r"^\d{7,15}$"))
+        return bool((are_contacts(values) | is_bare_number).mean() > 0.9)
+
     def holds_versions(self, name: str, action: str) -> bool:
         """Say whether the cells look like versions, and are neither the action nor a trait of it."""
         if name not in self.columns or action not in self.columns:
@@ -185,7 +203,7 @@ def with_usual_roles(roles: Roles, source: Source) -> Roles:
     unlisted = [name for name in free if name not in listed_features]
     candidates = {
         "time": [name for name in free if _names_a_time(name)],
-        "group": [name for name in free if _person_rank(name) is not None],
+        "group": [name for name in free if _person_rank(name) is not None or _names_a_contact(name)],
         "logger": [name for name in unlisted if _surely_names_a_version(name) or _may_name_a_version(name)],
         "weight": [name for name in unlisted if WEIGHT_NAME.fullmatch(" ".join(words_of(name)))],
         "position": [name for name in unlisted if POSITION_NAME.fullmatch(" ".join(words_of(name)))],
@@ -198,7 +216,9 @@ def with_usual_roles(roles: Roles, source: Source) -> Roles:
     first = FirstRows.of(source, [*names, action])
     if not source.is_final:  # a journal has its own weights and positions, so such keys are features
         _ask_about(first, candidates["weight"], candidates["position"])
-    people = sorted(filter(first.holds_people, candidates["group"]), key=lambda name: _person_rank(name) or 0)
+    ids = [name for name in candidates["group"] if _person_rank(name) is not None]
+    people = sorted(filter(first.holds_people, ids), key=lambda name: _person_rank(name) or 0)
+    people += filter(first.holds_contacts, candidates["group"])
     versions = [name for name in candidates["logger"] if _surely_names_a_version(name)]
     versions += [name for name in candidates["logger"] if first.holds_versions(name, action)]
     found = {"time": _only_time(first, candidates["time"]), "group": people, "logger": versions}
@@ -210,6 +230,7 @@ def with_usual_roles(roles: Roles, source: Source) -> Roles:
         features=tuple(name for name in roles.features if name not in taken),
         taken_from_features=taken,
         assumed=roles.assumed | set(assumed),
+        has_users="group" in assumed,
     )
 
 

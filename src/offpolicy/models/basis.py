@@ -16,7 +16,7 @@ from offpolicy.data.arrays import Floats, Ints, Matrix, dense
 RAMPS = 8
 """For each number."""
 KNOT_ROWS = 20_000
-LANDMARKS = 400
+LANDMARKS, NEIGHBOURS = 400, 10
 KERNEL_GAIN = 4
 """Gives kernel features about the length of a row of standardised numbers, so that the same penalties suit.
 """
@@ -67,9 +67,15 @@ class Landmarks:
 
     @staticmethod
     def fit(x: Matrix, stretch: Floats, rng: np.random.Generator) -> "Landmarks":
-        """`stretch` weighs the columns in a distance; it is rescaled to the typical distance."""
-        drawn = np.unique(dense(x[rng.permutation(x.shape[0])[: 3 * LANDMARKS]]), axis=0)
-        points = rng.permutation(drawn)[:LANDMARKS] * stretch
+        """`stretch` weighs the columns in a distance; it is rescaled to the typical distance.
+
+        Each landmark is the mean of some neighbouring rows, so that a policy file holds nobody's own.
+        """
+        drawn = np.unique(dense(x[rng.permutation(x.shape[0])[: 3 * LANDMARKS]]), axis=0) * stretch
+        centres = rng.permutation(drawn)[:LANDMARKS]
+        count = int(np.clip(len(drawn) // 20, 1, NEIGHBOURS))
+        nearest = np.argsort(_squared_distances(centres, drawn), axis=1, kind="stable")[:, :count]
+        points = drawn[nearest].mean(axis=1)
         distances = _squared_distances(points, points)
         typical = np.sqrt(np.median(distances[distances > 0]) if distances.any() else 1)
         values, vectors = np.linalg.eigh(np.exp(-distances.astype(float) / typical**2))

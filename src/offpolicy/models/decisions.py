@@ -10,6 +10,7 @@ from offpolicy.actions.base import ActionSpace, Distribution
 from offpolicy.data.arrays import LEAST_WIDTH, Floats, Ints, Matrix, blocks
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.ids import Sets, Vocabulary
+from offpolicy.data.privacy import People
 from offpolicy.logs.contexts import features_for, kinds_of
 from offpolicy.logs.log import LogData
 from offpolicy.logs.rows import SHARED, Columnar, Contexts, Rows
@@ -41,12 +42,13 @@ class Encoding:
 
     @staticmethod
     def fit(log: LogData, rows: Rows, kinds: Kinds, trend: bool = True) -> "Encoding":
-        """Without `trend`, for a model that is to be used on later days."""
+        """Without `trend`, for a model that is stored and used on later days. It learns of no one person."""
         paired = [name for name, kind in kinds.items() if kind == "per-action"]
         kinds = {name: kind for name, kind in kinds.items() if name not in paired}
         kinds |= {ITEM: "category"} if log.has_items else {}
         kinds |= {POSITION: "category"} if log.space.is_ranked else {}
-        encoder = Encoder.fit(features_of(rows.contexts), kinds, len(rows), trend=trend)
+        people = None if trend else People(rows.contexts.person)
+        encoder = Encoder.fit(features_of(rows.contexts), kinds, len(rows), trend=trend, people=people)
         table, actions = log.action_features, log.actions
         described: Features = {}
         action_kinds: Kinds = {}

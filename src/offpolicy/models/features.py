@@ -1,7 +1,7 @@
 """Feature columns to a matrix of numbers, the same way at learning and at prediction."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 import scipy
 
+from offpolicy.data import privacy
 from offpolicy.data.arrays import Column, Floats, Ints, Matrix, side_by_side
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.parse import Kind, Kinds
@@ -36,23 +37,49 @@ class Levels:
     scale: Floats
     coverage: float
     """The share of the entries that had one of these names when it was fitted."""
+    folded_digests: Vocabulary | None = None
+    """Set where the names are digests, as in a policy file: those of the names in one letter case."""
+
+    def find(self, names: Column) -> Ints:
+        """Return the code of each name, or -1."""
+        return self.names.find(names if self.folded_digests is None else privacy.digests(self.name, names))
+
+    def code(self, name: str) -> int:
+        """Return the code of one name, or -1. Of digests, it finds only that of the canonical spelling."""
+        return self.names.code(name if self.folded_digests is None else privacy.digest(self.name, name))
+
+    def sealed(self) -> "Levels":
+        """Return the same levels with digests for names. Those that offpolicy made itself are no secret."""
+        if self.folded_digests is not None or _is_own(self.name):
+            return self
+        names, folded = (
+            privacy.digests(self.name, part) for part in (self.names.names, parse.fold(self.names.names))
+        )
+        return replace(self, names=Vocabulary(names), folded_digests=Vocabulary(folded))
 
     def encode(self, column: Column) -> tuple[Ints, Ints, Floats]:
         """The row, column and value of each entry that is not zero."""
         owners, names, values = _entries(column, self.kind)
-        codes = self.names.find(names)
+        codes = self.find(names)
         if self.kind == "category" and (unseen := codes < 0).any():
             codes = codes.copy()
-            codes[unseen] = self._folded.find(parse.fold(names.filter(unseen)))
+            folded = parse.fold(names.filter(unseen))
+            is_sealed = self.folded_digests is not None
+            codes[unseen] = self._folded.find(privacy.digests(self.name, folded) if is_sealed else folded)
         known = codes >= 0
         return owners[known], codes[known], squeeze(values[known] / self.scale[codes[known]])
 
     @cached_property
     def _folded(self) -> Vocabulary:
         """`OSLO`, if it was never seen, is `Oslo`. Of two values that fold alike, the commoner is found."""
-        folded = parse.fold(self.names.names)
+        folded = parse.fold(self.names.names) if self.folded_digests is None else self.folded_digests.names
         first = np.asarray(pc.index_in(folded, value_set=folded)) == np.arange(len(folded))
         return Vocabulary(pc.if_else(first, folded, None))
+
+
+def _is_own(name: str) -> bool:
+    """Say whether offpolicy made this column itself, as it does a date's weekday or a slate's position."""
+    return PART in name or name.startswith("\0")
 
 
 def _entries(column: Column, kind: Kind) -> tuple[Ints, Column, Floats]:
@@ -68,16 +95,17 @@ def squeeze(z: Floats) -> Floats:
     return z if np.array_equal(kept, z) else kept + np.arcsinh(z - kept)
 
 
-def _fit_levels(name: str, kind: Kind, column: Column, least: int) -> Levels:
-    _, names, values = _entries(column, kind)
+def _fit_levels(name: str, kind: Kind, column: Column, least: int, people: privacy.People | None) -> Levels:
+    owners, names, values = _entries(column, kind)
     encoded = names.dictionary_encode()
     codes, size = np.asarray(encoded.indices), len(encoded.dictionary)
     counts = np.bincount(codes, minlength=size)
     ranked = np.lexsort((np.asarray(pc.rank(encoded.dictionary)), -counts))
     few = size <= min(50, max(len(column) // 2, 2))
-    kept = ranked[counts[ranked] >= (1 if few else least)][
-        : MOST_LEVELS if kind == "category" else MOST_SPARSE
-    ]
+    is_kept = counts >= (1 if few else least)
+    if people is not None and kind != "vector" and not _is_own(name):
+        is_kept &= people.share(encoded.dictionary, codes, owners)
+    kept = ranked[is_kept[ranked]][: MOST_LEVELS if kind == "category" else MOST_SPARSE]
     scale = np.sqrt(np.bincount(codes, values**2, size)[kept] / counts[kept])
     coverage = float(counts[kept].sum() / (counts.sum() + 1))
     return Levels(
@@ -104,10 +132,18 @@ class Encoder:
     """Their parts are among the numbers and the levels."""
 
     @staticmethod
-    def fit(features: Features, kinds: Kinds, size: int, least: int = 3, trend: bool = True) -> "Encoder":
+    def fit(
+        features: Features,
+        kinds: Kinds,
+        size: int,
+        least: int = 3,
+        trend: bool = True,
+        people: privacy.People | None = None,
+    ) -> "Encoder":
         """A category in which no value comes `least` times, such as an id, is left out.
 
-        Without `trend`, a date gives only what carries into the future.
+        Without `trend`, a date gives only what carries into the future. With `people`, values that only a few
+        of them have are left out too.
         """
         dates = tuple(
             Dated.fit(name, kind, features, trend) for name, kind in kinds.items() if kind in parse.DATES
@@ -124,7 +160,9 @@ class Encoder:
         varies = spread > 1e-12 * np.abs(centre)
         gaps = np.flatnonzero([len(values) < size for values in known])
         fitted = [
-            _fit_levels(name, kind, features[name], least) for name, kind in kinds.items() if kind != "number"
+            _fit_levels(name, kind, features[name], least, people)
+            for name, kind in kinds.items()
+            if kind != "number"
         ]
         levels = tuple(one for one in fitted if len(one.names))
         filled = (
@@ -187,7 +225,8 @@ class Encoder:
             start += len(one.names)
         return x if self.is_dense else side_by_side(parts)
 
-    def record(self) -> dict[str, Any]:
+    def record(self, seals: bool = False) -> dict[str, Any]:
+        """Return it as a policy file holds it. With `seals`, no category's value or word is readable."""
         levels = [
             {
                 "name": one.name,
@@ -195,8 +234,9 @@ class Encoder:
                 "names": one.names.tolist(),
                 "scale": one.scale,
                 "coverage": one.coverage,
+                "folded_digests": one.folded_digests and one.folded_digests.tolist(),
             }
-            for one in self.levels
+            for one in (map(Levels.sealed, self.levels) if seals else self.levels)
         ]
         return {
             "numbers": list(self.numbers),
@@ -217,6 +257,7 @@ class Encoder:
                 Vocabulary(one["names"]),
                 one["scale"],
                 float(one.get("coverage", UNKNOWN_COVERAGE)),
+                Vocabulary(one["folded_digests"]) if one.get("folded_digests") else None,
             )
             for one in record["levels"]
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from offpolicy.data.arrays import Matrix, dense, side_by_side
 from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.privacy import People
 from offpolicy.logs.rows import Contexts
 from offpolicy.models.decisions import features_of
 from offpolicy.models.features import Encoder
@@ -31,7 +32,7 @@ class Listener:
         them, in the same order.
         """
         features = features_of(replace(contexts, item=None))
-        encoder = Encoder.fit(features, kinds, len(contexts), trend=False)
+        encoder = Encoder.fit(features, kinds, len(contexts), trend=False, people=People(contexts.person))
         features = encoder.with_parts(features)
         varied = (
             among.curved if among else [one for one in encoder.numbers if len(np.unique(features[one])) > 3]
@@ -61,7 +62,7 @@ class Listener:
         return side_by_side([x, bumps.reshape(len(contexts), len(self.curved) * len(PEAKS))])
 
     def record(self) -> dict[str, Any]:
-        return self.encoder.record() | {"curved": list(self.curved)}
+        return self.encoder.record(seals=True) | {"curved": list(self.curved)}
 
     @staticmethod
     def restore(record: Mapping[str, Any]) -> "Listener":

@@ -97,6 +97,5 @@ def _of_levels(levels: Levels, column: Column) -> str | None:
     if column.null_count == len(column):
         return EMPTY
     names = column.drop_null() if is_category else column.flatten().field("name")
-    new = names.filter(levels.names.find(names) < 0).unique().to_pylist()
-    known_ones = listed(levels.names.names[:3].to_pylist())
-    return f"mostly holds values that the policy never saw, such as {listed(new[:3])}; it knows {known_ones}."
+    new = names.filter(levels.find(names) < 0).unique().to_pylist()
+    return f"mostly holds values that the policy never saw, such as {listed(new[:3])}."

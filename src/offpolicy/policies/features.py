@@ -74,7 +74,7 @@ class FeatureScorer(Scorer):
         return {
             "type": "features",
             "actions": encoding.actions.tolist(),
-            "features": encoding.encoder.record(),
+            "features": encoding.encoder.record(seals=True),
             "action_features": encoding.action_encoder.record() | {"table": table},
             "per_action": encoding.pair_encoder.record(),
             "model": self.model.record(),

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,12 +24,19 @@ from offpolicy.logs.splits import TestRows
 from offpolicy.policies import format_1
 from offpolicy.policies.amounts import AmountScorer
 from offpolicy.policies.embedding import EmbeddingScorer, PairRewardScorer
+from offpolicy.policies.exploration import Pricing
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.rules import RuleScorer
+from offpolicy.policies.scales import Scale, Scales, scales_from_moments
 from offpolicy.policies.scorer import Scorer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+UNKNOWN = "unknown"
+"""The decision of a policy of format 1 or 2, which did not record it."""
+DECISIONS = ("ship", "keep-testing", "do-not-ship", UNKNOWN, None)
+SOFT = 0.05
+"""In those formats, a policy of a higher temperature is taken to need draws."""
 STORED_COLUMNS = ("features", "action", "item", "eligible", "time", "time_kind", "positions", "history")
 SCORERS: dict[str, Callable[[Mapping[str, Any], ActionSpace], Scorer]] = {
     "features": FeatureScorer.restore,
@@ -58,7 +65,21 @@ class Saved:
     """The record of its reward model, which is opened only when it is asked for."""
     tested: TestRows | None = None
     needs_draws: bool = False
-    """Whether it keeps to its budget only when it is sampled."""
+    """Whether always taking its first choice would be another policy than the one that was judged."""
+    decision: str | None = None
+    """That it got when it was learned, or None if it had no test."""
+    guards: tuple[str, ...] = ()
+    scales: Scales = field(default_factory=dict)
+
+    def caution(self, name: str) -> str | None:
+        """Say that a learned policy is not known to have shipped, or return None if it is."""
+        if self.decision == "ship" or self.policy.schema.takes_frame:
+            return None
+        if self.decision is None:
+            return f"{name} had no test, so it is not known to be safe to ship."
+        if self.decision == UNKNOWN:
+            return f"{name} is from an earlier release, whose files do not say whether they shipped."
+        return f'{name} did not ship: its decision was "{self.decision}".'
 
     def reward_policy(self, name: str) -> StochasticPolicy:
         """Its scores are expected rewards."""
@@ -79,6 +100,7 @@ def policy_record(policy: StochasticPolicy) -> dict[str, Any]:
         "space": policy.space.name,
         "temperature": policy.temperature,
         "scorer": policy.scorer.record(),
+        "pricing": policy.pricing and policy.pricing.record(),
     }
 
 
@@ -92,8 +114,9 @@ def rewards_record(rewards: StochasticPolicy) -> dict[str, Any]:
 def _restored(record: Mapping[str, Any]) -> StochasticPolicy:
     space, scorer = space_named(record["space"]), record["scorer"]
     columns = {name: part for name, part in record["columns"].items() if name in STORED_COLUMNS}
+    pricing = Pricing.restore(record["pricing"]) if record.get("pricing") else None
     policy = StochasticPolicy(
-        Schema(**columns), space, SCORERS[scorer["type"]](scorer, space), record["temperature"]
+        Schema(**columns), space, SCORERS[scorer["type"]](scorer, space), record["temperature"], pricing
     )
     _try_out(policy)
     return policy
@@ -103,6 +126,7 @@ def write(saved: Saved, target: Path | IO[bytes]) -> None:
     """The same policy gives the same bytes."""
     record = {
         "format_version": FORMAT_VERSION,
+        "decision": saved.decision,
         "method": saved.method,
         "settings": saved.settings,
         "learned_from": saved.fingerprint and saved.fingerprint.record(),
@@ -111,6 +135,8 @@ def write(saved: Saved, target: Path | IO[bytes]) -> None:
         "rewards": saved.rewards,
         "tested": saved.tested and saved.tested.record(),
         "needs_draws": saved.needs_draws,
+        "guards": saved.guards,
+        "scales": [{"feature": name, **vars(scale)} for name, scale in saved.scales.items()],
     }
     members: dict[int | bytes, tuple[str, Any]] = {}
 
@@ -137,6 +163,13 @@ def read(source: Path | IO[bytes], name: str) -> Saved:
         return _read(archive, name)
 
 
+def decision_in(path: Path) -> str | None:
+    """Return the decision that a policy file records. Any other file raises an `InputError`."""
+    with _blamed(str(path)), zipfile.ZipFile(path) as archive:
+        decision: str | None = _settings(archive, str(path)).get("decision", UNKNOWN)
+        return decision
+
+
 @contextmanager
 def _blamed(name: str) -> Iterator[None]:
     try:
@@ -150,14 +183,18 @@ def _blamed(name: str) -> Iterator[None]:
         ) from None
 
 
-def _read(archive: zipfile.ZipFile, name: str) -> Saved:
+def _settings(archive: zipfile.ZipFile, name: str) -> Any:
     require(
         sum(member.file_size for member in archive.infolist()) <= limits.POLICY_BYTES
         and archive.getinfo("policy.json").file_size <= limits.POLICY_SETTINGS_BYTES,
         f"{name} unpacks to more than the limit: {limits.POLICY_BYTES >> 30} GB, "
         f"with {limits.POLICY_SETTINGS_BYTES >> 20} MB of JSON.",
     )
-    record = json.loads(archive.read("policy.json"))
+    return json.loads(archive.read("policy.json"))
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> Saved:
+    record = _settings(archive, name)
     require(
         record["format_version"] <= FORMAT_VERSION,
         f"{name} has format version {record['format_version']}, which is newer than this offpolicy "
@@ -166,7 +203,7 @@ def _read(archive: zipfile.ZipFile, name: str) -> Saved:
     record = _resolve(record, archive, {})
     if record["format_version"] == 1:
         record = format_1.upgraded(record)
-    return Saved(
+    saved = Saved(
         _restored(record),
         str(record["method"]),
         dict(record["settings"]),
@@ -175,6 +212,26 @@ def _read(archive: zipfile.ZipFile, name: str) -> Saved:
         record.get("rewards"),
         TestRows.restore(record["tested"]) if record.get("tested") else None,
         bool(record.get("needs_draws")),
+    )
+    if record["format_version"] <= 2:
+        return _from_format_2(saved)
+    scales = {
+        str(entry["feature"]): Scale(*(float(entry[part]) for part in ("low", "high", "typical")))
+        for entry in record["scales"]
+    }
+    decision = DECISIONS[DECISIONS.index(record["decision"])]
+    return replace(saved, decision=decision, guards=tuple(map(str, record["guards"])), scales=scales)
+
+
+def _from_format_2(saved: Saved) -> Saved:
+    """Fill in what format 3 added, as far as the rest shows it."""
+    policy = saved.policy
+    is_soft = policy.temperature > SOFT and saved.fingerprint is not None
+    return replace(
+        saved,
+        decision=UNKNOWN,
+        needs_draws=saved.needs_draws or is_soft or isinstance(policy.scorer, AmountScorer),
+        scales=scales_from_moments(policy),
     )
 
 

@@ -1,7 +1,7 @@
 """A probability over actions for each context, computed in blocks of bounded size."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from offpolicy.data.arrays import BLOCK_CELLS, LEAST_WIDTH, Bools, Floats, Ints
 from offpolicy.data.ids import Actions, Sets, Vocabulary
 from offpolicy.logs.contexts import Schema
 from offpolicy.logs.rows import Contexts
+from offpolicy.policies.exploration import Pricing
 from offpolicy.policies.scorer import Scorer, Scoring
 
 LEAST_ROWS = 16
@@ -35,6 +36,12 @@ class StochasticPolicy:
     space: ActionSpace
     scorer: Scorer
     temperature: float = 1.0
+    pricing: Pricing | None = None
+
+    @property
+    def budget(self) -> float | None:
+        """Return the most that a decision may cost on average, exploration included."""
+        return None if self.pricing is None else self.pricing.budget
 
     @property
     def actions(self) -> Vocabulary:
@@ -80,7 +87,7 @@ class StochasticPolicy:
         if offers is None and above is None:
             scores = scoring.score(rows, None)
             scores /= self.temperature
-            return self.space.distribution(scores, scoring.actions)
+            return self._within_budget(self.space.distribution(scores, scoring.actions))
         vocabulary = scoring.actions if offers is None else offers.vocabulary
         codes = (
             np.tile(np.arange(len(vocabulary)), (len(rows), 1)) if offers is None else offers[rows].padded()
@@ -91,7 +98,13 @@ class StochasticPolicy:
         scored = codes >= 0 if scoring.scores_unknown else ours >= 0
         scores = np.where(scored, scoring.score(rows, ours) / self.temperature, -np.inf)
         scores[np.isneginf(scores).all(axis=1)] = 0
-        return self.space.distribution(scores, vocabulary, codes)
+        return self._within_budget(self.space.distribution(scores, vocabulary, codes))
+
+    def _within_budget(self, distribution: Distribution) -> Distribution:
+        if self.pricing is None:
+            return distribution
+        exploring = self.pricing.exploring(distribution.vocabulary, distribution.offers)
+        return replace(distribution, exploring=exploring)
 
     def _blocks(self, contexts: Contexts) -> Iterator[Block]:
         """In any order. One row's distribution stands for all, where they are alike."""
@@ -106,7 +119,7 @@ class StochasticPolicy:
         return (block for run in self.runs(contexts) for block in run)
 
     def probability(self, contexts: Contexts, actions: Actions, explore: float = 0.0) -> Floats:
-        """Of one action in each row, with this share of uniform choice mixed in."""
+        """Of one action in each row, with this share of exploration mixed in."""
         found = np.zeros(len(contexts))
         for rows, distribution in self._blocks(contexts):
             found[rows] = distribution.probability(actions[rows], explore)

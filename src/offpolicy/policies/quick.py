@@ -16,6 +16,7 @@ from offpolicy.data.arrays import Floats
 from offpolicy.data.ids import canonical
 from offpolicy.models.features import TAIL, Levels
 from offpolicy.models.model import Inputs
+from offpolicy.policies.exploration import Pricing
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -24,7 +25,8 @@ LACKING = object()
 
 
 class QuickDecider:
-    def __init__(self, scorer: FeatureScorer, temperature: float) -> None:
+    def __init__(self, scorer: FeatureScorer, temperature: float, pricing: Pricing | None) -> None:
+        self.pricing = pricing
         self.temperature, self.encoding, encoder = temperature, scorer.encoding, scorer.encoding.encoder
         self.model = scorer.model
         self.names, self.width = scorer.actions.tolist(), encoder.width
@@ -40,7 +42,7 @@ class QuickDecider:
     def of(policy: StochasticPolicy) -> "QuickDecider | None":
         plain = set(policy.schema.features.values()) <= {"number", "category"} and not policy.schema.item
         if plain and policy.space is CHOICE and isinstance(policy.scorer, FeatureScorer):
-            return QuickDecider(policy.scorer, policy.temperature)
+            return QuickDecider(policy.scorer, policy.temperature, policy.pricing)
         return None
 
     def _encode(self, context: Mapping[str, Any]) -> Floats | None:
@@ -83,9 +85,14 @@ class QuickDecider:
         if (x := self._encode(context)) is None:
             return None
         inputs = Inputs(x[None].astype(float), self.encoding.action_features)
-        scores = self.model.scores(inputs, None if codes is None else np.array([codes]))[0] / self.temperature
+        offers = None if codes is None else np.array([codes])
+        scores = self.model.scores(inputs, offers)[0] / self.temperature
         odds = np.exp(scores - scores.max())
-        chances = odds * ((1 - explore) / odds.sum()) + explore / len(odds)
+        exploring = (
+            self.pricing.exploring(self.encoding.actions, offers) if self.pricing and explore else None
+        )
+        shares = 1 / len(odds) if exploring is None else exploring[0]
+        chances = odds * ((1 - explore) / odds.sum()) + explore * shares
         edges = chances.cumsum()
         slot = int(edges.searchsorted(draw * edges[-1], side="right"))
         return self.names[slot if codes is None else codes[slot]], min(float(chances[slot]), 1.0)
@@ -93,7 +100,7 @@ class QuickDecider:
 
 def _code(levels: Levels, text: str) -> int | None:
     """-1 for a value that it never saw; None for one with spaces to trim."""
-    if (code := levels.names.code(text)) >= 0:
+    if (code := levels.code(text)) >= 0:
         return code
     if text != text.strip():
         return None

@@ -107,7 +107,7 @@ def _page(
         date=date.today().isoformat(),
         opening=opening,
         for_everyone=for_everyone,
-        warnings=warnings[:MOST_WARNINGS],
+        warnings=[notice.for_sharing() for notice in warnings[:MOST_WARNINGS]],
         more_warnings=len(warnings[MOST_WARNINGS:]),
         for_analysts=for_analysts,
         command=wording.shortened(command, 5_000),

@@ -154,11 +154,15 @@ def design_sentence(design: str) -> str:
 
 
 def fidelity_sentence(told: Segments) -> str:
-    if told.fidelity > 1 - 5e-4:
+    if told.is_faithful:
         return "These segments do just what the policy does."
+    verdict = (
+        "Judged by themselves, they ship."
+        if told.sql_decision == "ship"
+        else "A verdict is on the policy, not on them."
+    )
     return (
-        f"These segments do what the policy does in {math.floor(100 * told.fidelity)}% of the rows. A "
-        "verdict is on the policy, not on them."
+        f"These segments do what the policy does in {math.floor(100 * told.fidelity)}% of the rows. {verdict}"
     )
 
 

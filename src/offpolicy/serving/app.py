@@ -2,14 +2,18 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import prometheus_client as prometheus
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
 from pydantic import BaseModel, ValidationError
+from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import ClientDisconnect
 
 from offpolicy import __version__
@@ -55,14 +59,34 @@ def _takes(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def create_app(service: DecisionService, token: str | None) -> FastAPI:
+@dataclass(frozen=True)
+class UncoveredDecisions(Collector):
+    """Shows the service's own counts among the metrics."""
+
+    service: DecisionService
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        """Yield the counts as they stand."""
+        family = CounterMetricFamily(
+            "offpolicy_uncovered", "Decisions that the policy's verdict does not cover.", labels=["reason"]
+        )
+        for reason, count in self.service.uncovered.items():
+            family.add_metric([reason], count)
+        yield family
+
+
+def create_app(service: DecisionService, token: str | None, hosts: Sequence[str] = ("*",)) -> FastAPI:
+    """Make the app, which answers requests that name one of these hosts and have any token that is set."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
         service.close()
 
     app = FastAPI(title="offpolicy", version=__version__, lifespan=lifespan, redoc_url=None)
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=list(hosts), www_redirect=False)
     registry = prometheus.CollectorRegistry()
+    registry.register(UncoveredDecisions(service))
     decisions = prometheus.Counter("offpolicy_decisions", "Decisions committed.", registry=registry)
     rewards = prometheus.Counter("offpolicy_rewards", "Rewards committed.", registry=registry)
     refusals = prometheus.Counter("offpolicy_refusals", "Requests refused.", ["status"], registry=registry)
@@ -114,7 +138,7 @@ def create_app(service: DecisionService, token: str | None) -> FastAPI:
 
     @app.get("/metrics")
     async def metrics(request: Request) -> Response:
-        """Decisions, rewards, refusals and latency, as Prometheus text."""
+        """Decisions, rewards, refusals, uncovered decisions and latency, as Prometheus text."""
         authorise(request)
         return Response(prometheus.generate_latest(registry), media_type=prometheus.CONTENT_TYPE_LATEST)
 

@@ -15,6 +15,7 @@ from offpolicy.data.cells.parse import Kind
 from offpolicy.data.sources.base import Batch, Source, key
 from offpolicy.data.sources.journal import Journal, is_reserved
 from offpolicy.data.sources.tables import json_column
+from offpolicy.errors import InputError
 from offpolicy.logs.contexts import contexts_of
 from offpolicy.logs.histories import HISTORY
 from offpolicy.logs.rows import Contexts
@@ -32,7 +33,7 @@ class Decide(BaseModel):
         )
     )
     eligible: list[Any] | None = Field(None, min_length=1, description="The ids of the actions on offer.")
-    id: Id | None = Field(None, description="Your own id for it. The same id again gets the same reply.")
+    id: Id | None = Field(None, description="Your own id for it. The same request again gets the same reply.")
     top: int | None = Field(None, ge=1, le=limits.POSITIONS, description="For a slate of this many items.")
 
 
@@ -163,6 +164,8 @@ class Checker:
             raise RefusedError(f"context.{item}", "must name the current item")
         if (top := request.top or self.policy.schema.positions) and not self.policy.space.takes_offers:
             raise RefusedError("top", "does not apply to this policy's kind of action")
+        if top and (item or self.policy.budget is not None):
+            raise RefusedError("top", "does not go with a policy that follows an item, or keeps to a budget")
         if request.eligible is None:
             return Checked(context, None, request.id, top)
         if not self.policy.space.takes_offers:
@@ -173,6 +176,22 @@ class Checker:
         if offers.null_count:
             raise RefusedError("eligible", "holds an empty id")
         return Checked(context, offers.unique().to_pylist(), request.id, top)
+
+    def is_retry(
+        self, request: Checked, context: dict[str, Any], eligible: list[str] | None, length: int
+    ) -> bool:
+        """Say whether a request is the one that a stored decision, or a slate of this length, answered."""
+        ours, theirs = (
+            {key(name): value for name, value in sent.items()} for sent in (request.context, context)
+        )
+        # A list of per-action values follows the order of the eligible actions.
+        in_order = list if self.paired else sorted
+        available = len(request.eligible or self.policy.actions) or request.top
+        return (
+            ours == theirs
+            and in_order(request.eligible or ()) == in_order(eligible or ())
+            and length in (request.top, min(request.top, available))
+        )
 
     def are_alike(self, checked: Sequence[Checked]) -> bool:
         """A model of the user's own must see each request as it would alone: the same columns and types."""
@@ -206,7 +225,10 @@ class Checker:
         offers = [one.eligible for one in checked]
         columns["eligible"] = pa.array(offers, pa.list_(pa.string()))
         inspector = Inspector(source, Batch(columns, np.arange(len(checked))))
-        contexts = contexts_of(inspector, self.policy.schema, "eligible" if any(offers) else None, 0)
+        try:
+            contexts = contexts_of(inspector, self.policy.schema, "eligible" if any(offers) else None, 0)
+        except InputError as error:
+            raise RefusedError("context", str(error).splitlines()[0]) from None
         if inspector.first:
             _, name, problem = inspector.first
             raise RefusedError(f"context.{name}", problem.replace("\n", " "))

@@ -6,6 +6,7 @@ import json
 import secrets
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,17 +21,23 @@ from offpolicy.api.policy import check_exploring
 from offpolicy.data import limits
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.journal import is_reserved
+from offpolicy.data.workers import Progress, silent
 from offpolicy.errors import require
 from offpolicy.policies import file, slates
 from offpolicy.policies.own import ModelError
+from offpolicy.policies.scales import far_rows
 from offpolicy.serving.requests import Checked, Checker, RefusedError, Reward
 from offpolicy.serving.store import Store
 
 MOST_AT_ONCE = 1_024
+NO_ELIGIBLE, OFF_SCALE = "no_eligible", "off_scale"
 
 
 class DecisionService:
-    def __init__(self, policy: Path, journal: Path, explore: float, seed: int | None) -> None:
+    def __init__(
+        self, policy: Path, journal: Path, explore: float, seed: int | None, say: Progress = silent
+    ) -> None:
+        """Open a policy and its journal. `say` is told when the journal fails, and when it works again."""
         stored, stem = b"", str(policy).removeprefix(PYTHON).replace(":", ".")
         if policy.is_file():
             stored, stem = policy.read_bytes(), policy.stem
@@ -38,7 +45,7 @@ class DecisionService:
         elif not (saved := runnable(policy)._saved).policy.schema.takes_frame:
             file.write(saved, written := io.BytesIO())
             stored = written.getvalue()
-        self.policy, self.explore, self.within_offers = saved.policy, explore, saved.within_offers
+        self.saved, self.policy, self.explore, self.say = saved, saved.policy, explore, say
         check_exploring(self.policy, explore, has_offers=True)
         clashes = [name for name in self.policy.schema.names if is_reserved(name)]
         require(
@@ -56,6 +63,8 @@ class DecisionService:
         self.waiting: list[tuple[Checked | Reward, asyncio.Future[Any]]] = []
         self.worker: asyncio.Task[None] | None = None
         self.last_fault: str | None = None
+        self.uncovered = Counter({NO_ELIGIBLE: 0, OFF_SCALE: 0})
+        """The decisions that the policy's verdict does not cover, by the reason."""
 
     async def fault(self) -> str | None:
         """Why the journal cannot be written. After a failure it is tried again, since no request may come."""
@@ -66,7 +75,15 @@ class DecisionService:
     def _probe(self) -> None:
         with suppress(sqlite3.Error):
             self.store.try_writing()
-            self.last_fault = None
+            self._note_fault(None)
+
+    def _note_fault(self, fault: str | None) -> None:
+        """Record why the journal cannot be written, or that it can, and say so if that is news."""
+        if fault != self.last_fault:
+            news = f"error: {fault}, so requests get 503." if fault else "The journal can be written again."
+            with suppress(OSError):  # the same disk may hold the server's own output
+                self.say(news)
+        self.last_fault = fault
 
     def submit(self, request: Checked | Reward) -> "asyncio.Future[Any]":
         """Done once it is on disk: a decision gives its reply, and a reward whether it is new."""
@@ -89,7 +106,7 @@ class DecisionService:
         try:
             return self._settle(requests)
         except sqlite3.Error as error:
-            self.last_fault = f"the journal cannot be written ({error})"
+            self._note_fault(f"the journal cannot be written ({error})")
             problem = f"{self.last_fault}, so nothing was done; try again"
             return [RefusedError(None, problem, 503) for _ in requests]
         except Exception as error:  # no request may be left waiting for ever
@@ -100,7 +117,7 @@ class DecisionService:
         fresh = [one for one in requests if isinstance(one, Checked) and self._known(one) is None]
         now, half = time.time(), len(requests) // 2
         try:
-            rows = self._decide(fresh, now) if self.checker.are_alike(fresh) else None
+            rows, uncovered = self._decide(fresh, now) if self.checker.are_alike(fresh) else (None, {})
         except RefusedError as refusal:
             if not half:
                 return [refusal]
@@ -109,19 +126,25 @@ class DecisionService:
             return self._answers(requests[:half]) + self._answers(requests[half:])
         made = dict(zip(map(id, fresh), rows, strict=True))
         with self.store.transaction():
-            return [
+            answers = [
                 self._record(one, made.get(id(one), ()))
                 if isinstance(one, Checked)
                 else self._reward(one, now)
                 for one in requests
             ]
+        self.uncovered.update(uncovered)
+        if self.last_fault:
+            self._probe()
+        return answers
 
     def _known(self, request: Checked) -> int | None:
         return None if request.id is None else self.store.find(request.id)
 
-    def _record(self, request: Checked, rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
+    def _record(self, request: Checked, rows: Sequence[tuple[Any, ...]]) -> dict[str, Any] | RefusedError:
         """Its id is looked up again, since this batch or another process may have brought it meanwhile."""
         if (number := self._known(request)) is not None:
+            if not self.checker.is_retry(request, *self.store.asked(number), self.store.length(number)):
+                return RefusedError("id", "was used for another request; give each decision its own", 409)
             return self._reply(str(request.id), *self.store.decided(number))
         number, token = self.store.add_decision(request.id, rows, bool(request.top)), rows[0][0]
         return self._reply(
@@ -136,12 +159,15 @@ class DecisionService:
         reply = {"id": id, "action": first, "propensity": chances[0], "logger": logger}
         return reply | ({"actions": list(actions), "propensities": list(chances)} if is_slate else {})
 
-    def _decide(self, checked: list[Checked], now: float) -> list[list[tuple[Any, ...]]]:
-        """The rows of each. The token keeps an id from another journal, or a mistyped one, from landing on
-        this decision.
+    def _decide(
+        self, checked: list[Checked], now: float
+    ) -> tuple[list[list[tuple[Any, ...]]], dict[str, int]]:
+        """Return the journal's rows for each request, and how many the verdict does not cover.
+
+        A row's token keeps an id from another journal, or a mistyped one, from landing on this decision.
         """
         if not checked:
-            return []
+            return [], {}
         if self.explore and not len(self.policy.actions) and not all(one.eligible for one in checked):
             raise RefusedError("eligible", "is needed to explore, since the model does not list its actions")
         contexts, draws = self.checker.contexts(checked, now), self.rng.random(len(checked))
@@ -164,7 +190,10 @@ class DecisionService:
                 one = checked[number]
                 sent = json.dumps(one.context), one.eligible and json.dumps(one.eligible)
                 rows[number].append((secrets.token_hex(6), now, self.logger, *sent, str(action), chance))
-        return rows
+        return rows, {
+            NO_ELIGIBLE: sum(self.saved.within_offers and not one.eligible for one in checked),
+            OFF_SCALE: int(far_rows(self.saved.scales, self.policy, contexts).sum()),
+        }
 
     def _reward(self, request: Reward, now: float) -> bool | RefusedError:
         if request.add != (request.event is not None):

@@ -1,18 +1,21 @@
 """Writing the journal."""
 
 import hashlib
+import json
 import re
 import sqlite3
+import stat
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from offpolicy.actions import CHOICE, SLATE, space_named
 from offpolicy.data import limits
+from offpolicy.data.output import OWNER_ONLY
 from offpolicy.data.sources.base import key
-from offpolicy.data.sources.journal import SCHEMA, TO_FORMAT_2, Served, check_format
+from offpolicy.data.sources.journal import SCHEMA, SIDE_FILES, TO_FORMAT_2, Served, check_format
 from offpolicy.errors import InputError, require
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -21,18 +24,30 @@ PATIENCE = 2.0
 """Seconds to wait for another writer's lock."""
 
 
+def _close_to_others(path: Path) -> None:
+    """Keep a journal that every account can open to its owner. One that was shared with a group stays so."""
+    for part in (Path(f"{path.resolve()}{ending}") for ending in ("", *SIDE_FILES)):
+        with suppress(FileNotFoundError, PermissionError):  # only the owner may change a mode
+            if part.stat().st_mode & stat.S_IRWXO:
+                part.chmod(OWNER_ONLY)
+
+
 class Store:
     """Used by one thread at a time. Several processes may share the file."""
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         with self._explained():
+            if not path.exists():
+                path.touch(OWNER_ONLY)
             self.connection = sqlite3.connect(path, PATIENCE, isolation_level=None, check_same_thread=False)
             if not self.connection.execute("SELECT 1 FROM sqlite_master").fetchone():
                 self.connection.executescript(SCHEMA)
             check_format(self.connection, self.name)
+            _close_to_others(path)
             self.connection.execute("PRAGMA journal_mode = WAL")
             self.connection.execute("PRAGMA synchronous = FULL")
+            self.connection.execute("PRAGMA fullfsync = ON")  # on macOS, fsync does not reach the disk
             with self.transaction():
                 for statement in TO_FORMAT_2 if check_format(self.connection, self.name) == 1 else ():
                     self.connection.execute(statement)
@@ -41,7 +56,7 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OverflowError) as error:
+        except (sqlite3.Error, OverflowError, OSError) as error:
             raise InputError(f"cannot use {self.name} as a journal: {error}.") from None
 
     @contextmanager
@@ -124,6 +139,12 @@ class Store:
             WHERE d.number >= ? ORDER BY d.number LIMIT ?"""
         rows = self.connection.execute(query, [number, (length := self.length(number)) or 1]).fetchall()
         return [row[:2] for row in rows], length > 0, rows[0][2]
+
+    def asked(self, number: int) -> tuple[dict[str, Any], list[str] | None]:
+        """Return the context and the eligible actions that a decision was made for."""
+        query = "SELECT context, eligible FROM decisions WHERE number = ?"
+        context, eligible = self.connection.execute(query, [number]).fetchone()
+        return json.loads(context), eligible and json.loads(eligible)
 
     def reward(self, decision: int, event: str | None) -> float | None:
         """The decision's own reward, or what this event added to it."""

@@ -4,8 +4,6 @@ import codecs
 import io
 import re
 import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,6 +13,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from offpolicy.data import limits
+from offpolicy.data.scratch import Folder, needing_room
 from offpolicy.errors import InputError
 
 NOT_TEXT = "Name its encoding with --encoding (such as cp1252 or utf-16), or its format with --format."
@@ -36,15 +35,6 @@ def suffix_of(name: str) -> str:
     return Path(ROTATION.sub("", unpacked_name(Path(name).name))).suffix.lower()
 
 
-class Scratch:
-    """The path of a temporary file, which is removed with this object."""
-
-    def __init__(self) -> None:
-        folder = tempfile.mkdtemp(prefix="offpolicy-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        self.path = Path(folder) / "copy"
-
-
 @dataclass(frozen=True)
 class File:
     name: str
@@ -54,7 +44,8 @@ class File:
     encoding: str = "utf-8"
     keys: dict[str, str | None] = field(default_factory=dict)
     """Columns that its folders give it, as in logger=v1/."""
-    scratch: Scratch | None = None
+    scratch: Folder | None = None
+    """Of a stand-in, which lasts as long as this object."""
 
     @property
     def zipped(self) -> bool:
@@ -66,13 +57,13 @@ class File:
 
     def stand_in(self, encoding: str = "utf-8") -> "File":
         """A scratch file, yet to be written, that goes by this one's name."""
-        scratch = Scratch()
-        return replace(self, path=scratch.path, encoding=encoding, scratch=scratch)
+        scratch = Folder()
+        return replace(self, path=scratch.path / "copy", encoding=encoding, scratch=scratch)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         try:
-            with self.path.open("rb") as stream:
+            with needing_room(), self.path.open("rb") as stream:
                 yield pa.input_stream(stream, codec_of(self.name)) if self.zipped else stream
         except OSError as error:
             raise InputError(f"cannot read {self.name}: {error.strerror or error}.") from None
@@ -107,10 +98,10 @@ class File:
     @contextmanager
     def plain_copy(self, text: bool) -> Iterator[Path]:
         """An unpacked scratch copy; text becomes UTF-8."""
-        with tempfile.TemporaryDirectory() as folder:
-            copy = Path(folder) / "copy"
+        with Folder() as folder:
+            copy = folder / "copy"
             if text:
-                with copy.open("w", encoding="utf-8") as written:
+                with needing_room(), copy.open("w", encoding="utf-8") as written:
                     written.writelines(self.lines())
             else:
                 with self.open() as stream, copy.open("wb") as raw:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -48,9 +49,13 @@ TO_FORMAT_2 = (
 """Callers' own ids for decisions, amounts added to rewards, and the positions of slates, whose decisions have
 consecutive numbers. Nothing of format 1 changes.
 """
+SIDE_FILES = ("-wal", "-shm")
+"""SQLite's endings for the files that are part of a journal while it is open."""
 SLOT = {"slate": "decision_slate", "position": "decision_position"}
 OWN_COLUMNS = ("action", "reward", "propensity", "logger", "decision_time")
 """A context may not use these keys, nor `eligible`, nor one that starts with `propensity_`."""
+INNER_MARKS = re.compile(r"[\x00\x1f]")
+"""Control characters that mark the columns which offpolicy derives."""
 SAMPLED_DELAYS = 200_000
 MOST_KEYS = limits.COLUMNS // 2
 FREE_CELLS, CELLS_PER_VALUE = 1_000_000, 100
@@ -58,7 +63,15 @@ FREE_CELLS, CELLS_PER_VALUE = 1_000_000, 100
 
 
 def is_reserved(name: str) -> bool:
-    return key(name) in (*OWN_COLUMNS, *SLOT.values(), "eligible", "") or key(name).startswith("propensity_")
+    """Say whether a context may not have this key."""
+    is_own = key(name) in (*OWN_COLUMNS, *SLOT.values(), "eligible", "") or key(name).startswith(
+        "propensity_"
+    )
+    return is_own or bool(INNER_MARKS.search(name))
+
+
+def _is_an_id(value: object) -> bool:
+    return isinstance(value, str | int | float) and bool(str(value).strip())
 
 
 def check_format(connection: sqlite3.Connection, name: str) -> int:
@@ -141,18 +154,21 @@ class Journal(Source):
                     upto,
                 )
             ]
-            counts = Counter[str]()
-            for (context,) in connection.execute("SELECT context FROM decisions WHERE number <= ?", upto):
-                counts.update(json.loads(context).keys())
+            item = next((served.item for served in reversed(self.loggers) if served.item), "item")
+            counts, always_has_item = Counter[str](), True
+            for (text,) in connection.execute("SELECT context FROM decisions WHERE number <= ?", upto):
+                context = json.loads(text)
+                counts.update(context.keys())
+                always_has_item = always_has_item and _is_an_id(context.get(item))
             offers = connection.execute(
                 "SELECT 1 FROM decisions WHERE eligible IS NOT NULL AND number <= ?", upto
             ).fetchone()
-        kept = self._affordable(counts)
+        kept = {name for name in self._affordable(counts) if not INNER_MARKS.search(name)}
         self.context_keys = [name for name in counts if name in kept]
         self.rare_keys = [name for name in counts if name not in kept]
         self.columns = [*OWN_COLUMNS, *(["eligible"] if offers else []), *self.context_keys]
-        items = [served.item for served in self.loggers if served.item]
-        self.defaults = {"item": items[-1]} if items else {}
+        is_plain = self.loggers[0].space == "choice" and not self.has_slates
+        self.defaults = {"item": item} if always_has_item and is_plain else {}
         self.space, self.whole_slates = self.loggers[0].space, True
         self.points = tuple(float(point) for served in self.loggers for point in served.space.split()[3:])
         if self.has_slates:
@@ -179,7 +195,11 @@ class Journal(Source):
             f"Context keys that hardly any decision has are left out: {listed(self.rare_keys, 3)}. "
             "Send such names as the members of one list."
         )
-        return [Notice("rare-keys", message)] if self.rare_keys else []
+        return (
+            [Notice("rare-keys", message, "Context keys that hardly any decision has are left out.")]
+            if self.rare_keys
+            else []
+        )
 
     @contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:

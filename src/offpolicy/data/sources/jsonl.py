@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from offpolicy.data import limits
 from offpolicy.data.arrays import Table
+from offpolicy.data.scratch import needing_room
 from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names
 from offpolicy.data.sources.files import File
 from offpolicy.errors import InputError, require
@@ -120,6 +121,7 @@ class JsonArray(JsonLines):
         lines = file.stand_in()
         try:
             with (
+                needing_room(),
                 duckdb.connect(config={"threads": 1}) as connection,
                 lines.path.open("w", encoding="utf-8") as out,
             ):

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from offpolicy.data.notices import Notice, listed
+from offpolicy.data.scratch import needing_room
 from offpolicy.data.sources.base import key
 from offpolicy.data.sources.files import File, suffix_of
 from offpolicy.errors import InputError, require
@@ -112,7 +113,8 @@ def _spooled(path: Path, encoding: str) -> File:
     is_standard = str(path) == STANDARD_INPUT
     require(not is_standard or not sys.stdin.isatty(), '"-" reads standard input, but nothing is piped in.')
     file = File("standard input" if is_standard else str(path), path).stand_in(encoding)
-    with sys.stdin.buffer if is_standard else path.open("rb") as stream, file.path.open("wb") as copy:
+    stream = sys.stdin.buffer if is_standard else path.open("rb")
+    with needing_room(), stream, file.path.open("wb") as copy:
         shutil.copyfileobj(stream, copy)
     return file
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from offpolicy.data import limits
 from offpolicy.data.notices import listed
+from offpolicy.data.scratch import needing_room
 from offpolicy.data.sources.base import key
 from offpolicy.data.sources.delimited import HEADER_ROWS, Delimited
 from offpolicy.data.sources.files import File
@@ -31,7 +32,7 @@ class Workbook(Delimited):
                 f"{file.name} is not a workbook that can be read: {error}.\n"
                 "If it is a zip file, unpack it; otherwise save it as CSV."
             ) from None
-        with copy.path.open("w", encoding="utf-8", newline="") as stream:
+        with needing_room(), copy.path.open("w", encoding="utf-8", newline="") as stream:
             csv.writer(stream, lineterminator="\n").writerows(map(_written, row) for row in rows)
         super().__init__(copy, expected, keeps_blanks)
 

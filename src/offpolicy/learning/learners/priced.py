@@ -6,7 +6,6 @@ import numpy as np
 
 from offpolicy.actions.choice import softmax
 from offpolicy.data.arrays import Floats
-from offpolicy.data.notices import Notice
 from offpolicy.learning import limits
 from offpolicy.learning.learner import TEMPERATURES, Fit, rounded
 from offpolicy.learning.learners.blend import SPREAD, BlendedRewards
@@ -16,7 +15,6 @@ from offpolicy.learning.tables import Tables
 from offpolicy.models.linear import per_action
 from offpolicy.models.model import Blend, Model
 
-BUDGET_NEEDS_DRAWS = "budget-needs-draws"
 STEPS = 45
 """Of bisection. The policy is sharp but not greedy, so a fine enough price splits tied rows at random."""
 TOP_GAP = 0.02
@@ -69,7 +67,6 @@ class Priced:
                 parts, weights = [*parts, model], [*weights, -estimate.guard.side * multiplier]
         if question.budget is not None:
             shown["price of cost"] = rounded(found[-1])
-            notices += _ties(tables, final, question.budget)
         if question.costs is not None:
             parts.append(per_action(question.costs.prices))
             weights.append(-1.0 if question.budget is None else -found[-1])
@@ -84,19 +81,11 @@ class Priced:
             shown | {"temperature": temperature},
             [*notices, *tables.notices],
         )
-        return replace(
-            learned, spent=spent, needs_draws=any(one.code == BUDGET_NEEDS_DRAWS for one in notices)
-        )
+        needs_draws = question.budget is not None and _splits_ties(tables, final, question.budget)
+        return replace(learned, spent=spent, needs_draws=needs_draws)
 
 
-def _ties(tables: Tables, chances: Floats, budget: float) -> list[Notice]:
+def _splits_ties(tables: Tables, chances: Floats, budget: float) -> bool:
+    """Say whether the policy keeps to its budget only by drawing among rows that tie."""
     greedy = tables.spent(np.arange(chances.shape[1]) == chances.argmax(axis=1)[:, None])
-    message = (
-        "Many rows tie, and the policy keeps to the budget by drawing among them. Use predict --sample: "
-        f"always taking the likeliest action would spend {greedy:.3g}."
-    )
-    return (
-        [Notice(BUDGET_NEEDS_DRAWS, message)]
-        if abs(greedy - tables.spent(chances)) > TOP_GAP * abs(budget) + 1e-9
-        else []
-    )
+    return abs(greedy - tables.spent(chances)) > TOP_GAP * abs(budget) + 1e-9

@@ -51,7 +51,9 @@ class Rules:
         gain = modelled.max(axis=1).sum() - modelled.sum(axis=0).max()
         # Under a limit, a split that rations an action gains little at the right price, and must stay.
         errors = LEAST_ERRORS / 2 if tables.limits else LEAST_ERRORS
-        self.search = TreeSearch(self.columns, len(rows), LEAST_GAIN * gain, errors, LEAST_GAIN * gain / 2)
+        self.search = TreeSearch(
+            self.columns, tables.rows.contexts, LEAST_GAIN * gain, errors, LEAST_GAIN * gain / 2
+        )
 
     def _likely_actions(self) -> Ints:
         """Those that the model most often likes best, and the cheapest."""
@@ -150,7 +152,6 @@ class Rules:
             policy,
             behaviour.describe(policy, job.rows, job.request.seed),
             best_action=problem.best_action(),
-            within_offers=tables.offers is not None,
             rewards=problem.reward_policy(None),
             spent=None if job.question.costs is None else spent,
         )

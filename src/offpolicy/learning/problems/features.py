@@ -282,7 +282,7 @@ class FeatureProblem(Problem[Model]):
             message = f"Left out, as a trend that cannot carry into the future: {listed(self.trends)}."
             notices.append(Notice("unused-features", message))
         if unused := [name for name in job.log.kinds if name not in (*schema.features, *self.trends)]:
-            message = f"Left out, because hardly any value comes twice, as in an id: {listed(unused)}."
+            message = f"Left out, because few rows or people share any value, as in an id: {listed(unused)}."
             notices.append(Notice("unused-features", message))
         drivers = behaviour.drivers(fit.model, temperature, self.data, seed)
         return Learned(
@@ -290,7 +290,6 @@ class FeatureProblem(Problem[Model]):
             replace(behaviour.describe(policy, job.rows, seed), features=drivers),
             best_action=self.best_action(),
             notices=notices,
-            within_offers=self.data.offers is not None,
             rewards=self.reward_policy(fit.rewards),
         )
 

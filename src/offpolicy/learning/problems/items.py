@@ -173,7 +173,6 @@ class ItemProblem(Problem[Tables]):
                 *listeners.notices(self.job, self.situations, policy, fit.rewards is not None),
                 *self._notices(fit),
             ],
-            within_offers=self.job.rows.contexts.eligible is not None,
             rewards=self._reward_policy(fit.rewards or (self._first_judge() if trials else None)),
         )
 

@@ -61,7 +61,9 @@ class Design:
         keys = {unit.name: unit.of(rows, self.cells.clock) for unit in self.units}
         group = next(iter(keys.values()), rows.group)
         period = self.cells.period[cell] if self.span else np.broadcast_to(0, len(rows))
-        return replace(rows, cell=cell, period=period, units=keys, group=group)
+        person = next((keys[unit.name] for unit in self.units if not unit.length), None)
+        contexts = replace(rows.contexts, person=person)
+        return replace(rows, contexts=contexts, cell=cell, period=period, units=keys, group=group)
 
     def applied_to(self, log: LogData) -> LogData:
         """Return the log whose rows are `placed` as they are read."""

@@ -1,0 +1,57 @@
+"""Whether an explanation's SQL may be handed over. Where it is not the policy, it must ship by itself."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from offpolicy.actions import CHOICE
+from offpolicy.actions.base import Marginals
+from offpolicy.data.arrays import Floats
+from offpolicy.data.notices import Notice
+from offpolicy.evaluation.results import Choices, Decision
+from offpolicy.learning.explaining import Explainer, Segments
+from offpolicy.logs.log import Need
+from offpolicy.logs.rows import Rows
+from offpolicy.policies.rules import tests
+
+SQL_WITHHELD = "sql-withheld"
+
+
+@dataclass(frozen=True)
+class OfSql:
+    """The SQL as a target. It takes each segment's first choice, whether or not that is eligible."""
+
+    explainer: Explainer
+    need: Need
+    is_whole: ClassVar[bool] = True
+
+    @staticmethod
+    def of(explainer: Explainer, choices: Choices) -> "OfSql":
+        """Make the target, which reads the columns that the tree tests."""
+        tested = {test.column for test in tests(explainer.tree)}
+        return OfSql(explainer, Need({name: kind for name, kind in choices.kinds.items() if name in tested}))
+
+    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        """Return its probability of each logged action, and its marginals."""
+        probability, marginals = CHOICE.follow(self.explainer.first_choices(rows), rows.action)
+        return probability, [marginals]
+
+    def ineligible_rows(self, rows: Rows) -> int:
+        """Count the rows to which it gives an action that they may not have."""
+        eligible = rows.contexts.eligible
+        return 0 if eligible is None else int((~eligible.holds(self.explainer.first_choices(rows))).sum())
+
+
+def judged(told: Segments, decision: Decision, reason: str, force: bool) -> Segments:
+    """Record the SQL's own decision, and withhold it unless that is to ship or it is forced."""
+    if decision == "ship":
+        return replace(told, sql_decision=decision)
+    message = (
+        f"The SQL is not the policy, and does not ship by itself. {reason} Learn a policy that SQL can "
+        "express, with `--method rules`, or run this one with predict."
+    ) + " --force gives the SQL anyway." * (not force)
+    return replace(
+        told,
+        sql=told.sql if force else None,
+        sql_decision=decision,
+        warnings=[*told.warnings, Notice(SQL_WITHHELD, message)],
+    )

@@ -1,0 +1,127 @@
+"""The scale of each number that a policy learned from. Its verdict does not cover contexts far off that."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from offpolicy.data.arrays import Bools, Floats
+from offpolicy.logs.rows import Contexts
+from offpolicy.models.paired import entries
+from offpolicy.policies.features import FeatureScorer
+from offpolicy.policies.policy import StochasticPolicy
+
+TAIL = 0.005
+"""The share of the distinct values that lies beyond each end of the usual range."""
+MARGIN = 0.5
+"""A value is far off if it is outside the usual range by this share of its width."""
+OTHER_UNIT = 25
+"""Or if typical values are so many times larger or smaller, which a long tail would hide from the range."""
+LEAST_ROWS, LEAST_TYPICAL_ROWS = 3, 30
+SAMPLE_ROWS = 2_000
+"""Of each batch."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How large a feature's values were. The figures are rounded, so that none is anybody's own."""
+
+    low: float
+    high: float
+    typical: float
+    """The median size of the values other than 0; or 0 if it is not known."""
+
+    @staticmethod
+    def of(values: Floats) -> "Scale | None":
+        """Measure the values that a policy learns from. One that never varied has no scale."""
+        distinct = np.unique(values)
+        if len(distinct) < 2:
+            return None
+        low, high = (
+            np.quantile(distinct, TAIL, method="lower"),
+            np.quantile(distinct, 1 - TAIL, method="higher"),
+        )
+        step = 10 ** np.floor(np.log10((high - low) / 10))
+        typical = float(f"{_typical(values):.2g}")
+        return Scale(float(np.floor(low / step) * step), float(np.ceil(high / step) * step), typical)
+
+    def are_far(self, values: Floats) -> Bools:
+        """Mark the values that lie far outside the usual range."""
+        margin = MARGIN * (self.high - self.low)
+        return np.asarray((values < self.low - margin) | (values > self.high + margin))
+
+    def fault(self, values: Floats) -> str | None:
+        """Say how these values are mostly far off the scale, or return None if they are not."""
+        sized = values[values != 0]  # a zero is the same in any unit
+        is_mostly_far = len(values) >= LEAST_ROWS and self.are_far(values).mean() > 0.5
+        if is_mostly_far or (len(sized) >= LEAST_TYPICAL_ROWS and self.are_far(sized).mean() > 0.5):
+            shown = np.quantile(values[self.are_far(values)], 0.5, method="lower")
+            return f"mostly holds values such as {shown:.4g}, and ran from {self.low:.4g} to {self.high:.4g}"
+        if len(sized) >= LEAST_TYPICAL_ROWS and self.typical:
+            size = _typical(sized)
+            if not self.typical / OTHER_UNIT < size < self.typical * OTHER_UNIT:
+                return f"is typically about {size:.2g} in size, and was about {self.typical:.2g}"
+        return None
+
+
+Scales = Mapping[str, Scale]
+
+
+def _typical(values: Floats) -> float:
+    return float(np.median(np.abs(values[values != 0])))
+
+
+def numbers_in(policy: StochasticPolicy, contexts: Contexts) -> Iterator[tuple[str, Floats, Floats]]:
+    """Yield each number that the policy uses, with the row and the value of every filled cell."""
+    for name, kind in policy.schema.features.items():
+        if kind == "per-action":
+            rows, _, values = entries(contexts.features[name], policy.actions)
+            yield name, rows, values
+        elif kind == "number":
+            rows = np.flatnonzero(~np.isnan(contexts.features[name]))
+            yield name, rows, contexts.features[name][rows]
+
+
+def scales_of(policy: StochasticPolicy, contexts: Contexts) -> Scales:
+    """Measure the contexts that a policy learned from."""
+    found = {name: Scale.of(values) for name, _, values in numbers_in(policy, contexts)}
+    return {name: scale for name, scale in found.items() if scale}
+
+
+def scales_from_moments(policy: StochasticPolicy) -> Scales:
+    """Return scales for a file of format 1 or 2, which holds only each number's mean and standard deviation.
+
+    A value is then far off beyond six standard deviations.
+    """
+    if not isinstance(policy.scorer, FeatureScorer):
+        return {}
+    encoder = policy.scorer.encoding.encoder
+    moments = zip(encoder.numbers, encoder.centre.tolist(), encoder.scale.tolist(), strict=True)
+    return {
+        name: Scale(mean - 3 * spread, mean + 3 * spread, abs(mean) if abs(mean) > spread else 0.0)
+        for name, mean, spread in moments
+        if name in policy.schema.features and spread < 1e100
+    }
+
+
+def far_rows(scales: Scales, policy: StochasticPolicy, contexts: Contexts) -> Bools:
+    """Mark the rows in which some number is far off its scale."""
+    is_far = np.zeros(len(contexts), bool)
+    for name, rows, values in numbers_in(policy, contexts):
+        if name in scales:
+            is_far[rows[scales[name].are_far(values)]] = True
+    return is_far
+
+
+def first_fault(scales: Scales, policy: StochasticPolicy, batches: Iterator[Contexts]) -> str | None:
+    """Name a number that is mostly far off its scale in these contexts, and say how; or return None."""
+    seen: dict[str, list[Floats]] = {}
+    stride = None
+    for batch in batches:
+        stride = stride or len(batch) // SAMPLE_ROWS + 1
+        for name, _, values in numbers_in(policy, batch[::stride]):
+            seen.setdefault(name, []).append(values)
+    for name, parts in seen.items():
+        if name in scales and (fault := scales[name].fault(np.concatenate(parts))):
+            return f'"{name}" {fault}'
+    return None
