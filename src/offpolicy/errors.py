@@ -10,7 +10,16 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-SWITCHES = ("force", "label_sets", "logger_per_file", "skip_bad_rows", "progressive", "anytime", "marginal")
+SWITCHES = (
+    "force",
+    "label_sets",
+    "logger_per_file",
+    "skip_bad_rows",
+    "progressive",
+    "anytime",
+    "marginal",
+    "case_sensitive",
+)
 KEYWORDS = {"top": "k"}
 OPTION = re.compile(
     r'"[^"\n]*"|`--(?P<name>[a-z][\w-]*) (?P<value>[^`\n]*)`|(?<![\w-])--(?P<bare>[a-z][\w-]*)'

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import os
 import subprocess
 import sys
@@ -65,10 +66,10 @@ def warned(source, **options):
 
 
 def test_partition_keys_are_columns():
-    LOG.to_parquet("c0=x/hive", partition_cols=["logger", "city"], index=False)
-    assert cells("c0=x/hive") == cells("c0=x/hive/*/*/*.parquet") == cells(LOG)
-    assert cells(sorted(Path("c0=x/hive").iterdir())) == cells(LOG)
-    assert cells(save("c0=x/log.csv", csv())) == cells(LOG)
+    LOG.to_parquet("hive", partition_cols=["logger", "city"], index=False)
+    assert cells("hive") == cells("hive/*/*/*.parquet") == cells(LOG)
+    assert cells(sorted(Path("hive").iterdir())) == cells(LOG)
+    assert cells(save("shop=x/log.csv", csv())) == cells(LOG.assign(shop="x"))
     save("nulls/city=__HIVE_DEFAULT_PARTITION__/0.csv", csv(LOG[:30].drop(columns="city")))
     save("nulls/city=other/0.csv", csv(LOG[30:]))
     assert cells("nulls") == cells(LOG.assign(city=LOG.city.where(LOG.index >= 30)))
@@ -81,8 +82,11 @@ def test_every_part_of_a_folder_is_read_or_named():
         with pa.output_stream(f"parts/{name}") as stream:
             stream.write(csv(LOG[number :: len(names)]).encode())
     assert cells("parts") == cells(LOG) and "passed-over-files" not in warned("parts")
-    save("parts/more.csv.xz", "?"), LOG.to_excel("parts/summary.xlsx")
-    assert "more.csv.xz" in warned("parts")["passed-over-files"] and cells("parts") == cells(LOG)
+    LOG.groupby("city").reward.sum().to_excel("parts/summary.xlsx")
+    assert "summary.xlsx" in warned("parts")["passed-over-files"] and cells("parts") == cells(LOG)
+    save("parts/more.csv.xz", lzma.compress(csv().encode()))
+    with pytest.raises(op.InputError, match=r"more\.csv\.xz may hold more rows"):
+        op.read_log("parts")
 
 
 def test_a_delta_table_is_refused():
@@ -141,6 +145,7 @@ def test_feather():
 )
 def test_standard_input(content):
     command = [sys.executable, "-m", "offpolicy", "check", "-", "--json"]
+    command += ["--format", "parquet"] if content.startswith(b"PAR1") else []
     found = json.loads(subprocess.run(command, input=content, capture_output=True, check=True).stdout)
     assert (found["rows"], found["logged_value"]) == (60, pytest.approx(LOG.reward.mean()))
 
@@ -272,7 +277,8 @@ def test_an_ignored_column_may_hold_anything():
     )
     assert cells(odd, ignore="z,o,d,m") == cells(LOG)
     frame = pl.from_pandas(LOG).with_columns(o=pl.Series([object()] * 60), big=pl.lit(1, pl.Int128))
-    assert cells(frame, ignore="o,big") == cells(LOG)
+    with pytest.raises(op.InputError, match='"o" has the Polars type Object'):
+        op.read_log(frame)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def by_hand(decisions, events, window):
         before = log[(log.user == event.user) & (log["at"] <= event.at) & (log["at"] + window >= event.at)]
         if len(before):
             log.loc[before["at"].idxmax(), ["events", "spend"]] += np.array([1, event.spend])
-    return log[log["at"] + window <= max(log["at"].max(), events["at"].max())].reset_index(drop=True)
+    return log[log["at"] + window <= events["at"].max()].reset_index(drop=True)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -63,11 +63,11 @@ def test_without_a_time_and_on_two_columns():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "could belong to any"),
-        ({"window": "7d"}, "needs time="),
+        ({"time": "none"}, "could belong to any"),
+        ({"time": "none", "window": "7d"}, "needs time="),
         ({"time": "at", "window": "7"}, "a unit"),
         ({"time": "at", "window": "soon"}, "not a length of time"),
-        ({"time": "when"}, 'no column "when"'),
+        ({"time": "when"}, 'no column "when".*\nIf the tables name their times differently'),
     ],
 )
 def test_refusals(options, message):
@@ -84,3 +84,74 @@ def test_a_stray_word_is_no_reason_to_drop_a_column():
 def test_keys_that_never_match_are_reported():
     with pytest.warns(UserWarning, match="No event belongs"):
         assert op.join({"id": ["007"]}, {"id": [7]}, on="id")["events"].to_pylist() == [0]
+
+
+def campaign(size=6000):
+    """Mails over two weeks. One in five gets an order, from one to five days later."""
+    rng = np.random.default_rng(0)
+    sent = START + pd.to_timedelta(rng.uniform(0, 14, size), "D").round("s")
+    mails = pd.DataFrame({"user": range(size), "sent_at": sent})
+    orders = pd.DataFrame(
+        {"user": range(size), "ordered_at": sent + pd.to_timedelta(rng.uniform(1, 5, size), "D")}
+    )
+    return mails, orders[::5]
+
+
+def day(number):
+    return START + timedelta(days=number)
+
+
+def with_order_at(orders, time):
+    return pd.concat([orders.astype({"ordered_at": str}), pd.DataFrame({"user": [-1], "ordered_at": [time]})])
+
+
+@pytest.mark.filterwarnings("ignore:.*decisions are left out")
+@pytest.mark.parametrize(
+    ("exported", "least_rows"),
+    [
+        (lambda orders: orders, 5000),
+        (lambda orders: pd.concat([orders, orders.assign(ordered_at=day(-3))]), 5000),
+        (lambda orders: orders[orders.ordered_at < day(9)], 1500),
+        (lambda orders: orders[orders.ordered_at > day(7)], 2500),
+        (lambda orders: with_order_at(orders[orders.ordered_at < day(9)], "2200-12-31"), 1500),
+        (lambda orders: with_order_at(orders[orders.ordered_at < day(9)], "2024-04-08"), 1500),
+        (lambda orders: with_order_at(orders[orders.ordered_at > day(7)], "1974-01-01"), 2500),
+    ],
+    ids=["whole", "earlier orders", "lags", "starts late", "placeholder", "typo", "starts late, placeholder"],
+)
+def test_no_outcome_that_was_cut_off_counts_as_zero(exported, least_rows):
+    mails, orders = campaign()
+    log = op.join(mails, exported(orders), on="user", window="5d").to_pandas()
+    assert len(log) > least_rows and log.events.tolist() == (log.user % 5 == 0).tolist()
+
+
+def test_the_end_of_the_events_can_be_stated():
+    mails, orders = campaign()
+    with pytest.raises(op.InputError, match=r"The events end at 2024-03-19.*\n.*until="):
+        op.join(mails, orders, on="user", window="30d")
+    assert len(op.join(mails, orders, on="user", window="30d", until="2024-06-01")) == len(mails)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda orders: orders.assign(shipped_at=orders.ordered_at), 'time="sent_at,ordered_at"'),
+        (lambda orders: orders.assign(ordered_at=(orders.ordered_at - timedelta(1)).dt.date), "only a date"),
+        (lambda orders: orders.assign(spend=np.resize(["$5", "€6"], len(orders))), "one currency"),
+        (
+            lambda orders: orders.assign(spend=5, currency=np.resize(["USD", "EUR"], len(orders))),
+            "one currency",
+        ),
+    ],
+)
+def test_unclear_events_are_refused(change, message):
+    mails, orders = campaign()
+    with pytest.raises(op.InputError, match=message):
+        op.join(mails, change(orders), on="user")
+
+
+def test_keys_in_another_letter_case():
+    decisions, events = {"email": ["a@x.org", "b@x.org"]}, {"email": ["A@x.org", "b@x.org"]}
+    with pytest.raises(op.InputError, match="letter case"):
+        op.join(decisions, events, on="email")
+    assert op.join(decisions, events, on="email", case_sensitive=True)["events"].to_pylist() == [0, 1]

@@ -119,7 +119,7 @@ def test_tables(convert, clean):
 def test_encoding(tmp_path, clean):
     TABLE.replace("Oslo", "Osló").to_csv(tmp_path / "a.csv", index=False, encoding="cp1252")
     assert outcome(tmp_path / "a.csv", encoding="cp1252") == clean
-    with pytest.raises(op.InputError, match=r"line \d+.*\n.*encoding="):
+    with pytest.raises(op.InputError, match=r"not utf-8 text.\n.*encoding="):
         op.read_log(tmp_path / "a.csv")
 
 

@@ -15,8 +15,9 @@ from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.tables import Memory, column_of
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
-from offpolicy.evaluation.evaluator import measured, studied
+from offpolicy.evaluation.evaluator import early_findings, measured, studied
 from offpolicy.evaluation.question import Question
+from offpolicy.evaluation.study import Study
 from offpolicy.evaluation.targets import Named, OfActions, OfProbabilities
 from offpolicy.logs.log import LogData
 from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF
@@ -105,18 +106,28 @@ def evaluate(
         sum(target is not None for target in given) == 1,
         "Name one target: --policy, --target-probability or --target-action.",
     )
-    data = naming.with_columns(log, usable(log, cluster, threads), [policy, against])
-    anytime = grows(data) if anytime is None else anytime
-    question = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
-    data, question = naming.with_limits(log, data, question, guard, cost, budget)
-    with threadpool_limits(1):
+    usable(log, cluster, threads)
+    anytime = grows(log._data) if anytime is None else anytime
+    asked = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
+
+    def prepared(log: Log) -> tuple[Study, Named, Question]:
+        data = naming.with_columns(log, usable(log, cluster, threads), [policy, against])
+        data, question = naming.with_limits(log, data, asked, guard, cost, budget)
         if policy is None:
             data, subject = _subject(log, data, target_probability, target_action)
         else:
             subject = naming.named(policy, log, data)
         question = replace(question, against=naming.against(against, log, data))
-        study = studied(data, [subject], question, Threads(threads), progress)
-        found = measured(study, [subject], question, Threads(threads), progress)[0].judgement()
+        return studied(data, [subject], question, Threads(threads), progress), subject, question
+
+    with threadpool_limits(1):
+        early = None
+        if preview := log._preview:
+            early = early_findings(*prepared(log), Threads(threads), progress)
+            early = early if preview.was_foreseen else None
+            log = Log(preview.completed(), log._sources)
+        study, subject, question = prepared(log)
+        found = measured(study, [subject], question, Threads(threads), progress, early=early)[0].judgement()
     options = {
         "target": subject.name,
         "estimator": estimator,

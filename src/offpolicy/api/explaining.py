@@ -22,9 +22,12 @@ from offpolicy.evaluation.targets import Named, OfPolicy
 from offpolicy.learning import handover, tree_search
 from offpolicy.learning.explaining import explainer_of
 from offpolicy.learning.handover import OfSql
+from offpolicy.learning.sql import in_sql
+from offpolicy.learning.sql_columns import spellings_of
 from offpolicy.logs.fingerprint import total_hash
 from offpolicy.logs.log import LogData
 from offpolicy.logs.splits import FOLDS
+from offpolicy.policies.rules import tests
 from offpolicy.reporting.headline import headline
 
 MOST_SCORES = 50_000_000
@@ -110,6 +113,8 @@ def explain(
         sums = judged.log.total(partial(explainer.sums, segmenting), study.need | segmenting.need)
         assert sums is not None
         told = explainer.told(choices, level, [*warnings, *study.notices], segmenting, sums)
+        spellings = spellings_of(log._sources, tests(explainer.tree))
+        told = replace(told, sql=in_sql(explainer.tree, explainer.actions, spellings))
         sql = OfSql.of(explainer, choices)
         if choices.rows.contexts.eligible is not None and (
             count := study.log.total(sql.ineligible_rows, sql.need)
@@ -126,6 +131,7 @@ def explain(
             (case,) = measured(judged, [Named("the SQL", sql)], limited, Threads(threads), background=study)
             found = case.judgement()
             told = handover.judged(told, found.decision, headline(found), force)
+    told = handover.unless_unreadable(told, spellings.values(), force)
     if untold := [
         name for name in subject.target.need.features if name not in tree_search.usable(data.kinds)
     ]:

@@ -10,14 +10,15 @@ from offpolicy.api.cluster import workers_for
 from offpolicy.data.arrays import Table
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.sources.base import Source
+from offpolicy.data.sources.base import Source, key
 from offpolicy.data.sources.files import File
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.sources.wrappers import Widened, aligned
-from offpolicy.errors import require
-from offpolicy.logs import demos, reading, slates
+from offpolicy.errors import require, warn
+from offpolicy.logs import demos, misreads, reading, slates
 from offpolicy.logs.contexts import read_action_features, spelled_features
 from offpolicy.logs.log import LogData
+from offpolicy.logs.preview import Preview
 from offpolicy.logs.roles import Options, column_for
 
 Path = str | os.PathLike[str]
@@ -27,8 +28,8 @@ Names = str | Sequence[str]
 class Log:
     """A checked log, made by `read_log`. Large files are read again, in batches, whenever it is used."""
 
-    def __init__(self, data: LogData, sources: Sequence[Source]) -> None:
-        self._data, self._sources = data, sources
+    def __init__(self, data: LogData, sources: Sequence[Source], preview: Preview | None = None) -> None:
+        self._data, self._sources, self._preview = data, sources, preview
 
     def __len__(self) -> int:
         return self._data.length
@@ -79,6 +80,8 @@ def read_log(
     eligible: str | None = None,
     features: Names | None = None,
     ignore: Names = (),
+    categorical: Names = (),
+    case_sensitive: bool = False,
     action_features: Any = None,
     per_action: Names = (),
     outcomes: Names = (),
@@ -103,7 +106,7 @@ def read_log(
         action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
         None if features is None else names(features), names(ignore), label_sets, skip_bad_rows,
         default_reward, count, names(per_action), names(outcomes), slate, position, marginal,
-        action_range, history, window,
+        action_range, history, window, names(categorical), case_sensitive,
     )  # fmt: skip
     return open_log(source, options, action_features, format, encoding, cluster, threads)
 
@@ -137,6 +140,13 @@ def _undescribed(actions: Vocabulary, table: Table, what: str) -> list[str]:
     return lacking
 
 
+def _require_categories(categorical: Sequence[str], source: Source, action_columns: Sequence[str]) -> None:
+    """Refuse a name in --categorical that is a column of neither the log nor its action features."""
+    for name in categorical:
+        if key(name) not in map(key, action_columns):
+            column_for(source, name, "--categorical")
+
+
 def open_log(
     source: Any,
     options: Options,
@@ -146,7 +156,13 @@ def open_log(
     cluster: str | None,
     threads: int | None,
     skim: bool = False,
+    may_preview: bool = False,
 ) -> Log:
+    """Open and check a log.
+
+    With `skim`, the features are looked at in the first rows only. With `may_preview`, the rows of a long log
+    may be left for `evaluate` to check as it sums them.
+    """
     hints = Hints(options.expected_columns())
     sources = aligned(
         open_sources(source, hints, format=format, encoding=encoding, hold=cluster is None, journal=_journal)
@@ -157,7 +173,12 @@ def open_log(
     roles = reading.roles_of(sources, options)
     if roles.space.is_ranked:
         sources, roles = slates.prepared(sources, roles)
-    data = reading.read(sources, roles, workers_for(cluster, threads), skim)
+    if action_features is None:
+        _require_categories(options.categorical, sources[0], ())
+    workers = workers_for(cluster, threads)
+    if may_preview and action_features is None and (preview := Preview.of(sources, roles, workers)):
+        return Log(preview.log, sources, preview)
+    data = reading.read(sources, roles, workers, skim)
     if action_features is not None:
         require(
             roles.space.takes_offers,
@@ -165,8 +186,13 @@ def open_log(
             "--action-range.",
         )
         table = read_action_features(
-            action_features, roles.columns["action"], encoding, item=roles.columns.get("item")
+            action_features,
+            roles.columns["action"],
+            encoding,
+            item=roles.columns.get("item"),
+            categorical=options.categorical,
         )
+        _require_categories(options.categorical, sources[0], table.column_names)
         lacking = _undescribed(data.actions, table, "the log's actions")
         message = f"The action features have no row for {listed(lacking)}, whose features count as empty."
         notices = (*data.notices, *([Notice("undescribed-actions", message)] if lacking else []))
@@ -220,7 +246,14 @@ def _without_feature(log: Log, data: LogData, found: str) -> LogData:
     return replace(data, kinds=kinds, notices=notices)
 
 
-def read_demos(source: Any, *, encoding: str | None = None, action_features: Any = None) -> Demos:
+def read_demos(
+    source: Any,
+    *,
+    encoding: str | None = None,
+    action_features: Any = None,
+    categorical: Names = (),
+    case_sensitive: bool = False,
+) -> Demos:
     """Read sequences or baskets that people made.
 
     `source` is a `.txt` with one sequence a line and tabs between the ids; a file or table with the
@@ -229,9 +262,14 @@ def read_demos(source: Any, *, encoding: str | None = None, action_features: Any
     `action_features` describes the items, for learning without a log.
     """
     data = demos.read(source, encoding)
+    for notice in [] if case_sensitive else misreads.check_letter_case(data.items, "The demos"):
+        warn(notice.message)
     if action_features is not None:
         data = replace(
-            data, action_features=read_action_features(action_features, "action", encoding, item="item")
+            data,
+            action_features=read_action_features(
+                action_features, "action", encoding, item="item", categorical=names(categorical)
+            ),
         )
         _undescribed(data.items, data.action_features, "the demos' items")
     return Demos(data)

@@ -63,13 +63,10 @@ def evaluate(
 
     inputs = outputs.files_of([*logs, policy, against, reading.action_features], reading.format is not None)
     outputs.check_outputs([(report, REPORT)], inputs, force)
-    log = reading.read(
-        logs,
-        threads,
-        skim=target_probability is not None
-        and reading.propensity != "estimate"
-        and not str(against).startswith("python:"),
-    )
+    needs_features = reading.propensity == "estimate" or str(against).startswith("python:")
+    skim = target_probability is not None and not needs_features
+    needs_tallies = against is not None or bool(cost) or budget is not None
+    log = reading.read(logs, threads, skim, may_preview=skim and not needs_tallies)
     with terminal.working("Judging") as progress:
         result = evaluating.evaluate(
             log,

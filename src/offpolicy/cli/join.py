@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from offpolicy.cli.options import Encoding, Force, listed
+from offpolicy.cli.options import CaseSensitive, Encoding, Force, listed
 
 
 def join(
@@ -17,10 +17,20 @@ def join(
         list[str], typer.Option(metavar="COL", help="Ties an event to its decision, as a user does.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="LOG", help="The log to write.")],
-    time: Annotated[str | None, typer.Option(metavar="COL", help="In both tables.")] = None,
+    time: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="The time in both tables, or A,B for each. Default: found."),
+    ] = None,
     window: Annotated[
         str | None, typer.Option(metavar="7d", help="How long after a decision an event still counts.")
     ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The events are complete up to it. Default: the last.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Columns of the events that are not to be summed.")
+    ] = None,
+    case_sensitive: CaseSensitive = False,
     encoding: Encoding = None,
     force: Force = False,
 ) -> None:
@@ -33,14 +43,19 @@ def join(
     outputs.check_outputs([(output, JOINED_LOG)], outputs.files_of([*decisions, *events]), force)
     check_writable(output)
     with terminal.working("Joining"):
-        joined = joining.prepare(decisions, events, listed(on), time, window, encoding)
+        terms = joining.terms_of(window, until, listed(ignore), case_sensitive)
+        joined = joining.prepare(decisions, events, listed(on), time, terms, encoding)
         write_table(joined.tables(), output)
     tally = joined.tally
     terminal.say(
         f"Wrote {output}: {tally.decisions:,} decisions, with {tally.matched:,} of {tally.events:,} events."
     )
-    if tally.still_open:
-        terminal.say(f"{tally.still_open:,} decisions are left out, because their window is still open.")
+    if joined.decisions.time:
+        terminal.say(f"Times: {joined.decisions.time} of the decisions, {joined.events.time} of the events.")
+    for omission in tally.omissions:
+        terminal.say(omission)
+    if joined.not_summed:
+        terminal.say(f"Not summed, because they hold no amounts: {', '.join(joined.not_summed)}.")
     terminal.say(
         f"New columns: {', '.join(joined.titles)}. Name one with --reward, and the others with --outcomes."
     )

@@ -19,6 +19,7 @@ from offpolicy.cli.options import (
     Require,
     Seed,
     ThreadCount,
+    listed,
     reads_a_log,
 )
 from offpolicy.errors import NotShippingError
@@ -107,7 +108,17 @@ def learn(
     log = reading.read(logs, threads) if logs else None
     with terminal.working("Learning") as progress:
         described = None if logs else reading.action_features
-        shown = read_demos(demos, encoding=reading.encoding, action_features=described) if demos else None
+        shown = (
+            read_demos(
+                demos,
+                encoding=reading.encoding,
+                action_features=described,
+                categorical=listed(reading.categorical),
+                case_sensitive=reading.case_sensitive,
+            )
+            if demos
+            else None
+        )
         result = learning.learn(
             log, demos=shown, method=method, test=test, require=require, against=against, level=level,
             variance_penalty=variance_penalty, clip=clip, l2=l2, divergence=divergence, start=start,

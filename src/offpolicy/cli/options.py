@@ -80,6 +80,9 @@ Format = Annotated[
     _reading("csv, jsonl, parquet, feather, excel, vw, dsjson or journal. Default: by suffix.", "F"),
 ]
 Encoding = Annotated[str | None, _reading("Of text files. Default: UTF-8.", "E")]
+CaseSensitive = Annotated[
+    bool, _reading("Ids that differ only in letter case are different ids.", None, "--case-sensitive")
+]
 LogPaths = Annotated[
     list[Path],
     typer.Argument(
@@ -131,6 +134,10 @@ class Reading:
     ] = None
     features: Annotated[list[str] | None, _reading("Default: every column with no role.", "A,B")] = None
     ignore: Annotated[list[str] | None, _reading("Columns to leave out.", "A,B")] = None
+    categorical: Annotated[
+        list[str] | None, _reading("Features that are categories, whatever they look like.", "A,B")
+    ] = None
+    case_sensitive: CaseSensitive = False
     action_features: Annotated[Path | None, _reading("A table with one row for each action.", "FILE")] = None
     per_action: Annotated[
         list[str] | None, _reading("A value for each action: the columns NAME_<action>, or a list.", "NAME")
@@ -157,7 +164,9 @@ class Reading:
     encoding: Encoding = None
     cluster: Annotated[str | None, _reading("Spread the work over a Dask cluster.", "local|ADDRESS")] = None
 
-    def read(self, paths: list[Path], threads: int | None, skim: bool = False) -> "Log":
+    def read(
+        self, paths: list[Path], threads: int | None, skim: bool = False, may_preview: bool = False
+    ) -> "Log":
         """Read the log, and say which roles were assumed."""
         from offpolicy.api.reading import open_log
         from offpolicy.cli import terminal
@@ -167,6 +176,7 @@ class Reading:
         given |= {
             "features": None if self.features is None else listed(self.features),
             "ignore": listed(self.ignore),
+            "categorical": listed(self.categorical),
             "outcomes": listed(self.outcomes),
             "per_action": listed(self.per_action),
         }
@@ -180,6 +190,7 @@ class Reading:
                 self.cluster,
                 threads,
                 skim,
+                may_preview,
             )
         terminal.show_roles(log._data)
         return log

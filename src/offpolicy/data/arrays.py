@@ -65,9 +65,9 @@ def distinct(values: Ints) -> Ints:
 def occurring(codes: Ints, size: int) -> Bools:
     """Which of so many codes come, -1 aside. The first few rows often show that all do."""
     seen = np.zeros(size + 1, bool)
-    for part in np.split(codes, [16 * size]):
-        if not seen[:-1].all():
-            seen[part] = True
+    seen[codes[: 16 * size]] = True
+    if not seen[:-1].all():
+        seen[codes] = True
     return seen[:-1]
 
 

@@ -39,19 +39,22 @@ def hash_numbers(numbers: Floats) -> Hashes:
 
 
 def bits(numbers: Floats) -> Ints:
-    """Like `hash_numbers`, but unmixed and several times as fast: for `hash_together`, and never stored."""
+    """Like `hash_numbers`, but unmixed and several times as fast: for `quick_hash`, and never stored."""
     with np.errstate(over="ignore"):
         rounded = numbers.astype(np.float32)
     rounded += 0  # -0 is 0
     return rounded.view(np.uint32)
 
 
-def scrambled(hashes: Hashes) -> Hashes:
-    """Half of `mix`, which is enough to make the high bits uniform."""
-    folded = hashes >> np.uint64(32)
-    folded ^= hashes
-    folded *= np.uint64(0xBF58476D1CE4E5B9)
-    return folded
+def quick_hash(columns: Sequence[Ints], size: int, multiplier: int) -> Hashes:
+    """Hash each row of some integer columns. Only the high bits are uniform, and it is never stored."""
+    if not columns:
+        return np.zeros(size, np.uint64)
+    total = np.multiply(columns[0], np.uint64(multiplier), dtype=np.uint64)
+    for column in columns[1:]:
+        total += column
+        total *= np.uint64(multiplier)
+    return np.asarray(total)
 
 
 def uniform(keys: Ints, seed: int) -> Floats:

@@ -1,6 +1,7 @@
 """Ids are text at the edge and dense integers inside.
 
-An id keeps the user's spelling. `7` and `7.0` are one id, and so are two Unicode forms of the same text.
+An id keeps the user's spelling. `7` and `7.0` are one id, and so are two texts that differ
+only in their Unicode form, or in characters that nobody can see.
 """
 
 import re
@@ -17,9 +18,16 @@ import pyarrow.compute as pc
 from offpolicy.data.arrays import Bools, Column, Hashes, Index, Ints, distinct, occurring, run_totals
 
 WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+PLAIN_FORMS = {
+    **str.maketrans("\u00a0\u2007\u202f\u3000", "    ", "\u00ad\u200b\u200e\u200f\u2060\ufeff"),
+    **{code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)},
+}
+"""Turns no-break spaces and full-width letters into plain ones, and drops characters that take no room."""
 
 
 def _canonical(name: str) -> str:
+    if not name.isascii():
+        name = name.translate(PLAIN_FORMS).strip() or name
     whole = WHOLE_DECIMAL.fullmatch(name)
     return whole[1] if whole else unicodedata.normalize("NFC", name)
 
@@ -105,7 +113,7 @@ class Vocabulary:
         known = self._translated
         if known is None or known[0] is not other.names:
             known = self._translated = (other.names, np.append(self.find(other.names), np.int32(-1)))
-        return known[1].take(codes)
+        return known[1].take(codes, mode="wrap")
 
 
 class Actions(Protocol):

@@ -11,5 +11,7 @@ LABELS = 2_000
 POLICY_BYTES = 8 << 30
 POLICY_SETTINGS_BYTES = 1 << 30
 REQUEST_BYTES = 1 << 20
+EXACT_ID = 1e15
+"""An id that is kept as a floating-point number may have lost digits from here on, as in a spreadsheet."""
 LARGEST_NUMBER = 1e30
 """Beyond this, and below its inverse for a propensity, squares and products overflow."""

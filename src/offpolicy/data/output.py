@@ -1,9 +1,6 @@
 """Files that are written whole or not at all, and tables that are safe in a spreadsheet."""
 
-import csv
 import io
-import json
-import math
 import os
 import shutil
 import stat
@@ -20,7 +17,9 @@ import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Column, Table
 from offpolicy.data.cells import parse
+from offpolicy.data.cells.formulas import guard, matches
 from offpolicy.data.scratch import removed_afterwards
+from offpolicy.data.sources.dialects import connect
 from offpolicy.data.sources.files import codec_of, suffix_of
 from offpolicy.data.sources.listing import format_by_suffix
 from offpolicy.errors import InputError, require
@@ -28,7 +27,6 @@ from offpolicy.errors import InputError, require
 PLAIN = (".dat", ".data")
 """Suffixes that say nothing of a table that is to be written."""
 OWNER_ONLY = 0o600
-FORMULA = r"'*[=+\-@\t\r]"
 
 
 @contextmanager
@@ -67,40 +65,53 @@ def _copy_access(old: Path, new: Path) -> None:
     new.chmod(mode)
 
 
-def guard(texts: Column) -> Column:
-    """An apostrophe keeps a spreadsheet from running text as a formula. Plain numbers need none."""
-    number = pc.match_substring_regex(texts, r"^-[\d.]+(e[-+]?\d+)?$")
-    return pc.if_else(number, texts, pc.replace_substring_regex(texts, f"^({FORMULA})", r"'\1"))
-
-
-def unguard(texts: Column) -> Column:
-    if not pc.any(pc.starts_with(texts, "'")).as_py():
-        return texts
-    return pc.replace_substring_regex(texts, f"^'({FORMULA})", r"\1")
-
-
 def write_csv(tables: Iterable[Table], stream: TextIO, separator: str = ",") -> None:
-    writer = csv.writer(stream, delimiter=separator, lineterminator="\n")
+    """Write tables as one CSV, in which no text can run as a formula."""
     for number, table in enumerate(tables):
         if number == 0:
-            writer.writerow(guard(pa.array(table.column_names)).to_pylist())
-        writer.writerows(zip(*(_printable(column.combine_chunks()) for column in table.columns), strict=True))
+            _write_rows([pa.array([name]) for name in table.column_names], stream, separator)
+        _write_rows([column.combine_chunks() for column in table.columns], stream, separator)
 
 
-def _printable(column: Column) -> list[object]:
+def _write_rows(columns: list[Column], stream: TextIO, separator: str) -> None:
+    """Arrow quotes all text or none, so it is told to only where some cell needs it."""
+    from pyarrow import csv
+
+    columns = list(map(_printable, columns))
+    texts = (column for column in columns if parse.is_text(column.type))
+    needs_quotes = any(matches(column, f'["\r\n,{separator}]').any() for column in texts)
+    options = csv.WriteOptions(
+        include_header=False, delimiter=separator, quoting_style="needed" if needs_quotes else "none"
+    )
+    written = io.BytesIO()
+    csv.write_csv(pa.table(columns, names=list(map(str, range(len(columns))))), written, options)
+    stream.write(written.getvalue().decode())
+
+
+def _printable(column: Column) -> Column:
     if parse.is_list(column.type):  # in their own order, which a per-action list or a vector depends on
         require(not parse.has_names(column.type), "Named values do not fit in a CSV cell. Write Parquet.")
         members = parse.texts(column.flatten())
         offsets = pa.array(np.append(0, np.cumsum(parse.sizes_of(column))), pa.int32())
         column = pc.binary_join(pa.ListArray.from_arrays(offsets, members.fill_null("")), "|")
-    return list((column if parse.is_number(column.type) else guard(column.cast(pa.string()))).to_pylist())
+    return column if parse.is_number(column.type) else guard(column.cast(pa.string()))
 
 
 def _json_records(tables: Iterable[Table]) -> Iterator[str]:
-    for table in tables:
-        for row in table.to_pylist():
-            cells = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
-            yield json.dumps(cells, ensure_ascii=False, default=str)
+    """Yield each row as a JSON object. JSON has no NaN or infinity, so those become null."""
+    with connect() as connection:
+        for table in tables:
+            columns = {f"c{index}": _json_ready(column) for index, column in enumerate(table.columns)}
+            connection.register("cells", pa.table(columns))
+            pairs = ", ".join(f"?, {name}" for name in columns)
+            answer = connection.sql(f"SELECT json_object({pairs}) FROM cells", params=table.column_names)
+            yield from answer.to_arrow_table().column(0).to_pylist()
+
+
+def _json_ready(column: Column) -> Column:
+    if pa.types.is_floating(column.type):
+        return pc.if_else(pc.is_finite(column), column, None)
+    return column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
 
 
 def _write_text(tables: Iterable[Table], stream: TextIO, suffix: str) -> None:

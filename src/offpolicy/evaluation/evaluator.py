@@ -77,10 +77,12 @@ def measured(
     threads: Threads,
     progress: Progress = silent,
     background: Study | None = None,
+    early: Findings | None = None,
 ) -> list[Case]:
     """Measure the subjects in one pass, and return a case for each, in their order.
 
-    `background` is a larger log that these rows are part of, for the reward model and the warnings.
+    `background` is a larger log that these rows are part of, for the reward model and the warnings. `early`
+    are the findings of a pass over the log's preview, which spare another if they fit the log's design.
     """
     notices = (background or study).notices
     if background is None:  # to a verdict alone, a column that differs within slates is mere noise
@@ -90,7 +92,14 @@ def measured(
         background = background and background.following(question.costs.taken_off(background.log))
     first = next((k for k, subject in enumerate(subjects) if subject.target.is_whole), 0)
     keyed = {TARGET if k == first else f"candidate {k}": subject for k, subject in enumerate(subjects)}
-    return Evaluator(study, background or study, keyed, question, threads, progress).cases(notices)
+    return Evaluator(study, background or study, keyed, question, threads, progress).cases(notices, early)
+
+
+def early_findings(
+    study: Study, subject: Named, question: Question, threads: Threads, progress: Progress
+) -> Findings | None:
+    """Make the pass over the preview of a log, which checks its rows on the way."""
+    return Evaluator(study, study, {TARGET: subject}, question, threads, progress).make_pass()
 
 
 @dataclass(frozen=True)
@@ -188,7 +197,8 @@ class Evaluator:
     def _pivot(self) -> float:
         return self.study.log.whole.reward / self.study.log.whole.weight
 
-    def _findings(self) -> Findings:
+    def make_pass(self) -> Findings | None:
+        """Sum the terms of every row."""
         log, tame = self.study.log, TAMED.get(self.question.formula)
         knows_untried = any(policy.is_whole for policy in (self.targets | self.baselines).values())
         measure = Measure(
@@ -205,7 +215,11 @@ class Evaluator:
             rounding_error(self.background.log, self.background.sample),
         )
         self.progress("Judging")
-        findings = log.total(measure, measure.need)
+        return log.total(measure, measure.need)
+
+    def _findings(self, early: Findings | None) -> Findings:
+        design = self.study.design
+        findings = early.under(design) if early and design.sums_like(early.sums.design) else self.make_pass()
         assert findings is not None
         sample = self.background.sample
         outcomes = {
@@ -214,14 +228,13 @@ class Evaluator:
         }
         return replace(findings, sums=with_tails(findings.sums, sample, sample.reward), outcomes=outcomes)
 
-    def cases(self, notices: list[Notice]) -> list[Case]:
+    def cases(self, notices: list[Notice], early: Findings | None) -> list[Case]:
         """Make the pass, and return a case for each subject. `notices` are the warnings about the log."""
-        findings = self._findings()
+        findings = self._findings(early)
         contrasts = {name: self._contrasts(name, findings) for name in self.subjects}
         if differing := disagreement(list(contrasts.values())):
             design = replace(self.study.design, cells=self.study.design.cells.with_loggers_apart())
-            outcomes = {role: replace(sums, design=design) for role, sums in findings.outcomes.items()}
-            findings = replace(findings, sums=replace(findings.sums, design=design), outcomes=outcomes)
+            findings = findings.under(design)
             contrasts = {name: self._contrasts(name, findings) for name in self.subjects}
         return [self._case(name, findings, own, [*differing, *notices]) for name, own in contrasts.items()]
 
@@ -287,7 +300,7 @@ class Evaluator:
             About.of(log),
             self.choices if log.space.is_plain else None,
             self._assumes(name),
-            Segmenting(findings.sums.design, self.baselines, self._pivot),
+            Segmenting(findings.sums.design, self.baselines, findings.sums.pivot),
         )
 
     def _warnings(self, subject: Named, traces: Traces | None) -> list[Notice]:

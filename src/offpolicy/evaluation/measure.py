@@ -106,6 +106,11 @@ class Findings:
             merged(self.outcomes, other.outcomes),
         )
 
+    def under(self, design: Design) -> "Findings":
+        """Return the same sums as those of another design, which has the same cells and units."""
+        outcomes = {role: replace(sums, design=design) for role, sums in self.outcomes.items()}
+        return replace(self, sums=replace(self.sums, design=design), outcomes=outcomes)
+
 
 @dataclass(frozen=True)
 class Measure:

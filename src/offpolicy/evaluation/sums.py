@@ -7,12 +7,14 @@ design, and its influence is linear in them, so its variance follows from their 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from offpolicy.data.arrays import UNPACKED_PRODUCT, Floats, Index, Ints, blocks
 from offpolicy.logs.design.design import Design
+from offpolicy.logs.design.units import MOST_BUCKETS
 from offpolicy.logs.rows import Rows
 
 Denominator = Literal["own", "mixture", "local mixture"]
@@ -29,9 +31,9 @@ class Term(NamedTuple):
 
 
 ONE, REWARD = Term("one"), Term("reward")
-FEW_TERMS = 16
+VERY_FEW_TERMS, FEW_TERMS = 8, 16
 TAIL_ROWS = 40
-BUCKETS, BUCKET_NUMBERS = (128, 1_024), 2_000_000
+BUCKETS, BUCKET_NUMBERS = (128, MOST_BUCKETS), 2_000_000
 """The fewest and the most buckets for a kind of unit, and how many numbers they should take up.
 
 A bucket holds whole units, so buckets are as independent as units are. Memory then follows neither the rows
@@ -245,6 +247,11 @@ def _by_unit(values: Mapping[Term, Floats], rows: Rows, design: Design) -> dict[
 def _gram(table: Floats) -> Floats:
     """The first row is all ones. BLAS's symmetric product is up to four times slower on few rows."""
     size, length = table.shape
+    if size <= VERY_FEW_TERMS:
+        terms, products = list(table), np.empty((size, size))
+        for row, column in combinations_with_replacement(range(size), 2):
+            products[row, column] = products[column, row] = terms[row].dot(terms[column])
+        return products
     if size > FEW_TERMS:
         return table @ table.T
     below = sum(table[1:, run] @ table[:, run].T for run in blocks(length, size**2, UNPACKED_PRODUCT))

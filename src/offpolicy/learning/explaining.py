@@ -14,7 +14,7 @@ from offpolicy.evaluation.analyses.segments import Segmenting, SegmentSums
 from offpolicy.evaluation.intervals.confidence import Confidence
 from offpolicy.evaluation.results import Choices, Decision, Interval
 from offpolicy.learning import tree_search
-from offpolicy.learning.phrasing import in_sql, in_words
+from offpolicy.learning.phrasing import in_words
 from offpolicy.logs.log import Need
 from offpolicy.logs.rows import Rows
 from offpolicy.policies.rules import Columns, Leaf, Tree, leaf_numbers, leaves
@@ -138,7 +138,7 @@ class Explainer:
         segmenting: Segmenting | None,
         sums: SegmentSums | None,
     ) -> Segments:
-        """Put the segments into words. Without sums they have no lifts."""
+        """Put the segments into words, as yet with no SQL. Without sums they have no lifts."""
 
         def lift(segment: int) -> tuple[float | None, Interval | None]:
             if segmenting is None or sums is None:
@@ -159,7 +159,7 @@ class Explainer:
         return Segments(
             sorted(segments, key=lambda one: -one.share),
             min(float(agreeing / rows.weight.sum()), 1.0),
-            in_sql(self.tree, self.actions, truths),
+            None,
             segmenting.rows(sums) if segmenting and sums else 0,
             segmenting.baseline.name if segmenting and segmenting.baseline else "",
             level,

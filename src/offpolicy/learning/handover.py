@@ -1,14 +1,16 @@
 """Whether an explanation's SQL may be handed over. Where it is not the policy, it must ship by itself."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from offpolicy.actions import CHOICE
 from offpolicy.actions.base import Marginals
 from offpolicy.data.arrays import Floats
-from offpolicy.data.notices import Notice
+from offpolicy.data.notices import Notice, listed
 from offpolicy.evaluation.results import Choices, Decision
 from offpolicy.learning.explaining import Explainer, Segments
+from offpolicy.learning.sql_columns import Spelling
 from offpolicy.logs.log import Need
 from offpolicy.logs.rows import Rows
 from offpolicy.policies.rules import tests
@@ -54,4 +56,18 @@ def judged(told: Segments, decision: Decision, reason: str, force: bool) -> Segm
         sql=told.sql if force else None,
         sql_decision=decision,
         warnings=[*told.warnings, Notice(SQL_WITHHELD, message)],
+    )
+
+
+def unless_unreadable(told: Segments, spellings: Iterable[Spelling], force: bool) -> Segments:
+    """Withhold the SQL if it tests numbers that the log writes in a way that a database would misread."""
+    unreadable = [spelling.name for spelling in spellings if spelling.has_odd_numbers]
+    if not unreadable:
+        return told
+    message = (
+        f"The SQL needs plain numbers in {listed(unreadable)}, which the log writes with separators, units "
+        "or a decimal comma. Explain a log that has them as your database does."
+    ) + " --force gives the SQL anyway." * (not force)
+    return replace(
+        told, sql=told.sql if force else None, warnings=[*told.warnings, Notice(SQL_WITHHELD, message)]
     )

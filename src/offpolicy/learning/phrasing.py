@@ -1,15 +1,14 @@
-"""A tree's rules in words and in standard SQL."""
+"""Put the rules of a decision tree into words."""
 
 from collections.abc import Mapping, Sequence
 
 from offpolicy.data.cells.kinds import Truth
-from offpolicy.data.ids import Vocabulary
-from offpolicy.policies.rules import EVERY_NUMBER, Path, Test, Tree, leaves
+from offpolicy.policies.rules import EVERY_NUMBER, Path
 
 MOST_LISTED = 6
 
 
-def _number(value: float) -> str:
+def written_number(value: float) -> str:
     return str(int(value)) if value.is_integer() and abs(value) < 1e15 else repr(value)
 
 
@@ -34,8 +33,8 @@ def _of_numbers(answers: Path, truth: Truth | None) -> str:
     for test, yes in answers:
         if test.values:
             return test.values[0] if yes else test.others[0]
-    above = [] if low is None else [f"above {_number(low)}"]
-    below = [] if high is None or high == EVERY_NUMBER else [f"at most {_number(high)}"]
+    above = [] if low is None else [f"above {written_number(low)}"]
+    below = [] if high is None or high == EVERY_NUMBER else [f"at most {written_number(high)}"]
     return " and ".join(above + below) or "not empty"
 
 
@@ -60,38 +59,3 @@ def in_words(path: Path, truths: Mapping[str, Truth]) -> str:
         has_empty = all(test.takes_empty == yes for test, yes in answers) and answers[0][0].saw_empty
         parts.append(f"{column} is {what}{' (or empty)' if has_empty and what != 'empty' else ''}")
     return "; ".join(parts) or "everyone"
-
-
-def _text(value: str) -> str:
-    return "'" + value.replace("'", "''") + "'"
-
-
-def _condition(test: Test, truth: Truth | None) -> str:
-    """NULL makes it unknown, which a CASE takes for "no"; and so does a value that it does not list."""
-    name = '"' + test.column.replace('"', '""') + '"'
-    if test.threshold == EVERY_NUMBER:
-        return f"{name} IS NOT NULL"
-    if truth and test.threshold is not None:
-        plain = f"{name} = FALSE" if truth.is_boolean else f"{name} IN ({', '.join(map(_text, truth.no))})"
-    elif test.threshold is not None:
-        plain = f"{name} <= {_number(test.threshold)}"
-    else:
-        values = (*test.values, *([""] if test.takes_empty else []))
-        plain = f"{name} IN ({', '.join(map(_text, values))})"
-    return f"({plain} OR {name} IS NULL)" if test.takes_empty else plain
-
-
-def in_sql(tree: Tree, actions: Vocabulary, truths: Mapping[str, Truth]) -> str:
-    """The first WHEN that holds wins, so each needs only the tests that it passes."""
-    lines = []
-    for path, leaf in leaves(tree):
-        passed = " AND ".join(_condition(test, truths.get(test.column)) for test, yes in path if yes)
-        action = _text(actions[leaf.order[0]])
-        lines.append(
-            f"WHEN {passed} THEN {action}"
-            if passed
-            else f"ELSE {action}"
-            if path
-            else f"WHEN 1 = 1 THEN {action}"
-        )
-    return "CASE\n  " + "\n  ".join(lines) + "\nEND"

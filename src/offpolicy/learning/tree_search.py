@@ -31,6 +31,8 @@ from offpolicy.policies.rules import (
 USUAL_DEPTH, MOST_DEPTH = 3, 6
 MOST_ACTIONS = 32
 """That a tree chooses among."""
+SINGLE_PRECISION = 2e-7
+"""In single precision, 0.3 is 0.30000001. A threshold keeps this share of its size away from any value."""
 BINS = 48
 MOST_AXES, ORDERINGS = 10, 3
 """Ways to order a node's rows that are tried in pairs; of these, so many for each category."""
@@ -49,13 +51,20 @@ def usable(kinds: Kinds) -> Kinds:
     return {name: kind for name, kind in kinds.items() if kind in ("number", "category")}
 
 
+def _is_nearly_among(threshold: float, values: Floats) -> bool:
+    """Say whether the first sorted value above a threshold is that very number, but for its precision."""
+    above = values[np.searchsorted(values, threshold, side="right")]
+    return bool(above - threshold <= SINGLE_PRECISION * abs(threshold))
+
+
 def _round_between(low: float, high: float) -> float:
     """A short number that parts the two. Only a whole one may equal `low`, which no type then rounds."""
+    margin = min(SINGLE_PRECISION * max(abs(low), abs(high)), (high - low) / 4)
     for places in range(-int(np.log10(max(abs(low), abs(high), 1))) - 1, 17):
         short = (
             low if places == 0 and low.is_integer() and high <= low + 1 else round((low + high) / 2, places)
         )
-        if low < short < high or (short == low and places <= 0):
+        if low + margin < short < high - margin or (short == low and places <= 0):
             return short + 0.0
     return low
 
@@ -215,6 +224,7 @@ class TreeSearch:
                     one
                     for one in rounder
                     if values[0] <= one < values[-1]
+                    and not _is_nearly_among(one, values)
                     and gains[np.searchsorted(values, one, side="right")] >= as_good
                 ),
                 exact,

@@ -20,6 +20,7 @@ from offpolicy.data.sources.events import action_features
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.workers import add_up
 from offpolicy.errors import require
+from offpolicy.logs import misreads
 from offpolicy.logs.frames import Frame, Wanted, unreserved
 from offpolicy.logs.histories import HISTORY, Histories
 from offpolicy.logs.roles import column_for, require_features
@@ -123,7 +124,7 @@ def decoded(column: Column) -> Column:
 
 
 def read_whole(
-    sources: Sequence[Source], kinds: Kinds | None, skip: Sequence[str]
+    sources: Sequence[Source], kinds: Kinds | None, skip: Sequence[str], categorical: Sequence[str] = ()
 ) -> tuple[list[Inspector], Kinds]:
     """A table that fits in memory, with the kinds of all but the `skip` columns unless they are given."""
     first = sources[0]
@@ -142,20 +143,31 @@ def read_whole(
         inspectors += [Inspector(source, batch) for batch in source.batches(columns)]
     require(inspectors, f"{first.name} has no rows.")
     if kinds is None:
-        kinds = {
-            name: add_up([Profile(), *(profile(one, name) for one in inspectors)]).kind for name in names
+        declared: Kinds = dict.fromkeys(first.present(categorical), "category")
+        profiles = {
+            name: add_up([Profile(), *(profile(part, name, declared.get(name)) for part in inspectors)])
+            for name in names
         }
+        for inspector in inspectors:
+            inspector.insist()
+        misreads.refuse_unclear_features(profiles, sources)
+        kinds = {name: found.kind for name, found in profiles.items()}
     return inspectors, kinds
 
 
 def read_action_features(
-    data: Any, action: str, encoding: str | None, kinds: Kinds | None = None, item: str | None = None
+    data: Any,
+    action: str,
+    encoding: str | None,
+    kinds: Kinds | None = None,
+    item: str | None = None,
+    categorical: Sequence[str] = (),
 ) -> Table:
     """One row for each action: its id, then its features. Items may be keyed by the item column's name."""
     sources = open_sources(data, Hints([action]), encoding=encoding)
     action = item if item and sources[0].find(item) and not sources[0].find(action) else action
     column_for(sources[0], action, "Action features are keyed by the name of the log's action column.")
-    inspectors, kinds = read_whole(sources, kinds, [action])
+    inspectors, kinds = read_whole(sources, kinds, [action], categorical)
     require(kinds, f"{sources[0].name} has no column but the action's id.")
     parts, seen = [], set()
     for inspector in inspectors:

@@ -18,7 +18,7 @@ from offpolicy.data.sources.base import Source
 from offpolicy.data.sources.files import File, suffix_of
 from offpolicy.data.sources.listing import Listing, are_paths, list_files
 from offpolicy.data.sources.opening import Hints, open_files
-from offpolicy.data.sources.tables import Memory
+from offpolicy.data.sources.tables import Memory, is_missing
 from offpolicy.errors import require
 from offpolicy.logs.histories import Windows
 from offpolicy.logs.roles import column_for
@@ -91,7 +91,12 @@ def _flat(lists: Column) -> Plays:
 
 
 def _listed(groups: Sequence[Any]) -> Plays:
-    return _flat(pa.array([[str(item) for item in one] for one in groups], pa.list_(pa.string())))
+    return _flat(
+        pa.array(
+            [[None if is_missing(item) else str(item) for item in one] for one in groups],
+            pa.list_(pa.string()),
+        )
+    )
 
 
 def _baskets(ids: Column, basket: Hashes) -> Plays:

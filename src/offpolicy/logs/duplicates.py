@@ -70,8 +70,8 @@ class Repeats:
     def of(batch: Decisions, so_far: "Repeats | None") -> "Repeats":
         """`so_far` is of any other rows of the log. What it shows cannot enter the sketches is left out."""
         changed = np.flatnonzero(batch.reward[1:] != batch.reward[:-1]) + 1
-        distances = np.diff(changed)
-        stretches = hash_windows(mix(distances) ^ batch.outcome.take(changed[1:]), STRETCH)
+        distances = np.diff(changed).astype(np.int64, copy=False)
+        stretches = hash_windows(distances.view(np.uint64) ^ batch.outcome.take(changed[1:]), STRETCH)
         rows, ceiling = batch.context + batch.outcome, np.uint64(np.iinfo(np.uint64).max)
         if so_far is not None:
             stretches = stretches[stretches <= so_far.stretches.ceiling]

@@ -26,10 +26,11 @@ class Largest:
     def of(reward: Floats, count: Ints | None, source: str, places: Ints) -> "Largest":
         size = np.abs(reward)
         row = int(size.argmax())
+        largest = size[row]
         if count is not None:
             size = np.repeat(size, count.clip(max=FEW + 1))
-        if np.count_nonzero(size == size.max()) > FEW:  # as with clicks, where a partition is slow
-            return Largest(np.full(FEW + 1, size.max()), (source, int(places[row])))
+        if np.count_nonzero(size == largest) > FEW:  # as with clicks, where a partition is slow
+            return Largest(np.full(FEW + 1, largest), (source, int(places[row])))
         kept = min(len(size), FEW + 1)
         return Largest(np.sort(np.partition(size, -kept)[-kept:])[::-1], (source, int(places[row])))
 

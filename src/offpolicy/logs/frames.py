@@ -63,6 +63,8 @@ def _typed(column: Column, source: Source, name: str, is_text: bool) -> Column:
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.list_(pa.float64()))
         return column
+    if not parse.is_text(column.type):
+        return column
     said = pc.utf8_lower(column).drop_null()
     if len(said) and pc.all(pc.is_in(said, pa.array(["true", "false"]))).as_py():
         return column.cast(pa.bool_())

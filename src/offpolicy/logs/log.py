@@ -32,6 +32,8 @@ from offpolicy.logs.rows import Contexts, Rows, reread
 from offpolicy.logs.survey import Tally, tally
 
 T = TypeVar("T")
+LONG_LOG = 1 << 20
+"""From so many rows on, a sample is not worth a pass of its own."""
 DECISION = ("action", "item", HISTORY, "eligible")
 
 
@@ -117,7 +119,7 @@ class Reader:
         start = piece.start
         for batch in piece.source.batches(piece.source.present(names)):
             dropped = _dropped(batch, piece.dropped)
-            inspector = Inspector(piece.source, batch, dropped)
+            inspector = slates.with_shared_features(Inspector(piece.source, batch, dropped), self.roles)
             number = (
                 np.arange(start, start + len(batch)) if dropped is None else start + np.cumsum(~dropped) - 1
             )
@@ -335,13 +337,18 @@ class LogData:
         batches = []
         if (
             len(self.pieces) > 1
-            and self.whole.rows > 1 << 20
+            and self.whole.rows > LONG_LOG
             and not {"count", "slate"} & set(self.roles.columns)
         ):
-            spread = [self.pieces[k] for k in np.unique(np.linspace(0, len(self.pieces) - 1, 8).astype(int))]
+            spread = spread_out(self.pieces)
             firsts = self.workers.map(partial(_first_rows, self.reader, need, most // len(spread)), spread)
             batches = [rows for found in firsts for rows in found]
         return Rows.join(batches or self._draw(most, need, seed))
+
+
+def spread_out(pieces: Sequence[T]) -> list[T]:
+    """Pick the few pieces whose first rows stand for a long log."""
+    return [pieces[index] for index in np.unique(np.linspace(0, len(pieces) - 1, 8).astype(int))]
 
 
 def _listed(rows: Rows) -> list[Rows]:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ class Parser:
         return np.broadcast_to(np.float64(value), len(self.inspector.batch))
 
     def _named(self, name: str) -> Ids:
-        return Ids(np.broadcast_to(np.int32(0), len(self.inspector.batch)), Vocabulary([name]))
+        return Ids(np.broadcast_to(np.int32(0), len(self.inspector.batch)), _only(name))
 
     def action(self, role: str = "action") -> Actions:
         if not (column := self._column(role)):
@@ -154,8 +155,13 @@ class Parser:
         values = self.inspector.read(lambda raw: times.seconds(raw, self.roles.time_kind, mark), column)
         problem = "{} is not a time.\nWrite it as 2024-03-31 14:05:00"
         problem += ", or pass `--time none`." if "time" in self.roles.assumed else "."
-        self.inspector.reject(~np.isfinite(values), column, problem)
+        self.inspector.reject_unread_times(~np.isfinite(values), column, problem)
         return values
+
+
+@cache
+def _only(name: str) -> Vocabulary:
+    return Vocabulary([name])
 
 
 def row_keys(inspector: Inspector) -> Hashes:

@@ -1,6 +1,6 @@
 """From sources and options to a checked log."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -16,6 +16,7 @@ from offpolicy.data.sources.base import Source
 from offpolicy.data.sources.wrappers import missing_columns
 from offpolicy.data.workers import Workers
 from offpolicy.errors import require
+from offpolicy.logs import misreads
 from offpolicy.logs.log import LogData, Piece, Reader
 from offpolicy.logs.pairs import find_actions
 from offpolicy.logs.parsing import ONE_LOGGER, file_loggers
@@ -24,6 +25,8 @@ from offpolicy.logs.roles import Options, Roles, resolve
 from offpolicy.logs.survey import FEW_GROUPS, Survey, names_logger, survey
 from offpolicy.logs.usual_names import with_usual_roles
 
+Part = tuple[Source, str]
+"""A piece of a source, with the name of its logger if no column gives one."""
 UNSTEADY = "varies-within-slates"
 EXAMPLES = {"numbers": "1234.5", "dates": "2024-03-31"}
 
@@ -43,29 +46,43 @@ def roles_of(sources: Sequence[Source], options: Options) -> Roles:
     roles = replace(roles, logger_propensities=shared)
     require(roles.window is None or "time" in roles.columns, "--window needs each decision's --time.")
     if column := roles.columns.get("time"):
-        cells = (b.columns[name] for s in sources for name in s.present([column]) for b in s.batches([name]))
+        cells = (source.cells(column) for source in sources)
         roles = replace(roles, time_kind=times.order_of(cells, f'{sources[0].name}, column "{column}"'))
     return roles
 
 
-def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool = False) -> LogData:
-    """With `skim`, feature columns are looked at in the first rows only."""
+def parts_of(sources: Sequence[Source], roles: Roles) -> list[Part]:
+    """Return the parts of a log that can be read at the same time."""
     names = [source.name for source in sources]
     loggers = file_loggers(names) if roles.logger_per_file else [ONE_LOGGER] * len(names)
-    work = [(piece, name) for source, name in zip(sources, loggers, strict=True) for piece in source.pieces()]
-    total, pieces = Survey(), []
-    look = partial(
-        survey,
-        roles=roles,
-        features=() if skim else roles.features,
-        earlier=Survey() if workers.remote else total,
-    )
-    for (source, logger), found in zip(work, workers.map(look, work), strict=True):
-        pieces.append(
-            Piece(source, logger, total.rows, np.sort(np.concatenate([np.zeros(0, int), *found.dropped])))
-        )
+    return [(piece, name) for source, name in zip(sources, loggers, strict=True) for piece in source.pieces()]
+
+
+def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool = False) -> LogData:
+    """Check every row of a log. With `skim`, feature columns are looked at in the first rows only."""
+    parts, total = parts_of(sources, roles), Survey()
+    earlier = Survey() if workers.remote else total
+    look = partial(survey, roles=roles, features=() if skim else roles.features, earlier=earlier)
+    return assembled(sources, roles, parts, workers.map(look, parts), workers, skim, total)
+
+
+def assembled(
+    sources: Sequence[Source],
+    roles: Roles,
+    parts: Sequence[Part],
+    surveys: Iterable[Survey],
+    workers: Workers,
+    skim: bool,
+    total: Survey | None = None,
+) -> LogData:
+    """Make a log from the survey of each of its parts. They are added to `total` as they come."""
+    total, pieces = total or Survey(), []
+    for (source, logger), found in zip(parts, surveys, strict=True):
+        dropped = np.sort(np.concatenate([np.zeros(0, int), *found.dropped]))
+        pieces.append(Piece(source, logger, total.rows, dropped))
         total.absorb(found)
-    _refuse_unusable(total, roles, names[0] if len(names) == 1 else "The log")
+    log_name = sources[0].name if len(sources) == 1 else "The log"
+    _refuse_unusable(total, roles, log_name)
 
     tallies = dict(sorted(total.loggers.items()))
     own = {
@@ -95,9 +112,17 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
         Vocabulary(list(tallies)),
         weights / weights.sum() if balanced else None,
     )
-    profiles = _skim(sources[0], roles.features) if skim else total.profiles
+    profiles = _skim(sources[0], roles) if skim else total.profiles
     profiles = {name: found for name, found in profiles.items() if name not in total.unsteady}
+    if not skim and not sources[0].is_final:
+        spoiled = {name: found.meant_kind for name, found in profiles.items() if found.is_spoiled}
+        if spoiled and roles.skip_bad_rows:
+            return read(sources, replace(roles, declared={**roles.declared, **spoiled}), workers)
+        misreads.refuse_unclear_features(profiles, sources)
+    for column, currencies in total.currencies.items():
+        misreads.refuse_currencies(currencies, f'{log_name}, column "{column}"', "Convert them to one.")
     notices = [
+        *([] if roles.case_sensitive else _case_twins(reader, log_name)),
         *_unsteady(total),
         *_skipped(total),
         *_strays(profiles, sources),
@@ -124,9 +149,21 @@ def read(sources: Sequence[Source], roles: Roles, workers: Workers, skim: bool =
     )
 
 
-def _skim(source: Source, features: Sequence[str]) -> dict[str, Profile]:
-    first = islice(source.batches(source.present(features)), 1 if features else 0)
-    return {name: profile(Inspector(source, batch), name) for batch in first for name in features}
+def _skim(source: Source, roles: Roles) -> dict[str, Profile]:
+    first = islice(source.batches(source.present(roles.features)), 1 if roles.features else 0)
+    return {
+        name: profile(Inspector(source, batch), name, roles.declared.get(name))
+        for batch in first
+        for name in roles.features
+    }
+
+
+def _case_twins(reader: Reader, log_name: str) -> list[Notice]:
+    notices = []
+    for role, ids in (("action", reader.actions), ("item", reader.items), ("logger", reader.loggers)):
+        if column := reader.roles.columns.get(role):
+            notices += misreads.check_letter_case(ids, f'{log_name}, column "{column}"')
+    return notices
 
 
 def _refuse_unusable(total: Survey, roles: Roles, name: str) -> None:
@@ -182,6 +219,11 @@ def _strays(profiles: dict[str, Profile], sources: Sequence[Source]) -> list[Not
                 f"{EXAMPLES[found.nearly]}."
             )
             notices.append(Notice("words-among-numbers", message, f"{fact}, because of {where}."))
+        elif found.kind == "category" and found.case_twins:
+            fact = f'"{name}" has values that differ only in letter case or a final dot'
+            advice = "They count as different. If they are the same, spell them alike."
+            message = f"{fact}, such as {listed(list(found.case_twins))}. {advice}"
+            notices.append(Notice("case-twins", message, f"{fact}. {advice}"))
         elif found.dates and found.order.doubt:
             message = f'"{name}" is read as a category: {found.order.doubt}'.replace("\n", " ")
             notices.append(

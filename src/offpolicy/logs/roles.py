@@ -89,6 +89,8 @@ class Options:
     action_range: str | Sequence[float] | None = None
     history: str | None = None
     window: str | float | timedelta | None = None
+    categorical: Sequence[str] = ()
+    case_sensitive: bool = False
 
     def expected_columns(self) -> list[str]:
         return [
@@ -145,6 +147,10 @@ class Roles:
     """Whether the user named the features."""
     taken_from_features: tuple[str, ...] = ()
     """The columns that would be features, had they not taken a role. The user's own model still gets them."""
+    declared: Kinds = field(default_factory=dict)
+    """The features whose kind is not to be guessed from their cells."""
+    case_sensitive: bool = False
+    """Whether ids that differ only in letter case are meant to."""
 
     @property
     def paired(self) -> Kinds:
@@ -189,7 +195,10 @@ class Roles:
 
 
 def column_for(source: Source, name: str, option: str) -> str:
-    """The source's spelling of a column that must be there; the error suggests the likely one."""
+    """The source's spelling of a column that must be there; the error suggests the likely one.
+
+    `option` is the flag that named the column, or else a sentence of advice.
+    """
     found = source.find(name)
     if found is not None:
         return found
@@ -200,7 +209,7 @@ def column_for(source: Source, name: str, option: str) -> str:
         likely += sorted(holding, key=len)
     losses = [column for column in source.columns if key(column) in ("loss", "cost") and role == "reward"]
     spelled = [str(source.find(column)) for column in losses + likely]
-    if not option.startswith("--"):
+    if " " in option:
         advice = option + (f' Is it "{spelled[0]}"?' if spelled else "")
     elif spelled:
         advice = f'If it is "{spelled[0]}", pass `{"--loss" if losses else option} {spelled[0]}`.'
@@ -377,6 +386,10 @@ def resolve(options: Options, source: Source) -> Roles:
     propensities = [name for name in others if key(name).startswith("propensity_")]
     features = [name for name in others if name not in propensities and key(name) != "propensity"]
     require(split is None or "eligible" not in columns, "A split in --propensity does not go with offers.")
+    categories = source.present(options.categorical)
+    unclaimed = [
+        name for name in (*features, *chosen) if name not in (*ignored, *columns.values(), *categories)
+    ]
     settled = {*columns, *declined, *(["logger"] if options.logger_per_file else [])}
     return Roles(
         columns,
@@ -393,6 +406,8 @@ def resolve(options: Options, source: Source) -> Roles:
         split=split,
         window=None if options.window is None else Window.of(options.window),
         open=frozenset(GUESSED) - settled - (set() if space.is_plain else {"position"}),
-        unclaimed=tuple(name for name in (*features, *chosen) if name not in (*ignored, *columns.values())),
+        unclaimed=tuple(unclaimed),
         lists_features=options.features is not None,
+        declared=dict.fromkeys(categories, "category"),
+        case_sensitive=options.case_sensitive or source.describes_actions or source.is_final,
     ).with_outcomes(outcomes)

@@ -98,6 +98,14 @@ class Slots:
         codes = action.codes[self.at(parse.positions(self.rank), owners)]
         return Sets(np.append(0, np.cumsum(self.rank)), codes, action.vocabulary)
 
+    def first_with(self, flags: Bools) -> Ints:
+        """Return the highest row of each row's slate that has the flag, or else the top."""
+        flagged = self.order[flags[self.order]]
+        slates, firsts = np.unique(self.index[flagged], return_index=True)
+        rows = self.order[self._starts]
+        rows[slates] = flagged[firsts]
+        return np.asarray(rows[self.index])
+
     def anywhere(self, flags: Bools) -> Bools:
         """Whether some row of each row's slate has the flag."""
         return np.asarray(np.bincount(self.index, flags)[self.index] > 0)
@@ -117,6 +125,22 @@ def read_slots(inspector: Inspector, roles: Roles, position: Ints | None) -> Slo
     if position is None or not (column := roles.columns.get("slate")):
         return None
     return Slots(inspector.ids(column, "Every row needs its slate.").codes, position)
+
+
+def with_shared_features(inspector: Inspector, roles: Roles) -> Inspector:
+    """Return an inspector of the same batch, in which an empty feature has the value of its slate."""
+    slate, position = roles.columns.get("slate"), roles.columns.get("position")
+    columns = dict(inspector.batch.columns)
+    features = [name for name in inspector.source.present(roles.features) if name in columns]
+    filled = {name: parse.filled(columns[name]) for name in features} if slate and position else {}
+    gappy = [name for name, is_filled in filled.items() if not is_filled.all()]
+    slots = read_slots(inspector, roles, read_positions(inspector, roles)) if gappy else None
+    if slots is None:
+        return inspector
+    for name in gappy:
+        rows = np.where(filled[name], np.arange(len(slots.slate)), slots.first_with(filled[name]))
+        columns[name] = columns[name].take(rows)
+    return Inspector(inspector.source, replace(inspector.batch, columns=columns), inspector.excused)
 
 
 def check(inspector: Inspector, roles: Roles, slots: Slots, action: Actions, logger: Ints) -> None:

@@ -15,14 +15,13 @@ from offpolicy.data.hashing import (
     bits,
     hash_feature,
     hash_ids,
-    hash_together,
     mix,
-    scrambled,
+    quick_hash,
     spaced,
 )
 from offpolicy.data.ids import Vocabulary
-from offpolicy.data.sources.base import Source, key
-from offpolicy.errors import require
+from offpolicy.data.sources.base import Batch, Source, key
+from offpolicy.errors import InputError, require
 from offpolicy.logs import duplicates, slates
 from offpolicy.logs.duplicates import Repeats
 from offpolicy.logs.extremes import Largest
@@ -31,6 +30,8 @@ from offpolicy.logs.roles import Roles
 from offpolicy.logs.rows import Contexts, Rows
 
 FEW_GROUPS = 20
+SELDOM = 0.25
+"""A feature that more slates than this lack at the top, and have below, describes their items."""
 KEPT_GROUPS = 16_384
 """The least hashes of the groups are kept, from which the number of all of them follows."""
 
@@ -73,6 +74,8 @@ class Survey:
     largest: Largest | None = None
     described: dict[str, Vocabulary] = field(default_factory=dict)
     """The actions that have a value of each per-action feature."""
+    currencies: dict[str, frozenset[str]] = field(default_factory=dict)
+    """Those in which each outcome's column is written."""
     unsteady: set[str] = field(default_factory=set)
     """The features that differ between the rows of some slate."""
 
@@ -99,6 +102,8 @@ class Survey:
             self.largest = other.largest if self.largest is None else self.largest + other.largest
         for name, actions in other.described.items():
             self.described[name] = self.described.get(name, actions).extended(actions)
+        for name, currencies in other.currencies.items():
+            self.currencies[name] = self.currencies.get(name, frozenset()) | currencies
         self.unsteady |= other.unsteady
         self.bad += other.bad
         self.unlabelled += other.unlabelled
@@ -114,18 +119,30 @@ def survey(piece: tuple[Source, str], roles: Roles, features: Sequence[str], ear
     """`features` are those whose cells are to be checked. `earlier` has any pieces that are done already,
     which saves work and changes no result.
     """
-    source, file_logger = piece
     total = Survey()
-    names = source.present([*roles.columns.values(), *features, *spaced(roles.features)])
-    for batch in source.batches(list(dict.fromkeys(names + source.behind(roles.paired)))):
-        inspector = Inspector(source, batch, batch.unlabelled)
-        parser = Parser(inspector, roles, roles.columns, file_logger)
-        total.absorb(_survey_batch(parser, features, total, earlier.repeats or total.repeats))
+    for batch in piece[0].batches(surveyed_columns(piece[0], roles, features)):
+        total.absorb(survey_batch(piece, batch, roles, features, total, earlier))
     return total
 
 
-def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey, repeats: Repeats | None) -> Survey:
-    inspector, roles, found = parser.inspector, parser.roles, Survey()
+def surveyed_columns(source: Source, roles: Roles, features: Sequence[str]) -> list[str]:
+    """Return the columns that a survey reads."""
+    names = source.present([*roles.columns.values(), *features, *spaced(roles.features)])
+    return list(dict.fromkeys(names + source.behind(roles.paired)))
+
+
+def survey_batch(
+    piece: tuple[Source, str],
+    batch: Batch,
+    roles: Roles,
+    features: Sequence[str],
+    so_far: Survey,
+    earlier: Survey,
+) -> Survey:
+    """Check one batch. `so_far` is the survey of the piece's batches before it."""
+    source, file_logger = piece
+    inspector, found = Inspector(source, batch, batch.unlabelled), Survey()
+    parser = Parser(inspector, roles, roles.columns, file_logger)
     action, item, outcomes = parser.action(), parser.item(), parser.outcomes()
     propensity, weight, count, logger = parser.propensity(), parser.weight(), parser.count(), parser.logger()
     contexts = Contexts(inspector.batch.places, {}, item, parser.eligible(action), history=parser.history())
@@ -137,14 +154,12 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey, repea
     position = slates.read_positions(inspector, roles)
     if (slots := slates.read_slots(inspector, roles, position)) is not None:
         slates.check(inspector, roles, slots, action, logger.codes)
-        hashes = ((name, _cell_hashes(inspector, name)) for name in features)
-        found.unsteady = {
-            name for name, cells in hashes if ((cells != cells[slots.top]) & ~inspector.bad).any()
-        }
+        found.unsteady = {name for name in features if _varies_within_slates(inspector, name, slots)}
         group = row_keys(inspector)[slots.top] if group is None else group
     contexts = replace(contexts, position=position)
     cells = inspector.for_features()
-    found.profiles = {name: profile(cells, name) for name in features}
+    found.profiles = {name: profile(cells, name, roles.declared.get(name)) for name in features}
+    found.currencies = {roles.columns[role]: inspector.currencies(roles.columns[role]) for role in outcomes}
     for name, kind in roles.paired.items():
         entries: Column = cells.feature(name, kind, roles.columns.get("eligible"))
         found.described[name] = parse.ids(entries.flatten().field("name")).vocabulary
@@ -173,7 +188,7 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey, repea
         rows = rows[rows.count > 0]
     if not len(rows):
         return found
-    found.repeats = Repeats.of(_hashed(rows, roles), repeats)
+    found.repeats = Repeats.of(_hashed(rows, roles), earlier.repeats or so_far.repeats)
     found.largest = Largest.of(rows.reward, rows.count, inspector.source.name, rows.contexts.number)
     if rows.count is not None:
         rows = replace(rows, weight=rows.weight * rows.count)
@@ -186,15 +201,29 @@ def _survey_batch(parser: Parser, features: Sequence[str], so_far: Survey, repea
     return found
 
 
+def _varies_within_slates(inspector: Inspector, column: str, slots: slates.Slots) -> bool:
+    """Say whether a feature's filled cells differ within some slate, or are empty by position.
+
+    A cell that is empty below the top, or now and then at the top, only repeats its slate's value.
+    """
+    cells = _cell_hashes(inspector, column)
+    is_filled = parse.filled(inspector.raw(column))
+    source = slots.first_with(is_filled)
+    if ((cells != cells[source]) & is_filled & ~inspector.bad).any():
+        return True
+    lacks_top = slots.anywhere(is_filled) & ~is_filled[slots.top]
+    return bool(lacks_top.sum() > max(SELDOM * slots.anywhere(is_filled).sum(), slots.length.max()))
+
+
 def _cell_hashes(inspector: Inspector, column: str) -> Hashes:
     """The column's kind is not known yet, so numbers are hashed as numbers and anything else as text."""
     raw = inspector.raw(column)
     try:
         if parse.is_list(raw.type):
             return hash_feature(parse.vector(raw)[0] if holds_vectors(raw) else parse.sparse(raw))
-        values, words = parse.numbers(raw, inspector.source.decimal_mark)
+        values, words = inspector.numbers_and_words(column)
         return bits(values) if words is None else hash_feature(raw)
-    except pa.ArrowException:
+    except (pa.ArrowException, InputError):
         return np.zeros(len(raw), np.uint64)
 
 
@@ -213,11 +242,11 @@ def _hashed(rows: Rows, roles: Roles) -> duplicates.Decisions:
     if rows.count is not None:
         outcome.append(mix(rows.count))
     return duplicates.Decisions(
-        scrambled(hash_together(context, len(rows))),
+        quick_hash(context, len(rows), 0x9E3779B97F4A7C15),
         action,
         reward,
-        scrambled(hash_together(outcome, len(rows))),
-        np.full(len(rows), np.nan) if roles.estimates_propensity else rows.propensity,
+        quick_hash(outcome, len(rows), 0xBF58476D1CE4E5B9),
+        np.broadcast_to(np.nan, len(rows)) if roles.estimates_propensity else rows.propensity,
         rows.weight,
         rows.group,
     )

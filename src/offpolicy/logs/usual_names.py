@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column, Floats, Ints
 from offpolicy.data.cells import parse, times
-from offpolicy.data.cells.kinds import RECENT
 from offpolicy.data.notices import listed
 from offpolicy.data.privacy import are_contacts
 from offpolicy.data.sources.base import Source
@@ -75,7 +74,7 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", spaced)
 
 
-def _names_a_time(name: str) -> bool:
+def names_a_time(name: str) -> bool:
     words = set(words_of(name))
     return bool(words & TIME_WORDS) and words <= TIME_WORDS | DECISION_WORDS
 
@@ -146,8 +145,8 @@ class FirstRows:
             return False
         if times.is_date(self.columns[name].type) or times.is_written_out(self.columns[name][:PEEKED_ROWS]):
             return True
-        seconds = times.from_epoch(self.numbers(name), serials=True)
-        return bool(len(seconds) and np.mean((seconds > RECENT[0]) & (seconds < RECENT[1])) > 0.9)
+        values = self.numbers(name)
+        return bool(len(values) and times.are_recent(values).mean() > 0.9)
 
     def holds_people(self, name: str) -> bool:
         """Say whether the cells are many different ids, and not a few kinds or a measurement."""
@@ -202,7 +201,7 @@ def with_usual_roles(roles: Roles, source: Source) -> Roles:
     free, listed_features = roles.unclaimed, roles.features if roles.lists_features else ()
     unlisted = [name for name in free if name not in listed_features]
     candidates = {
-        "time": [name for name in free if _names_a_time(name)],
+        "time": [name for name in free if names_a_time(name)],
         "group": [name for name in free if _person_rank(name) is not None or _names_a_contact(name)],
         "logger": [name for name in unlisted if _surely_names_a_version(name) or _may_name_a_version(name)],
         "weight": [name for name in unlisted if WEIGHT_NAME.fullmatch(" ".join(words_of(name)))],

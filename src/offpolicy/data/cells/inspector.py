@@ -1,7 +1,7 @@
 """Reads one raw batch column by column, and knows where each bad cell is."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from offpolicy.data import limits
 from offpolicy.data.arrays import Bools, Column, Floats, Ints
-from offpolicy.data.cells import parse, spelling, times
+from offpolicy.data.cells import formulas, parse, spelling, times
 from offpolicy.data.cells.parse import DateKind, Kind
 from offpolicy.data.ids import Ids, Sets, canonical
 from offpolicy.data.sources.base import Batch, Source
@@ -21,6 +21,16 @@ TWO_WAYS = (
     '"{}" could have a thousands separator or a decimal mark, and the other cells do not settle it.\n'
     "Export the column without thousands separators."
 )
+FAILED_FORMULA = '"{}" is the error of a spreadsheet\'s formula.\nMend the formula, or empty the cell.'
+LOST_DIGITS = (
+    "the id {} has lost its last digits, as a long id does when it is kept as a number.\n"
+    "Export it again from where it came, as text."
+)
+UNCLEAR_ZONE = (
+    '"{}" ends in an abbreviation that does not name just one time zone.\n'
+    "Write the zone as an offset such as +01:00, or as a place such as Europe/London."
+)
+MAYBE_SUMMARY = "\nThis is the last row. If it only sums up the others, delete it."
 
 
 class Inspector:
@@ -62,7 +72,10 @@ class Inspector:
         if self.first is None:
             return None
         row, column, problem = self.first
-        where = self.source.where(int(self.batch.places[row]))
+        place = int(self.batch.places[row])
+        where = self.source.where(place)
+        if self.source.is_last(place) and self.bad.sum() == 1 < len(self.bad):
+            problem += MAYBE_SUMMARY
         return f"{where}: {problem}" if column is None else f'{where}, column "{column}": {problem}'
 
     def insist(self) -> None:
@@ -79,29 +92,71 @@ class Inspector:
                 "Convert the column, or leave it out with --ignore."
             ) from None
 
+    def _read_once(self, form: str, convert: Callable[[Column], T], column: str) -> T:
+        if (form, column) not in self.batch.parsed:
+            self.batch.parsed[form, column] = self.read(convert, column)
+        return cast(T, self.batch.parsed[form, column])
+
+    def numbers_and_words(self, column: str) -> tuple[Floats, Bools | None]:
+        """Return the values, with NaN for any other cell, and which cells are words, if any are."""
+        return self._read_once("numbers", lambda raw: parse.numbers(raw, self.source.decimal_mark), column)
+
     def ids(self, column: str, if_empty: str | None = None) -> Ids:
-        found = self.read(parse.ids, column)
-        if if_empty:
+        found = self._read_once("ids", parse.ids, column)
+        if if_empty and found.codes.min(initial=0) < 0:
             self.reject(found.codes < 0, column, f"the cell is empty.\n{if_empty}")
+        if not self.source.is_final:
+            self._reject_mangled(found, column)
         return found
+
+    def _reject_mangled(self, ids: Ids, column: str) -> None:
+        """Reject ids that a spreadsheet or a floating-point type has destroyed."""
+        raw = self.raw(column)
+        if pa.types.is_floating(raw.type):
+            exact_below = 2**24 if raw.type == pa.float32() else limits.EXACT_ID
+            self.reject(np.abs(parse.numbers(raw)[0]) >= exact_below, column, LOST_DIGITS)
+        elif parse.is_text(raw.type):
+            for pattern, problem in ((formulas.ERROR, FAILED_FORMULA), (formulas.LOST_DIGITS, LOST_DIGITS)):
+                if (is_mangled := formulas.matches(ids.vocabulary.names, pattern)).any():
+                    self.reject(np.append(is_mangled, False)[ids.codes], column, problem)
+
+    def reject_failed_formulas(self, column: str) -> Bools:
+        """Reject the cells that hold a spreadsheet's error, and return which they are."""
+        if not parse.is_text(self.raw(column).type):
+            return np.zeros(len(self.batch), bool)
+        has_failed = formulas.matches(self.raw(column).cast(pa.string()), formulas.ERROR)
+        self.reject(has_failed, column, FAILED_FORMULA)
+        return has_failed
+
+    def reject_unread_times(self, unread: Bools, column: str, problem: str) -> None:
+        """Reject cells that gave no time, and blame their zone where that is the cause."""
+        if unread.any():
+            self.reject(times.has_unclear_zone(self.raw(column)), column, UNCLEAR_ZONE)
+            self.reject(unread, column, problem)
+
+    def currencies(self, column: str) -> frozenset[str]:
+        """Return the currencies in which the column's cells are written."""
+        raw = self.raw(column)
+        return spelling.currencies(raw.cast(pa.string())) if parse.is_text(raw.type) else frozenset()
 
     def sets(self, column: str) -> Sets:
         return self.read(parse.sets, column)
 
     def numbers(self, column: str) -> Floats:
-        """NaN for an empty cell."""
-        values, words = self.read(lambda raw: parse.numbers(raw, self.source.decimal_mark), column)
+        """Read finite numbers, with NaN for an empty cell."""
+        values = self._parsed_numbers(column)
+        is_bounded = pa.types.is_integer(self.raw(column).type)
+        if not is_bounded and not max(-values.min(initial=0), values.max(initial=0)) <= limits.LARGEST_NUMBER:
+            self.finite(values, column)
+        return values
+
+    def _parsed_numbers(self, column: str) -> Floats:
+        values, words = self.numbers_and_words(column)
         if words is not None:
             doubtful = words & spelling.reads_two_ways(parse.texts(self.raw(column)))
             self.reject(doubtful, column, TWO_WAYS)
+            self.reject_failed_formulas(column)
             self.reject(words, column, NOT_A_NUMBER)
-        if (
-            not -limits.LARGEST_NUMBER
-            <= values.min(initial=0)
-            <= values.max(initial=0)
-            <= limits.LARGEST_NUMBER
-        ):
-            self.finite(values, column)
         return values
 
     def finite(self, values: Floats, column: str) -> None:
@@ -109,7 +164,7 @@ class Inspector:
         self.reject(np.abs(values) > limits.LARGEST_NUMBER, column, problem)
 
     def probabilities(self, column: str, may_be_zero: bool) -> Floats:
-        values = self.numbers(column)
+        values = self._parsed_numbers(column)
         least, span = (0, "[0, 1]") if may_be_zero else (1 / limits.LARGEST_NUMBER, "(0, 1]")
         if not least <= values.min(initial=1) <= values.max(initial=1) <= 1 + 1e-9:
             self.reject(
@@ -132,7 +187,7 @@ class Inspector:
         values = self.read(lambda raw: times.moments(raw, order.kind, serials=True), column)
         if (empty := np.isnan(values)).any():
             problem = f'"{{}}" is not a {order.kind}.\nWrite it as 2024-03-31 14:05:00.'
-            self.reject(empty & parse.filled(raw), column, problem)
+            self.reject_unread_times(empty & parse.filled(raw), column, problem)
         return values
 
     def feature(self, column: str, kind: Kind, eligible: str | None = None) -> Floats | Column:
@@ -141,6 +196,7 @@ class Inspector:
             values = self.numbers(column)
             return np.where(np.abs(values) > limits.LARGEST_NUMBER, np.nan, values) if self.first else values
         if kind == "category":
+            self.reject_failed_formulas(column)
             return canonical(self.read(parse.texts, column))
         if kind in parse.DATES:
             return self.dates(column, kind)

@@ -9,14 +9,15 @@ import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Bools, Column, Floats
 from offpolicy.data.cells import parse, spelling, times
-from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.cells.inspector import UNCLEAR_ZONE, Inspector
 from offpolicy.data.cells.parse import Kind
 
 TIME_NAME = re.compile(
     r"(?i:(^|[\W_])(time|timestamp|datetime|date|day|dt|ts|at|epoch|ms|unix)($|[\W_]))|[a-z](At|Time|Date)"
 )
-RECENT = (6e8, 2.6e9)
-"""In seconds, from 1989 to 2052: where a number under such a name is taken for a time."""
+"""Under such a name, a number that can be a recent time is taken for one."""
+MANY_VALUES, FEW_WORDS = 20, 5
+"""Numbers or dates with this many values are measurements, beside at most this many different words."""
 FEW_PHRASES, LONG_PHRASE, FRESH_SHARE = 50, 3, 0.1
 """Text has more different phrases than this, and they are this long or this share of its cells is new."""
 
@@ -68,6 +69,13 @@ class Profile:
     phrases: int = 0
     """The words that seem to be free text."""
     truth: Truth = Truth()
+    is_varied: bool = False
+    """Whether its numbers or dates have so many values that a category of them would teach nothing."""
+    different_words: int = 0
+    """The most that one batch had."""
+    currencies: frozenset[str] = frozenset()
+    case_twins: tuple[str, ...] = ()
+    """Two of its words that differ only in letter case."""
 
     def __add__(self, other: "Profile") -> "Profile":
         return Profile(
@@ -82,6 +90,10 @@ class Profile:
             self.order + other.order,
             self.phrases + other.phrases,
             self.truth + other.truth,
+            self.is_varied or other.is_varied,
+            max(self.different_words, other.different_words),
+            self.currencies | other.currencies,
+            self.case_twins or other.case_twins,
         )
 
     @property
@@ -102,6 +114,17 @@ class Profile:
         if self.kind != "category" or self.declared or not self.words:
             return None
         return "dates" if self.words <= self.dates else "numbers" if self.words <= self.numbers else None
+
+    @property
+    def meant_kind(self) -> Kind:
+        """The kind of its cells that are not words."""
+        return self.order.kind if self.nearly == "dates" else "number"
+
+    @property
+    def is_spoiled(self) -> bool:
+        """Whether it holds measurements, which a few stray words would turn into a useless category."""
+        are_few = self.different_words <= FEW_WORDS or 50 * self.words <= self.numbers + self.dates
+        return self.nearly is not None and self.is_varied and are_few
 
 
 def holds_vectors(column: Column) -> bool:
@@ -148,8 +171,13 @@ def _holds_phrases(raw: Column) -> bool:
     return bool(np.median(lengths) >= 2 and (fresh or lengths.mean() >= LONG_PHRASE))
 
 
-def profile(inspector: Inspector, column: str) -> Profile:
+def profile(inspector: Inspector, column: str, declared: Kind | None = None) -> Profile:
+    """Count the kinds of cell in one batch of a column. If its kind is `declared`, only check the cells."""
     raw = inspector.raw(column)
+    if declared:
+        inspector.feature(column, declared)
+        return Profile(declared=declared)
+    inspector.reject_failed_formulas(column)
     if _holds_lists(raw):
         is_vector = inspector.read(holds_vectors, column)
         filled = int(
@@ -163,18 +191,30 @@ def profile(inspector: Inspector, column: str) -> Profile:
         return Profile(dates=int(np.count_nonzero(parse.flags(raw.is_valid()) & counted)))
     if parse.is_text(raw.type) and times.is_written_out(raw.drop_null()[:64]):
         return _of_dates(inspector, column, counted)
-    values, words = inspector.read(lambda c: parse.numbers(c, inspector.source.decimal_mark), column)
+    values, words = inspector.numbers_and_words(column)
     is_number = np.isfinite(values) & counted
     if words is not None and (words := words & counted).any():
-        if found := _of_words(inspector, column, words, is_number):
+        if found := _of_words(inspector, column, words, np.where(is_number, values, np.nan)):
             return found
         inspector.numbers(column)  # to say which cell reads two ways
     if _holds_codes(raw, values[is_number]):
         return Profile(declared="category")
     inspector.finite(values, column)
     return Profile(
-        int(is_number.sum()), epochs=_epochs(column, values[is_number]), truth=Truth.of(raw, values)
+        int(is_number.sum()),
+        epochs=int(times.are_recent(values[is_number]).sum()) if TIME_NAME.search(column) else 0,
+        truth=Truth.of(raw, values),
+        is_varied=_is_varied(values[is_number]),
+        currencies=inspector.currencies(column),
     )
+
+
+def _is_varied(values: Floats) -> bool:
+    """Say whether there are many different values or, in a short table, hardly any that repeats."""
+    first = values[:1000]
+    different = len(np.unique(first))
+    least = 1 if (first % 1).any() else 3
+    return different >= MANY_VALUES or different > max(0.8 * len(first), least)
 
 
 def _holds_codes(raw: Column, values: Floats) -> bool:
@@ -182,13 +222,6 @@ def _holds_codes(raw: Column, values: Floats) -> bool:
     if parse.is_number(raw.type) or not (values >= 1).any():
         return False
     return bool(pc.any(pc.match_substring_regex(raw.cast(pa.string()), r"^\s*0\d+\s*$")).as_py())
-
-
-def _epochs(column: str, values: Floats) -> int:
-    if not TIME_NAME.search(column):
-        return 0
-    seconds = times.from_epoch(values, serials=True)
-    return int(np.count_nonzero((seconds > RECENT[0]) & (seconds < RECENT[1])))
 
 
 def _first(inspector: Inspector, column: str, strays: Bools) -> tuple[str, int, str] | None:
@@ -202,12 +235,18 @@ def _first(inspector: Inspector, column: str, strays: Bools) -> tuple[str, int, 
     )
 
 
-def _of_words(inspector: Inspector, column: str, words: Bools, is_number: Bools) -> Profile | None:
+def _of_words(inspector: Inspector, column: str, words: Bools, values: Floats) -> Profile | None:
     """None if all are numbers after all, though of a doubtful size."""
     raw = inspector.raw(column)
     written = raw.cast(pa.string())
-    if spelling.reads_two_ways(parse.texts(written.filter(words)).unique()).all():
+    different_words = parse.texts(written.filter(words).unique())
+    if spelling.reads_two_ways(different_words).all():
         return None
+    currencies = spelling.currencies(different_words)
+    if len(currencies) > 1 and spelling.are_amounts(different_words).mean() > 0.9:
+        is_varied = len(different_words) >= MANY_VALUES
+        return Profile(words=int(words.sum()), is_varied=is_varied, currencies=currencies)
+    is_number = ~np.isnan(values)
     digits = written.filter(is_number)
     digits = digits.filter(pc.match_substring_regex(digits, r"\d"))
     is_code = bool(pc.any(pc.match_substring_regex(digits, r"^\s*0\d+\s*$")).as_py())
@@ -217,18 +256,27 @@ def _of_words(inspector: Inspector, column: str, words: Bools, is_number: Bools)
         "category" if is_code else None,
         _first(inspector, column, words),
         phrases=int(words.sum()) if _holds_phrases(raw) else 0,
+        is_varied=_is_varied(values[is_number]),
+        different_words=len(different_words),
+        case_twins=tuple(parse.case_twins(different_words[:2000].unique())[:2].to_pylist()),
     )
 
 
 def _of_dates(inspector: Inspector, column: str, counted: Bools) -> Profile:
     raw = inspector.raw(column)
     order = times.Order.of(raw.filter(counted))
-    read = np.isfinite(times.moments(raw, order.kind))
-    strays = counted & ~read & parse.filled(raw)
+    # While the order is in doubt, either one shows which cells are dates.
+    moments = times.moments(raw, "month-first date" if order.kind == "date" else order.kind)
+    read = np.isfinite(moments)
+    if not read.all():
+        inspector.reject(times.has_unclear_zone(raw), column, UNCLEAR_ZONE)
+    strays = counted & ~read & parse.filled(raw) & ~inspector.bad
     return Profile(
         words=int(strays.sum()),
         first_word=_first(inspector, column, strays),
         dates=int((counted & read).sum()),
         order=order,
         phrases=int(strays.sum()) if 2 * strays.sum() > counted.sum() and _holds_phrases(raw) else 0,
+        is_varied=_is_varied(moments[counted & read]),
+        different_words=len(raw.filter(strays).unique()),
     )

@@ -80,7 +80,7 @@ def _dense_ids(column: Column) -> Ids | None:
     low, high = int(values.min()), int(values.max())
     if high - low >= len(values):
         return None
-    codes = np.subtract(values, low, dtype=np.int64).astype(np.int32)
+    codes = (np.subtract(values, low, dtype=np.int64) if low else values).astype(np.int32)
     return Ids(codes, _whole_numbers(low, high)) if occurring(codes, high - low + 1).all() else None
 
 
@@ -171,6 +171,19 @@ def sparse(column: Column) -> Column:
 def fold(names: Column) -> Column:
     """Without the differences of letter case and Unicode form."""
     return pc.utf8_lower(pc.utf8_normalize(names, "NFKC"))
+
+
+def case_twins(names: Column) -> Column:
+    """Return those of some distinct names that another equals but for letter case or a final dot.
+
+    Those that belong together come side by side.
+    """
+    lowered = pc.utf8_rtrim(pc.utf8_lower(names), ".")
+    if lowered.equals(names):
+        return names[:0]
+    codes = np.asarray(lowered.dictionary_encode(null_encoding="encode").indices)
+    twins = np.flatnonzero(np.bincount(codes)[codes] > 1)
+    return names.take(twins[np.argsort(codes[twins], kind="stable")])
 
 
 def words(column: Column) -> Column:

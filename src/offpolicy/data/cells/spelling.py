@@ -28,12 +28,27 @@ def _like(cells: Column, pattern: str) -> Bools:
     return np.asarray(found.fill_null(False).to_numpy(zero_copy_only=False))
 
 
+def are_amounts(cells: Column) -> Bools:
+    """Say which cells hold a currency, and otherwise only what numbers are written with."""
+    digits = rf"(?:[-+\d.,'’()]|{SPACE})*"
+    return _like(cells, f"(?i){digits}{CURRENCY}{digits}")
+
+
+def currencies(cells: Column) -> frozenset[str]:
+    """Return the signs and codes, in lower case, of the cells that are amounts of money."""
+    cells = cells.filter(pc.match_substring_regex(cells, r"\d[^-+\d.,]|[^-+\d.,] ?[-+(\d]|^-[^\d.]"))
+    if not len(cells):  # the full pattern takes longer to compile than a small file takes to read
+        return frozenset()
+    priced = pc.utf8_lower(cells.filter(are_amounts(cells)))
+    priced = priced.filter(pc.match_substring_regex(priced, r"\d|-"))
+    signs = pc.extract_regex(priced, f"(?P<sign>{CURRENCY})").drop_null().field("sign")
+    return frozenset(signs.unique().to_pylist())
+
+
 def _bare(cells: Column) -> Column:
     """In lower case, with a plain sign and no currency. Amounts in several currencies keep theirs."""
     cells = pc.replace_substring(pc.utf8_lower(pc.utf8_normalize(cells, "NFKC")), "\N{MINUS SIGN}", "-")
-    priced = cells.filter(pc.match_substring_regex(cells, r"\d|-"))
-    currencies = pc.extract_regex(priced, f"(?P<sign>{CURRENCY})").drop_null().field("sign")
-    if len(pc.unique(currencies)) == 1:
+    if len(currencies(cells)) == 1:
         cells = pc.replace_substring_regex(cells, f"^{CURRENCY}{SPACE}*-$|^-{SPACE}*{CURRENCY}$", "0")
         cells = pc.replace_substring_regex(cells, f"^([-+(]?){CURRENCY}{SPACE}*", r"\1")
         cells = pc.replace_substring_regex(cells, rf"{SPACE}*{CURRENCY}(\)?)$", r"\1")

@@ -1,5 +1,6 @@
 """Dates and times, as seconds since 1970 in UTC, in the spellings that exports use."""
 
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,20 +9,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offpolicy.data.arrays import Column, Floats
-from offpolicy.data.cells import parse
+from offpolicy.data.arrays import Bools, Column, Floats
+from offpolicy.data.cells import parse, zones
+from offpolicy.data.cells.formulas import matches
 from offpolicy.data.cells.parse import DateKind
 from offpolicy.data.cells.spelling import Mark
 from offpolicy.errors import InputError
 
-CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
-NAMED_MONTHS = ("%d/%b/%y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%Y/%m/%d")
 TWO_FIELDS = r"^(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})[-/.]\d{2}"
 DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](\d\d|\d{4})|\d\d?\.\d\d?\.\d{4}"
+    r"|\d{8}T\d{4}(\d\d)?Z?"
     r"|([a-z]+, )?(\d\d?[-/ ][a-z]{3,9}[-/ ,]+|[a-z]{3,9} \d\d?,? )(\d\d|\d{4}))($|[T ,:])"
 )
 """How a date begins. A version such as 10.2.13 is none."""
+CLOCK_AND_ZONE = r"(?i)^(?P<local>.*?\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m\b)?|.*) *(?P<zone>.*)$"
+COMPACT_YEARS = (1990, 2100)
+"""A number such as 2026070112 is a date and an hour only within these years."""
 EPOCH_UNITS = (1.0, 1e3, 1e6, 1e9)
 EPOCH_SECONDS = (1e8, 1e10)
 """From 1973 to 2286. A number in this range, in any of those units, can be a time."""
@@ -44,10 +48,12 @@ class Order:
         written = written.filter(pc.match_substring_regex(written, TWO_FIELDS))
         fields = pc.extract_regex(written, TWO_FIELDS)
         first, second = (np.asarray(fields.field(name).cast(pa.int32())) for name in ("first", "second"))
-        if (first > 12).any() or "." in pc.unique(fields.field("mark")).to_pylist():
+        if (first > 12).any():
             return Order("day-first date")
         if (second > 12).any():
             return Order("month-first date")
+        if "." in pc.unique(fields.field("mark")).to_pylist():
+            return Order("day-first date")
         return Order(doubtful=next((cell.as_py() for cell in written.filter(first != second)), None))
 
     def __add__(self, other: "Order") -> "Order":
@@ -63,16 +69,28 @@ class Order:
         )
 
 
-def order_of(columns: Iterable[Column], where: str) -> DateKind:
-    """Settled by the first cell that can be read in only one way."""
+def order_of(files: Iterable[Iterable[Column]], where: str) -> DateKind:
+    """Say how dates like 01/02/2024 are read in a column, given its batches in each of some files.
+
+    The first batch that can be read in only one way settles it. A file whose first batch has no such dates
+    is not read further.
+    """
     order = Order()
-    for column in columns:
-        order += Order.of(column)
-        if order.kind != "date" or (order.doubtful is None and column.null_count < len(column)):
-            break
+    for batches in files:
+        for column in batches:
+            found = Order.of(column)
+            order += found
+            if order.kind != "date":
+                return order.kind
+            if order.doubtful is None and column.null_count < len(column) and not _has_two_fields(column):
+                break
     if order.doubt:
         raise InputError(f"{where}: {order.doubt}")
     return order.kind
+
+
+def _has_two_fields(column: Column) -> bool:
+    return parse.is_text(column.type) and bool(matches(parse.texts(column), TWO_FIELDS).any())
 
 
 def is_date(kind: pa.DataType) -> bool:
@@ -80,7 +98,10 @@ def is_date(kind: pa.DataType) -> bool:
 
 
 def seconds(column: Column, kind: DateKind, mark: Mark = ".") -> Floats:
-    """NaN where a cell is no time. Plain numbers are kept as they are: only their order matters."""
+    """Read dates as seconds since 1970, with NaN where a cell is no time.
+
+    A number such as 20240331 is a date. Other numbers are kept as they are, since only their order matters.
+    """
     if is_date(column.type):
         return _of_timestamps(column)
     if parse.is_text(column.type):
@@ -89,7 +110,7 @@ def seconds(column: Column, kind: DateKind, mark: Mark = ".") -> Floats:
                 return _of_timestamps(column.cast(pa.string()).cast(pa.timestamp("us", zone)))
     values, words = parse.numbers(column, mark)
     if words is None:
-        return values
+        return _with_compact_dates(values)
     written = parse.ids(column)
     return np.append(_of_spelled(written.vocabulary.names, kind), np.nan)[written.codes]
 
@@ -98,31 +119,85 @@ def _of_timestamps(column: Column) -> Floats:
     return parse.numbers(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()))[0] / 1e6
 
 
-def _of_spelled(cells: Column, kind: DateKind) -> Floats:
-    import duckdb
+def _with_compact_dates(values: Floats) -> Floats:
+    """Read numbers such as 20240331 and 202403311405 as seconds, if most that are so large are real dates."""
+    for layout in ("%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"):
+        year = 100.0 ** (layout.count("%") - 1)
+        in_range = (values >= COMPACT_YEARS[0] * year) & (values < COMPACT_YEARS[1] * year)
+        if 2 * np.count_nonzero(in_range) > np.count_nonzero(values > 0):
+            digits = parse.texts(pa.array(values[in_range]))
+            dates = pc.strptime(digits, layout, "s", error_is_null=True)
+            is_real = parse.flags(pc.equal(pc.strftime(dates, layout), digits))
+            if is_real.mean() > 0.5:
+                values = np.full(len(values), np.nan)
+                values[in_range] = np.where(is_real, _of_timestamps(dates), np.nan)
+                break
+    return values
 
-    order = "%d/%m" if kind == "day-first date" else "%m/%d"
-    days = (f"{order}/%y", f"{order}/%Y", *NAMED_MONTHS)
-    formats = [day + clock + zone for zone in ("", "%z") for day in days for clock in CLOCKS]
-    cells = pc.replace_substring_regex(cells, r"^[A-Za-z]+, ", "")  # the day of the week
-    cells = pc.replace_substring_regex(cells, r" ?(UTC|GMT|Z)$", "+00")
-    cells = pc.replace_substring_regex(cells, r" ([-+]\d\d(:?\d\d)?)( [A-Z]{3,4})?$", r"\1")
-    slashed = pc.replace_substring_regex(cells, r"^(\w+)[-/., ]+(\w+)[-/., ]+(\d+)[,:]? ?", r"\1/\2/\3 ")
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute("SET TimeZone = 'UTC'")
-        connection.register("cells", pa.table({"cell": cells, "slashed": pc.utf8_rtrim_whitespace(slashed)}))
-        parsed = connection.sql(
-            r"""SELECT coalesce(
-                    epoch(CASE WHEN regexp_matches(cell, '^\d{4}-') THEN try_cast(cell AS TIMESTAMPTZ) END),
-                    epoch(try_strptime(slashed, $formats)))
-                FROM cells""",
-            params={"formats": formats},
-        ).to_arrow_table()
-    return parse.numbers(parsed.column(0).combine_chunks())[0]
+
+def _year_first(cells: Column, kind: DateKind) -> Column:
+    """Rewrite dates like 01/02/2024 as year-month-day, so that pandas has no order to guess.
+
+    A cell becomes null if it is no date, or does not fit the order.
+    """
+    order = Order.of(cells) if kind == "date" else Order(kind)
+    is_usable = matches(cells, DATE)
+    if order.doubt:
+        is_usable &= ~matches(cells, TWO_FIELDS)
+    two_fields = r"^(\d\d?[-/.]\d\d?[-/.])"
+    cells = pc.replace_substring_regex(cells, two_fields + r"(69|[7-9]\d)\b", r"\119\2")
+    cells = pc.replace_substring_regex(cells, two_fields + r"(\d\d)\b", r"\120\2")
+    rewritten = r"\3-\2-\1" if order.kind == "day-first date" else r"\3-\1-\2"
+    cells = pc.replace_substring_regex(cells, r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})", rewritten)
+    is_usable &= ~matches(cells, r"^\d{4}[-/.](1[3-9]|[2-9]\d)")
+    return pc.if_else(is_usable, cells, None)
+
+
+def _clock_and_zone(cells: Column) -> tuple[Column, Column]:
+    """Split written times into the local time and its zone, which is "" where there is none."""
+    cells = pc.replace_substring_regex(cells, r"(/\d{4}):", r"\1 ")  # as in Apache's 31/Mar/2024:14:05:00
+    local, zone = pc.extract_regex(cells, CLOCK_AND_ZONE).flatten()
+    return local, zone.fill_null("")
+
+
+def _of_spelled(cells: Column, kind: DateKind) -> Floats:
+    """Read written-out times with pandas. It is given no zones, because it drops those that it doubts."""
+    import pandas as pd
+
+    local, zone = _clock_and_zone(_year_first(cells, kind))
+    written = np.array(local.to_pylist(), object)
+    found = np.full(len(written), np.datetime64("NaT", "us"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that it found no format, and so reads cell by cell
+        for layout in (None, "mixed"):  # the format of the first cell is fast, and "mixed" reads the rest
+            unread = np.isnat(found)
+            read = pd.to_datetime(written[unread], format=layout, errors="coerce", utc=True)
+            found[unread] = read.tz_localize(None).to_numpy()
+    for name in zone.unique().to_pylist():
+        rows = parse.flags(pc.equal(zone, name))
+        if (offset := zones.seconds_ahead(name)) is not None:
+            found[rows] -= np.timedelta64(offset, "s")
+        elif zones.is_place(name):
+            placed = pd.DatetimeIndex(found[rows]).tz_localize(name, ambiguous="NaT", nonexistent="NaT")
+            found[rows] = placed.tz_convert(None).to_numpy()
+        else:
+            found[rows] = np.datetime64("NaT", "us")
+    return _of_timestamps(pa.array(found))
+
+
+def has_unclear_zone(column: Column) -> Bools:
+    """Say which cells are times that end in an abbreviation which names no single zone."""
+    if not parse.is_text(column.type):
+        return np.zeros(len(column), bool)
+    cells = parse.texts(column)
+    zone = _clock_and_zone(cells)[1]
+    unclear = [name for name in zone.unique().to_pylist() if not zones.is_known(name)]
+    is_unclear = parse.flags(pc.is_in(zone, pa.array(unclear, pa.string())))
+    return np.asarray(is_unclear & matches(zone, "^[A-Z]{2,5}$") & matches(cells, DATE))
 
 
 def from_epoch(values: Floats, serials: bool = False) -> Floats:
-    """Seconds to nanoseconds since 1970, or a date such as 20240331, as seconds. NaN for other numbers.
+    """Turn seconds to nanoseconds since 1970 into seconds, and other numbers into NaN.
 
     With `serials`, a spreadsheet's count of days is a date too.
     """
@@ -131,18 +206,25 @@ def from_epoch(values: Floats, serials: bool = False) -> Floats:
     for unit in EPOCH_UNITS:
         fits = (values >= EPOCH_SECONDS[0] * unit) & (values < EPOCH_SECONDS[1] * unit)
         found[fits] = values[fits] / unit
-    if (digits := (values > 19e6) & (values < 22e6)).any():
-        days = pc.strptime(parse.texts(pa.array(values[digits])), "%Y%m%d", "s", error_is_null=True)
-        found[digits] = _of_timestamps(days)
     return found
 
 
+def are_recent(values: Floats) -> Bools:
+    """Say which numbers, read as times, lie between 1989 and 2052."""
+    found = from_epoch(_with_compact_dates(values), serials=True)
+    return np.asarray((found > 6e8) & (found < 2.6e9))
+
+
 def moments(column: Column, kind: DateKind, serials: bool = False) -> Floats:
-    """Like `seconds`, for a column that must hold real times."""
-    if is_date(column.type):
-        return _of_timestamps(column)
+    """Read a column that must hold real times as seconds since 1970, with NaN for any other number."""
     found = seconds(column, kind)
-    return found if is_written_out(column) else from_epoch(found, serials)
+    if is_date(column.type) or is_written_out(column):
+        return found
+    if (are_nanoseconds := found >= EPOCH_SECONDS[0] * 1e9).any():
+        with suppress(pa.ArrowInvalid):  # a float cannot hold all their digits, so they are cut as integers
+            nanoseconds = parse.texts(column).cast(pa.int64()).cast(pa.timestamp("ns"))
+            found = np.where(are_nanoseconds, _of_timestamps(nanoseconds), found)
+    return from_epoch(found, serials)
 
 
 def is_written_out(column: Column) -> bool:

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Column
 
+USUAL = (pa.float64(), pa.int64(), pa.string())
 UUID = pa.binary(16)
 BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -21,6 +22,8 @@ OTHER_LISTS = (
 
 def plain(column: Column) -> Column:
     kind = column.type
+    if kind in USUAL:
+        return column
     if isinstance(kind, pa.BaseExtensionType):
         return plain(column.storage)
     if pa.types.is_dictionary(kind):

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -35,6 +36,8 @@ class Batch:
     """What is wrong with each malformed row, by its position in the batch."""
     unlabelled: Bools | None = None
     """Rows that the format itself marks as having no outcome."""
+    parsed: dict[tuple[str, str], Any] = field(default_factory=dict, init=False, repr=False)
+    """What has been made of each column so far, so that none is parsed twice."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -103,8 +106,22 @@ class Source(ABC):
     @abstractmethod
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]: ...
 
+    def cells(self, name: str) -> Iterator[Column]:
+        """Yield one column in batches, or nothing if the source lacks it."""
+        for column in self.present([name]):
+            for batch in self.batches([column]):
+                yield batch.columns[column]
+
     def where(self, place: int) -> str:
         return f"{self.name}, line {place}"
+
+    def count_rows(self) -> int | None:
+        """Return the number of rows, if that is known without reading them."""
+        return None
+
+    def is_last(self, place: int) -> bool:
+        """Say whether this is the last row of a table that somebody may have summed up."""
+        return False
 
     def pieces(self) -> list["Source"]:
         """Parts that can be read at the same time."""
@@ -116,7 +133,7 @@ class Source(ABC):
 
     def find(self, name: str) -> str | None:
         """This source's spelling of a column's name."""
-        return self._by_key.get(name, self._by_key.get(key(name)))
+        return self._by_key[name] if name in self._by_key else self._by_key.get(key(name))
 
     def family(self, name: str) -> dict[str, str]:
         """The columns `name_<action>` and `name.<action>`, each with its action."""

@@ -1,9 +1,7 @@
-"""CSV and TSV. DuckDB reads every cell as text; what a cell means is decided later."""
+"""Read CSV and TSV files. DuckDB reads every cell as text, and what a cell means is decided later."""
 
-import glob
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -12,170 +10,200 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offpolicy.data import limits
-from offpolicy.data.arrays import Bools, Column, Table
+from offpolicy.data.arrays import Bools, Column, Ints, Table
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.spelling import Mark, marks_shown
+from offpolicy.data.cells.formulas import unguard
 from offpolicy.data.notices import Notice
-from offpolicy.data.output import unguard
-from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names, key
+from offpolicy.data.sources import layout
+from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names
+from offpolicy.data.sources.dialects import CsvSql, Dialect, Trial, connect, try_dialect
 from offpolicy.data.sources.files import File
-from offpolicy.data.sources.quoting import BARE, Scan, records, scan, total_row
 from offpolicy.errors import InputError, require
 
+SEPARATORS = ",;\t|"
 HEAD_LINES = 200
-HEADER_ROWS = 50
-"""The header is among this many first rows."""
-SHAPES = {
-    1: "the row has fewer cells than the header.\nLook for a cut-off line, or a quote that is never closed.",
-    2: "the row has more cells than the header.\nPut quotes around a cell that holds the separator.",
+ROW, SHORT, LONG, BLANK, NO_ROW = range(5)
+"""The shapes that a record can have."""
+FAULTS = {
+    SHORT: (
+        "the row has fewer cells than the header.\nLook for a cut-off line, or a quote that is never closed."
+    ),
+    LONG: "the row has more cells than the header.\nPut quotes around a cell that holds the separator.",
 }
-BLANK, TOTAL = 3, 4
 
 
 @dataclass(frozen=True)
-class Layout:
+class Head:
+    """The first records of a file, as one separator splits them."""
+
     separator: str
-    skipped: int
-    """Records up to and including the header."""
-    header: list[str]
-    decimal_mark: Mark
+    lines: list[int]
+    """The line on which each record starts."""
+    rows: list[list[str]]
+    header_place: int
+
+    @property
+    def header(self) -> list[str]:
+        """The cells of the header."""
+        return self.rows[self.header_place]
 
 
-def find_layout(file: File, expected: Collection[str], separators: str) -> Layout:
-    """The separator under which most of the first rows agree, and the first row that fills them.
+def read_head(file: File, expected: Collection[str]) -> Head:
+    """Split the first lines by the separator under which the header names most of the expected columns.
 
-    DuckDB's sniffer cannot be asked: it takes decimal commas under a title for separators, finds one
-    column after a ragged row, and reads a padded title as the header.
+    DuckDB's sniffer is not asked: it takes a padded title for the header, finds one column after a ragged
+    row, and costs four reads of the file.
     """
-    head = list(islice(file.lines(), HEAD_LINES))
-    wanted = {key(name) for name in expected}
+    lines = list(islice(file.lines(), HEAD_LINES))
+    heads = []
+    for separator in SEPARATORS:
+        records = list(Dialect(separator).records(lines))
+        rows = [[cell.strip() for cell in record] for _, record in records]
+        require(any(map(any, rows)), f"{file.name} is empty.")
+        heads.append(Head(separator, [line for line, _ in records], rows, layout.find_header(rows, expected)))
 
-    def agreement(separator: str) -> tuple[bool, int, str, int, list[list[str]]]:
-        rows = [[cell.strip() for cell in record] for _, record in records(head, separator)]
-        width, count = (
-            Counter(len(row) for row in rows if any(row)).most_common(1)[0] if any(map(any, rows)) else (0, 0)
-        )
-        named = any(key(cell) in wanted for row in rows[:20] for cell in row)
-        return named, count if width > 1 else 0, separator, width, rows
+    def rank(head: Head) -> tuple[int, int]:
+        split_rows = sum(len(row) > 1 for row in head.rows) if len(head.header) > 1 else 0
+        return layout.count_named(head.header, expected), split_rows
 
-    *_, separator, width, rows = max(map(agreement, separators), key=lambda found: found[:2])
-    require(width, f"{file.name} is empty.")
-    used = max(
-        max(k + 1 for k, cell in enumerate(row) if cell) for row in rows if len(row) == width and any(row)
-    )
-
-    def rank(number: int) -> tuple[int, bool]:
-        row = rows[number]
-        full = any(row) and len(row) >= used and sum(map(bool, row[1:used])) >= 0.7 * (used - 1)
-        return len(wanted & set(map(key, row))) * (full or len(row) > 2), full
-
-    header = max(range(min(len(rows), HEADER_ROWS)), key=rank)
-    mark = _decimal_mark([cell for row in rows[header + 1 :] for cell in row], separator)
-    return Layout(separator, header + 1, unguard(pa.array(rows[header])).to_pylist(), mark)
-
-
-def _decimal_mark(cells: list[str], separator: str) -> Mark:
-    """Semicolons are written with either mark, so there a cell must show it."""
-    shown = marks_shown(pa.array(list(set(cells)), pa.string()))
-    if len(shown) == 1:
-        return shown.pop()
-    return None if separator == ";" else "."
+    return max(heads, key=rank)
 
 
 class Delimited(Source):
-    separators = ",;\t|"
+    """A text file whose cells are parted by commas, semicolons, tabs or bars."""
+
     is_text = True
 
     def __init__(self, file: File, expected: Collection[str], keeps_blanks: bool = False) -> None:
         """With `keeps_blanks`, a row of empty cells counts as data if every column has other empty cells."""
-        self.file, self.name, self.keeps_blanks = file, file.name, keeps_blanks
-        self.layout = find_layout(file, expected, self.separators)
-        self.columns = [name for name in self.layout.header if name]
-        self.decimal_mark = self.layout.decimal_mark
+        self.file = file
+        self.name = file.name
+        self.keeps_blanks = keeps_blanks
+        head = read_head(file, expected)
+        self.separator = head.separator
+        self.header_place = head.header_place
+        self.header_line = head.lines[head.header_place]
+        self.header: list[str] = unguard(pa.array(head.header)).to_pylist()
+        self.columns = [name for name in self.header if name]
         check_names(self.name, self.columns)
+        cells = (cell for row in head.rows[head.header_place + 1 :] for cell in row)
+        # Files with semicolons are written with either mark, so there a cell must show it.
+        self.decimal_mark = layout.mark_shown(cells, otherwise=None if head.separator == ";" else ".")
 
     @cached_property
-    def _scan(self) -> Scan:
-        return scan(self.file, self.layout.separator, self.layout.skipped, len(self.layout.header))
+    def _trial(self) -> Trial:
+        """The trial read in the file's own dialect."""
+        import duckdb
+
+        try:
+            trial = self._best_trial(unify_newlines=False)
+        except duckdb.Error:  # a strict read takes only one kind of line ending
+            with self._explaining_errors():
+                trial = self._best_trial(unify_newlines=True)
+        if not trial.quotes_fit:
+            self.file.check_lines()
+            line = trial.broken_line or self._line_of(trial.first_swallowing or 0, trial.dialect)
+            raise InputError(
+                f"{self.name}, line {line}: a quote is never closed, or text follows its end.\n"
+                'Put quotes around the whole cell, and write a quote inside it as "".'
+            )
+        if trial.first_other_header is not None:
+            line = self._line_of(trial.first_other_header, trial.dialect)
+            raise layout.second_header(f"{self.name}, line {line}")
+        return trial
+
+    def _best_trial(self, unify_newlines: bool) -> Trial:
+        """Return the first clean trial, or else that of the usual dialect, whose ragged rows are bad rows."""
+        usual, trials = Dialect(self.separator), []
+        with self.file.as_utf8(unify_newlines) as path:
+            for dialect in (usual, *usual.alternatives()):
+                trial = try_dialect(path, CsvSql(dialect, self.header), self.header_line, self.header_place)
+                if trial.is_clean:
+                    return trial
+                trials.append(trial)
+        return trials[0]
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        import duckdb
+
+        try:
+            yield
+        except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
+            self.file.check_lines()
+            cause = str(error).splitlines()[0].rpartition("Error: ")[2]
+            raise InputError(f"{self.name}: {cause}.\nLook there for a quote that is never closed.") from None
 
     @property
     def notices(self) -> list[Notice]:
-        message = f"The last row of {self.name} is a total, and was left out."
-        return [Notice("total-row", message)] if self._scan.ends_in_total else []
+        """Warnings of a total that was left out, and of cells that span several lines."""
+        trial = self._trial
+        notices = [layout.total_left_out(self.name)] if trial.ends_in_total else []
+        if trial.first_several_lines is not None:
+            message = (
+                f"{trial.several_lines:,} rows have a cell with a line break, the first at "
+                f"{self.where(trial.first_several_lines)}. If that is not meant, a stray quote has joined "
+                "several rows into one."
+            )
+            notices.append(Notice("line-breaks", message))
+        return notices
+
+    def _line_of(self, place: int, dialect: Dialect) -> int:
+        records = islice(dialect.records(self.file.lines()), place + 1)
+        return max((line for line, _ in records), default=0)
 
     def where(self, place: int) -> str:
-        found = records(self.file.lines(), self.layout.separator, self._scan.quoting)
-        return f"{self.name}, line {max((line for line, _ in islice(found, place + 1)), default=0)}"
+        """Name the line on which a record starts."""
+        return f"{self.name}, line {self._line_of(place, self._trial.dialect)}"
 
-    def _cells(self, raw: Column) -> Column:
-        cells = parse.texts(raw)
-        if self._scan.quoting == BARE:  # so that a cell reads alike whatever the other rows hold
-            cells = parse.texts(pc.replace_substring_regex(cells, '^"([^"]*)"$', r"\1"))
-        return unguard(cells)
+    def is_last(self, place: int) -> bool:
+        """Say whether this is the file's last row."""
+        return place == self._trial.last_place
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        """Yield the rows below the header, without empty rows, repeated headers or a total."""
         columns = self.columns if self.keeps_blanks else columns
         start = 0
-        for raw in self._raw(columns):
+        for raw in self._records(columns):
             places = np.arange(start, start + raw.num_rows)
             start += raw.num_rows
             shape = np.asarray(raw.column("shape"))
             is_row = (shape < BLANK) | ((shape == BLANK) & self._blanks_are_data(raw, shape, places))
-            if not (kept := is_row & (places >= self.layout.skipped)).all():
+            kept = is_row & (places > self.header_place)
+            if not kept.all():
                 raw, places, shape = raw.filter(kept), places[kept], shape[kept]
-            faults = {int(row): SHAPES[shape[row]] for row in np.flatnonzero(shape % BLANK)}
+            ragged = np.flatnonzero((shape == SHORT) | (shape == LONG))
             if len(places):
-                yield Batch(
-                    {name: self._cells(raw.column(k)) for k, name in enumerate(columns)}, places, faults
-                )
+                cells = {name: self._cells(raw.column(index)) for index, name in enumerate(columns)}
+                yield Batch(cells, places, {int(row): FAULTS[shape[row]] for row in ragged})
 
-    def _blanks_are_data(self, raw: Table, shape: Bools, places: Bools) -> Bools | bool:
+    def _cells(self, raw: Column) -> Column:
+        cells = parse.texts(raw)
+        if not self._trial.dialect.quote:  # so that a cell reads alike whatever the other rows hold
+            cells = parse.texts(pc.replace_substring_regex(cells, '^"([^"]*)"$', r"\1"))
+        return unguard(cells)
+
+    def _blanks_are_data(self, raw: Table, shape: Ints, places: Ints) -> Bools | bool:
         if not self.keeps_blanks or not (shape == BLANK).any():
             return False
-        filled = raw.filter((shape != BLANK) & (places >= self.layout.skipped))
+        filled = raw.filter((shape != BLANK) & (places > self.header_place))
         plausible = len(self.columns) == 1 or all(parse.texts(c).null_count for c in filled.columns[:-1])
         whole = pc.is_valid(raw.column(len(self.columns) - 1))
         return parse.flags(whole) & plausible
 
-    def _raw(self, columns: Sequence[str]) -> Iterator[Table]:
-        """Cells that a row lacks come back null and empty cells as '', so one query finds ragged rows."""
-        import duckdb
-
-        place = {name: k for k, name in enumerate(self.layout.header)}
-        width, last = len(self.layout.header), place[self.columns[-1]]
-        every = ", ".join(f"c{k}" for k in range(width + 1))
-        total = f"WHEN regexp_matches(concat_ws($separator, {every}), $total) THEN {TOTAL}"
-        query = f"""
-            SELECT {"".join(f"c{place[name]}, " for name in columns)} CASE
-                {total if self._scan.ends_in_total else ""}
-                WHEN trim(c{last}) = '' OR c{last} IS NULL THEN CASE
-                    WHEN trim(concat({every})) = '' THEN {BLANK}
-                    WHEN c{last} IS NULL THEN 1 WHEN trim(c{width}) <> '' THEN 2 ELSE 0 END
-                WHEN trim(c{width}) <> '' THEN 2
-                ELSE 0 END AS shape
-            FROM read_csv($path, delim = $separator, quote = $quote, escape = $escape, header = false,
-                auto_detect = false, null_padding = true, nullstr = chr(1), strict_mode = false,
-                parallel = false, max_line_size = {limits.LINE_BYTES}, buffer_size = {limits.LINE_BYTES},
-                compression = 'none', hive_partitioning = false,
-                columns = {{{", ".join(f"c{k}: 'VARCHAR'" for k in range(width + 1))}}})"""
-        direct = self.file.utf8 and not self.file.zipped
-        with nullcontext(self.file.path) if direct else self.file.plain_copy(text=not self.file.utf8) as path:
-            options = {
-                "path": glob.escape(str(path)),
-                "separator": self.layout.separator,
-                **vars(self._scan.quoting),
-            }
-            if self._scan.ends_in_total:
-                options["total"] = total_row(self.layout.separator)
-            try:
-                with duckdb.connect(config={"threads": 1}) as connection:
-                    connection.execute("SET enable_progress_bar = false")
-                    answer = connection.sql(query, params=options)
-                    yield from answer.to_arrow_reader(batch_rows(len(columns)))
-            except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
-                self.file.check_text()
-                cause = str(error).splitlines()[0].rpartition("Error: ")[2]
-                raise InputError(
-                    f"{self.name}: {cause}.\nLook there for a quote that is never closed."
-                ) from None
+    def _records(self, columns: Sequence[str]) -> Iterator[Table]:
+        """Yield these columns of every record, followed by its shape."""
+        trial = self._trial
+        sql = CsvSql(trial.dialect, self.header)
+        index_of = {name: index for index, name in enumerate(self.header)}
+        cells = "".join(f"c{index_of[name]}, " for name in columns)
+        shape = f"""CASE
+            WHEN {sql.is_total(sql.line) if trial.ends_in_total else "false"} THEN {NO_ROW}
+            WHEN {sql.is_header(sql.line) if trial.repeated_headers else "false"} THEN {NO_ROW}
+            WHEN {sql.is_blank} THEN {BLANK}
+            WHEN {sql.is_short} THEN {SHORT}
+            WHEN {sql.is_long} THEN {LONG}
+            ELSE {ROW} END"""
+        with self.file.as_utf8() as path, self._explaining_errors(), connect() as connection:
+            answer = connection.sql(f"SELECT {cells} {shape} AS shape FROM {sql.table(path, strict=False)}")
+            yield from answer.to_arrow_reader(batch_rows(len(columns)))

@@ -20,7 +20,7 @@ from offpolicy.data.sources.events import (
     within_slots,
 )
 from offpolicy.data.sources.files import File
-from offpolicy.data.sources.jsonl import NOT_AN_OBJECT, json_lines
+from offpolicy.data.sources.jsonl import NOT_AN_OBJECT, nested_too_deep, too_deep
 
 REPEATED = "\0"
 
@@ -154,6 +154,15 @@ def _kind_of(text: str) -> str | None:
     if '"_slots"' in text:
         return "slates" if '"_slot_id"' in text else "ccb"
     return "ca" if '"_label_ca"' in text else "cb" if '"_multi"' in text else None
+
+
+def json_lines(file: File) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not empty, each with its number."""
+    for line, text in enumerate(file.lines(), 1):
+        if too_deep(text):
+            raise nested_too_deep(f"{file.name}, line {line}")
+        if not text.isspace():
+            yield line, text
 
 
 class DecisionJson(EventSource):

@@ -6,9 +6,9 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 
@@ -45,20 +45,15 @@ class File:
     keys: dict[str, str | None] = field(default_factory=dict)
     """Columns that its folders give it, as in logger=v1/."""
     scratch: Folder | None = None
-    """Of a stand-in, which lasts as long as this object."""
+    """The folder that holds a copy of a pipe. It lasts as long as this object."""
 
     @property
     def zipped(self) -> bool:
-        return self.scratch is None and codec_of(self.name) is not None
+        return codec_of(self.name) is not None
 
     @property
     def utf8(self) -> bool:
         return codecs.lookup(self.encoding).name.startswith("utf-8")
-
-    def stand_in(self, encoding: str = "utf-8") -> "File":
-        """A scratch file, yet to be written, that goes by this one's name."""
-        scratch = Folder()
-        return replace(self, path=scratch.path / "copy", encoding=encoding, scratch=scratch)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -71,18 +66,18 @@ class File:
             raise InputError(f"{self.name} is not {self.encoding} text.\n{NOT_TEXT}") from None
 
     @contextmanager
-    def open_text(self) -> Iterator[IO[Any]]:
+    def open_text(self, newline: str | None = None) -> Iterator[IO[str]]:
+        """Open the file as text. `newline` is as in the built-in `open`."""
         encoding = "utf-8-sig" if self.utf8 else self.encoding
-        with self.open() as stream, io.TextIOWrapper(stream, encoding, "surrogateescape") as text:
+        with self.open() as stream, io.TextIOWrapper(stream, encoding, newline=newline) as text:
             yield text
 
     def lines(self) -> Iterator[str]:
+        """Yield the lines of text, and refuse one that is too long or holds a null character."""
         with self.open_text() as stream:
             for number, line in enumerate(iter(lambda: stream.readline(limits.LINE_BYTES + 1), ""), 1):
-                if "\0" in line or not (line.isascii() or _encodable(line)):
-                    raise InputError(
-                        f"{self.name}, line {number}: this is not {self.encoding} text.\n{NOT_TEXT}"
-                    )
+                if "\0" in line:
+                    raise InputError(f"{self.name} is not {self.encoding} text.\n{NOT_TEXT}")
                 if len(line) > limits.LINE_BYTES:
                     limit = limits.LINE_BYTES >> 20
                     raise InputError(
@@ -90,28 +85,33 @@ class File:
                     )
                 yield line
 
-    def check_text(self) -> None:
-        """After a library has balked at the file: raise a located error if the text itself is at fault."""
+    def check_lines(self) -> None:
+        """Raise a clear error if the text itself is at fault, after a library has balked at the file."""
         for _ in self.lines():
             pass
 
     @contextmanager
-    def plain_copy(self, text: bool) -> Iterator[Path]:
-        """An unpacked scratch copy; text becomes UTF-8."""
+    def unpacked(self) -> Iterator[Path]:
+        """Give a path to the file's bytes, which is a scratch copy if the file is compressed."""
+        if not self.zipped:
+            yield self.path
+            return
         with Folder() as folder:
-            copy = folder / "copy"
-            if text:
-                with needing_room(), copy.open("w", encoding="utf-8") as written:
-                    written.writelines(self.lines())
-            else:
-                with self.open() as stream, copy.open("wb") as raw:
-                    shutil.copyfileobj(stream, raw)
-            yield copy
+            with self.open() as stream, (folder / "copy").open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+            yield folder / "copy"
 
-
-def _encodable(line: str) -> bool:
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
+    @contextmanager
+    def as_utf8(self, unify_newlines: bool = False) -> Iterator[Path]:
+        """Give a path to the file's text in UTF-8, which is all that DuckDB reads."""
+        if self.utf8 and not self.zipped and not unify_newlines:
+            yield self.path
+            return
+        with Folder() as folder:
+            path = folder / "copy"
+            with (
+                self.open_text(None if unify_newlines else "") as text,
+                path.open("w", encoding="utf-8", newline="") as copy,
+            ):
+                shutil.copyfileobj(text, copy)
+            yield path

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from offpolicy.data.sources.base import Source
-from offpolicy.data.sources.delimited import Delimited
+from offpolicy.data.sources.delimited import SEPARATORS, Delimited
 from offpolicy.data.sources.dsjson import DecisionJson
 from offpolicy.data.sources.files import File
-from offpolicy.data.sources.jsonl import JsonArray, JsonLines
+from offpolicy.data.sources.jsonl import Json
+from offpolicy.data.sources.layout import HEADER_ROWS, count_named
 from offpolicy.data.sources.listing import SUFFIXES, Listing, are_paths, format_by_suffix, list_files
 from offpolicy.data.sources.tables import Feather, Memory, Parquet
 from offpolicy.data.sources.vw import VowpalWabbit
@@ -22,10 +24,10 @@ HELD_BYTES = 48 << 20
 PACKING = 8
 """About how much larger a compressed file is once unpacked."""
 START_BYTES = 256
-SIGNATURES = {b"SQLite format 3\0": "journal", b"PAR1": "parquet", b"ARROW1": "feather"}
-ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-PACKED = (b"\x1f\x8b", b"BZh9", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
+JOURNAL_START = b"SQLite format 3\0"
+"""`serve --journal` takes any name, so a journal alone is known by its first bytes."""
 HEAD_LETTERS = 1 << 20
+JSON_START = re.compile(r'(\[\s*)?\{\s*"')
 DSJSON = re.compile(r'^\{.*"(_multi|_label_ca)"', re.MULTILINE)
 """An event's line. Checkpoints and late rewards may come before the first."""
 
@@ -57,18 +59,27 @@ def _head(file: File) -> str:
 
 
 def format_of(file: File) -> str:
-    start, found = _start(file), format_by_suffix(file.name)
-    for signature, format in SIGNATURES.items():
-        if start.startswith(signature) and (found is None or format == "journal"):
-            return format
-    if start.startswith(ARCHIVES):
-        return "excel"
-    require(
-        not start.startswith(PACKED),
-        f"{file.name} is compressed. Unpack it, or end its name in .gz, .bz2, .zst or .lz4.",
-    )
-    found = found or ("jsonl" if re.match(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", start) else "csv")
-    return "dsjson" if found == "jsonl" and DSJSON.search(_head(file)) else found
+    """Return the format that a file's suffix names. Text with no such suffix is JSON or CSV."""
+    if _start(file).startswith(JOURNAL_START):
+        return "journal"
+    found = format_by_suffix(file.name)
+    if found is None and JSON_START.match(_head(file)):
+        found = "jsonl"
+    return "dsjson" if found == "jsonl" and DSJSON.search(_head(file)) else found or "csv"
+
+
+def _may_hold_rows(file: File, columns: Collection[str]) -> bool:
+    """Say whether a file that was passed over could be another part of a table with these columns."""
+    try:
+        if format_by_suffix(file.name) == "excel":
+            return 2 * count_named(Workbook(file, columns).columns, columns) > len(columns)
+        lines = [line for line in islice(file.lines(), HEADER_ROWS) if not line.isspace()]
+    except InputError:
+        return format_by_suffix(file.name) is None  # it is no text, so nobody can tell
+    if any(count_named(re.split(f'[{SEPARATORS}"]', line), columns) > 1 for line in lines):
+        return True
+    most_split = max(sum(separator in line for line in lines) for separator in SEPARATORS)
+    return len(lines) > 2 and most_split >= 0.9 * len(lines)
 
 
 def _open(
@@ -85,13 +96,13 @@ def _open(
                 raise InputError(f"{file.name} is a journal, which can only be read as a log.")
             return journal(file)
         case "jsonl":
-            source = JsonArray(file) if _head(file).startswith("[") else JsonLines(file)
+            source = Json(file, is_array=_head(file).startswith("["))
         case "vw":
             source = VowpalWabbit(file, hints.lists_actions)
         case "dsjson":
             source = DecisionJson(file)
         case "excel":
-            source = Workbook(file, hints.expected, hints.keeps_blanks)
+            return Workbook(file, hints.expected, hints.keeps_blanks)
         case _:
             source = Delimited(file, hints.expected, hints.keeps_blanks)
     return Held(source) if hold else source
@@ -111,9 +122,7 @@ def open_sources(
         return [data]
     if not are_paths(data):
         return [Memory(data)]
-    return open_files(
-        list_files(data, encoding, format is not None, hints.expected), hints, format, hold, journal
-    )
+    return open_files(list_files(data, encoding, format is not None), hints, format, hold, journal)
 
 
 def open_files(
@@ -132,4 +141,11 @@ def open_files(
         source = _open(file, found, hints, hold and size <= HELD_BYTES, journal)
         notices = [] if sources else listing.notices
         sources.append(Widened(source, file.keys, notices) if file.keys or notices else source)
+    for file in listing.passed_over:
+        require(
+            not _may_hold_rows(file, sources[0].columns),
+            f"{file.name} may hold more rows, but a file with its suffix is not read from a folder.\n"
+            "If it belongs, name it too, or give it the suffix of its format. If not, move it away, or name "
+            'the others with a pattern such as "*.csv".',
+        )
     return aligned(sources, only_omitted=True)

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,40 +17,69 @@ from offpolicy.data.cells.parse import Kind
 from offpolicy.data.cells.types import plain
 from offpolicy.data.sources.base import Batch, Source, arrays_of, batch_rows, check_names, flattened
 from offpolicy.data.sources.files import File
-from offpolicy.errors import InputError
+from offpolicy.errors import InputError, require
 
 PIECE_ROWS = 1 << 20
 
 
-class Parquet(Source):
+class ArrowFile(Source):
+    """A file that PyArrow reads with its types: what Parquet and Feather share."""
+
+    format: str
+
     def __init__(self, file: File) -> None:
         self.file, self.name = file, file.name
+
+    @contextmanager
+    def _path(self) -> Iterator[Path]:
+        """Give the path to read, and explain any error of PyArrow's in the block."""
+        with self.file.unpacked() as path:
+            try:
+                yield path
+            except (pa.ArrowException, OSError) as error:
+                raise InputError(
+                    f"{self.name} is not a whole {self.format} file: {error}\nExport it again."
+                ) from None
+
+    def _set_columns(self, schema: Any) -> None:
+        self.columns = flattened(schema.empty_table()).column_names
+        check_names(self.name, self.columns)
+
+    def where(self, place: int) -> str:
+        return f"{self.name}, row {place + 1}"
+
+
+class Parquet(ArrowFile):
+    """A Parquet file, whose row groups can be read at the same time.
+
+    `pyarrow.dataset` would do this too, but it imports pandas, which doubles the time to start.
+    """
+
+    format = "Parquet"
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file)
         with self._open() as opened:
             schema, metadata = opened.schema_arrow, opened.metadata
-        self.columns = flattened(schema.empty_table()).column_names
+        self._set_columns(schema)
         # Text is read as a dictionary, which is how Parquet stores ids.
         self.coded = tuple(field.name for field in schema if field.type in (pa.string(), pa.large_string()))
-        self.starts = np.cumsum(
-            [0, *(metadata.row_group(k).num_rows for k in range(metadata.num_row_groups))]
-        )
         self.groups = list(range(metadata.num_row_groups))
-        check_names(self.name, self.columns)
+        self.starts = np.cumsum([0, *(metadata.row_group(group).num_rows for group in self.groups)])
 
     @contextmanager
     def _open(self, **options: Any) -> Iterator[Any]:
         import pyarrow.parquet as pq
 
-        with self.file.plain_copy(text=False) if self.file.zipped else nullcontext(self.file.path) as path:
-            try:
-                with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20, **options) as opened:
-                    yield opened
-            except (pa.ArrowException, OSError) as error:
-                raise InputError(
-                    f"{self.name} is not a whole Parquet file: {error}\nExport it again."
-                ) from None
+        with (
+            self._path() as path,
+            pq.ParquetFile(path, memory_map=True, pre_buffer=False, **options) as opened,
+        ):
+            yield opened
 
-    def where(self, place: int) -> str:
-        return f"{self.name}, row {place + 1}"
+    def count_rows(self) -> int:
+        """Return the number of rows, which the file's footer gives."""
+        return int(np.diff(self.starts)[self.groups].sum())
 
     def pieces(self) -> list[Source]:
         if self.file.zipped or not self.groups:
@@ -74,26 +104,20 @@ class Parquet(Source):
                 start += batch.num_rows
 
 
-class Feather(Source):
+class Feather(ArrowFile):
+    """A Feather file, which is mapped into memory."""
+
+    format = "Feather"
+
     def __init__(self, file: File) -> None:
-        self.file, self.name = file, file.name
+        super().__init__(file)
         with self._open() as opened:
-            self.columns = flattened(opened.schema.empty_table()).column_names
-        check_names(self.name, self.columns)
+            self._set_columns(opened.schema)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        with self.file.plain_copy(text=False) if self.file.zipped else nullcontext(self.file.path) as path:
-            try:
-                with pa.memory_map(str(path)) as mapped:
-                    yield pa.ipc.open_file(mapped)
-            except (pa.ArrowException, OSError) as error:
-                raise InputError(
-                    f"{self.name} is not a whole Feather file: {error}\nExport it again."
-                ) from None
-
-    def where(self, place: int) -> str:
-        return f"{self.name}, row {place + 1}"
+        with self._path() as path, pa.memory_map(str(path)) as mapped:
+            yield pa.ipc.open_file(mapped)
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         start = 0
@@ -142,13 +166,17 @@ def _to_arrow(data: Any) -> Table:
         pairs = list(data.items())
         return pa.table([column_of(values) for _, values in pairs], names=[str(name) for name, _ in pairs])
     if hasattr(data, "get_columns"):
-        return pa.table({one.name: column_of(_exportable(one)) for one in data.get_columns()})
+        _refuse_unexportable(data.schema)
     return pa.table(data)
 
 
-def _exportable(series: Any) -> Any:
+def _refuse_unexportable(schema: Mapping[str, Any]) -> None:
     """Arrow has no 128-bit integers, and would get Polars' Python objects as their addresses."""
-    return series.to_list() if str(series.dtype) in ("Object", "Int128", "UInt128") else series
+    for name, kind in schema.items():
+        require(
+            str(kind) not in ("Object", "Int128", "UInt128"),
+            f'the column "{name}" has the Polars type {kind}. Cast it to text, or drop it.',
+        )
 
 
 def column_of(values: Any) -> Column:
@@ -168,13 +196,22 @@ def column_of(values: Any) -> Column:
     return plain(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
 
 
+def is_missing(value: Any) -> bool:
+    """Say whether a Python value is None, NaN, or pandas' `NA` or `NaT`."""
+    if isinstance(value, float | np.floating | np.datetime64):
+        return bool(np.isnan(value))
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
 def _as_text(value: Any) -> str | None:
     """Spelled as `parse.texts` would spell it in a column of its own type."""
+    if is_missing(value):
+        return None
     if isinstance(value, list | tuple | set):
         return "|".join(_as_text(member) or "" for member in value)
     if isinstance(value, float):
-        return None if np.isnan(value) else str(int(value)) if value.is_integer() else str(value)
-    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+        return str(int(value)) if value.is_integer() else str(value)
+    return str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
 
 
 def json_column(values: Sequence[Any], kind: Kind | None = None) -> Column:

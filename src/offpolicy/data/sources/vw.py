@@ -115,15 +115,17 @@ def _runs(lines: Iterator[str]) -> Iterator[Lines]:
 
 
 def _lists_actions(file: File, if_unlabelled: bool | None) -> bool:
-    """`cb_adf` has shared lines, or runs of several lines of which at most one has a label."""
+    """`cb_adf` has shared lines, or runs of several lines of which not all have a label."""
     runs = [[line.partition("|")[0] for _, line in run] for run in _runs(islice(file.lines(), 5000))]
     if any(_is_shared(label) for run in runs for label in run):
         return True
     labelled = [[any(len(entry) > 1 for entry in _entries(label)) for label in run] for run in runs]
     if if_unlabelled is not None and not any(map(any, labelled)):
         return if_unlabelled
-    several = [sum(run) for run in labelled if len(run) > 1]
-    return 2 * sum(labels <= 1 for labels in several) > len(several) and (len(runs) > 1 or several[0] == 1)
+    several = [run for run in labelled if len(run) > 1]
+    if len(runs) == 1:
+        return bool(several) and sum(several[0]) == 1
+    return 2 * sum(sum(run) <= 1 or not all(run) for run in several) > len(several)
 
 
 class VowpalWabbit(EventSource):
@@ -226,7 +228,10 @@ def _read_actions(event: Event, run: Lines) -> None:
             continue
         if label and (played := parse_label(label)):
             if chosen is not None:
-                raise MalformedError("the event has a second label. Put an empty line between events.")
+                raise MalformedError(
+                    "the event has a second label.\nLabel only the action that was taken. If these are two "
+                    "events, put an empty line between them."
+                )
             chosen, labelled_at, (_, event.cost, event.propensity) = len(actions), event.line, played
         actions.append(_action(features))
     event.line, event.eligible = labelled_at, told_apart(actions)

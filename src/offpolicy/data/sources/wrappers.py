@@ -27,6 +27,12 @@ class Wrapper(Source):
     def where(self, place: int) -> str:
         return self.source.where(place)
 
+    def count_rows(self) -> int | None:
+        return self.source.count_rows()
+
+    def is_last(self, place: int) -> bool:
+        return self.source.is_last(place)
+
     def delays(self) -> Delays | None:
         return self.source.delays()
 

@@ -1,13 +1,15 @@
 """What the numbers in a log's time column mean."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import numpy as np
 
 from offpolicy.data.arrays import Floats
 from offpolicy.data.cells import times
-from offpolicy.data.durations import in_words
+from offpolicy.data.durations import DAY, in_words
+
+SERIAL_DAYS = (40_000, 55_000)
+"""The years from 2009 to 2050, as a spreadsheet counts days."""
 
 
 @dataclass(frozen=True)
@@ -17,32 +19,29 @@ class Clock:
     is_dated: bool = False
     per_second: float = 1.0
     """How many of the column's units make a second."""
-    is_digits: bool = False
-    """Whether a time is a date written as one number, such as 20240331."""
+    origin: float = 0.0
+    """How the column writes the start of 1970."""
 
     @staticmethod
     def of(time: Floats) -> "Clock":
         """Recognise the clock from a sample of the times."""
+        if SERIAL_DAYS[0] < time.min() and time.max() < SERIAL_DAYS[1]:
+            return Clock(True, 1 / DAY, times.SERIAL_OF_1970)
         middle = np.quantile(time, [0.5], method="lower")
         (seconds,) = times.from_epoch(middle)
         if np.isnan(seconds):
             return Clock()
-        if middle[0] < seconds:
-            is_digits = bool(np.isfinite(times.from_epoch(time)).all())
-            return Clock(is_digits, is_digits=is_digits)
         return Clock(True, float(round(middle[0] / seconds)))
 
     def moments(self, time: Floats) -> Floats:
         """Return the moment of each time."""
-        if self.is_digits:
-            return np.nan_to_num(times.from_epoch(time))
+        if self.origin:
+            return np.round((time - self.origin) / self.per_second, 3)
         return time if self.per_second == 1 else time / self.per_second
 
     def times(self, moments: Floats) -> Floats:
         """Return the time, as the log writes it, of each moment."""
-        if self.is_digits:
-            return np.array([float(f"{datetime.fromtimestamp(moment, UTC):%Y%m%d}") for moment in moments])
-        return moments * self.per_second
+        return moments * self.per_second + self.origin
 
     def shown(self, moment: float) -> str | float:
         """Return a moment in ISO 8601 and UTC, or as the log's own plain number."""

@@ -55,6 +55,14 @@ class Design:
         found = units.column_unit(log, design.placed(sample), known, design.cells.clock)
         return replace(design, units=(*filter(None, [found]), *known))
 
+    def sums_like(self, other: "Design") -> bool:
+        """Say whether two undated designs put each row of one log into the same cell and buckets."""
+        return (
+            len(self.cells) == len(other.cells)
+            and len(self.units) == len(other.units)
+            and all(map(Unit.deals_like, self.units, other.units))
+        )
+
     def placed(self, rows: Rows) -> Rows:
         """Give each row its cell and its units."""
         cell = self.cells.of(rows.time, rows.logger)

@@ -19,6 +19,7 @@ from offpolicy.logs.log import LogData
 from offpolicy.logs.rows import Rows
 from offpolicy.logs.survey import KEPT_GROUPS
 
+MOST_BUCKETS = 1_024
 SURE = 5.0
 """Standard errors. This is high, because every column is tried."""
 LEAST_AGREEMENT = 0.15
@@ -65,6 +66,12 @@ class Unit:
             return _together([hash_feature(rows.contexts.features[name]) for name in self.columns])
         assert rows.group is not None
         return rows.group
+
+    def deals_like(self, other: "Unit") -> bool:
+        """Say whether another kind of unit puts every row into the same bucket."""
+        are_many = min(len(self.keys), len(other.keys)) > MOST_BUCKETS
+        is_same_kind = (self.name, self.columns, self.length) == (other.name, other.columns, other.length)
+        return is_same_kind and (are_many or np.array_equal(self.keys, other.keys))
 
     def buckets(self, hashes: Hashes, count: int) -> Ints:
         """Deal the units into so many buckets, each whole. Few enough units get a bucket each."""

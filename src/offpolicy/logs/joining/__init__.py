@@ -1,0 +1,1 @@
+"""Join decisions with the events that followed them, into a log."""

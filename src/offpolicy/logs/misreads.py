@@ -1,0 +1,51 @@
+"""Refuse input that can only be seen to be ambiguous once all of it has been read."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from offpolicy.data.cells import parse
+from offpolicy.data.cells.kinds import Profile
+from offpolicy.data.ids import Vocabulary
+from offpolicy.data.notices import Notice, listed
+from offpolicy.data.sources.base import Source
+from offpolicy.errors import InputError, require
+
+LARGE_CATALOGUE, RARE_TWINS = 1_000, 0.01
+"""In a catalogue this large, up to this share of the ids may differ only in letter case by coincidence."""
+
+
+def check_letter_case(ids: Vocabulary, where: str) -> list[Notice]:
+    """Refuse ids that differ only in letter case, or warn of a few such in a large catalogue."""
+    twins = parse.case_twins(ids.names)
+    if not len(twins):
+        return []
+    first, second = twins[:2].to_pylist()
+    difference = "letter case" if first.lower() == second.lower() else "a final dot"
+    fact = f"{where}: {listed([first, second])} differ only in {difference}."
+    advice = "If they are the same, spell them alike. If not, pass --case-sensitive."
+    require(len(ids) > LARGE_CATALOGUE and len(twins) <= RARE_TWINS * len(ids), f"{fact}\n{advice}")
+    return [Notice("case-twins", f"{fact} {len(twins):,} such ids count as different. {advice}")]
+
+
+def refuse_currencies(currencies: Collection[str], where: str, advice: str) -> None:
+    """Refuse a column of amounts that is written in several currencies."""
+    require(
+        len(currencies) <= 1,
+        f"{where}: it holds amounts in {listed(sorted(currencies))}, and not in one currency.\n{advice}",
+    )
+
+
+def refuse_unclear_features(profiles: Mapping[str, Profile], sources: Sequence[Source]) -> None:
+    """Refuse measurements that would silently become a category, from which nothing could be learned."""
+    for name, found in profiles.items():
+        where = f'{sources[0].name}, column "{name}"'
+        otherwise = f"If it is a category, pass `--categorical {name}`."
+        if found.is_varied:
+            refuse_currencies(found.currencies, where, f"Convert them to one. {otherwise}")
+            require(not found.order.doubt, f"{where}: {found.order.doubt} {otherwise}")
+        if found.is_spoiled and found.first_word:
+            file, place, word = found.first_word
+            source = next(source for source in sources if source.name == file)
+            raise InputError(
+                f'{source.where(place)}, column "{name}": "{word}" is a word among {found.nearly}.\n'
+                f"Empty such cells if they mean that the value is missing. {otherwise}"
+            )
