@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from offpolicy.api.reading import Demos, Log, read_demos, read_log
     from offpolicy.api.results import Evaluation, Explanation, Leaderboard, LearnResult, Plan
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "CheckResult",
     "Choice",

@@ -168,7 +168,7 @@ def test_names_on_the_command_line(cli, monkeypatch):
         found["evaluation"]["against"]["name"] == "rule"
         and len(op.load("a.policy").top(shop_contexts(1))) == 1
     )
-    assert cli("predict python:team_rules:east log.csv").out.splitlines()[1] == f"1,{table.rule[0]},1.0"
+    assert cli("predict python:team_rules:east log.csv").out.splitlines()[1] == f"1,{table.rule[0]},1"
     assert cli("evaluate odd.csv --policy uniform --against python:never_imported:x").status == 0
     for line in (
         "predict uniform log.csv",

@@ -122,13 +122,14 @@ def test_sigterm_leaves_nothing_behind(cli, tmp_path):
 
 @posix_only
 @pytest.mark.parametrize(
-    "line", ["check good.csv.gz", "check good.json", "join users.csv --events users.csv --on user -o a.csv"]
+    "line",
+    ["check good.csv.gz", "check good.json.gz", "join users.csv --events users.csv --on user -o a.csv"],
 )
 def test_a_temporary_folder_without_room_is_named(cli, logs, line):
     import resource
 
     Path("good.csv.gz").write_bytes(gzip.compress(Path("good.csv").read_bytes()))
-    shop(3000).to_json("good.json", orient="records")
+    shop(3000).to_json("good.json.gz", orient="records")
     ran = subprocess.run(
         [sys.executable, "-m", "offpolicy", *line.split()],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),

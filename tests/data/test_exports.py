@@ -276,7 +276,7 @@ def test_an_ignored_column_may_hold_anything():
         z=1j, o=[object()] * 60, d=[{"a": {"b": [1]}, "c": b"\xff"}] * 60, m=[[{"a": 1}, 2]] * 60
     )
     assert cells(odd, ignore="z,o,d,m") == cells(LOG)
-    frame = pl.from_pandas(LOG).with_columns(o=pl.Series([object()] * 60), big=pl.lit(1, pl.Int128))
+    frame = pl.from_pandas(LOG).with_columns(o=pl.Series([object()] * 60))
     with pytest.raises(op.InputError, match='"o" has the Polars type Object'):
         op.read_log(frame)
 

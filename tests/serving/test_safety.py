@@ -41,6 +41,7 @@ def service_of(policy, folder, **options):
 def test_no_key_takes_a_role_that_makes_the_journal_unreadable(name, extras, asks_for_a_slate):
     usual = json.loads((STORED / "policies.json").read_text())[name]["contexts"][0]
     requests = [Decide(context=usual | extra) for extra in extras]
+    requests += [Decide(context=usual)] * 5  # so that some label is drawn, in a journal of label sets
     requests.append(Decide(context=usual, top=2 if asks_for_a_slate else None))
     with TemporaryDirectory() as folder:
         service = DecisionService(STORED / f"{name}.policy", Path(folder) / "a.journal", 0.5, 0)

@@ -9,7 +9,7 @@ from offpolicy.data.notices import Notice, listed
 from offpolicy.data.sources.base import Source
 from offpolicy.errors import InputError, require
 
-LARGE_CATALOGUE, RARE_TWINS = 1_000, 0.01
+LARGE_CATALOGUE, RARE_TWINS = 100, 0.05
 """In a catalogue this large, up to this share of the ids may differ only in letter case by coincidence."""
 
 

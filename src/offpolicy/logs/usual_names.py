@@ -137,7 +137,7 @@ class FirstRows:
         if name not in self.columns or times.is_date(self.columns[name].type):
             return np.zeros(0)
         values, words = parse.numbers(self.columns[name], self.source.decimal_mark)
-        return values[~np.isnan(values)] if words is None else np.zeros(0)
+        return values[np.isfinite(values)] if words is None else np.zeros(0)
 
     def holds_times(self, name: str) -> bool:
         """Say whether the cells are dates, or numbers that can only be dates."""

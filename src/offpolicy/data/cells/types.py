@@ -10,7 +10,7 @@ from offpolicy.data.arrays import Column
 USUAL = (pa.float64(), pa.int64(), pa.string())
 UUID = pa.binary(16)
 BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
-SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 OTHER_LISTS = (
     pa.types.is_list,
     pa.types.is_large_list,
@@ -37,7 +37,7 @@ def plain(column: Column) -> Column:
     if pa.types.is_float16(kind):
         return column.cast(pa.float32())
     if pa.types.is_duration(kind):
-        return pc.multiply(column.cast(pa.int64()).cast(pa.float64(), safe=False), SECONDS[kind.unit])
+        return pc.divide(column.cast(pa.int64()).cast(pa.float64(), safe=False), PER_SECOND[kind.unit])
     if any(test(kind) for test in OTHER_LISTS):
         return _list(column)
     return column

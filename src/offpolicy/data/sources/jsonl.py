@@ -85,7 +85,8 @@ class Json(Source):
 
         layout = "format = 'array'" if self.is_array else "format = 'newline_delimited', ignore_errors = true"
         query = f"""SELECT json::VARCHAR FROM read_json_objects($path, {layout},
-            compression = 'none', hive_partitioning = false, maximum_object_size = {limits.LINE_BYTES})"""
+            compression = 'uncompressed', hive_partitioning = false,
+            maximum_object_size = {limits.LINE_BYTES})"""
         with self.file.as_utf8() as path, connect() as connection:
             try:
                 answer = connection.sql(query, params={"path": glob.escape(str(path))})
