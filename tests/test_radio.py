@@ -7,7 +7,7 @@ import pytest
 from worlds import ROOT
 
 import offpolicy as op
-from offpolicy.logs import demos
+from offpolicy.logs.loading import demos
 from offpolicy.simulation.radio import made_up_playlists, simulate_radio
 
 STORED = ROOT / "tests" / "stored" / "v2" / "listeners"

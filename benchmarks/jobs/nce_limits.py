@@ -14,10 +14,8 @@ import numba
 import numpy as np
 
 from offpolicy.data.workers import Threads
-from offpolicy.learning.nce.layout import BLOCK
-from offpolicy.learning.nce.pairs import Pairs
-from offpolicy.learning.nce.trainer import Config, Trainer
-from offpolicy.learning.nce.vectors import (
+from offpolicy.learning.embeddings.kernel.layout import BLOCK
+from offpolicy.learning.embeddings.kernel.vectors import (
     FITS_A_REGISTER,
     LANES,
     add,
@@ -31,7 +29,9 @@ from offpolicy.learning.nce.vectors import (
     store,
     total,
 )
-from offpolicy.logs import demos
+from offpolicy.learning.embeddings.pairs import Pairs
+from offpolicy.learning.embeddings.trainer import Config, Trainer
+from offpolicy.logs.loading import demos
 
 TURNS, SUMS, AHEAD, TOUCHES = 30_000_000, 10 if FITS_A_REGISTER else 5, 16, 4_000_000
 jit = numba.njit(nogil=True, fastmath=True)

@@ -29,15 +29,15 @@ def digits(rng):
     )
 
 
-def shop(rng, rows=50_000, tested=20_000, offers=8):
+def shop(rng, rows=50_000, tested=20_000, eligible=8):
     """Rare clicks that depend on curves, an interaction and categories. The loggers know only the
     categories.
     """
     size = rows + tested
     z, device, region = rng.normal(size=(size, 6)), rng.integers(3, size=size), rng.integers(10, size=size)
-    known = 0.3 * (rng.normal(size=(3, offers))[device] + rng.normal(size=(10, offers))[region])
+    known = 0.3 * (rng.normal(size=(3, eligible))[device] + rng.normal(size=(10, eligible))[region])
     shapes = np.column_stack([z[:, 0], np.abs(z[:, 1]), z[:, 2] > 0.5, np.tanh(z[:, 3] * z[:, 0])])
-    truth = expit(known + 0.6 * (shapes - shapes.mean(axis=0)) @ rng.normal(size=(4, offers)) - 3.3)
+    truth = expit(known + 0.6 * (shapes - shapes.mean(axis=0)) @ rng.normal(size=(4, eligible)) - 3.3)
     features = (
         pd.DataFrame(z)
         .add_prefix("z")

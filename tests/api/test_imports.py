@@ -8,7 +8,7 @@ from worlds import ROOT, shop
 
 HEAVY = (
     "lightgbm sklearn numba matplotlib jinja2 pandas scipy.optimize scipy.special offpolicy.learning "
-    "offpolicy.models.families offpolicy.models.training"
+    "offpolicy.models.fitting.families offpolicy.models.fitting.training"
 )
 AT_EXIT = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
 DECIDE = """

@@ -209,14 +209,14 @@ def test_the_users_reward_model():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_decide_is_sample_on_one_row(kind):
     result, contexts = learned(kind)
-    policy, offers = result.policy, None if kind == "label sets" else result.policy.actions[:0:-1]
+    policy, some = result.policy, None if kind == "label sets" else result.policy.actions[:0:-1]
     odd = (
         []
         if "item" in contexts
         else [{"x": "1.5", "Y": 99, "city": " OSLO"}, {"x": True, "y": -9e9, "city": "LIMA"}]
     )
     for seed, context in enumerate(contexts.to_dict("records") + odd):
-        for eligible in (None, offers):
+        for eligible in (None, some):
             row = policy.sample(
                 [context | ({"eligible": eligible} if eligible else {})], seed, explore=0.3
             ).to_pylist()[0]

@@ -267,8 +267,8 @@ def test_lists_of_any_type():
     expected = cells(LOG.assign(v=[[float(x) for x in one] for one in vectors]))
     for kind in (pa.list_(pa.int8(), 2), pa.large_list(pa.decimal128(9, 2)), pa.list_view(pa.float32())):
         assert cells(pa.table(LOG).append_column("v", pa.array(vectors, kind))) == expected
-    offers = pl.from_pandas(LOG).with_columns(eligible=pl.lit(["7", "8", "9"], pl.List(pl.Categorical)))
-    assert cells(offers) == cells(LOG)
+    eligible = pl.from_pandas(LOG).with_columns(eligible=pl.lit(["7", "8", "9"], pl.List(pl.Categorical)))
+    assert cells(eligible) == cells(LOG)
 
 
 def test_an_ignored_column_may_hold_anything():

@@ -8,12 +8,12 @@ from worlds import choose, shared
 
 import offpolicy as op
 from offpolicy.data.sources.vw import parse_features
-from offpolicy.logs.log import Need
+from offpolicy.logs.log import NeededColumns
 
 
 def rows_of(path):
     data = op.read_log(path)._data
-    return data, data.sample(10**6, Need(data.kinds), 0)
+    return data, data.sample(10**6, NeededColumns(data.kinds), 0)
 
 
 def test_vowpal_wabbits_own_files():
@@ -167,7 +167,7 @@ def test_slots_are_positions(name, text, expected, tmp_path):
     data, rows = rows_of(tmp_path / name)
     found = rows.action.texts().to_pylist(), rows.reward.tolist(), rows.propensity.tolist()
     assert (*found, rows.contexts.eligible.sizes.tolist()) == expected
-    assert data.space.is_ranked and rows.contexts.position.tolist() == [0, 1]
+    assert data.space.is_slate and rows.contexts.position.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("name", ["a.vw", "a.json"])

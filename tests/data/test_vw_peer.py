@@ -7,7 +7,7 @@ import pytest
 from vowpalwabbit import Workspace
 
 import offpolicy as op
-from offpolicy.logs.log import Need
+from offpolicy.logs.log import NeededColumns
 
 ACTION, SLOT = 1, 2
 """The kinds of line, as Vowpal Wabbit numbers them."""
@@ -25,13 +25,13 @@ def ccb(rng):
     text = ["ccb shared |u a", *(f"ccb action |a i{k}" for k in range(count))]
     outcomes, described = [], []
     for k in range(slots):
-        offers = sorted(order[k : k + 2]) if rng.random() < 0.5 else []
+        eligible = sorted(order[k : k + 2]) if rng.random() < 0.5 else []
         other = f",{order[k - 1]}:{1 - chances[k]}" if k == 0 else ""
         text.append(
-            f"ccb slot {order[k]}:{costs[k]}:{chances[k]}{other} {','.join(map(str, offers))} |s p{k}"
+            f"ccb slot {order[k]}:{costs[k]}:{chances[k]}{other} {','.join(map(str, eligible))} |s p{k}"
         )
         outcomes.append({"_a": [order[k]], "_p": [chances[k]], "_label_cost": costs[k]})
-        described.append({"s": {f"p{k}": 1}} | ({"_inc": offers} if offers else {}))
+        described.append({"s": {f"p{k}": 1}} | ({"_inc": eligible} if eligible else {}))
     context = {"u": {"a": 1}, "_multi": [{"a": {f"i{k}": 1}} for k in range(count)], "_slots": described}
     return "\n".join(text), {"c": context, "_outcomes": outcomes}
 
@@ -84,7 +84,7 @@ def test_counts_costs_and_probabilities(write, is_json, tmp_path):
     peer = Workspace(f"--quiet {OPTIONS[kind]} {'--dsjson' * is_json}")
     actions, costs, chances = np.array([row for event in events for row in theirs(kind, peer.parse(event))]).T
     data = op.read_log(path, **({"action_range": (0, 9)} if kind == "ca" else {}))._data
-    rows = data.sample(10**6, Need(data.kinds), 0)
+    rows = data.sample(10**6, NeededColumns(data.kinds), 0)
     ours = np.array([float(name.removeprefix("a^i")) for name in rows.action.texts().to_pylist()])
     step = 9 / 64 if kind == "ca" else 1
     assert ours == pytest.approx(actions, abs=step / 2)

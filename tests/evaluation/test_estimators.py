@@ -18,10 +18,10 @@ from offpolicy.evaluation.estimators.formulas import ESTIMATORS, TAMED
 from offpolicy.evaluation.intervals.confidence import Confidence, student_critical_value
 from offpolicy.evaluation.intervals.figures import figure
 from offpolicy.evaluation.sums import REWARD, Sums, Term
-from offpolicy.logs.design.cells import Cells
+from offpolicy.logs.batches.rows import Contexts, Rows
+from offpolicy.logs.cells import Cells
 from offpolicy.logs.design.design import Design
 from offpolicy.logs.design.units import Unit
-from offpolicy.logs.rows import Contexts, Rows
 
 USERS = Unit("users", 37, np.arange(37, dtype=np.uint64))
 

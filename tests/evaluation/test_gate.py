@@ -191,12 +191,12 @@ def test_so_is_a_share_outside_the_offer():
 
 def test_actions_unlogged_by_chance_are_not_counted():
     rng = np.random.default_rng(0)
-    offers = rng.integers(1000, size=(2000, 1)) * 5 + np.arange(5)
+    eligible = rng.integers(1000, size=(2000, 1)) * 5 + np.arange(5)
     table = pd.DataFrame(
-        {"eligible": list(offers), "action": offers[np.arange(2000), rng.integers(5, size=2000)]}
+        {"eligible": list(eligible), "action": eligible[np.arange(2000), rng.integers(5, size=2000)]}
     )
     log = op.read_log(table.assign(reward=rng.integers(2, size=2000), propensity=0.2))
-    found = op.evaluate(log, target_action=offers[:, 0])
+    found = op.evaluate(log, target_action=eligible[:, 0])
     assert not codes(found) and np.ptp(found.interval) < 0.16
 
 

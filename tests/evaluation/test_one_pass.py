@@ -6,7 +6,8 @@ import pytest
 
 import offpolicy as op
 from offpolicy.data.sources import base, tables
-from offpolicy.logs import log, preview
+from offpolicy.logs import log
+from offpolicy.logs.loading import preview
 
 
 @pytest.fixture

@@ -104,9 +104,9 @@ def test_actions_are_described_by_text_vectors_and_dates(tmp_path):
 def ranked(rows, seed, actions=6):
     """The reward follows each action's score. Three actions are on offer."""
     rng = np.random.default_rng(seed)
-    offers, scores = rng.random((rows, actions)).argsort(axis=1)[:, :3], rng.random((rows, 3)).round(3)
+    eligible, scores = rng.random((rows, actions)).argsort(axis=1)[:, :3], rng.random((rows, 3)).round(3)
     slot, at = rng.integers(3, size=rows), np.arange(rows)
-    table = pd.DataFrame({"eligible": list(offers), "score": list(scores), "action": offers[at, slot]})
+    table = pd.DataFrame({"eligible": list(eligible), "score": list(scores), "action": eligible[at, slot]})
     return table.assign(
         reward=rng.binomial(1, scores[at, slot]), propensity=1 / 3, logger=rng.choice(["a", "b"], rows)
     )
@@ -123,7 +123,7 @@ def as_columns(table, mark="_"):
 def test_per_action_values(method, actions, tmp_path):
     policy = learn(ranked(3000, 0, actions), tmp_path, method, per_action="score")
     fresh = ranked(1000, 1, actions)
-    best = [offers[scores.argmax()] for offers, scores in zip(fresh.eligible, fresh.score, strict=True)]
+    best = [eligible[scores.argmax()] for eligible, scores in zip(fresh.eligible, fresh.score, strict=True)]
     assert np.mean(chosen(policy, fresh) == best) > 0.8
     for mark in "_.":
         assert (chosen(policy, as_columns(fresh, mark)) == chosen(policy, fresh)).all()
@@ -145,7 +145,7 @@ def test_per_action_values_are_judged(cli):
 def test_a_per_action_outcome_is_a_leak():
     table = ranked(2000, 0)
     table["score"] = [
-        (offers == a) * r for offers, a, r in zip(table.eligible, table.action, table.reward, strict=True)
+        (eligible == a) * r for eligible, a, r in zip(table.eligible, table.action, table.reward, strict=True)
     ]
     assert "outcome-as-feature" in codes(op.check(op.read_log(table, per_action="score")))
 

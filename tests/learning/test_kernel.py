@@ -6,15 +6,17 @@ from scipy.optimize import approx_fprime, minimize
 from scipy.special import softmax
 from scipy.stats import chisquare
 
-from offpolicy.learning.nce import examples, kernel, twin
-from offpolicy.learning.nce import trainer as trainer_module
-from offpolicy.learning.nce.layout import BIAS, BLOCK, SQUARES, Shape
-from offpolicy.learning.nce.noise import Alias
-from offpolicy.learning.nce.pairs import Pairs
-from offpolicy.learning.nce.trainer import Config, Trainer
-from offpolicy.learning.nce.vectors import LANES, aligned
-from offpolicy.logs.histories import Windows
-from offpolicy.models.embedding import Queries
+from offpolicy.learning.embeddings import examples
+from offpolicy.learning.embeddings import trainer as trainer_module
+from offpolicy.learning.embeddings.kernel import step as kernel
+from offpolicy.learning.embeddings.kernel import twin
+from offpolicy.learning.embeddings.kernel.layout import BIAS, BLOCK, SQUARES, Shape
+from offpolicy.learning.embeddings.kernel.vectors import LANES, aligned
+from offpolicy.learning.embeddings.noise import Alias
+from offpolicy.learning.embeddings.pairs import Pairs
+from offpolicy.learning.embeddings.trainer import Config, Trainer
+from offpolicy.logs.batches.histories import Windows
+from offpolicy.models.scoring.embedding import Queries
 
 SIZE = 25
 
@@ -107,11 +109,11 @@ def test_the_gradient_approaches_the_softmaxs_as_k_grows(binary):
     rng = np.random.default_rng(0)
     model, noise = softmax(1.5 * rng.normal(size=SIZE)), softmax(rng.normal(size=SIZE))
     scores, taken, repeats = np.log(model / noise), int(np.argmax(model / noise)), 2000
-    exact, slopes = np.eye(SIZE)[taken] - model, twin.binary_slopes if binary else twin.ranking_slopes
+    exact, gradient = np.eye(SIZE)[taken] - model, twin.binary_slopes if binary else twin.ranking_slopes
 
     def error(k):
         drawn = Alias(noise).draw(repeats * k, rng).reshape(repeats, k)
-        in_own, in_others = slopes(np.full(repeats, scores[taken]), scores[drawn])
+        in_own, in_others = gradient(np.full(repeats, scores[taken]), scores[drawn])
         found = (
             np.bincount(drawn.ravel(), in_others.ravel(), SIZE) / repeats
             + np.eye(SIZE)[taken] * in_own.mean()

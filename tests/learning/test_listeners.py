@@ -19,10 +19,11 @@ from worlds import (
 )
 
 import offpolicy as op
-from offpolicy.learning.nce import assembly, reward_tuning, terms
-from offpolicy.learning.nce.assembly import Assembly
-from offpolicy.models import embedding
-from offpolicy.models.embedding import Queries, Tables
+from offpolicy.learning.embeddings.reward import assembly, terms
+from offpolicy.learning.embeddings.reward.assembly import Assembly
+from offpolicy.learning.items import reward_tuning
+from offpolicy.models.scoring import embedding
+from offpolicy.models.scoring.embedding import EmbeddingTables, Queries
 from offpolicy.serving.requests import Decide, RefusedError, Reward
 from offpolicy.serving.service import DecisionService
 
@@ -338,7 +339,7 @@ def test_each_term_scores_as_its_tables_do():
         rng.integers(size, size=rows), rng.integers(-1, size, (rows, 3)), rng.normal(size=(rows, 5))
     )
     action, features = rng.integers(size, size=rows), (rng.normal(size=5), np.array([1, 3]))
-    demos = Tables(
+    demos = EmbeddingTables(
         other,
         third,
         np.zeros(size + 1),
@@ -361,7 +362,7 @@ def test_each_term_scores_as_its_tables_do():
         design = term.design(queries, action)
         weights, errors = rng.normal(size=design.shape), rng.normal(size=rows)
         columns = np.array([design.scores(one) for one in np.eye(weights.size)])
-        assert design.slopes(errors).ravel() == pytest.approx(columns @ errors, abs=1e-3)
+        assert design.gradient(errors).ravel() == pytest.approx(columns @ errors, abs=1e-3)
         assert design.squares(errors**2).ravel() == pytest.approx(columns**2 @ errors**2, rel=1e-3, abs=1e-3)
         term.add_to(model, weights)
         expected += design.scores(weights)

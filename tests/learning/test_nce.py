@@ -3,7 +3,7 @@ import pytest
 from worlds import SONGS, learned, matrix, playlists, radio, stays_in_genre
 
 import offpolicy as op
-from offpolicy.learning.nce import trainer
+from offpolicy.learning.embeddings import trainer
 
 DEMOS = op.read_demos(playlists())
 

@@ -10,11 +10,11 @@ from worlds import ACTION_FEATURES, shop, tags
 import offpolicy as op
 from offpolicy.data.workers import LocalShards, Threads
 from offpolicy.learning.learners.dr import DoublyRobustRisk
-from offpolicy.learning.risk import DIVERGENCES, CounterfactualRisk
-from offpolicy.models import training
-from offpolicy.models.decisions import Encoding
-from offpolicy.models.families import OneRightAction, Scale
-from offpolicy.models.linear import Form, Linear
+from offpolicy.learning.linear.risk import DIVERGENCES, CounterfactualRisk
+from offpolicy.models.encoding.rows import Encoding
+from offpolicy.models.fitting import training
+from offpolicy.models.fitting.families import OneRightAction, RewardScale
+from offpolicy.models.scoring.linear import Form, Linear
 
 STRATA = np.array([0, 1])
 OBJECTIVES = {
@@ -22,7 +22,7 @@ OBJECTIVES = {
     **{name: CounterfactualRisk(STRATA, 0.4, 0.5, 2.0, 1.5, one) for name, one in DIVERGENCES.items()},
     "dr": DoublyRobustRisk(0.4, 0.5, 2.0, 1.5),
     "likelihood": training.RowMean(),
-    "one right action": OneRightAction(Scale(0, 1, True)),
+    "one right action": OneRightAction(RewardScale(0, 1, True)),
 }
 LOGS = {
     "plain": lambda: op.read_log(shop(120)),
@@ -42,7 +42,7 @@ def prepared(kind, objective):
     data = encoding.decisions(rows, np.zeros(len(rows), int))
     data = replace(data, x=data.x.astype(float))
     form = Form.of(data.inputs)
-    scores = len(encoding.actions) if log.space.enumerable else len(encoding.actions) + 1
+    scores = len(encoding.actions) if log.space.is_enumerable else len(encoding.actions) + 1
     model = Linear(0.2 * rng.normal(size=(scores, data.x.shape[1])))
     shards = [one for part in (data[:50], data[50:]) for one in training.shards_of(part, model)]
     loss = training.loss_of(objective, form, LocalShards(shards, Threads(1)))

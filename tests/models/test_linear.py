@@ -5,13 +5,13 @@ from scipy import sparse
 from worlds import ACTION_FEATURES, ACTIONS, shop
 
 import offpolicy as op
-from offpolicy.models import families
-from offpolicy.models.boosting import Examples, grow, pairs
-from offpolicy.models.decisions import Encoding
-from offpolicy.models.linear import products, weighted_sums
-from offpolicy.models.model import Inputs
-from offpolicy.models.reward import linear_family
-from offpolicy.models.trees import Trees
+from offpolicy.models.encoding.rows import Encoding
+from offpolicy.models.fitting import families
+from offpolicy.models.fitting.boosting import Examples, grow, pairs
+from offpolicy.models.fitting.reward import linear_family
+from offpolicy.models.scoring.linear import products, weighted_sums
+from offpolicy.models.scoring.model import Inputs
+from offpolicy.models.scoring.trees import Trees
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

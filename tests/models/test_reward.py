@@ -6,11 +6,11 @@ from worlds import shop
 
 import offpolicy as op
 from offpolicy.data.workers import Threads
-from offpolicy.models import reward
-from offpolicy.models.cross_fitting import blend
-from offpolicy.models.decisions import Encoding
-from offpolicy.models.linear import products
-from offpolicy.models.optimise import minimise
+from offpolicy.models.encoding.rows import Encoding
+from offpolicy.models.fitting import reward
+from offpolicy.models.fitting.cross_fitting import blend
+from offpolicy.models.fitting.optimise import minimise
+from offpolicy.models.scoring.linear import products
 
 
 def encoded(table):
@@ -44,10 +44,13 @@ def test_the_optimiser_solves_ridge_regression():
 
 
 @pytest.mark.parametrize("thin", [None, 0, 1])
-@pytest.mark.parametrize("offers", [2, 20])
-def test_every_way_to_score_offers_agrees(thin, offers):
+@pytest.mark.parametrize("eligible", [2, 20])
+def test_every_way_to_score_offers_agrees(thin, eligible):
     rng = np.random.default_rng(0)
-    tables, actions = [rng.normal(size=(n, 5)).round() for n in (7, 100)], rng.integers(100, size=(7, offers))
+    tables, actions = (
+        [rng.normal(size=(n, 5)).round() for n in (7, 100)],
+        rng.integers(100, size=(7, eligible)),
+    )
     expected = np.take_along_axis(tables[0] @ tables[1].T, actions, axis=1)
     given = [sparse.csr_array(table) if k == thin else table for k, table in enumerate(tables)]
     assert products(*given, actions) == pytest.approx(expected)

@@ -9,7 +9,7 @@ import pytest
 from worlds import FIXED, codes, learned, learned_prices, learned_slates, prices, shop_contexts
 
 import offpolicy as op
-from offpolicy.policies.scales import Scale
+from offpolicy.policies.scales import FeatureScale
 
 COSTS = {"none": 0, "v10": 10, "v20": 20, "v50": 50}
 SHARP = FIXED | {"temperature": 0.01, "method": "dr"}
@@ -100,7 +100,7 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_another_unit_is_off_the_scale_and_a_part_of_the_old_rows_is_not(shape):
     rng = np.random.default_rng(0)
-    scale, new = Scale.of(SHAPES[shape](rng, 5000)), np.sort(SHAPES[shape](rng, 2000))
+    scale, new = FeatureScale.of(SHAPES[shape](rng, 5000)), np.sort(SHAPES[shape](rng, 2000))
     assert scale.fault(new * 100) and scale.fault(new / 100)
     assert not any(map(scale.fault, [new, new * 1.3, new[:1000], new[-400:], new[-2:]]))
 

@@ -5,7 +5,7 @@ import pytest
 from worlds import radio, shop, tags
 
 import offpolicy as op
-from offpolicy.logs.log import Need
+from offpolicy.logs.log import NeededColumns
 from offpolicy.policies.baselines import baseline
 
 LOGS = {
@@ -22,7 +22,7 @@ CASES = [(name, log) for log in LOGS for name in ("uniform", "popularity", "alwa
 @pytest.mark.parametrize(("name", "kind"), CASES)
 def test_the_verbs_agree(name, kind):
     log = LOGS[kind]()._data
-    rows, policy = log.sample(300, Need(), 0), baseline(name, log)
+    rows, policy = log.sample(300, NeededColumns(), 0), baseline(name, log)
     (every,) = policy.top(rows.contexts, 1000)
     assert np.bincount(every.rows, every.probability) == pytest.approx(np.ones(300))
     asked = policy.probability(rows.contexts[every.rows], policy.space.parse(every.actions))
@@ -36,7 +36,7 @@ def test_the_verbs_agree(name, kind):
 @pytest.mark.parametrize("kind", ["plain", "many actions", "label sets"])
 def test_popularity_takes_each_entry_as_often_as_the_log(kind):
     log = LOGS[kind]()._data
-    rows = log.sample(300, Need(), 0)
+    rows = log.sample(300, NeededColumns(), 0)
     _, (marginals,) = baseline("popularity", log).assess(
         rows.contexts, rows.action, (np.arange(300) + 0.5) / 300
     )

@@ -9,7 +9,7 @@ import pytest
 from worlds import FIXED, at_home, listens
 
 import offpolicy as op
-from offpolicy.models.basis import Landmarks
+from offpolicy.models.scoring.basis import Landmarks
 
 SHARP = FIXED | {"temperature": 0.01, "method": "dr"}
 PERSONAL = re.compile(rb"(?i)person\d+|surname\d+|202 555|ext\d+")

@@ -28,11 +28,11 @@ def test_a_soft_policy_says_that_its_verdict_is_on_draws():
 def offered():
     """After each song the same twelve are on offer, of which a scarce log tries few."""
     rng = np.random.default_rng(0)
-    offers = np.array([rng.permutation(60)[:12] for _ in SONGS])
+    eligible = np.array([rng.permutation(60)[:12] for _ in SONGS])
     item = rng.integers(60, size=400)
-    action = offers[item, rng.integers(12, size=400)]
+    action = eligible[item, rng.integers(12, size=400)]
     table = pd.DataFrame(
-        {"item": SONGS[item], "action": SONGS[action], "eligible": list(SONGS[offers[item]])}
+        {"item": SONGS[item], "action": SONGS[action], "eligible": list(SONGS[eligible[item]])}
     )
     log = op.read_log(table.assign(reward=item // 10 == action // 10), propensity=1 / 12)
     return op.learn(

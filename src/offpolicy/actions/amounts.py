@@ -12,8 +12,9 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.actions.base import ActionSpace, Marginals, Picks
+from offpolicy.actions.base import ActionSpace, ChosenActions, Marginals
 from offpolicy.actions.choice import Categorical, Choice, draw, softmax
+from offpolicy.actions.uses import Use
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column, Floats, Ints
 from offpolicy.data.cells import parse
@@ -36,21 +37,21 @@ INSIDE = 1e-9
 class Density(Categorical):
     space: "Amount"
 
-    def _amounts(self, rows: Ints, entries: Ints, within: Floats | float, chances: Floats) -> Picks:
+    def _amounts(self, rows: Ints, entries: Ints, within: Floats | float, chances: Floats) -> ChosenActions:
         """Turn entries into amounts. `within` is how far each lies along its step, from 0 to 1."""
         space, is_point = self.space, entries >= STEPS
         in_step = space.low + (entries + within) * space.unit
-        amounts = np.where(is_point, space.ladder(space.vocabulary)[entries], in_step)
-        return Picks(rows, pa.array(amounts), np.where(is_point, chances, chances / space.unit))
+        amounts = np.where(is_point, space.numeric_values(space.vocabulary)[entries], in_step)
+        return ChosenActions(rows, pa.array(amounts), np.where(is_point, chances, chances / space.unit))
 
-    def sample(self, draws: Floats, explore: float = 0.0) -> Picks:
+    def sample(self, draws: Floats, explore: float = 0.0) -> ChosenActions:
         """What is left of a uniform number, once it has found its step, places the amount in it."""
         chances, rows = self._explored(explore), np.arange(len(draws))
         steps, edges = draw(chances, draws[:, None])[:, 0], np.cumsum(chances, axis=1)
         within = 1 - (edges[rows, steps] - draws * edges[:, -1]) / chances[rows, steps]
         return self._amounts(rows, steps, within.clip(INSIDE, 1 - INSIDE), chances[rows, steps])
 
-    def top(self, k: int) -> Picks:
+    def top(self, k: int) -> ChosenActions:
         """The peak of the parabola through the best step and its neighbours: a normal curve's own centre."""
         require(k == 1, "A policy for amounts has one best amount, so --top must be 1.")
         rows, best = np.arange(len(self.scores)), self.scores.argmax(axis=1)
@@ -59,19 +60,23 @@ class Density(Categorical):
         with np.errstate(invalid="ignore", divide="ignore"):
             peak = middle + 0.5 + (below - above) / (2 * (below + above - 2 * at))
         within = np.where(np.isfinite(peak), peak - best, 0.5).clip(INSIDE, 1 - INSIDE)
-        return self._amounts(rows, best, within, self.chances[rows, best])
+        return self._amounts(rows, best, within, self.probabilities[rows, best])
 
-    def entries(self) -> Picks:
-        rows, steps = np.nonzero(self.chances)
-        return self._amounts(rows, steps, 0.5, self.chances[rows, steps])
+    def entries(self) -> ChosenActions:
+        rows, steps = np.nonzero(self.probabilities)
+        return self._amounts(rows, steps, 0.5, self.probabilities[rows, steps])
 
 
 class Amount(Choice):
     """A range of amounts. Its entries are the steps, and then any points."""
 
+    plural = "amounts"
+    flag = "--action-range"
+    uses = frozenset({Use.COUNT, Use.EXPECTED_REWARDS, Use.OWN_POLICY, Use.OWN_REWARD_MODEL})
+    is_continuous = True
     entry = "step"
-    takes_offers = False
-    is_plain = False
+    has_eligible_actions = False
+    is_single_choice = False
     vocabulary: Vocabulary
 
     def __init__(self, low: float, high: float, points: tuple[float, ...]) -> None:
@@ -86,7 +91,7 @@ class Amount(Choice):
         """Entries are matched by name, so the points may differ."""
         return isinstance(other, Amount) and (other.low, other.high) == (self.low, self.high)
 
-    def ladder(self, actions: Vocabulary) -> Floats:
+    def numeric_values(self, actions: Vocabulary) -> Floats:
         return np.array([*self._middles, *self.points])
 
     def units(self, actions: Actions) -> Floats | float:
@@ -114,13 +119,13 @@ class Amount(Choice):
         inspector.reject(found.codes < 0, column, problem)
         return found
 
-    def read_chances(self, inspector: Inspector, column: str, may_be_zero: bool) -> Floats:
+    def read_propensities(self, inspector: Inspector, column: str, may_be_zero: bool) -> Floats:
         values, least = inspector.numbers(column), 0 if may_be_zero else 1 / limits.LARGEST_NUMBER
         inspector.reject(~(values >= least), column, "{} is not a density above 0.\nEvery row needs one.")
         return values
 
-    def distribution(self, scores: Floats, vocabulary: Vocabulary, offers: Ints | None = None) -> Density:
-        return Density(scores, vocabulary, offers, space=self)
+    def distribution(self, scores: Floats, vocabulary: Vocabulary, eligible: Ints | None = None) -> Density:
+        return Density(scores, vocabulary, eligible, space=self)
 
     @staticmethod
     def around(places: Floats, width: float) -> Floats:
@@ -141,7 +146,7 @@ class Amount(Choice):
         return with_points_taken(scores, entries - STEPS, len(self.points))
 
     def follow(self, taken: Actions, logged: Actions) -> tuple[Floats, Marginals]:
-        chances = softmax(self.scores_of_rule(self.ladder(self.vocabulary)[taken.codes]))[0]
+        chances = softmax(self.scores_of_rule(self.numeric_values(self.vocabulary)[taken.codes]))[0]
         rows, codes = np.arange(len(chances)), np.broadcast_to(np.arange(len(self.vocabulary)), chances.shape)
         return chances[rows, logged.codes], Marginals(rows, codes, chances)
 

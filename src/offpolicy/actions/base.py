@@ -10,17 +10,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from offpolicy.actions.uses import Use
 from offpolicy.data.arrays import Column, Floats, Ints
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.ids import Actions, Sets, Vocabulary
+from offpolicy.errors import require
 
 Rewards = Callable[[Ints | None], Floats]
 """A reward model's scores in some rows: of these codes in each row, or of every entry for None."""
 
 
 @dataclass(frozen=True)
-class Picks:
+class ChosenActions:
     """Actions with their probabilities, ordered by row."""
 
     rows: Ints
@@ -39,7 +41,7 @@ class Marginals:
 
 
 @dataclass(frozen=True)
-class Forward:
+class ForwardPass:
     """What a training objective sees of a policy."""
 
     log_probability: Floats
@@ -59,7 +61,7 @@ class Distribution(ABC):
 
     scores: Floats
     vocabulary: Vocabulary
-    offers: Ints | None = None
+    eligible: Ints | None = None
     """The code behind each score, padded with -1. None where every entry is on offer."""
     exploring: Floats | None = None
     """The probabilities with which single actions are explored, where those are not uniform."""
@@ -69,15 +71,15 @@ class Distribution(ABC):
         """Of one action in each row."""
 
     @abstractmethod
-    def sample(self, draws: Floats, explore: float = 0.0) -> Picks:
+    def sample(self, draws: Floats, explore: float = 0.0) -> ChosenActions:
         """One action for each uniform number."""
 
     @abstractmethod
-    def top(self, k: int) -> Picks:
+    def top(self, k: int) -> ChosenActions:
         """The k most probable actions of each row, best first."""
 
     @abstractmethod
-    def entries(self) -> Picks:
+    def entries(self) -> ChosenActions:
         """Each entry with the probability that it is taken."""
 
     @abstractmethod
@@ -89,7 +91,7 @@ class Distribution(ABC):
         """Of a reward model, given its scores for the same offers."""
 
     @abstractmethod
-    def forward(self, located: Ints, rewards: Floats | None) -> Forward:
+    def forward(self, located: Ints, rewards: Floats | None) -> ForwardPass:
         """For training, in the scores' own precision. `located` is from `ActionSpace.locate`."""
 
     @abstractmethod
@@ -104,19 +106,27 @@ class Distribution(ABC):
 class ActionSpace(ABC):
     name: str
     """As stored files spell it."""
+    plural: str
+    """What a message calls such actions, as in "sets of labels"."""
+    flag: str | None = None
+    """The option with which a log of such actions is read, if it needs one."""
+    uses: frozenset[Use]
+    """What may be done with such actions."""
     entry: str
     """What one entry of the vocabulary is called."""
     description: str
     """Of what a policy chooses, and how to read a log of such choices."""
-    enumerable: bool
+    is_enumerable: bool
     """Whether each action is one entry, so that actions can be counted, ranked and modelled one by one.
     Otherwise an action combines entries, and its reward is modelled as the sum of their effects."""
-    takes_offers: bool
+    has_eligible_actions: bool
     """Whether a row may limit its action to some eligible entries."""
-    is_plain: bool = False
+    is_single_choice: bool = False
     """Whether a decision is one entry of a list and nothing more, as rules, budgets and explanations need."""
-    is_ranked: bool = False
+    is_slate: bool = False
     """Whether rows are the positions of slates."""
+    is_continuous: bool = False
+    """Whether an action is an amount from a range, so that a propensity is a density."""
     vocabulary: Vocabulary | None = None
     """Where the entries do not depend on the log."""
     unit: float = 1.0
@@ -131,6 +141,15 @@ class ActionSpace(ABC):
         """There is one of each, on a cluster's workers too."""
         return _named, (self.name,)
 
+    def supports(self, use: Use) -> bool:
+        """Say whether this kind of action allows a use."""
+        return use in self.uses
+
+    def require(self, use: Use, advice: str = "") -> None:
+        """Refuse a use that this kind of action does not allow, by the names of both."""
+        kind = f"{self.plural} ({self.flag})" if self.flag else self.plural
+        require(self.supports(use), f"{use.value} does not go with {kind}. {advice}".rstrip())
+
     # Reading.
 
     @abstractmethod
@@ -140,7 +159,7 @@ class ActionSpace(ABC):
     def read(self, inspector: Inspector, column: str) -> Actions:
         """Like `parse`, and a cell that holds no action is a fault."""
 
-    def read_chances(self, inspector: Inspector, column: str, may_be_zero: bool) -> Floats:
+    def read_propensities(self, inspector: Inspector, column: str, may_be_zero: bool) -> Floats:
         """Read a column of propensities as the user writes them."""
         return inspector.probabilities(column, may_be_zero)
 
@@ -152,7 +171,7 @@ class ActionSpace(ABC):
         """Say whether a policy of the other space can be judged on a log of this one."""
         return other is self
 
-    def ladder(self, actions: Vocabulary) -> Floats:
+    def numeric_values(self, actions: Vocabulary) -> Floats:
         """Return the number that each entry stands for, or NaN where it is no number."""
         return parse.numbers(actions.names)[0]
 
@@ -168,7 +187,7 @@ class ActionSpace(ABC):
 
     @abstractmethod
     def distribution(
-        self, scores: Floats, vocabulary: Vocabulary, offers: Ints | None = None
+        self, scores: Floats, vocabulary: Vocabulary, eligible: Ints | None = None
     ) -> Distribution: ...
 
     @abstractmethod
@@ -195,7 +214,7 @@ class ActionSpace(ABC):
     def spread(self, scores: Floats) -> float:
         """How far these scores typically are from uniform choice."""
 
-    def restrict(self, actions: Actions, offers: Sets | None) -> Actions:
+    def restrict(self, actions: Actions, eligible: Sets | None) -> Actions:
         """An action that is not on offer becomes the unknown one."""
         return actions
 
@@ -205,7 +224,7 @@ class ActionSpace(ABC):
     def encode(self, actions: Actions) -> Ints:
         """As an array with a row for each action."""
 
-    def locate(self, encoded: Ints, offers: Ints | None) -> Ints:
+    def locate(self, encoded: Ints, eligible: Ints | None) -> Ints:
         """Where the encoded actions are among the scores of these offers."""
         return encoded
 

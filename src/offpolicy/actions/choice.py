@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from offpolicy.actions.base import ActionSpace, Distribution, Forward, Marginals, Picks, Rewards
+from offpolicy.actions.base import ActionSpace, ChosenActions, Distribution, ForwardPass, Marginals, Rewards
+from offpolicy.actions.uses import Use
 from offpolicy.data.arrays import BLOCK_CELLS, Column, Floats, Ints
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
@@ -23,13 +24,13 @@ NARROW = 64
 """Rows up to this long are summed faster by a product, and sorted faster than they are partitioned."""
 
 
-def softmax(scores: Floats, offers: Ints | None = None) -> tuple[Floats, Floats]:
+def softmax(scores: Floats, eligible: Ints | None = None) -> tuple[Floats, Floats]:
     """Each row's probabilities, and the log of its normaliser (Su, Agarwal and Joachims, eq. 14).
 
     SciPy's gives no normaliser, and takes 1.4 times as long on a sharp policy in single precision.
     """
-    if offers is not None:
-        scores = np.where(offers >= 0, scores, -np.inf)
+    if eligible is not None:
+        scores = np.where(eligible >= 0, scores, -np.inf)
     peak = scores.max(axis=1)
     odds = scores - peak[:, None]
     if odds.dtype == np.float32:
@@ -62,37 +63,37 @@ def _best_slots(scores: Floats, k: int) -> Ints:
 @dataclass(frozen=True)
 class Categorical(Distribution):
     @cached_property
-    def chances(self) -> Floats:
-        return softmax(self.scores.astype(float, copy=False), self.offers)[0]
+    def probabilities(self) -> Floats:
+        return softmax(self.scores.astype(float, copy=False), self.eligible)[0]
 
     def _explored(self, explore: float) -> Floats:
         if not explore:
-            return self.chances
+            return self.probabilities
         exploring = self.exploring
         if exploring is None:
-            exploring = softmax(np.zeros(self.scores.shape), self.offers)[0]
-        return (1 - explore) * self.chances + explore * exploring
+            exploring = softmax(np.zeros(self.scores.shape), self.eligible)[0]
+        return (1 - explore) * self.probabilities + explore * exploring
 
     def codes_at(self, rows: Ints, slots: Ints) -> Ints:
-        return slots if self.offers is None else self.offers[rows, slots]
+        return slots if self.eligible is None else self.eligible[rows, slots]
 
-    def _picks(self, rows: Ints, slots: Ints, chances: Floats) -> Picks:
-        return Picks(rows, self.vocabulary.names.take(self.codes_at(rows, slots)), chances)
+    def _picks(self, rows: Ints, slots: Ints, chances: Floats) -> ChosenActions:
+        return ChosenActions(rows, self.vocabulary.names.take(self.codes_at(rows, slots)), chances)
 
     def probability(self, actions: Actions, explore: float = 0.0) -> Floats:
         wanted, chances = actions.into(self.vocabulary).codes, self._explored(explore)
-        if self.offers is not None:
-            return np.asarray(chances.sum(axis=1, where=self.offers == wanted[:, None]))
+        if self.eligible is not None:
+            return np.asarray(chances.sum(axis=1, where=self.eligible == wanted[:, None]))
         chances = np.broadcast_to(chances, (len(wanted), chances.shape[1]))
         return np.where(wanted >= 0, chances[np.arange(len(wanted)), wanted], 0)
 
-    def sample(self, draws: Floats, explore: float = 0.0) -> Picks:
+    def sample(self, draws: Floats, explore: float = 0.0) -> ChosenActions:
         chances, rows = self._explored(explore), np.arange(len(draws))
         slots = draw(chances, draws[:, None])[:, 0]
         return self._picks(rows, slots, chances[rows, slots].clip(max=1))
 
-    def top(self, k: int) -> Picks:
-        scores = self.scores if self.offers is None else np.where(self.offers >= 0, self.scores, -np.inf)
+    def top(self, k: int) -> ChosenActions:
+        scores = self.scores if self.eligible is None else np.where(self.eligible >= 0, self.scores, -np.inf)
         slots = _best_slots(scores, k)
         best = np.take_along_axis(scores, slots, axis=1)
         # A large table goes row by row, so that a million actions need no second table of that size.
@@ -101,45 +102,47 @@ class Categorical(Distribution):
         rows, ranks = np.nonzero(best > -np.inf)
         return self._picks(rows, slots[rows, ranks], np.exp(best[rows, ranks] - log_totals[rows]))
 
-    def entries(self) -> Picks:
-        rows, slots = np.nonzero(self.chances)
-        return self._picks(rows, slots, self.chances[rows, slots])
+    def entries(self) -> ChosenActions:
+        rows, slots = np.nonzero(self.probabilities)
+        return self._picks(rows, slots, self.probabilities[rows, slots])
 
     def marginals(self, rows: Ints, draws: Floats, vocabulary: Vocabulary) -> Marginals:
         width = self.scores.shape[1]
         if width <= EXACT_OFFERS:
             slots, shares = (
-                np.broadcast_to(one, (len(rows), width)) for one in (np.arange(width), self.chances)
+                np.broadcast_to(one, (len(rows), width)) for one in (np.arange(width), self.probabilities)
             )
         else:
-            slots = draw(self.chances, (draws[:, None] + np.arange(STRATIFIED_DRAWS)) / STRATIFIED_DRAWS)
+            slots = draw(
+                self.probabilities, (draws[:, None] + np.arange(STRATIFIED_DRAWS)) / STRATIFIED_DRAWS
+            )
             shares = np.full(slots.shape, 1 / STRATIFIED_DRAWS)
         codes = self.codes_at(np.arange(len(rows))[:, None], slots)
         return Marginals(rows, vocabulary.translate(self.vocabulary, codes), shares)
 
     def expectation(self, rewards: Floats) -> Floats:
-        return np.asarray(np.einsum("nk,nk->n", self.chances, rewards))
+        return np.asarray(np.einsum("nk,nk->n", self.probabilities, rewards))
 
-    def forward(self, located: Ints, rewards: Floats | None) -> Forward:
+    def forward(self, located: Ints, rewards: Floats | None) -> ForwardPass:
         rows = np.arange(len(located))
-        chances, log_total = softmax(self.scores, self.offers)
+        chances, log_total = softmax(self.scores, self.eligible)
         expected = np.zeros(len(rows)) if rewards is None else np.einsum("nk,nk->n", chances, rewards)
 
         def backward(in_log: Floats, in_expected: Floats | None) -> Floats:
             if rewards is None or in_expected is None:
-                slopes = chances * -in_log.astype(chances.dtype)[:, None]
+                gradient = chances * -in_log.astype(chances.dtype)[:, None]
             else:
-                slopes = rewards * in_expected.astype(chances.dtype)[:, None]
-                slopes -= (in_expected * expected + in_log).astype(chances.dtype)[:, None]
-                slopes *= chances
-            slopes[rows, located] += in_log
-            return np.asarray(slopes)
+                gradient = rewards * in_expected.astype(chances.dtype)[:, None]
+                gradient -= (in_expected * expected + in_log).astype(chances.dtype)[:, None]
+                gradient *= chances
+            gradient[rows, located] += in_log
+            return np.asarray(gradient)
 
-        return Forward(self.scores[rows, located] - log_total, expected.astype(float), backward)
+        return ForwardPass(self.scores[rows, located] - log_total, expected.astype(float), backward)
 
     def distance(self, other: Distribution) -> Floats:
         assert isinstance(other, Categorical)
-        return np.asarray(np.abs(self.chances - other.chances).sum(axis=1) / 2)
+        return np.asarray(np.abs(self.probabilities - other.probabilities).sum(axis=1) / 2)
 
     def expected_mismatches(self, right: Actions) -> Floats:
         return 1 - self.probability(right)
@@ -147,11 +150,13 @@ class Categorical(Distribution):
 
 class Choice(ActionSpace):
     name = "choice"
+    plural = "single actions"
+    uses = frozenset(Use)
     entry = "action"
     description = "one action: leave out --label-sets"
-    enumerable = True
-    takes_offers = True
-    is_plain = True
+    is_enumerable = True
+    has_eligible_actions = True
+    is_single_choice = True
     usual_clip = 10.0
 
     def parse(self, column: Column) -> Ids:
@@ -168,8 +173,10 @@ class Choice(ActionSpace):
     def mismatches(self, actions: Actions, others: Actions) -> Ints:
         return np.asarray(actions.into(others.vocabulary).codes != others.codes, int)
 
-    def distribution(self, scores: Floats, vocabulary: Vocabulary, offers: Ints | None = None) -> Categorical:
-        return Categorical(scores, vocabulary, offers)
+    def distribution(
+        self, scores: Floats, vocabulary: Vocabulary, eligible: Ints | None = None
+    ) -> Categorical:
+        return Categorical(scores, vocabulary, eligible)
 
     def certain(self, actions: Actions) -> Marginals:
         size = len(actions.codes)
@@ -186,16 +193,16 @@ class Choice(ActionSpace):
     def spread(self, scores: Floats) -> float:
         return float(scores.std(axis=1).mean())
 
-    def restrict(self, actions: Actions, offers: Sets | None) -> Actions:
-        if offers is None:
+    def restrict(self, actions: Actions, eligible: Sets | None) -> Actions:
+        if eligible is None:
             return actions
-        return Ids(np.where(offers.holds(actions), actions.codes, -1), actions.vocabulary)
+        return Ids(np.where(eligible.holds(actions), actions.codes, -1), actions.vocabulary)
 
     def encode(self, actions: Actions) -> Ints:
         return actions.codes
 
-    def locate(self, encoded: Ints, offers: Ints | None) -> Ints:
-        return encoded if offers is None else np.asarray((offers == encoded[:, None]).argmax(axis=1))
+    def locate(self, encoded: Ints, eligible: Ints | None) -> Ints:
+        return encoded if eligible is None else np.asarray((eligible == encoded[:, None]).argmax(axis=1))
 
     def reward_of(self, encoded: Ints, rewards: Rewards) -> Floats:
         return rewards(encoded[:, None])[:, 0]

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.actions.base import ActionSpace, Distribution, Forward, Marginals, Picks, Rewards
+from offpolicy.actions.base import ActionSpace, ChosenActions, Distribution, ForwardPass, Marginals, Rewards
+from offpolicy.actions.uses import Use
 from offpolicy.data import limits
 from offpolicy.data.arrays import CERTAIN, Bools, Column, Floats, Ints, sigmoid, softplus
 from offpolicy.data.cells import parse
@@ -63,26 +64,26 @@ def _cheapest_flips(costs: Floats, k: int) -> Iterator[list[int]]:
 @dataclass(frozen=True)
 class Bernoullis(Distribution):
     @property
-    def chances(self) -> Floats:
+    def probabilities(self) -> Floats:
         return np.exp(-softplus(-self.scores))
 
-    def _picks(self, rows: Ints, on: Bools, chances: Floats) -> Picks:
+    def _picks(self, rows: Ints, on: Bools, chances: Floats) -> ChosenActions:
         owners, labels = np.nonzero(on)
-        return Picks(rows, Sets.from_pairs(len(on), owners, labels, self.vocabulary).texts(), chances)
+        return ChosenActions(rows, Sets.from_pairs(len(on), owners, labels, self.vocabulary).texts(), chances)
 
     def probability(self, actions: Actions, explore: float = 0.0) -> Floats:
         on = _indicators(actions.into(self.vocabulary))
         all_known = on.sum(axis=1) == actions.sizes
         return np.where(all_known, _chance(self.scores, on, explore), 0)
 
-    def sample(self, draws: Floats, explore: float = 0.0) -> Picks:
+    def sample(self, draws: Floats, explore: float = 0.0) -> ChosenActions:
         # The 53 bits of a row's draw, with a label's code in the other 11, are the key to that label's coin.
         keys = (draws[:, None] * 2.0**53).astype(np.uint64) << np.uint64(11)
         coins = uniform(keys + np.arange(len(self.vocabulary), dtype=np.uint64), 0)
-        on = coins < np.where(draws[:, None] < explore, 0.5, self.chances)
+        on = coins < np.where(draws[:, None] < explore, 0.5, self.probabilities)
         return self._picks(np.arange(len(on)), on, _chance(self.scores, on, explore))
 
-    def top(self, k: int) -> Picks:
+    def top(self, k: int) -> ChosenActions:
         count = min(k, 2 ** len(self.vocabulary))
         repeated = np.repeat(self.scores, count, axis=0)
         on = repeated > 0
@@ -92,48 +93,53 @@ class Bernoullis(Distribution):
                     on[row * count + rank, flips] ^= True
         return self._picks(np.repeat(np.arange(len(self.scores)), count), on, _chance(repeated, on))
 
-    def entries(self) -> Picks:
+    def entries(self) -> ChosenActions:
         rows, labels = np.indices(self.scores.shape).reshape(2, -1)
-        return Picks(rows, self.vocabulary.names.take(labels), self.chances.ravel())
+        return ChosenActions(rows, self.vocabulary.names.take(labels), self.probabilities.ravel())
 
     def marginals(self, rows: Ints, draws: Floats, vocabulary: Vocabulary) -> Marginals:
         ours = self.vocabulary.find(vocabulary.names)
-        return _of_every_label(rows, np.where(ours >= 0, self.chances[:, ours], 0))
+        return _of_every_label(rows, np.where(ours >= 0, self.probabilities[:, ours], 0))
 
     def expectation(self, rewards: Floats) -> Floats:
-        return _additive(rewards, self.chances)
+        return _additive(rewards, self.probabilities)
 
-    def forward(self, located: Bools, rewards: Floats | None) -> Forward:
+    def forward(self, located: Bools, rewards: Floats | None) -> ForwardPass:
         taken, on = np.asfortranarray(located, self.scores.dtype), sigmoid(self.scores)
         bounded = self.scores.clip(-MOST_TRAINING_LOG_ODDS, MOST_TRAINING_LOG_ODDS)
         log_probability = -softplus((1 - 2 * taken) * bounded).sum(axis=1, dtype=float)
 
         def backward(in_log: Floats, in_expected: Floats | None) -> Floats:
-            slopes = in_log.astype(on.dtype)[:, None] * (taken - on)
+            gradient = in_log.astype(on.dtype)[:, None] * (taken - on)
             if rewards is not None and in_expected is not None:
-                slopes += in_expected.astype(on.dtype)[:, None] * on * (1 - on) * rewards[:, :-1]
-            return np.asarray(slopes)
+                gradient += in_expected.astype(on.dtype)[:, None] * on * (1 - on) * rewards[:, :-1]
+            return np.asarray(gradient)
 
-        return Forward(
+        return ForwardPass(
             log_probability, np.zeros(len(on)) if rewards is None else _additive(rewards, on), backward
         )
 
     def distance(self, other: Distribution) -> Floats:
         assert isinstance(other, Bernoullis)
-        return np.asarray(1 - (1 - np.abs(self.chances - other.chances)).prod(axis=1))
+        return np.asarray(1 - (1 - np.abs(self.probabilities - other.probabilities)).prod(axis=1))
 
     def expected_mismatches(self, right: Actions) -> Floats:
         on = _indicators(right.into(self.vocabulary))
         unknown = right.sizes - on.sum(axis=1)
-        return np.asarray(np.abs(self.chances - on).sum(axis=1) + unknown)
+        return np.asarray(np.abs(self.probabilities - on).sum(axis=1) + unknown)
 
 
 class LabelSets(ActionSpace):
     name = "label-sets"
+    plural = "sets of labels"
+    flag = "--label-sets"
+    uses = frozenset(
+        {Use.COUNT, Use.ESTIMATED_PROPENSITIES, Use.COSTS, Use.BUDGET, Use.EVERY_METHOD, Use.ACTION_MIX}
+    )
     entry = "label"
     description = "sets of labels: pass --label-sets"
-    enumerable = False
-    takes_offers = False
+    is_enumerable = False
+    has_eligible_actions = False
     most_entries = limits.LABELS
     usual_clip = 3.0
     """A set's weight is a product over its labels, whose heavy tail calls for a low clip."""
@@ -151,7 +157,9 @@ class LabelSets(ActionSpace):
         shared = (_indicators(actions.into(others.vocabulary)) & _indicators(others)).sum(axis=1)
         return np.asarray(actions.sizes + others.sizes - 2 * shared)
 
-    def distribution(self, scores: Floats, vocabulary: Vocabulary, offers: Ints | None = None) -> Bernoullis:
+    def distribution(
+        self, scores: Floats, vocabulary: Vocabulary, eligible: Ints | None = None
+    ) -> Bernoullis:
         """A reward model's scores may serve: the empty set's reward is then left out."""
         return Bernoullis(scores[:, : len(vocabulary)], vocabulary)
 

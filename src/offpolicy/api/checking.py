@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from offpolicy.api.reading import Log, usable
 from offpolicy.api.shown import Shown
-from offpolicy.evaluation.diagnostics.checkup import Checkup, check_up
+from offpolicy.evaluation.analyses.checkup import LogCheck, check_up
 from offpolicy.reporting import summary
 
 
 @dataclass(frozen=True, repr=False)
-class CheckResult(Shown, Checkup):
+class CheckResult(Shown, LogCheck):
     """What a log holds, and what in it will mislead."""
 
     def _summary(self) -> summary.Summary:

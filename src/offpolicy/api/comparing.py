@@ -17,11 +17,11 @@ from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
 from offpolicy.evaluation.analyses import planning
 from offpolicy.evaluation.analyses.leaderboard import MOST_POLICIES, leaderboard
-from offpolicy.evaluation.evaluator import measured, studied
-from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.study import SAMPLE_ROWS
+from offpolicy.evaluation.config import EvaluationConfig
+from offpolicy.evaluation.judging.evaluator import measure_policies, prepare_study
+from offpolicy.evaluation.measuring.study import SAMPLE_ROWS
 from offpolicy.learning.single_action import action_ranks
-from offpolicy.models.decisions import Encoding
+from offpolicy.models.encoding.rows import Encoding
 
 
 def _by_name(policies: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
@@ -63,8 +63,10 @@ def compare(
     )
     data = naming.with_columns(log, usable(log, cluster, threads), [*given.values(), against])
     anytime = grows(data) if anytime is None else anytime
-    question = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
-    data, question = naming.with_limits(log, data, question, guard, cost, budget)
+    config = EvaluationConfig(
+        estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model
+    )
+    data, config = naming.with_limits(log, data, config, guard, cost, budget)
     with threadpool_limits(1):
         subjects = []
         for name, one in given.items():
@@ -72,9 +74,9 @@ def compare(
                 own.renamed(own.as_policy(one), name) if isinstance(one, Policy) or own.is_model(one) else one
             )
             subjects.append(replace(naming.named(one, log, data), name=name))
-        question = replace(question, against=naming.against(against, log, data))
-        study = studied(data, subjects, question, Threads(threads), progress)
-        board = leaderboard(measured(study, subjects, question, Threads(threads), progress), question)
+        config = replace(config, against=naming.against(against, log, data))
+        study = prepare_study(data, subjects, config, Threads(threads), progress)
+        board = leaderboard(measure_policies(study, subjects, config, Threads(threads), progress), config)
     options = {
         "policies": ", ".join(given),
         "against": against,
@@ -114,26 +116,26 @@ def plan(
         explore is None or against is None,
         "--explore plans a log against its own policy, so it takes no --against.",
     )
-    question = Question(level=level, seed=abs(seed))
+    config = EvaluationConfig(level=level, seed=abs(seed))
     data = naming.with_columns(log, usable(log, cluster, threads), [policy, against])
     with threadpool_limits(1):
         subjects = [naming.named(policy, log, data)]
-        question, target = replace(question, against=naming.against(against, log, data)), subjects[0].target
+        config, target = replace(config, against=naming.against(against, log, data)), subjects[0].target
         if explore is not None:
             insist(
-                target.is_whole,
+                target.has_full_distribution,
                 f"--explore needs all of a policy's probabilities, which {policy} does not give.",
             )
             insist(
-                data.space.is_plain,
+                data.space.is_single_choice,
                 "--explore plans for the best single action, so not for label sets, slates or amounts.",
             )
             subjects.append(naming.named("uniform", log, data))
-        study = studied(data, subjects, question, Threads(threads), progress)
-        cases = measured(study, subjects, question, Threads(threads), progress)
+        study = prepare_study(data, subjects, config, Threads(threads), progress)
+        cases = measure_policies(study, subjects, config, Threads(threads), progress)
         if explore is None:
             return Plan(**vars(planning.plan(cases[0], lift)))
-        sample = study.log.sample(SAMPLE_ROWS, target.need, question.seed)
+        sample = study.log.sample(SAMPLE_ROWS, target.need, config.seed)
         ranks = action_ranks(Encoding.fit(data, sample, {}).decisions(sample, np.zeros(len(sample), int)))
         sizes = planning.plan_exploring(
             cases[0], cases[1], sample, target, int(ranks.argmax()), lift, explore

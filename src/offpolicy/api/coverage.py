@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from offpolicy.data.sources.base import Source
 from offpolicy.errors import InputError, warn
-from offpolicy.logs.contexts import read_contexts
-from offpolicy.logs.rows import Contexts
-from offpolicy.policies.file import Saved
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.logs.loading.contexts import read_contexts
+from offpolicy.policies.file import StoredPolicy
 from offpolicy.policies.scales import first_fault
 
 MANY_ROWS = 100
@@ -16,7 +16,7 @@ MANY_ROWS = 100
 class Coverage:
     """Watches batches of contexts. Where one seems uncovered, the whole of its source is looked at."""
 
-    def __init__(self, saved: Saved, name: str, force: bool) -> None:
+    def __init__(self, saved: StoredPolicy, name: str, force: bool) -> None:
         self.saved, self.name, self.force = saved, name, force
         self.looked_at: set[tuple[str, str]] = set()
 
@@ -34,7 +34,7 @@ class Coverage:
                 warn(f"{source.name}: {fault}.")
 
     def _lacks_offers(self, batches: Iterator[Contexts]) -> str | None:
-        if not self.saved.within_offers:
+        if not self.saved.within_eligible:
             return None
         rows, lack = 0, "empty"
         for batch in batches:

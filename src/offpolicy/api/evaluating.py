@@ -15,12 +15,12 @@ from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.tables import Memory, column_of
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
-from offpolicy.evaluation.evaluator import early_findings, measured, studied
-from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.study import Study
-from offpolicy.evaluation.targets import Named, OfActions, OfProbabilities
+from offpolicy.evaluation.config import EvaluationConfig
+from offpolicy.evaluation.judging.evaluator import early_findings, measure_policies, prepare_study
+from offpolicy.evaluation.measuring.study import Study
+from offpolicy.evaluation.targets import ActionTarget, NamedPolicy, ProbabilityTarget
+from offpolicy.logs.columns.roles import ACTION_OF, PROBABILITY_OF
 from offpolicy.logs.log import LogData
-from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF
 
 
 def grows(data: LogData) -> bool:
@@ -37,25 +37,27 @@ def _column(values: Any, name: str, data: LogData) -> Inspector:
     return Inspector(Memory({name: column}, "the array"), Batch({name: column}, np.arange(len(column))))
 
 
-def _subject(log: Log, data: LogData, probability: Any, action: Any) -> tuple[LogData, Named]:
+def _subject(log: Log, data: LogData, probability: Any, action: Any) -> tuple[LogData, NamedPolicy]:
     """An outside target, given as a column's name or as an array."""
     if isinstance(probability, str):
         data = with_target(log, data, PROBABILITY_OF, probability, "--target-probability")
-        return data, Named(probability, OfProbabilities(PROBABILITY_OF + probability))
+        return data, NamedPolicy(probability, ProbabilityTarget(PROBABILITY_OF + probability))
     if isinstance(action, str):
         data = with_target(log, data, ACTION_OF, action, "--target-action")
-        return data, Named(action, OfActions(ACTION_OF + action, data.space))
+        return data, NamedPolicy(action, ActionTarget(ACTION_OF + action, data.space))
     if probability is not None:
         inspector = _column(probability, "target_probability", data)
-        subject = Named(
+        subject = NamedPolicy(
             "the target",
-            OfProbabilities(
-                data.space.read_chances(inspector, "target_probability", may_be_zero=True), data.space
+            ProbabilityTarget(
+                data.space.read_propensities(inspector, "target_probability", may_be_zero=True), data.space
             ),
         )
     else:
         inspector = _column(action, "target_action", data)
-        subject = Named("the target", OfActions(data.space.read(inspector, "target_action"), data.space))
+        subject = NamedPolicy(
+            "the target", ActionTarget(data.space.read(inspector, "target_action"), data.space)
+        )
     inspector.insist()
     return data, subject
 
@@ -108,17 +110,19 @@ def evaluate(
     )
     usable(log, cluster, threads)
     anytime = grows(log._data) if anytime is None else anytime
-    asked = Question(estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model)
+    asked = EvaluationConfig(
+        estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model
+    )
 
-    def prepared(log: Log) -> tuple[Study, Named, Question]:
+    def prepared(log: Log) -> tuple[Study, NamedPolicy, EvaluationConfig]:
         data = naming.with_columns(log, usable(log, cluster, threads), [policy, against])
-        data, question = naming.with_limits(log, data, asked, guard, cost, budget)
+        data, config = naming.with_limits(log, data, asked, guard, cost, budget)
         if policy is None:
             data, subject = _subject(log, data, target_probability, target_action)
         else:
             subject = naming.named(policy, log, data)
-        question = replace(question, against=naming.against(against, log, data))
-        return studied(data, [subject], question, Threads(threads), progress), subject, question
+        config = replace(config, against=naming.against(against, log, data))
+        return prepare_study(data, [subject], config, Threads(threads), progress), subject, config
 
     with threadpool_limits(1):
         early = None
@@ -126,8 +130,10 @@ def evaluate(
             early = early_findings(*prepared(log), Threads(threads), progress)
             early = early if preview.was_foreseen else None
             log = Log(preview.completed(), log._sources)
-        study, subject, question = prepared(log)
-        found = measured(study, [subject], question, Threads(threads), progress, early=early)[0].judgement()
+        study, subject, config = prepared(log)
+        found = measure_policies(study, [subject], config, Threads(threads), progress, early=early)[
+            0
+        ].judgement()
     options = {
         "target": subject.name,
         "estimator": estimator,

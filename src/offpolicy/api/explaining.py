@@ -12,19 +12,19 @@ from offpolicy.api.results import Explanation
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.workers import Threads
 from offpolicy.errors import require
-from offpolicy.evaluation.choices import choices_of
-from offpolicy.evaluation.evaluator import measured, studied
-from offpolicy.evaluation.gate.guards import Guard
+from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.evaluation.gate.requirements import OWN_LOG
-from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.study import SAMPLE_ROWS, Study
-from offpolicy.evaluation.targets import Named, OfPolicy
-from offpolicy.learning import handover, tree_search
-from offpolicy.learning.explaining import explainer_of
-from offpolicy.learning.handover import OfSql
-from offpolicy.learning.sql import in_sql
-from offpolicy.learning.sql_columns import spellings_of
-from offpolicy.logs.fingerprint import total_hash
+from offpolicy.evaluation.guards import Guard
+from offpolicy.evaluation.judging.choices import choices_of
+from offpolicy.evaluation.judging.evaluator import measure_policies, prepare_study
+from offpolicy.evaluation.measuring.study import SAMPLE_ROWS, Study
+from offpolicy.evaluation.targets import NamedPolicy, PolicyTarget
+from offpolicy.learning.rules import handover, tree_search
+from offpolicy.learning.rules.explaining import explainer_of
+from offpolicy.learning.rules.handover import SqlTarget
+from offpolicy.learning.rules.sql import in_sql
+from offpolicy.learning.rules.sql_columns import spellings_of
+from offpolicy.logs.checks.fingerprint import total_hash
 from offpolicy.logs.log import LogData
 from offpolicy.logs.splits import FOLDS
 from offpolicy.policies.rules import tests
@@ -34,7 +34,7 @@ MOST_SCORES = 50_000_000
 """Rows × actions from which the segments are found."""
 
 
-def _held_out(study: Study, subject: Named) -> tuple[Study, list[Notice]]:
+def _held_out(study: Study, subject: NamedPolicy) -> tuple[Study, list[Notice]]:
     """Return the rows that the policy did not learn from, if they can be found in this log."""
     log, need = study.log, subject.target.need
     if subject.fingerprint is None:
@@ -54,16 +54,16 @@ def _held_out(study: Study, subject: Named) -> tuple[Study, list[Notice]]:
 
 
 def _with_own_limits(
-    subject: Named, log: Log, data: LogData, question: Question
-) -> tuple[LogData, Question, list[str]]:
+    subject: NamedPolicy, log: Log, data: LogData, config: EvaluationConfig
+) -> tuple[LogData, EvaluationConfig, list[str]]:
     """Add the policy's own costs and guards, and return also the guarded outcomes that the log lacks."""
-    pricing = subject.target.policy.pricing if isinstance(subject.target, OfPolicy) else None
+    pricing = subject.target.policy.pricing if isinstance(subject.target, PolicyTarget) else None
     columns = {text: Guard.parse(text).column for text in subject.guards}
     guards = [text for text in columns if all(source.find(columns[text]) for source in log._sources)]
     costs = {name: pricing.cost_of(name) for name in data.actions.tolist()} if pricing else None
     budget = pricing.budget if pricing else None
-    data, question = naming.with_limits(log, data, question, guards, costs, budget)
-    return data, question, [column for text, column in columns.items() if text not in guards]
+    data, config = naming.with_limits(log, data, config, guards, costs, budget)
+    return data, config, [column for text, column in columns.items() if text not in guards]
 
 
 def explain(
@@ -86,28 +86,31 @@ def explain(
     Unless it ships or `force` is given, `sql` is then None.
     """
     tree_search.check_depth(depth)
-    question, data = (
-        Question(level=level, seed=abs(seed)),
+    config, data = (
+        EvaluationConfig(level=level, seed=abs(seed)),
         naming.with_columns(log, usable(log, cluster, threads), [policy, against]),
     )
-    require(data.space.is_plain, "explain tells of single actions, and not of label sets, slates or amounts.")
+    require(
+        data.space.is_single_choice,
+        "explain tells of single actions, and not of label sets, slates or amounts.",
+    )
     with threadpool_limits(1):
         subject = naming.named(policy, log, data)
-        data, limited, unguarded = _with_own_limits(subject, log, data, question)
+        data, limited, unguarded = _with_own_limits(subject, log, data, config)
         require(
-            subject.target.is_whole,
+            subject.target.has_full_distribution,
             f"{policy} does not say which action a row gets, so it cannot be explained.",
         )
-        question = replace(question, against=naming.against(against, log, data))
-        study = studied(data, [subject], question, Threads(threads))
+        config = replace(config, against=naming.against(against, log, data))
+        study = prepare_study(data, [subject], config, Threads(threads))
         data = replace(study.log, kinds={**study.log.kinds, **subject.target.need.features})
         choices = choices_of(
-            subject.target, data.sample(SAMPLE_ROWS, study.need, question.seed), data, MOST_SCORES
+            subject.target, data.sample(SAMPLE_ROWS, study.need, config.seed), data, MOST_SCORES
         )
         explainer = explainer_of(choices, depth, data.roles.columns.get("item"))
         judged, warnings = _held_out(study, subject)
         unmarked = replace(subject, fingerprint=None)
-        (case,) = measured(judged, [unmarked], question, Threads(threads), background=study)
+        (case,) = measure_policies(judged, [unmarked], config, Threads(threads), background=study)
         segmenting = case.judgement()._details.segmenting
         assert segmenting is not None
         sums = judged.log.total(partial(explainer.sums, segmenting), study.need | segmenting.need)
@@ -115,7 +118,7 @@ def explain(
         told = explainer.told(choices, level, [*warnings, *study.notices], segmenting, sums)
         spellings = spellings_of(log._sources, tests(explainer.tree))
         told = replace(told, sql=in_sql(explainer.tree, explainer.actions, spellings))
-        sql = OfSql.of(explainer, choices)
+        sql = SqlTarget.of(explainer, choices)
         if choices.rows.contexts.eligible is not None and (
             count := study.log.total(sql.ineligible_rows, sql.need)
         ):
@@ -127,8 +130,10 @@ def explain(
             reason = f"The log lacks the guarded {listed(unguarded)}." if unguarded else warnings[0].message
             told = handover.judged(told, "keep-testing", reason, force)
         elif not told.is_faithful:
-            limited = replace(limited, against=question.against)
-            (case,) = measured(judged, [Named("the SQL", sql)], limited, Threads(threads), background=study)
+            limited = replace(limited, against=config.against)
+            (case,) = measure_policies(
+                judged, [NamedPolicy("the SQL", sql)], limited, Threads(threads), background=study
+            )
             found = case.judgement()
             told = handover.judged(told, found.decision, headline(found), force)
     told = handover.unless_unreadable(told, spellings.values(), force)

@@ -13,9 +13,9 @@ from offpolicy.data.durations import Window
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.sources.wrappers import aligned, missing_columns
 from offpolicy.errors import require, warn
+from offpolicy.logs.columns.roles import NO_COLUMN
 from offpolicy.logs.joining.join import Join, Terms
 from offpolicy.logs.joining.sides import Side, find_times
-from offpolicy.logs.roles import NO_COLUMN
 
 
 def terms_of(

@@ -17,7 +17,7 @@ from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.sources.base import Batch, key
 from offpolicy.data.sources.files import File
 from offpolicy.data.sources.journal import SLOT, Journal
-from offpolicy.logs.contexts import contexts_of
+from offpolicy.logs.loading.contexts import contexts_of
 from offpolicy.policies import file as policy_file
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -104,9 +104,9 @@ def _unmixed(batch: Batch, explore: float, actions: int) -> Floats:
     propensity = parse.numbers(batch.columns["propensity"])[0]
     if explore in (0, 1):
         return propensity
-    offers = (
+    eligible = (
         parse.sizes_of(batch.columns["eligible"]) if "eligible" in batch.columns else np.zeros(len(batch))
     )
     above = parse.numbers(batch.columns[SLOT["position"]])[0] - 1 if SLOT["position"] in batch.columns else 0
-    uniform = 1 / (np.where(offers, offers, actions) - above).clip(min=1)
+    uniform = 1 / (np.where(eligible, eligible, actions) - above).clip(min=1)
     return np.asarray(((propensity - explore * uniform) / (1 - explore)).round(12).clip(0, 1))

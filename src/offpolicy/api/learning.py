@@ -20,30 +20,30 @@ from offpolicy.data.notices import Notice
 from offpolicy.data.seeds import Stream
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import require as insist
-from offpolicy.evaluation.choices import choices_of
+from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.evaluation.diagnostics.leaks import leak_notices
-from offpolicy.evaluation.evaluator import measured, studied
-from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.results import About, Choices
-from offpolicy.evaluation.study import Study
-from offpolicy.evaluation.targets import Named, OfPolicy, Piecewise
+from offpolicy.evaluation.judging.choices import choices_of
+from offpolicy.evaluation.judging.evaluator import measure_policies, prepare_study
+from offpolicy.evaluation.measuring.study import Study
+from offpolicy.evaluation.results import LogDescription, SampledChoices
+from offpolicy.evaluation.targets import NamedPolicy, PiecewiseTarget, PolicyTarget
 from offpolicy.learning import behaviour, learners
 from offpolicy.learning.deployment import ready_to_run
 from offpolicy.learning.holdout import held_out
-from offpolicy.learning.job import Job
+from offpolicy.learning.job import TrainingJob
 from offpolicy.learning.limits import OUT_OF_REACH
 from offpolicy.learning.recency import latest_window
 from offpolicy.learning.request import SLATE_TEST_SHARE, TEST_SHARE, Request
-from offpolicy.learning.results import Learned, RowCounts
-from offpolicy.logs.demo_overlap import without_test_listens
-from offpolicy.logs.demos import DemoData
-from offpolicy.logs.design.cells import Cells
-from offpolicy.logs.fingerprint import Fingerprint, Sketch, total_hash
-from offpolicy.logs.histories import HISTORY, USUAL_MEMORY
-from offpolicy.logs.log import LogData, Need, Step
-from offpolicy.logs.rows import Rows
+from offpolicy.learning.results import LearnedPolicy, RowCounts
+from offpolicy.logs.batches.histories import HISTORY, USUAL_MEMORY
+from offpolicy.logs.batches.rows import Rows
+from offpolicy.logs.cells import Cells
+from offpolicy.logs.checks.fingerprint import Fingerprint, Sketch, total_hash
+from offpolicy.logs.loading.demo_overlap import without_test_listens
+from offpolicy.logs.loading.demos import DemoData
+from offpolicy.logs.log import LogData, NeededColumns, Step
 from offpolicy.logs.splits import FOLDS, Split, TestRows
-from offpolicy.policies.file import Saved, rewards_record
+from offpolicy.policies.file import StoredPolicy, rewards_record
 
 TUNING_ROWS, TUNING_CELLS, LEAST_TUNING_ROWS = 250_000, 25_000_000, 5_000
 ITEM_ROWS, ITEM_CELLS = 20_000_000, 100_000_000
@@ -104,7 +104,7 @@ def learn(
         slates = isinstance(log, Log) and "slate" in log._data.roles.columns and not log._data.roles.marginal
         test = SLATE_TEST_SHARE if slates and not progressive else TEST_SHARE
     request = Request(method, test, progressive, support, abs(seed), given)
-    question = Question(estimator, level, require, seed=request.seed)
+    config = EvaluationConfig(estimator, level, require, seed=request.seed)
     insist(log is not None or demos is not None, "Nothing to learn from: give a log, --demos, or both.")
     insist(
         (log is not None and (test > 0 or progressive)) or (require is None and against is None),
@@ -125,9 +125,9 @@ def learn(
     with threadpool_limits(1):
         if log is None or data is None:
             return run.from_demos()
-        data, question = naming.with_limits(log, data, question, guard, cost, budget)
-        question = replace(question, against=naming.against(against, log, data))
-        return run.from_log(data, question)
+        data, config = naming.with_limits(log, data, config, guard, cost, budget)
+        config = replace(config, against=naming.against(against, log, data))
+        return run.from_log(data, config)
 
 
 @dataclass(frozen=True)
@@ -147,13 +147,13 @@ class _Learning:
         saved = self._saved(learned, None, None)
         return self._result(learned, RowCounts(len(self.demos) - held, held, 0), None, saved, [], None, None)
 
-    def from_log(self, log: LogData, question: Question) -> LearnResult:
-        request, unsought = self.request, learners.check_limits(self.request, log, question)
+    def from_log(self, log: LogData, config: EvaluationConfig) -> LearnResult:
+        request, unsought = self.request, learners.check_limits(self.request, log, config)
         judged_share = request.test if request.test and not request.progressive else 1.0
-        study = studied(log, [], question, self.threads, self.progress, judged_share)
+        study = prepare_study(log, [], config, self.threads, self.progress, judged_share)
         log, design = study.log, study.design
         settled = log.where(design.is_settled) if design.waits else log
-        keys = settled.sample(TUNING_ROWS, Need(decision=False), request.seed)
+        keys = settled.sample(TUNING_ROWS, NeededColumns(decision=False), request.seed)
         test = 1 / (FOLDS + 1) if request.progressive else request.test
         split = held_out(study, keys, test, request.seed, request.progressive)
 
@@ -164,19 +164,19 @@ class _Learning:
 
         evaluation, tested = None, None
         test_share = 1 - test if request.progressive else test
-        fit = partial(self._fit, study, question, round(test_share * settled.whole.rows), split)
+        fit = partial(self._fit, study, config, round(test_share * settled.whole.rows), split)
         if request.progressive:
             demos = self._unseen_demos(settled, split, 1)
             earlier = {block: fit(blocks(settled, 0, block), demos)[0] for block in range(1, FOLDS + 1)}
             learned, job = fit(settled, self.demos)
-            evaluation = self._judge(blocks(log, 1, FOLDS + 1), study, split, earlier, learned, question)
+            evaluation = self._judge(blocks(log, 1, FOLDS + 1), study, split, earlier, learned, config)
         elif request.test:
             tested, demos = blocks(log, FOLDS, FOLDS + 1), self._unseen_demos(settled, split, FOLDS)
             learned, job = fit(blocks(settled, 0, FOLDS), demos)
             judged = (
                 tested if job.since is None else tested.where(partial(_is_since, design.cells, job.since))
             )
-            evaluation = self._judge(judged, study, split, {FOLDS: learned}, learned, question)
+            evaluation = self._judge(judged, study, split, {FOLDS: learned}, learned, config)
         else:
             learned, job = fit(settled, self.demos)
 
@@ -187,45 +187,47 @@ class _Learning:
         if evaluation and all(guard.status == "met" for guard in evaluation.guards):
             learned = replace(learned, notices=[one for one in learned.notices if one.code != OUT_OF_REACH])
         held = partial(_count_fold, job.split, job.folds[0])
-        validation = int(job.log.total(held, Need(decision=False)) or 0) if learned.folds else 0
+        validation = int(job.log.total(held, NeededColumns(decision=False)) or 0) if learned.folds else 0
         sizes = RowCounts(job.log.whole.rows - validation, validation, evaluation.rows if evaluation else 0)
-        sketch = log.total(partial(Sketch.of, used), Need(used))
+        sketch = log.total(partial(Sketch.of, used), NeededColumns(used))
         assert sketch is not None
-        total = tested.total(partial(total_hash, used), Need(used)) if tested else None
+        total = tested.total(partial(total_hash, used), NeededColumns(used)) if tested else None
         saved = self._saved(
             learned, sketch.fingerprint(), None if total is None else TestRows(split, total % 2**64)
         )
         decision = evaluation.decision if evaluation else None
-        saved = replace(saved, decision=decision, guards=tuple(guard.text for guard in question.guards))
+        saved = replace(saved, decision=decision, guards=tuple(guard.text for guard in config.guards))
         choices = None
-        if evaluation is None and log.space.is_plain and not log.has_items:
-            choices = choices_of(OfPolicy(learned.policy), job.rows[:: len(job.rows) // SHOWN_ROWS + 1], log)
+        if evaluation is None and log.space.is_single_choice and not log.has_items:
+            choices = choices_of(
+                PolicyTarget(learned.policy), job.rows[:: len(job.rows) // SHOWN_ROWS + 1], log
+            )
         return self._result(learned, sizes, evaluation, saved, [*notices, *unsought], log, choices)
 
     def _unseen_demos(self, log: LogData, split: Split, first_tested: int) -> DemoData | None:
         """Return the demos without the listens of the test rows."""
         if self.demos is None:
             return None
-        rows = log.sample(ITEM_ROWS, Need(), self.request.seed)
+        rows = log.sample(ITEM_ROWS, NeededColumns(), self.request.seed)
         return without_test_listens(self.demos, rows, split.fold(rows) >= first_tested)
 
     def _fit(
         self,
         study: Study,
-        question: Question,
+        config: EvaluationConfig,
         test_rows: int,
         split: Split,
         log: LogData,
         demos: DemoData | None,
-    ) -> tuple[Learned, Job]:
+    ) -> tuple[LearnedPolicy, TrainingJob]:
         """Learn from the rows of this log, or from the latest of them if tastes have changed."""
         self.progress("Reading the rows")
         design = study.design
         if (since := latest_window(log, design.cells, self.request.seed)) is not None:
             log = log.where(partial(_is_since, design.cells, since))
-        costs, is_net = question.costs, not learners.prices(self.request, log) and question.costs is not None
+        costs, is_net = config.costs, not learners.prices(self.request, log) and config.costs is not None
         log = costs.taken_off(log) if costs and is_net else log
-        rows = _sample(log, question, self.request)
+        rows = _sample(log, config, self.request)
         if costs:
             costs.insist_affordable(costs.least(rows, log.space))
         # Dated loggers that took turns each had their own season, which mixing them would take for skill.
@@ -240,7 +242,7 @@ class _Learning:
             split = Split.of(rows, 0, salt, by_time)
             split = split if len(np.unique(split.fold(rows))) >= 2 else Split.of(rows, 0, salt)
         _insist_on_rows(len(np.unique(split.fold(rows))) >= 2, rows)
-        job = Job(
+        job = TrainingJob(
             log,
             rows,
             side_by_side,
@@ -248,7 +250,7 @@ class _Learning:
             self.request,
             self.threads,
             self.progress,
-            question,
+            config,
             test_rows,
             is_net,
             design.in_use | design.recent_run,
@@ -270,34 +272,42 @@ class _Learning:
         tested: LogData,
         whole: Study,
         split: Split,
-        by_block: dict[int, Learned],
-        last: Learned,
-        question: Question,
+        by_block: dict[int, LearnedPolicy],
+        last: LearnedPolicy,
+        config: EvaluationConfig,
     ) -> Evaluation:
         """Each block of the tested rows, by a policy that was learned without it."""
-        policies = Piecewise(split, {block: OfPolicy(one.policy) for block, one in by_block.items()})
+        policies = PiecewiseTarget(
+            split, {block: PolicyTarget(one.policy) for block, one in by_block.items()}
+        )
         if last.best_action:
             singles = {
-                block: OfPolicy(one.best_action[1]) for block, one in by_block.items() if one.best_action
+                block: PolicyTarget(one.best_action[1]) for block, one in by_block.items() if one.best_action
             }
-            question = replace(question, best_action=Named(last.best_action[0], Piecewise(split, singles)))
-        subject = Named("the learning procedure" if self.request.progressive else "the new policy", policies)
-        study = whole.part(
-            tested, Need.of_all(target.need for target in (policies, *question.baselines.values()))
+            config = replace(
+                config, best_action=NamedPolicy(last.best_action[0], PiecewiseTarget(split, singles))
+            )
+        subject = NamedPolicy(
+            "the learning procedure" if self.request.progressive else "the new policy", policies
         )
-        found = measured(study, [subject], question, self.threads, self.progress, whole)[0].judgement()
+        study = whole.part(
+            tested, NeededColumns.of_all(target.need for target in (policies, *config.baselines.values()))
+        )
+        found = measure_policies(study, [subject], config, self.threads, self.progress, whole)[0].judgement()
         return Evaluation(**vars(replace(found, _details=replace(found._details, call=self.call))))
 
     @staticmethod
-    def _saved(learned: Learned, fingerprint: Fingerprint | None, tested: TestRows | None) -> Saved:
+    def _saved(
+        learned: LearnedPolicy, fingerprint: Fingerprint | None, tested: TestRows | None
+    ) -> StoredPolicy:
         settings = {name: "inf" if value == np.inf else value for name, value in learned.settings.items()}
         rewards = learned.rewards and rewards_record(learned.rewards)
-        return Saved(
+        return StoredPolicy(
             learned.policy,
             learned.method,
             settings,
             fingerprint,
-            learned.within_offers,
+            learned.within_eligible,
             rewards or None,
             tested,
             learned.needs_draws,
@@ -306,13 +316,13 @@ class _Learning:
 
     def _result(
         self,
-        learned: Learned,
+        learned: LearnedPolicy,
         rows: RowCounts,
         evaluation: Evaluation | None,
-        saved: Saved,
+        saved: StoredPolicy,
         notices: list[Notice],
         log: LogData | None,
-        choices: Choices | None,
+        choices: SampledChoices | None,
     ) -> LearnResult:
         judged = {name: logger.weight for name, logger in evaluation.loggers.items()} if evaluation else {}
         return LearnResult(
@@ -328,7 +338,7 @@ class _Learning:
             warnings=[*notices, *learned.notices],
             _description=learned.description,
             spent=evaluation.spent if evaluation and not self.request.progressive else learned.spent,
-            _about=About() if log is None else About.of(log),
+            _about=LogDescription() if log is None else LogDescription.of(log),
             _choices=choices,
             _is_loss=log is not None and log.roles.reward.is_loss,
             _has_log=log is not None,
@@ -355,14 +365,14 @@ def _remembering(memory: int, rows: Rows) -> Rows:
     return replace(rows, contexts=replace(rows.contexts, history=history and history.latest(memory)))
 
 
-def _sample(log: LogData, question: Question, request: Request) -> Rows:
+def _sample(log: LogData, config: EvaluationConfig, request: Request) -> Rows:
     if log.has_items:
         memory = request.given.get("memory", USUAL_MEMORY) if HISTORY in log.roles.columns else 0
         most = min(ITEM_ROWS, ITEM_CELLS // (1 + len(log.kinds) + memory))
-        return log.then(Step(partial(_remembering, memory))).sample(most, log.everything, question.seed)
+        return log.then(Step(partial(_remembering, memory))).sample(most, log.everything, config.seed)
     most = min(TUNING_ROWS, max(TUNING_CELLS // (len(log.kinds) + 1), LEAST_TUNING_ROWS))
-    needs = [target.need for target in question.baselines.values() if question.guards]
-    return log.sample(most, Need.of_all([log.everything, *needs]), question.seed)
+    needs = [target.need for target in config.baselines.values() if config.guards]
+    return log.sample(most, NeededColumns.of_all([log.everything, *needs]), config.seed)
 
 
 def _insist_on_rows(enough: object, rows: Rows) -> None:

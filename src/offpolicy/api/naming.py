@@ -16,14 +16,20 @@ from offpolicy.data.sources.base import key
 from offpolicy.data.sources.listing import is_path
 from offpolicy.errors import require, warn
 from offpolicy.evaluation.baselines import WHOLE_LOG
-from offpolicy.evaluation.gate.guards import Guard
-from offpolicy.evaluation.question import Question
-from offpolicy.evaluation.targets import Named, OfActions, OfLogger, OfPolicy, OfProbabilities
-from offpolicy.logs.contexts import Schema
+from offpolicy.evaluation.config import EvaluationConfig
+from offpolicy.evaluation.guards import Guard
+from offpolicy.evaluation.targets import (
+    ActionTarget,
+    LoggerTarget,
+    NamedPolicy,
+    PolicyTarget,
+    ProbabilityTarget,
+)
+from offpolicy.logs.batches.histories import HISTORY
+from offpolicy.logs.columns.roles import ACTION_OF, PROBABILITY_OF
 from offpolicy.logs.costs import Costs
-from offpolicy.logs.histories import HISTORY
+from offpolicy.logs.loading.contexts import Schema
 from offpolicy.logs.log import LogData
-from offpolicy.logs.roles import ACTION_OF, PROBABILITY_OF
 from offpolicy.policies.amounts import OwnAmounts
 from offpolicy.policies.baselines import baseline, is_baseline
 from offpolicy.policies.own import OwnScorer
@@ -56,16 +62,16 @@ def _logger(name: str, data: LogData) -> int:
     return code
 
 
-def named(given: Any, log: Log, data: LogData) -> Named:
+def named(given: Any, log: Log, data: LogData) -> NamedPolicy:
     if is_baseline(given):
-        return Named(given, OfPolicy(baseline(given, data)))
+        return NamedPolicy(given, PolicyTarget(baseline(given, data)))
     if (column := _after(ACTION_OF, given)) is not None:
-        return Named(column, OfActions(given, data.space))
+        return NamedPolicy(column, ActionTarget(given, data.space))
     if (column := _after(PROBABILITY_OF, given)) is not None:
-        return Named(column, OfProbabilities(given))
+        return NamedPolicy(column, ProbabilityTarget(given))
     if (name := _after(LOGGER, given)) is not None:
         code = _logger(name, data)
-        return Named(given, OfLogger(code))
+        return NamedPolicy(given, LoggerTarget(code))
     if own.is_import(given):
         return _of_policy(own.imported(given), log, data)
     if is_path(given):
@@ -74,11 +80,11 @@ def named(given: Any, log: Log, data: LogData) -> Named:
     return _of_policy(own.as_policy(given), log, data)
 
 
-def _of_policy(policy: Policy, log: Log, data: LogData) -> Named:
+def _of_policy(policy: Policy, log: Log, data: LogData) -> NamedPolicy:
     name, judged = policy._name, policy._for_log(data.action_features)
     if isinstance(judged.scorer, OwnScorer):
         judged = _with_frame(judged, judged.scorer, data)
-    if judged.space is CHOICE and data.space.is_ranked:  # it fills a slate with its best items, in turn
+    if judged.space is CHOICE and data.space.is_slate:  # it fills a slate with its best items, in turn
         judged = replace(judged, space=data.space)
     require(data.space.accepts(judged.space), f"{name} chooses {judged.space.description}.")
     require(
@@ -97,7 +103,7 @@ def _of_policy(policy: Policy, log: Log, data: LogData) -> Named:
         f"`--time {log._sources[0].clock or judged.schema.time}`.",
     )
     saved = policy._saved
-    return Named(name, OfPolicy(judged), saved.fingerprint, saved.tested, saved.guards)
+    return NamedPolicy(name, PolicyTarget(judged), saved.fingerprint, saved.tested, saved.guards)
 
 
 def _check_listener(name: str, schema: Schema, data: LogData) -> None:
@@ -120,7 +126,9 @@ def _check_listener(name: str, schema: Schema, data: LogData) -> None:
 def _with_frame(policy: StochasticPolicy, scorer: OwnScorer, data: LogData) -> StochasticPolicy:
     """It gets the log's features, or the columns that it names, but never what came of the decision."""
     roles = data.roles
-    require(data.space.enumerable, f"{scorer.name} must choose one action. Judge label sets as action:COL.")
+    require(
+        data.space.is_enumerable, f"{scorer.name} must choose one action. Judge label sets as action:COL."
+    )
     features = [
         *data.pieces[0].source.behind(data.kinds),
         *filter(None, map(roles.columns.get, ("item", HISTORY))),
@@ -141,7 +149,7 @@ def _with_frame(policy: StochasticPolicy, scorer: OwnScorer, data: LogData) -> S
     return replace(policy, schema=schema, scorer=scorer)
 
 
-def against(given: Any, log: Log, data: LogData) -> Named | str | None:
+def against(given: Any, log: Log, data: LogData) -> NamedPolicy | str | None:
     """Resolve `--against`. A logger's name comes before `log`, a baseline or a file of the same name."""
     if given is None:
         return None
@@ -172,15 +180,15 @@ def file_of(given: Any) -> Path | None:
 
 
 def with_limits(
-    log: Log, data: LogData, question: Question, guard: Any, cost: Any, budget: float | None
-) -> tuple[LogData, Question]:
+    log: Log, data: LogData, config: EvaluationConfig, guard: Any, cost: Any, budget: float | None
+) -> tuple[LogData, EvaluationConfig]:
     """A guarded column is an outcome, whether or not the log was read with it as one."""
     require(
-        not cost or data.space.vocabulary is None, "--cost does not go with amounts. Take it off the reward."
+        not cost or not data.space.is_continuous, "--cost does not go with amounts. Take it off the reward."
     )
-    require(budget is None or not data.space.is_ranked, "--budget does not go with slates.")
+    require(budget is None or not data.space.is_slate, "--budget does not go with slates.")
     guards = []
     for one in map(Guard.parse, [guard] if isinstance(guard, str) else guard or ()):
         data, column = with_outcome(log, data, one.column, f'The guard "{one.text}" names it.')
         guards.append(replace(one, column=column))
-    return data, replace(question, guards=tuple(guards), costs=Costs.of(cost, budget, data.actions))
+    return data, replace(config, guards=tuple(guards), costs=Costs.of(cost, budget, data.actions))

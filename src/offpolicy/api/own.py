@@ -17,9 +17,9 @@ from offpolicy.data.cells import parse
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.sources.tables import column_of
 from offpolicy.errors import InputError, require
-from offpolicy.logs.contexts import Schema
+from offpolicy.logs.loading.contexts import Schema
 from offpolicy.policies.baselines import is_baseline
-from offpolicy.policies.file import Saved
+from offpolicy.policies.file import StoredPolicy
 from offpolicy.policies.own import OwnScorer
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -69,7 +69,7 @@ def as_policy(
         bool(getattr(getattr(model, "booster_", model), "pandas_categorical", None)),
     )
     schema = Schema({}, takes_frame=True, raw=None if columns is None else dict.fromkeys(columns, False))
-    return Policy(Saved(StochasticPolicy(schema, CHOICE, scorer), "own model"), name)
+    return Policy(StoredPolicy(StochasticPolicy(schema, CHOICE, scorer), "own model"), name)
 
 
 def _in_order_of(classes: Sequence[Any], actions: Sequence[Any] | None) -> Sequence[Any]:

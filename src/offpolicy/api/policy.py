@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.actions.base import Picks
+from offpolicy.actions.base import ChosenActions
 from offpolicy.api.coverage import Coverage
 from offpolicy.api.predictions import one_for_each_row
 from offpolicy.api.reading import Demos, Log, Names, Path, names, usable
@@ -25,25 +25,26 @@ from offpolicy.data.sources.base import Source, key
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.sources.tables import column_of
 from offpolicy.errors import InputError, require, warn
-from offpolicy.logs.contexts import read_action_features, read_by_source, read_contexts
-from offpolicy.logs.histories import HISTORY
-from offpolicy.logs.log import Need
-from offpolicy.logs.roles import require_features
-from offpolicy.logs.rows import Contexts
-from offpolicy.models.embedding import Queries
-from offpolicy.models.ladder import RUNG
+from offpolicy.logs.batches.histories import HISTORY
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.logs.columns.roles import require_features
+from offpolicy.logs.loading.contexts import read_action_features, read_by_source, read_contexts
+from offpolicy.logs.log import NeededColumns
+from offpolicy.models.encoding.ordinal import ORDINAL_PREFIX
+from offpolicy.models.scoring.embedding import Queries
 from offpolicy.policies import file, slates
 from offpolicy.policies.embedding import Embedded, EmbeddingScorer, stream
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.quick import QuickDecider
 
-Pick = Callable[[StochasticPolicy, Contexts], Iterator[Picks]]
+Pick = Callable[[StochasticPolicy, Contexts], Iterator[ChosenActions]]
 
 
 def _check_length(policy: StochasticPolicy, length: int) -> None:
     require(
-        policy.space.takes_offers, "A slate is made of single items, so --top does not go with this policy."
+        policy.space.has_eligible_actions,
+        "A slate is made of single items, so --top does not go with this policy.",
     )
     require(1 <= length <= limits.POSITIONS, f"--top must be from 1 to {limits.POSITIONS} for a slate.")
 
@@ -51,8 +52,8 @@ def _check_length(policy: StochasticPolicy, length: int) -> None:
 def best(k: int) -> Pick:
     require(k >= 1, "--top must be at least 1.")
 
-    def pick(policy: StochasticPolicy, contexts: Contexts) -> Iterator[Picks]:
-        if not policy.space.is_ranked:
+    def pick(policy: StochasticPolicy, contexts: Contexts) -> Iterator[ChosenActions]:
+        if not policy.space.is_slate:
             return policy.top(contexts, k)
         _check_length(policy, k)
         return iter([slates.best(policy, contexts, k)])
@@ -72,12 +73,12 @@ def drawn(seed: int | None, explore: float = 0.0, top: int | None = None) -> Pic
     """A row's draw depends on its number and the seed alone, not on how the rows are batched."""
     salt = secrets.randbits(62) if seed is None else seed
 
-    def pick(policy: StochasticPolicy, contexts: Contexts) -> Iterator[Picks]:
+    def pick(policy: StochasticPolicy, contexts: Contexts) -> Iterator[ChosenActions]:
         check_exploring(
             policy, explore, contexts.eligible is not None and bool(contexts.eligible.sizes.all())
         )
         draws = uniform(contexts.number, salt)
-        if top is None and not policy.space.is_ranked:
+        if top is None and not policy.space.is_slate:
             return policy.sample(contexts, draws, explore)
         require(policy.budget is None, "This policy keeps to a budget for one action, so it draws no slates.")
         _check_length(policy, length := policy.schema.positions if top is None else top)
@@ -86,7 +87,7 @@ def drawn(seed: int | None, explore: float = 0.0, top: int | None = None) -> Pic
     return pick
 
 
-def every(policy: StochasticPolicy, contexts: Contexts) -> Iterator[Picks]:
+def every(policy: StochasticPolicy, contexts: Contexts) -> Iterator[ChosenActions]:
     return policy.probabilities(contexts)
 
 
@@ -111,7 +112,7 @@ class Policy:
 
     def __init__(
         self,
-        saved: file.Saved,
+        saved: file.StoredPolicy,
         name: str = "the policy",
         own_file: FilePath | None = None,
         baseline_file: FilePath | None = None,
@@ -212,7 +213,7 @@ class Policy:
                 eligible, "eligible= is empty, so there is nothing to choose. Pass None for every action."
             )
         draw = secrets.randbits(53) * 2.0**-53 if seed is None else float(uniform(np.zeros(1, int), seed)[0])
-        plain = isinstance(eligible, list) or (eligible is None and not self._saved.within_offers)
+        plain = isinstance(eligible, list) or (eligible is None and not self._saved.within_eligible)
         if (
             self._quick
             and plain
@@ -222,10 +223,11 @@ class Policy:
         ):
             return Choice(*made)
         require(
-            eligible is None or policy.space.takes_offers, "eligible= does not apply to this kind of action."
+            eligible is None or policy.space.has_eligible_actions,
+            "eligible= does not apply to this kind of action.",
         )
-        offers = {} if eligible is None else {policy.schema.eligible or "eligible": eligible}
-        row = {**context, **offers} or {"propensity": None}
+        eligible_cell = {} if eligible is None else {policy.schema.eligible or "eligible": eligible}
+        row = {**context, **eligible_cell} or {"propensity": None}
         picks = self.sample([row], seed, top=top, explore=explore, force=True)
         actions, chances = (tuple(picks[name].to_pylist()) for name in ("action", "probability"))
         return Choice(
@@ -251,7 +253,7 @@ class Policy:
     @cached_property
     def _rewards(self) -> "Policy":
         rewards = self._saved.reward_policy(self._name)
-        return Policy(file.Saved(rewards, self._saved.method, scales=self._saved.scales), self._name)
+        return Policy(file.StoredPolicy(rewards, self._saved.method, scales=self._saved.scales), self._name)
 
     def _expected(
         self,
@@ -292,7 +294,7 @@ class Policy:
         """
         require(n >= 0, "The length of a stream must not be negative.")
         self._embedding("stream")
-        if self._saved.within_offers:
+        if self._saved.within_eligible:
             warn(
                 f"{self._name} was learned and judged among each row's eligible actions. A stream has none, "
                 "and plays nothing twice, so the verdict does not cover these choices."
@@ -337,7 +339,7 @@ class Policy:
         for source in log._sources:
             require_features(source, schema.features, "The policy was learned with it.")
         for rows in (
-            rows for piece in data.pieces for rows in data.reader.read(piece, Need(schema.features))
+            rows for piece in data.pieces for rows in data.reader.read(piece, NeededColumns(schema.features))
         ):
             action, liked = rows.action.into(scorer.items).codes, np.where(rows.reward > mean, 1.0, -1.0)
             total += rows.weight @ scorer.tables.log_joint(scorer.queries(rows.contexts), action, liked)
@@ -361,7 +363,7 @@ class Policy:
         if isinstance(scorer, Embedded) and scorer.descriptions:
             return scorer.descriptions.catalogue.encoder.kinds
         kinds = scorer.encoding.action_encoder.kinds if isinstance(scorer, FeatureScorer) else {}
-        return {} if all(name.startswith(RUNG) for name in kinds) else kinds
+        return {} if all(name.startswith(ORDINAL_PREFIX) for name in kinds) else kinds
 
     def _with(
         self, action_features: Any, encoding: str | None = None, column: str | None = None

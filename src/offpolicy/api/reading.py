@@ -15,11 +15,13 @@ from offpolicy.data.sources.files import File
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.sources.wrappers import Widened, aligned
 from offpolicy.errors import require, warn
-from offpolicy.logs import demos, misreads, reading, slates
-from offpolicy.logs.contexts import read_action_features, spelled_features
+from offpolicy.logs.checks import misreads
+from offpolicy.logs.columns import slates
+from offpolicy.logs.columns.roles import ReadingOptions, column_for
+from offpolicy.logs.loading import demos, reading
+from offpolicy.logs.loading.contexts import read_action_features, spelled_features
+from offpolicy.logs.loading.preview import Preview
 from offpolicy.logs.log import LogData
-from offpolicy.logs.preview import Preview
-from offpolicy.logs.roles import Options, column_for
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str]
@@ -102,7 +104,7 @@ def read_log(
     The keywords are the command line's options, which docs/logs.md describes. Raises `InputError`,
     with the file, line and column, at the first bad row.
     """
-    options = Options(
+    options = ReadingOptions(
         action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
         None if features is None else names(features), names(ignore), label_sets, skip_bad_rows,
         default_reward, count, names(per_action), names(outcomes), slate, position, marginal,
@@ -149,7 +151,7 @@ def _require_categories(categorical: Sequence[str], source: Source, action_colum
 
 def open_log(
     source: Any,
-    options: Options,
+    options: ReadingOptions,
     action_features: Any,
     format: str | None,
     encoding: str | None,
@@ -171,7 +173,7 @@ def open_log(
         options = replace(options, action_range=_widest(sources))
         sources[0] = Widened(sources[0], {}, [_assumed_range(*_widest(sources))])
     roles = reading.roles_of(sources, options)
-    if roles.space.is_ranked:
+    if roles.space.is_slate:
         sources, roles = slates.prepared(sources, roles)
     if action_features is None:
         _require_categories(options.categorical, sources[0], ())
@@ -181,7 +183,7 @@ def open_log(
     data = reading.read(sources, roles, workers, skim)
     if action_features is not None:
         require(
-            roles.space.takes_offers,
+            roles.space.has_eligible_actions,
             "--action-features describes single actions, so it does not go with --label-sets or "
             "--action-range.",
         )
@@ -242,7 +244,7 @@ def _without_feature(log: Log, data: LogData, found: str) -> LogData:
             action_features=data.action_features,
         )
     kinds = {name: kind for name, kind in data.kinds.items() if name != found}
-    notices = tuple(notice for notice in data.notices if not notice.message.startswith(f'"{found}"'))
+    notices = tuple(notice for notice in data.notices if notice._feature != found)
     return replace(data, kinds=kinds, notices=notices)
 
 

@@ -9,11 +9,11 @@ from offpolicy.api.reading import Path
 from offpolicy.api.replacing import REPORT, check_kind
 from offpolicy.api.shown import Shown
 from offpolicy.data.output import whole_file
-from offpolicy.evaluation.analyses.leaderboard import Board
-from offpolicy.evaluation.analyses.planning import Sizes
+from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
+from offpolicy.evaluation.analyses.planning import SampleSizes
 from offpolicy.evaluation.results import Judgement
-from offpolicy.learning.explaining import Segments
-from offpolicy.learning.results import Account
+from offpolicy.learning.results import LearnSummary
+from offpolicy.learning.rules.explaining import Segments
 from offpolicy.reporting import standings, summary
 
 
@@ -42,7 +42,7 @@ class Evaluation(Shown, Judgement):
 
 
 @dataclass(frozen=True, repr=False)
-class LearnResult(Shown, Account):
+class LearnResult(Shown, LearnSummary):
     """The learned policy, how it was chosen, and its verdict on the test rows."""
 
     evaluation: Evaluation | None
@@ -67,7 +67,7 @@ class LearnResult(Shown, Account):
 
 
 @dataclass(frozen=True, repr=False)
-class Leaderboard(Shown, Board):
+class Leaderboard(Shown, RankedPolicies):
     """Several policies' values and lifts, with intervals that hold all at once."""
 
     def _summary(self) -> summary.Summary:
@@ -84,7 +84,7 @@ class Leaderboard(Shown, Board):
 
 
 @dataclass(frozen=True, repr=False)
-class Plan(Shown, Sizes):
+class Plan(Shown, SampleSizes):
     """How many decisions would show a lift, and what exploring costs."""
 
     def _summary(self) -> summary.Summary:

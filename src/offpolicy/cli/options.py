@@ -170,9 +170,9 @@ class Reading:
         """Read the log, and say which roles were assumed."""
         from offpolicy.api.reading import open_log
         from offpolicy.cli import terminal
-        from offpolicy.logs.roles import Options
+        from offpolicy.logs.columns.roles import ReadingOptions
 
-        given = {part.name: getattr(self, part.name) for part in fields(Options)}
+        given = {part.name: getattr(self, part.name) for part in fields(ReadingOptions)}
         given |= {
             "features": None if self.features is None else listed(self.features),
             "ignore": listed(self.ignore),
@@ -183,7 +183,7 @@ class Reading:
         with terminal.working("Reading the log"):
             log = open_log(
                 paths,
-                Options(**given),
+                ReadingOptions(**given),
                 self.action_features,
                 self.format,
                 self.encoding,

@@ -65,7 +65,7 @@ def serve(
         )
         if caution := service.saved.caution(str(policy)):
             terminal.note(f"warning: {caution}")
-        if service.saved.within_offers:
+        if service.saved.within_eligible:
             terminal.note(
                 'It was judged among eligible actions: its verdict covers only requests with "eligible".'
             )

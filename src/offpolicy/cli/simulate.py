@@ -110,7 +110,7 @@ def radio(
     """Turn playlists into a log of listens and skips, and demos that did not shape the listeners."""
     from offpolicy.cli import terminal
     from offpolicy.data.output import write_table
-    from offpolicy.logs import demos
+    from offpolicy.logs.loading import demos
     from offpolicy.simulation.radio import simulate_radio
 
     _check_outputs(output, [playlists], force, "demos")

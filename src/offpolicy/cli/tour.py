@@ -16,7 +16,7 @@ from offpolicy.api.results import LearnResult
 from offpolicy.cli import terminal
 from offpolicy.data.output import write_table
 from offpolicy.errors import InputError
-from offpolicy.logs import demos
+from offpolicy.logs.loading import demos
 from offpolicy.reporting import summary, text
 from offpolicy.reporting.summary import Grid, Summary
 from offpolicy.simulation.labels import Logger, simulate_labels
@@ -135,9 +135,9 @@ class Tour:
         aware.policy.save(self.folder / "listeners.policy", force=True)
         rows = [_row("from the current item", blind, made), _row("with history and region", aware, made)]
         terminal.say(text.table(_grid(rows)))
-        offers = made.truth["eligible"][made.truth["item"].to_pylist().index(SONG)].as_py()
+        eligible = made.truth["eligible"][made.truth["item"].to_pylist().index(SONG)].as_py()
         asked = [
-            {"item": SONG, "history": history, "region": region, "eligible": offers}
+            {"item": SONG, "history": history, "region": region, "eligible": eligible}
             for history in HISTORIES
             for region in REGIONS
         ]

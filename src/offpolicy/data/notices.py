@@ -14,6 +14,8 @@ class Notice:
     message: str
     _without_cells: str | None = field(default=None, repr=False, compare=False)
     """What a report says instead, where the message quotes a cell that could be somebody's own."""
+    _feature: str | None = field(default=None, repr=False, compare=False)
+    """The feature that it is about, if it no longer holds once that column takes a role."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", advice(self.message))

@@ -90,7 +90,9 @@ def _write_rows(columns: list[Column], stream: TextIO, separator: str) -> None:
 
 def _printable(column: Column) -> Column:
     if parse.is_list(column.type):  # in their own order, which a per-action list or a vector depends on
-        require(not parse.has_names(column.type), "Named values do not fit in a CSV cell. Write Parquet.")
+        require(
+            not parse.has_names(column.type), "NamedPolicy values do not fit in a CSV cell. Write Parquet."
+        )
         members = parse.texts(column.flatten())
         offsets = pa.array(np.append(0, np.cumsum(parse.sizes_of(column))), pa.int32())
         column = pc.binary_join(pa.ListArray.from_arrays(offsets, members.fill_null("")), "|")

@@ -11,10 +11,10 @@ import numpy as np
 from offpolicy.data.arrays import Bools, Floats
 from offpolicy.data.workers import add_up
 from offpolicy.evaluation.baselines import CHEAPEST, Baseline, Side
-from offpolicy.evaluation.diagnostics.overlap import ROUGH_GROUPS, refusal
 from offpolicy.evaluation.estimators.estimates import LOGGED, REAL_GAP, TARGET, Estimate, Support
 from offpolicy.evaluation.estimators.formulas import Estimator
 from offpolicy.evaluation.estimators.logger_weights import divergences
+from offpolicy.evaluation.estimators.overlap import ROUGH_GROUPS, refusal
 from offpolicy.evaluation.intervals.confidence import Confidence
 from offpolicy.evaluation.intervals.figures import Figure, Parts, figure
 from offpolicy.evaluation.sums import Denominator, Sums, Term, Total

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from offpolicy.actions.base import Marginals
-from offpolicy.data.cells.kinds import Truth
+from offpolicy.data.cells.kinds import YesNoSpelling
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.log import LogData
-from offpolicy.logs.rows import Rows
 
 if TYPE_CHECKING:
-    from offpolicy.evaluation.analyses.segments import Segmenting
+    from offpolicy.evaluation.measuring.segments import Segmenting
     from offpolicy.policies.rules import Tree
 
 Verdict = Literal["better", "worse", "inconclusive", "unsupported"]
@@ -98,7 +98,7 @@ class Diagnostics:
 
 
 @dataclass(frozen=True)
-class About:
+class LogDescription:
     """The log, in the user's words."""
 
     reward: str = "reward"
@@ -113,21 +113,21 @@ class About:
     features: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
-    def of(log: LogData) -> About:
+    def of(log: LogData) -> LogDescription:
         files = tuple(dict.fromkeys(piece.source.name for piece in log.pieces))
-        return About(
+        return LogDescription(
             log.roles.columns["reward"], files=files, roles=log.named_roles, features=log.shown_kinds
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Choices:
+class SampledChoices:
     """What a policy does in a sample of the rows that judged it."""
 
     rows: Rows
     kinds: Kinds
     marginals: list[Marginals]
-    truths: Mapping[str, Truth]
+    truths: Mapping[str, YesNoSpelling]
     own: tuple[Tree, Vocabulary] | None
     """The policy's tree and its actions, if it is one."""
 
@@ -147,10 +147,10 @@ class Details:
     """Why the verdict is `unsupported`, and what to log."""
     seed: int = 0
     call: str = ""
-    about: About = field(default_factory=About)
+    about: LogDescription = field(default_factory=LogDescription)
     baseline_intervals: dict[str, Interval] = field(default_factory=dict)
     budget: float | None = None
-    choices: Choices | None = field(default=None, compare=False, repr=False)
+    choices: SampledChoices | None = field(default=None, compare=False, repr=False)
     segmenting: Segmenting | None = field(default=None, compare=False, repr=False)
     has_faded: bool = False
 

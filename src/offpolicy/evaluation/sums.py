@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from offpolicy.data.arrays import UNPACKED_PRODUCT, Floats, Index, Ints, blocks
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.design.design import Design
 from offpolicy.logs.design.units import MOST_BUCKETS
-from offpolicy.logs.rows import Rows
 
 Denominator = Literal["own", "mixture", "local mixture"]
 """What an importance weight divides by: the row's propensity, or the loggers' mixture in the whole log or in

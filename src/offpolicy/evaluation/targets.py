@@ -13,10 +13,10 @@ from offpolicy.actions.choice import softmax
 from offpolicy.data.arrays import CERTAIN, Floats
 from offpolicy.data.cells import parse
 from offpolicy.data.ids import Actions
+from offpolicy.logs.batches.rows import Rows
+from offpolicy.logs.checks.fingerprint import AnyFingerprint
 from offpolicy.logs.costs import Costs
-from offpolicy.logs.fingerprint import AnyFingerprint
-from offpolicy.logs.log import LogData, Need
-from offpolicy.logs.rows import Rows
+from offpolicy.logs.log import LogData, NeededColumns
 from offpolicy.logs.splits import Split, TestRows
 from offpolicy.policies.amounts import AmountScorer
 from offpolicy.policies.baselines import FixedScorer, fixed
@@ -29,18 +29,18 @@ FAVOURITE = 0.5 + 1e-6
 
 class Target(Protocol):
     @property
-    def need(self) -> Need: ...
+    def need(self) -> NeededColumns: ...
 
     @property
-    def is_whole(self) -> bool:
+    def has_full_distribution(self) -> bool:
         """Whether its probability of every action is known, not just that of the logged one."""
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+    def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         """Its probability of each logged action and, from these uniform numbers, its marginals."""
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedPolicy:
     name: str
     target: Target
     fingerprint: AnyFingerprint | None = None
@@ -51,15 +51,15 @@ class Named:
 
 
 @dataclass(frozen=True)
-class OfPolicy:
+class PolicyTarget:
     policy: StochasticPolicy
-    is_whole: ClassVar[bool] = True
+    has_full_distribution: ClassVar[bool] = True
 
     @property
-    def need(self) -> Need:
-        return Need(self.policy.schema.features, raw=self.policy.schema.raw)
+    def need(self) -> NeededColumns:
+        return NeededColumns(self.policy.schema.features, raw=self.policy.schema.raw)
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+    def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         contexts = rows.contexts.read_as(self.policy.schema.features)
         if contexts.position is not None and contexts.above is None:
             contexts = with_own_items_above(self.policy, contexts, draws)
@@ -67,31 +67,31 @@ class OfPolicy:
 
 
 @dataclass(frozen=True)
-class OfProbabilities:
+class ProbabilityTarget:
     """An outside model's probabilities: those in the log's column with this role, or these values."""
 
     given: str | Floats
     space: ActionSpace = CHOICE
     """Says how the values, if they are densities, become probabilities."""
-    need: ClassVar[Need] = Need(decision=False)
-    is_whole: ClassVar[bool] = False
+    need: ClassVar[NeededColumns] = NeededColumns(decision=False)
+    has_full_distribution: ClassVar[bool] = False
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+    def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         if isinstance(self.given, str):
             return rows.targets[self.given], []
         return self.given[rows.contexts.number] * self.space.units(rows.action), []
 
 
 @dataclass(frozen=True)
-class OfActions:
+class ActionTarget:
     """An outside rule's actions: those in the log's column with this role, or these."""
 
     given: str | Actions
     space: ActionSpace
-    need: ClassVar[Need] = Need()
-    is_whole: ClassVar[bool] = True
+    need: ClassVar[NeededColumns] = NeededColumns()
+    has_full_distribution: ClassVar[bool] = True
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+    def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         chance, marginals = self.space.follow(self.taken(rows), rows.action)
         return chance, [marginals]
 
@@ -108,18 +108,18 @@ class OneSided:
     Beside a cliff in demand, smoothing from both sides credits a price with what lies across the cliff.
     """
 
-    rule: OfPolicy | OfActions
+    rule: PolicyTarget | ActionTarget
     space: Amount
     side: int
-    is_whole: ClassVar[bool] = False
+    has_full_distribution: ClassVar[bool] = False
 
     @property
-    def need(self) -> Need:
+    def need(self) -> NeededColumns:
         return self.rule.need
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
-        if isinstance(self.rule, OfActions):
-            amounts = self.space.ladder(self.space.vocabulary)[self.rule.taken(rows).codes]
+    def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        if isinstance(self.rule, ActionTarget):
+            amounts = self.space.numeric_values(self.space.vocabulary)[self.rule.taken(rows).codes]
         else:
             tops = self.rule.policy.top(rows.contexts, 1)
             amounts = np.concatenate([parse.numbers(picks.actions)[0] for picks in tops])
@@ -134,9 +134,9 @@ def one_sided_names(name: str) -> tuple[str, str]:
 
 def one_sided(name: str, target: Target, space: ActionSpace) -> dict[str, Target]:
     """Return both smoothings of a rule that names one amount, and nothing for any other target."""
-    if not isinstance(space, Amount) or not isinstance(target, OfPolicy | OfActions):
+    if not isinstance(space, Amount) or not isinstance(target, PolicyTarget | ActionTarget):
         return {}
-    if isinstance(target, OfPolicy):
+    if isinstance(target, PolicyTarget):
         scorer = target.policy.scorer
         is_spread_out = isinstance(scorer, FixedScorer) and np.isfinite(scorer.log_odds).sum() > STEPS / 4
         if isinstance(scorer, AmountScorer) or is_spread_out:
@@ -146,14 +146,14 @@ def one_sided(name: str, target: Target, space: ActionSpace) -> dict[str, Target
 
 
 @dataclass(frozen=True)
-class OfLogger:
+class LoggerTarget:
     """What one logger did. It is known on that logger's own rows alone, where its weight is 1."""
 
     code: int
-    need: ClassVar[Need] = Need(decision=False)
-    is_whole: ClassVar[bool] = False
+    need: ClassVar[NeededColumns] = NeededColumns(decision=False)
+    has_full_distribution: ClassVar[bool] = False
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+    def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         return np.where(rows.logger == self.code, rows.propensity, 0), []
 
 
@@ -161,41 +161,41 @@ class OfLogger:
 class Favourite:
     """Each row's logger, had it always taken its most probable action; if that has over half the chance."""
 
-    need: ClassVar[Need] = Need(decision=False)
-    is_whole: ClassVar[bool] = False
+    need: ClassVar[NeededColumns] = NeededColumns(decision=False)
+    has_full_distribution: ClassVar[bool] = False
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+    def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         return (rows.propensity > FAVOURITE).astype(float), []
 
 
 @dataclass(frozen=True)
-class Piecewise:
+class PiecewiseTarget:
     """Another policy in each block of the log."""
 
     split: Split
     by_block: Mapping[int, Target]
-    is_whole: ClassVar[bool] = True
+    has_full_distribution: ClassVar[bool] = True
 
     @property
-    def need(self) -> Need:
-        return Need.of_all(target.need for target in self.by_block.values())
+    def need(self) -> NeededColumns:
+        return NeededColumns.of_all(target.need for target in self.by_block.values())
 
-    def chances(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+    def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         blocks, found, marginals = self.split.fold(rows), np.zeros(len(rows)), []
         for block, target in self.by_block.items():
             if len(inside := np.flatnonzero(blocks == block)):
-                found[inside], parts = target.chances(rows[inside], draws[inside])
+                found[inside], parts = target.probabilities(rows[inside], draws[inside])
                 marginals += [replace(part, rows=inside[part.rows]) for part in parts]
         return found, marginals
 
 
 def cheapest(log: LogData, costs: Costs) -> Target:
     """The cheapest action on offer. Of several that cost the same, each is taken as often as the others."""
-    if log.space.enumerable:
+    if log.space.is_enumerable:
         scores = -CERTAIN * np.unique(costs.prices, return_inverse=True)[1]
     else:
         scores = -CERTAIN * np.sign(costs.prices)
-    return OfPolicy(fixed(log.space, log.actions, scores.astype(float)))
+    return PolicyTarget(fixed(log.space, log.actions, scores.astype(float)))
 
 
 def dealt_at_random(log: LogData, rows: Rows, marginals: list[Marginals]) -> Target:
@@ -203,6 +203,6 @@ def dealt_at_random(log: LogData, rows: Rows, marginals: list[Marginals]) -> Tar
     shares = np.zeros(len(log.actions) + 1)
     for part in marginals:
         np.add.at(shares, part.codes, part.shares * rows.weight[part.rows, None])
-    return OfPolicy(
+    return PolicyTarget(
         fixed(log.space, log.actions, log.space.scores_of_shares(shares[:-1] / rows.weight.sum()))
     )

@@ -9,10 +9,10 @@ from offpolicy.actions.base import Distribution
 from offpolicy.data.arrays import Bools, Floats, Matrix
 from offpolicy.data.seeds import Stream
 from offpolicy.learning.results import Behaviour, Share
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.costs import Costs
-from offpolicy.logs.rows import Rows
-from offpolicy.models.decisions import POSITION, Decisions
-from offpolicy.models.model import Model
+from offpolicy.models.encoding.rows import POSITION, EncodedRows
+from offpolicy.models.scoring.model import Model
 from offpolicy.policies.policy import StochasticPolicy
 
 SHOWN = 12
@@ -26,8 +26,8 @@ LEAST_SHARE, LEAST_CHANGE = 1e-3, 0.005
 
 def _some(policy: StochasticPolicy, rows: Rows, rng: np.random.Generator) -> tuple[Rows, Floats]:
     """A sample, and how often the policy takes each of the log's entries there; last, any other."""
-    offers = rows.contexts.eligible
-    width = len(policy.actions) if offers is None else int(offers.sizes.max())
+    eligible = rows.contexts.eligible
+    width = len(policy.actions) if eligible is None else int(eligible.sizes.max())
     some = rows[rng.permutation(len(rows))[: int(np.clip(MIX_SCORES // width, *MIX_ROWS))]]
     ours = np.zeros(len(rows.action.vocabulary) + 1)
     for part in policy.assess(some.contexts, some.action, rng.random(len(some)))[1]:
@@ -47,15 +47,15 @@ def describe(policy: StochasticPolicy, rows: Rows, seed: int) -> Behaviour:
         np.bincount(groups, ours[:-1]),
     )
     shown = np.argsort(-np.maximum(logged, taken), kind="stable")[:SHOWN]
-    shown = shown if policy.space.vocabulary is None else np.sort(shown)
+    shown = shown if not policy.space.is_continuous else np.sort(shown)
     mix = {names[code]: Share(float(logged[code]), float(taken[code])) for code in shown}
     if ours[-1] > LEAST_SHARE:
         mix["(never logged)"] = Share(0.0, float(ours[-1]))
     top = np.concatenate([picks.probability for picks in policy.top(some.contexts[:TOP_ROWS], 1)])
-    return Behaviour(mix, {}, float(top.mean()) if policy.space.vocabulary is None else 1.0)
+    return Behaviour(mix, {}, float(top.mean()) if not policy.space.is_continuous else 1.0)
 
 
-def drivers(model: Model, temperature: float, data: Decisions, seed: int) -> dict[str, float]:
+def drivers(model: Model, temperature: float, data: EncodedRows, seed: int) -> dict[str, float]:
     """The share of decisions that change when each feature is shuffled, the greatest first."""
     rng, labels = Stream.BEHAVIOUR.generator(seed), np.array(data.encoding.encoder.labels)
     affordable = min(DRIVER_SCORES // (DRIVER_ROWS[0] * data.width), MOST_DRIVERS)
@@ -65,10 +65,10 @@ def drivers(model: Model, temperature: float, data: Decisions, seed: int) -> dic
     ]
     size = int(np.clip(DRIVER_SCORES // (data.width * max(len(names), 1)), *DRIVER_ROWS))
     data = data[rng.permutation(len(data))[:size]]
-    offers, order = data.padded_offers(), rng.permutation(len(data))
+    eligible, order = data.padded_eligible(), rng.permutation(len(data))
 
-    def distribution(changed: Decisions) -> Distribution:
-        return data.encoding.distribution(changed.scores(model, offers) / temperature, offers)
+    def distribution(changed: EncodedRows) -> Distribution:
+        return data.encoding.distribution(changed.scores(model, eligible) / temperature, eligible)
 
     def shuffled(table: Matrix, columns: Bools) -> Matrix:
         share = columns.astype(table.dtype)

@@ -6,9 +6,9 @@ import numpy as np
 
 from offpolicy.data.arrays import BLOCK_CELLS
 from offpolicy.learning import limits
-from offpolicy.learning.results import Learned
+from offpolicy.learning.results import LearnedPolicy
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.costs import Costs
-from offpolicy.logs.rows import Rows
 from offpolicy.policies.exploration import Pricing, thrifty_shares
 from offpolicy.policies.scales import scales_of
 
@@ -17,15 +17,15 @@ SHARP = 0.95
 BISECTIONS = 40
 
 
-def ready_to_run(learned: Learned, rows: Rows, costs: Costs | None) -> Learned:
+def ready_to_run(learned: LearnedPolicy, rows: Rows, costs: Costs | None) -> LearnedPolicy:
     """Add its costs, the scales of its features, and whether it needs draws and eligible actions."""
     policy, eligible = learned.policy, rows.contexts.eligible
-    is_a_density = policy.space.vocabulary is not None
+    is_a_density = policy.space.is_continuous
     return replace(
         learned,
         policy=replace(policy, pricing=None if costs is None else _pricing(costs, rows)),
         scales=scales_of(policy, rows.contexts),
-        within_offers=eligible is not None and bool((eligible.sizes < len(rows.action.vocabulary)).any()),
+        within_eligible=eligible is not None and bool((eligible.sizes < len(rows.action.vocabulary)).any()),
         needs_draws=learned.needs_draws or is_a_density or learned.behaviour._top_share < SHARP,
     )
 

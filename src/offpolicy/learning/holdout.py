@@ -6,9 +6,9 @@ import numpy as np
 
 from offpolicy.data.arrays import Floats
 from offpolicy.errors import require
-from offpolicy.evaluation.study import Study
+from offpolicy.evaluation.measuring.study import Study
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.design.units import tells_the_time
-from offpolicy.logs.rows import Rows
 from offpolicy.logs.splits import FOLDS, Split
 
 TOLERANCE = 2.0

@@ -8,11 +8,11 @@ import numpy as np
 from offpolicy.data.arrays import Bools, Ints
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.workers import Progress, Threads
-from offpolicy.evaluation.question import Question
+from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.learning.request import Request
-from offpolicy.logs.contexts import Schema
+from offpolicy.logs.batches.rows import Rows
+from offpolicy.logs.loading.contexts import Schema
 from offpolicy.logs.log import LogData
-from offpolicy.logs.rows import Rows
 from offpolicy.logs.splits import FOLDS, Split
 
 SCARCE_ROWS, SCARCE_REWARDS = 20_000, 2_000
@@ -20,7 +20,7 @@ SCARCE_ROWS, SCARCE_REWARDS = 20_000, 2_000
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     log: LogData
     """Without its test rows."""
     rows: Rows
@@ -31,7 +31,7 @@ class Job:
     request: Request
     threads: Threads
     progress: Progress
-    question: Question
+    config: EvaluationConfig
     """What the policy will be asked: its baseline, costs and guards."""
     test_rows: int
     is_net: bool
@@ -42,7 +42,7 @@ class Job:
     """The moment at which these rows begin, if older ones were left out because tastes changed."""
 
     @property
-    def is_whole(self) -> bool:
+    def is_unsampled(self) -> bool:
         return len(self.rows) == self.log.whole.rows
 
     @cached_property

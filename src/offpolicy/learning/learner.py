@@ -9,7 +9,7 @@ from offpolicy.data.arrays import Floats
 from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.learning.request import Request
-from offpolicy.learning.results import Learned, Point
+from offpolicy.learning.results import LearnedPolicy, Point
 from offpolicy.learning.validation import Trial, Validation
 
 M = TypeVar("M")
@@ -64,7 +64,7 @@ class Problem(ABC, Generic[M]):
         """Temperatures × rows: what the model is worth in each row of a fold that it did not see."""
 
     @abstractmethod
-    def learned(self, fit: Fit[M], winner: Trial, trials: Sequence[Trial]) -> Learned:
+    def learned(self, fit: Fit[M], winner: Trial, trials: Sequence[Trial]) -> LearnedPolicy:
         """The winner's last fit, as a policy."""
 
     def is_worth_tuning(self, entrant: Trial, rival: Trial | None) -> bool:

@@ -9,9 +9,9 @@ from scipy.special import ndtri
 
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.gate.guards import Guard
+from offpolicy.evaluation.guards import Guard
 from offpolicy.learning.validation import mean_and_error
-from offpolicy.models.decisions import Decisions
+from offpolicy.models.encoding.rows import EncodedRows
 
 OUT_OF_REACH = "guard-out-of-reach"
 PASSING_CHANCE = 0.9
@@ -32,7 +32,7 @@ class Limit:
     """By how much a policy with these chances is too high."""
 
 
-def budget_limit(data: Decisions, prices: Floats, budget: float) -> Limit:
+def budget_limit(data: EncodedRows, prices: Floats, budget: float) -> Limit:
     """One standard error is kept in hand, since new rows are not these."""
 
     def excess(chances: Floats) -> float:
@@ -46,7 +46,7 @@ class GuardEstimate:
     """How a policy would stand with a guard. `data` has the outcome as its reward."""
 
     guard: Guard
-    data: Decisions
+    data: EncodedRows
     table: Floats
     located: Ints
     rival: Floats

@@ -8,11 +8,11 @@ from offpolicy.data.arrays import Floats
 from offpolicy.data.seeds import Stream
 from offpolicy.evaluation.intervals.confidence import student_critical_value
 from offpolicy.learning.validation import mean_and_error
-from offpolicy.logs.design.cells import Cells
+from offpolicy.logs.cells import Cells
 from offpolicy.logs.log import LogData
 from offpolicy.logs.splits import FOLDS, Split
-from offpolicy.models import reward
-from offpolicy.models.decisions import Decisions, Encoding
+from offpolicy.models.encoding.rows import EncodedRows, Encoding
+from offpolicy.models.fitting import reward
 
 WINDOWS = (1 / 2, 1 / 3, 1 / 4, 1 / 8, 1 / 16)
 """The shares of the rows that are tried as the latest."""
@@ -67,7 +67,7 @@ def latest_window(log: LogData, cells: Cells, seed: int) -> float | None:
     return best
 
 
-def _greedy_probabilities(data: Decisions) -> Floats:
+def _greedy_probabilities(data: EncodedRows) -> Floats:
     """Return for each row whether the best action of a model that did not see it is the logged one."""
     family, found = reward.linear_family(data), np.zeros(len(data))
     for fold in np.unique(data.fold):
@@ -76,10 +76,10 @@ def _greedy_probabilities(data: Decisions) -> Floats:
             break
         held = data[is_held]
         model = family.fit(data[~is_held], family.grid[len(family.grid) // 3], None, None)
-        offers = held.padded_offers()
-        scores = held.scores(model, offers).astype(float) / (GREEDY * data.reward.std() or 1)
-        located = data.space.locate(held.action, offers)
+        eligible = held.padded_eligible()
+        scores = held.scores(model, eligible).astype(float) / (GREEDY * data.reward.std() or 1)
+        located = data.space.locate(held.action, eligible)
         found[is_held] = np.exp(
-            data.encoding.distribution(scores, offers).forward(located, None).log_probability
+            data.encoding.distribution(scores, eligible).forward(located, None).log_probability
         )
     return found

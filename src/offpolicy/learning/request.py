@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from offpolicy.data.notices import Notice
 from offpolicy.errors import one_of, require
-from offpolicy.learning.tree_search import MOST_DEPTH
-from offpolicy.logs.histories import MOST_MEMORY
+from offpolicy.learning.rules.tree_search import MOST_DEPTH
+from offpolicy.logs.batches.histories import MOST_MEMORY
 
 S = TypeVar("S")
 TEST_SHARE = 0.2

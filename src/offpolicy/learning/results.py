@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.results import About, Choices
+from offpolicy.evaluation.results import LogDescription, SampledChoices
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.scales import Scales
 
@@ -64,7 +64,7 @@ class RowCounts:
 
 
 @dataclass(frozen=True)
-class Learned:
+class LearnedPolicy:
     """The problem gives the policy and what it knows of it; the race adds how it was chosen."""
 
     policy: StochasticPolicy
@@ -72,7 +72,7 @@ class Learned:
     transfer: Transfer | None = None
     best_action: tuple[str, StochasticPolicy] | None = None
     notices: list[Notice] = field(default_factory=list)
-    within_offers: bool = False
+    within_eligible: bool = False
     method: str = ""
     description: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
@@ -90,8 +90,8 @@ class Learned:
 
 
 def unraced(
-    learned: Learned, method: str, description: str, settings: dict[str, Any], notices: list[Notice]
-) -> Learned:
+    learned: LearnedPolicy, method: str, description: str, settings: dict[str, Any], notices: list[Notice]
+) -> LearnedPolicy:
     return replace(
         learned,
         method=method,
@@ -103,7 +103,7 @@ def unraced(
 
 
 @dataclass(frozen=True, repr=False)
-class Account:
+class LearnSummary:
     """How a policy was learned."""
 
     method: str
@@ -119,8 +119,8 @@ class Account:
     warnings: list[Notice]
     spent: float | None
     """The mean cost of a decision: on the test rows, or without them on the others."""
-    _about: About
-    _choices: Choices | None = field(compare=False)
+    _about: LogDescription
+    _choices: SampledChoices | None = field(compare=False)
     """Where there is no verdict to hold them."""
     _description: str
     _is_loss: bool

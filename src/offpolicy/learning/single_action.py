@@ -3,7 +3,7 @@
 import numpy as np
 
 from offpolicy.data.arrays import Floats
-from offpolicy.models.decisions import Decisions
+from offpolicy.models.encoding.rows import EncodedRows
 
 CLIPPED_QUANTILE = 0.999
 LEAST_SIGNAL = 0.1
@@ -11,14 +11,14 @@ LEAST_SIGNAL = 0.1
 LEAST_OFFERS = 3
 
 
-def has_lasting_actions(data: Decisions) -> bool:
+def has_lasting_actions(data: EncodedRows) -> bool:
     """Whether single actions can be ranked. Where every event brings new ones, none is ever offered again."""
-    if not data.space.is_plain or data.offers is None:
-        return data.space.is_plain
-    return bool(np.median(np.bincount(data.offers.codes)[data.action]) >= LEAST_OFFERS)
+    if not data.space.is_single_choice or data.eligible is None:
+        return data.space.is_single_choice
+    return bool(np.median(np.bincount(data.eligible.codes)[data.action]) >= LEAST_OFFERS)
 
 
-def action_ranks(data: Decisions) -> Floats:
+def action_ranks(data: EncodedRows) -> Floats:
     """0 for the best single action, -1 for the next, and so on.
 
     Each action's self-normalised value is shrunk by its noise, so that a lucky rare action does not win.

@@ -10,44 +10,44 @@ from offpolicy.data.arrays import Floats
 from offpolicy.data.hashing import uniform
 from offpolicy.data.notices import Notice
 from offpolicy.data.seeds import Stream
-from offpolicy.evaluation.gate.guards import Guard
-from offpolicy.evaluation.targets import Named
+from offpolicy.evaluation.guards import Guard
+from offpolicy.evaluation.targets import NamedPolicy
 from offpolicy.learning.limits import GuardEstimate, Limit, budget_limit
 from offpolicy.learning.problems.features import TUNING_CELLS, FeatureProblem
+from offpolicy.logs.columns.roles import OUTCOME
 from offpolicy.logs.design.versions import SHORT_LIFE
-from offpolicy.logs.roles import OUTCOME
 from offpolicy.logs.splits import FOLDS
-from offpolicy.models import reward
-from offpolicy.models.cross_fitting import RewardModel, blend
-from offpolicy.models.decisions import Decisions
-from offpolicy.models.model import Model
+from offpolicy.models.encoding.rows import EncodedRows
+from offpolicy.models.fitting import reward
+from offpolicy.models.fitting.cross_fitting import RewardModel, blend
+from offpolicy.models.scoring.model import Model
 
 
 class Tables:
     def __init__(self, problem: FeatureProblem, most_cells: int = TUNING_CELLS) -> None:
-        self.problem, self.job, self.question = problem, problem.job, problem.job.question
+        self.problem, self.job, self.config = problem, problem.job, problem.job.config
         thin = slice(None, None, max(len(problem.data) * problem.data.width // most_cells, 1))
         self.thin, self.data, self.rows = thin, problem.data[thin], problem.job.rows[thin]
-        self.offers = self.data.padded_offers()
-        self.located = self.data.space.locate(self.data.action, self.offers)
+        self.eligible = self.data.padded_eligible()
+        self.located = self.data.space.locate(self.data.action, self.eligible)
         self.notices: list[Notice] = []
-        sought = self.question.guards if self.data.space.is_plain else ()
+        sought = self.config.guards if self.data.space.is_single_choice else ()
         self.guards = [one for guard in sought if (one := self._reachable(guard))]
 
     def of_model(self, model: Model) -> Floats:
         """In double precision, as a policy scores."""
-        return self._offered(replace(self.data, x=self.data.x.astype(float)).scores(model, self.offers))
+        return self._offered(replace(self.data, x=self.data.x.astype(float)).scores(model, self.eligible))
 
     def _offered(self, table: Floats) -> Floats:
         """Padding repeats the first offer, so that it adds nothing to a row's spread."""
-        return table if self.offers is None else np.where(self.offers >= 0, table, table[:, :1])
+        return table if self.eligible is None else np.where(self.eligible >= 0, table, table[:, :1])
 
     def _cross_fitted(self, model: RewardModel) -> Floats:
         table = np.zeros((len(self.data), self.data.width))
         for fold in range(FOLDS):
             if (inside := self.data.fold == fold).any():
-                offers = None if self.offers is None else self.offers[inside]
-                table[inside] = self.data[inside].scores(model.without(fold), offers)
+                eligible = None if self.eligible is None else self.eligible[inside]
+                table[inside] = self.data[inside].scores(model.without(fold), eligible)
         return self._offered(table)
 
     @cached_property
@@ -57,24 +57,26 @@ class Tables:
     @cached_property
     def prices(self) -> Floats:
         codes = (
-            np.tile(np.arange(self.data.width), (len(self.data), 1)) if self.offers is None else self.offers
+            np.tile(np.arange(self.data.width), (len(self.data), 1))
+            if self.eligible is None
+            else self.eligible
         )
         return self._offered(
-            np.zeros(codes.shape) if self.question.costs is None else self.question.costs.at(codes)
+            np.zeros(codes.shape) if self.config.costs is None else self.config.costs.at(codes)
         )
 
     @property
     def charged(self) -> Floats:
         """What is taken off the reward."""
-        return self.prices * (self.question.budget is None)
+        return self.prices * (self.config.budget is None)
 
-    def outcome_data(self, guard: Guard) -> Decisions:
+    def outcome_data(self, guard: Guard) -> EncodedRows:
         return replace(self.problem.data, reward=self.job.rows.outcomes[OUTCOME + guard.column])
 
     @cached_property
     def outcome_models(self) -> dict[str, RewardModel]:
         models = {}
-        for guard in self.question.guards:
+        for guard in self.config.guards:
             if guard.column not in models:
                 self.job.progress(f"Fitting {guard.column}")
                 data, rng = self.outcome_data(guard), Stream.REWARD_MODELS.generator(self.job.request.seed)
@@ -87,9 +89,11 @@ class Tables:
 
         A baseline that these rows do not show is taken to be like the log.
         """
-        against, rows = self.question.against, self.rows
-        if isinstance(against, Named):
-            weights = against.target.chances(rows, uniform(rows.contexts.number, 0))[0] / rows.denominator
+        against, rows = self.config.against, self.rows
+        if isinstance(against, NamedPolicy):
+            weights = (
+                against.target.probabilities(rows, uniform(rows.contexts.number, 0))[0] / rows.denominator
+            )
         elif against is None:
             weights = self._within_budget(self._best_in_use())
         else:
@@ -111,11 +115,11 @@ class Tables:
 
     def _within_budget(self, version: Floats) -> Floats:
         """Mix a version's weights with those of the cheapest action, until it keeps to the budget."""
-        budget, rows, everyone = self.question.budget, self.rows, np.arange(len(self.rows))
+        budget, rows, everyone = self.config.budget, self.rows, np.arange(len(self.rows))
         if budget is None or not version.any():
             return version
         is_cheapest = self.prices == self.prices.min(axis=1, keepdims=True)
-        is_cheapest &= True if self.offers is None else self.offers >= 0
+        is_cheapest &= True if self.eligible is None else self.eligible >= 0
         spent, least = (
             np.average(prices, weights=version * rows.weight)
             for prices in (self.prices[everyone, self.located], self.prices.min(axis=1))
@@ -129,10 +133,10 @@ class Tables:
         ratio = self.job.test_rows / len(self.data)
         data = self.outcome_data(guard)[self.thin]
         estimate = GuardEstimate(
-            guard, data, table, self.located, self._baseline_weights(), ratio, self.question.level
+            guard, data, table, self.located, self._baseline_weights(), ratio, self.config.level
         )
         found, notices = estimate.within_reach(
-            softmax(-guard.side * table / (1e-6 * table.std() or 1), self.offers)[0]
+            softmax(-guard.side * table / (1e-6 * table.std() or 1), self.eligible)[0]
         )
         self.notices += notices
         return found
@@ -140,7 +144,7 @@ class Tables:
     @property
     def limits(self) -> list[Limit]:
         """The guards, then any budget."""
-        budget = self.question.budget
+        budget = self.config.budget
         spending = [] if budget is None else [budget_limit(self.data, self.prices, budget)]
         return [*(one.limit for one in self.guards), *spending]
 

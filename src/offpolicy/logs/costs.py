@@ -12,9 +12,9 @@ from offpolicy.data.arrays import Floats
 from offpolicy.data.ids import Actions, Vocabulary
 from offpolicy.data.notices import listed
 from offpolicy.errors import require
-from offpolicy.logs.log import LogData, Need, Step
-from offpolicy.logs.rows import REWARD, Rows
-from offpolicy.logs.stated import numbers_by_action
+from offpolicy.logs.batches.rows import REWARD, Rows
+from offpolicy.logs.columns.stated import numbers_by_action
+from offpolicy.logs.log import LogData, NeededColumns, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +46,13 @@ class Costs:
 
     def least(self, rows: Rows, space: ActionSpace) -> float:
         """What the cheapest policy would spend on these rows."""
-        offers = rows.contexts.eligible
-        if offers is None:
-            return float(self.prices.min() if space.enumerable else self.prices.clip(max=0).sum())
+        eligible = rows.contexts.eligible
+        if eligible is None:
+            return float(self.prices.min() if space.is_enumerable else self.prices.clip(max=0).sum())
         return float(
-            np.average(np.minimum.reduceat(self.at(offers.codes), offers.offsets[:-1]), weights=rows.weight)
+            np.average(
+                np.minimum.reduceat(self.at(eligible.codes), eligible.offsets[:-1]), weights=rows.weight
+            )
         )
 
     def insist_affordable(self, least: float) -> None:
@@ -72,4 +74,4 @@ class Costs:
         return replace(rows, outcomes=rows.outcomes | {REWARD: rows.reward - self.of_actions(rows.action)})
 
     def taken_off(self, log: LogData) -> LogData:
-        return log if self.budget is not None else log.changed_by(Step(self._net, Need()))
+        return log if self.budget is not None else log.changed_by(Step(self._net, NeededColumns()))

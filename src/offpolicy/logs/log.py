@@ -14,7 +14,7 @@ from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Bools, Floats, Hashes, Ints, Table
 from offpolicy.data.cells import parse, times
 from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.kinds import Truth
+from offpolicy.data.cells.kinds import YesNoSpelling
 from offpolicy.data.cells.parse import Kind, Kinds
 from offpolicy.data.hashing import mix, uniform
 from offpolicy.data.ids import Sets, Vocabulary
@@ -22,14 +22,15 @@ from offpolicy.data.notices import Notice
 from offpolicy.data.seeds import Stream
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.workers import Workers, add_up
-from offpolicy.logs import counted, slates
-from offpolicy.logs.design.cells import Cells
-from offpolicy.logs.frames import Frame, Wanted
-from offpolicy.logs.histories import HISTORY
-from offpolicy.logs.parsing import Parser
-from offpolicy.logs.roles import Roles
-from offpolicy.logs.rows import Contexts, Rows, reread
-from offpolicy.logs.survey import Tally, tally
+from offpolicy.logs.batches import counted
+from offpolicy.logs.batches.frames import Frame, Wanted
+from offpolicy.logs.batches.histories import HISTORY
+from offpolicy.logs.batches.rows import Contexts, Rows, reread
+from offpolicy.logs.cells import Cells
+from offpolicy.logs.checks.survey import Tally, tally
+from offpolicy.logs.columns import slates
+from offpolicy.logs.columns.parsing import Parser
+from offpolicy.logs.columns.roles import Roles
 
 T = TypeVar("T")
 LONG_LOG = 1 << 20
@@ -38,7 +39,7 @@ DECISION = ("action", "item", HISTORY, "eligible")
 
 
 @dataclass(frozen=True)
-class Need:
+class NeededColumns:
     """The columns that a pass must read, beyond reward, propensity, logger, weight, group and time."""
 
     features: Kinds = field(default_factory=dict)
@@ -55,11 +56,11 @@ class Need:
     def kinds(self) -> Kinds:
         return {**self.lenient, **self.features}
 
-    def __or__(self, other: "Need") -> "Need":
+    def __or__(self, other: "NeededColumns") -> "NeededColumns":
         differing = {
             (name, kind) for name, kind in other.features.items() if self.features.get(name, kind) != kind
         }
-        return Need(
+        return NeededColumns(
             {**other.features, **self.features},
             self.decision or other.decision,
             {**other.lenient, **self.lenient},
@@ -68,8 +69,8 @@ class Need:
         )
 
     @staticmethod
-    def of_all(needs: Iterable["Need"]) -> "Need":
-        return reduce(or_, needs, Need(decision=False))
+    def of_all(needs: Iterable["NeededColumns"]) -> "NeededColumns":
+        return reduce(or_, needs, NeededColumns(decision=False))
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Step:
     """Something done to each batch as it is read: a filter, or estimated propensities."""
 
     apply: Callable[[Rows], Rows]
-    need: Need = Need(decision=False)
+    need: NeededColumns = NeededColumns(decision=False)
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Reader:
     cells: Cells | None = None
     """Of the log's design, where the loggers' shares differ from one stratum to the next."""
 
-    def read(self, piece: Piece, need: Need) -> Iterator[Rows]:
+    def read(self, piece: Piece, need: NeededColumns) -> Iterator[Rows]:
         for step in self.steps:
             need |= step.need
         unwanted = set() if need.decision else set(DECISION)
@@ -133,13 +134,19 @@ class Reader:
                 if len(part):
                     yield part
 
-    def _rows(self, parser: Parser, need: Need, number: Ints) -> Rows:
+    def _rows(self, parser: Parser, need: NeededColumns, number: Ints) -> Rows:
         inspector = parser.inspector
         forgiving = Inspector(inspector.source, inspector.batch)
-        cells, offers, time = inspector.for_features(), self.roles.columns.get("eligible"), parser.time()
-        features = {name: forgiving.feature(name, kind, offers) for name, kind in need.lenient.items()}
-        features |= {name: cells.feature(name, kind, offers) for name, kind in need.features.items()}
-        features |= {reread(name, kind): cells.feature(name, kind, offers) for name, kind in need.rereadings}
+        cells, order_column, time = (
+            inspector.for_features(),
+            self.roles.columns.get("eligible"),
+            parser.time(),
+        )
+        features = {name: forgiving.feature(name, kind, order_column) for name, kind in need.lenient.items()}
+        features |= {name: cells.feature(name, kind, order_column) for name, kind in need.features.items()}
+        features |= {
+            reread(name, kind): cells.feature(name, kind, order_column) for name, kind in need.rereadings
+        }
         has_dates = any(kind in parse.DATES for _, kind in (*need.kinds.items(), *need.rereadings))
         action, item = parser.action(), parser.item()
         eligible = parser.eligible(action)
@@ -173,7 +180,7 @@ class Reader:
         slots = slates.read_slots(inspector, self.roles, position)
         return rows if slots is None else self._in_slates(rows, slots, need)
 
-    def _in_slates(self, rows: Rows, slots: slates.Slots, need: Need) -> Rows:
+    def _in_slates(self, rows: Rows, slots: slates.Slots, need: NeededColumns) -> Rows:
         """A slate's rows take the group and the time of its top, so that no split parts them."""
         slate = rows.contexts.number[slots.top]
         above = slots.above(rows.action) if need.decision and not self.roles.marginal else None
@@ -236,7 +243,7 @@ class LogData:
     """The least hashes of the groups, as the survey kept them."""
     skimmed: bool = False
     """Whether `kinds` rests on the first rows only, because no policy will use the features."""
-    truths: Mapping[str, Truth] = field(default_factory=dict)
+    truths: Mapping[str, YesNoSpelling] = field(default_factory=dict)
     """The features that are written as yes and no."""
 
     @property
@@ -274,8 +281,8 @@ class LogData:
         return add_up([Tally(), *self.tallies.values()])
 
     @property
-    def everything(self) -> Need:
-        return Need(lenient=self.kinds) if self.skimmed else Need(self.kinds)
+    def everything(self) -> NeededColumns:
+        return NeededColumns(lenient=self.kinds) if self.skimmed else NeededColumns(self.kinds)
 
     def then(self, step: Step) -> "LogData":
         return replace(self, reader=replace(self.reader, steps=(*self.reader.steps, step)))
@@ -287,7 +294,7 @@ class LogData:
     def changed_by(self, step: Step) -> "LogData":
         """Like `then`, for a step after which the tallies must be made again."""
         kept = self.then(step)
-        found = kept.total(partial(_tallied, self.loggers), Need(decision=False))
+        found = kept.total(partial(_tallied, self.loggers), NeededColumns(decision=False))
         tallies = np.full(len(self.loggers), Tally()) if found is None else found
         weights = np.array([one.weight for one in tallies])
         shares = None if self.reader.shares is None or found is None else weights / weights.sum()
@@ -306,20 +313,20 @@ class LogData:
             self, reader=replace(self.reader, roles=replace(self.roles, columns=columns), shares=None)
         )
 
-    def unfiltered_total(self, function: Callable[[Rows], T], need: Need) -> T | None:
+    def unfiltered_total(self, function: Callable[[Rows], T], need: NeededColumns) -> T | None:
         """Like `total`, over every row of the input."""
         whole = self.without_mixture()
         return replace(whole, reader=replace(whole.reader, steps=())).total(function, need)
 
-    def total(self, function: Callable[[Rows], T], need: Need) -> T | None:
+    def total(self, function: Callable[[Rows], T], need: NeededColumns) -> T | None:
         """`function` of every batch, added up; None if there is no row."""
         return _merge(self.workers.map(partial(_piece_total, self.reader, need, function), self.pieces))
 
-    def sample(self, most: int, need: Need, seed: int) -> Rows:
+    def sample(self, most: int, need: NeededColumns, seed: int) -> Rows:
         """Every row, or about `most` of them in whole groups. There must be a row to draw."""
         return Rows.join(self._draw(most, need, seed))
 
-    def _draw(self, most: int, need: Need, seed: int) -> list[Rows]:
+    def _draw(self, most: int, need: NeededColumns, seed: int) -> list[Rows]:
         share = most / self.whole.rows
         if "count" in self.roles.columns:
             step = Step(partial(counted.single_decisions, share=share, seed=seed))
@@ -332,7 +339,7 @@ class LogData:
         # A few huge groups cannot be sampled whole.
         return self.then(Step(partial(_thin, share, seed, False))).total(_listed, need) or []
 
-    def quick_sample(self, most: int, need: Need, seed: int) -> Rows:
+    def quick_sample(self, most: int, need: NeededColumns, seed: int) -> Rows:
         """Like `sample`, but of a long log in many pieces only the first batches of a few are read."""
         batches = []
         if (
@@ -368,13 +375,15 @@ def _thin(share: float, seed: int, by_group: bool, rows: Rows) -> Rows:
     return rows[uniform(rows.unit if by_group else rows.contexts.number, Stream.SAMPLE.salt(seed)) < share]
 
 
-def _first_rows(reader: Reader, need: Need, count: int, piece: Piece) -> list[Rows]:
+def _first_rows(reader: Reader, need: NeededColumns, count: int, piece: Piece) -> list[Rows]:
     for rows in reader.read(piece, need):
         return [rows[np.arange(0, len(rows), max(len(rows) // count, 1))]]
     return []
 
 
-def _piece_total(reader: Reader, need: Need, function: Callable[[Rows], T], piece: Piece) -> T | None:
+def _piece_total(
+    reader: Reader, need: NeededColumns, function: Callable[[Rows], T], piece: Piece
+) -> T | None:
     return _merge(map(function, reader.read(piece, need)))
 
 

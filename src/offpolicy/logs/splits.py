@@ -11,7 +11,7 @@ import numpy as np
 
 from offpolicy.data.arrays import Bools, Floats, Ints
 from offpolicy.data.hashing import uniform
-from offpolicy.logs.rows import Rows
+from offpolicy.logs.batches.rows import Rows
 
 FOLDS = 4
 

@@ -11,7 +11,7 @@ from offpolicy.actions.amounts import STEPS, Amount, with_points_taken
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Floats
 from offpolicy.data.ids import Vocabulary
-from offpolicy.logs.rows import Contexts
+from offpolicy.logs.batches.rows import Contexts
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.own import OwnScorer
 from offpolicy.policies.scorer import Scorer, Scoring

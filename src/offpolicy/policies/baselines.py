@@ -8,9 +8,9 @@ from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.errors import require
-from offpolicy.logs.contexts import Schema
-from offpolicy.logs.log import LogData, Need
-from offpolicy.logs.rows import Contexts, Rows
+from offpolicy.logs.batches.rows import Contexts, Rows
+from offpolicy.logs.loading.contexts import Schema
+from offpolicy.logs.log import LogData, NeededColumns
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.scorer import Scorer, Scoring
 
@@ -28,8 +28,8 @@ class FixedScorer(Scorer):
         return self.entries
 
     def prepare(self, contexts: Contexts) -> Scoring:
-        def score(rows: Ints, offers: Ints | None) -> Floats:
-            return np.tile(self.log_odds, (len(rows), 1)) if offers is None else self.log_odds[offers]
+        def score(rows: Ints, eligible: Ints | None) -> Floats:
+            return np.tile(self.log_odds, (len(rows), 1)) if eligible is None else self.log_odds[eligible]
 
         return Scoring(self.entries, score)
 
@@ -48,7 +48,7 @@ class RepeatScorer(Scorer):
         items = contexts.items_in(self.items)
         return Scoring(
             self.items,
-            lambda rows, offers: np.where(offers == items[rows, None], 0.0, -np.inf),
+            lambda rows, eligible: np.where(eligible == items[rows, None], 0.0, -np.inf),
             lambda: Sets(np.arange(len(items) + 1), items, self.items),
         )
 
@@ -63,7 +63,7 @@ def _uniform(log: LogData) -> StochasticPolicy:
 
 def _popularity(log: LogData) -> StochasticPolicy:
     """Takes each action as often as the log did."""
-    shares = np.asarray(log.total(Rows.entry_weights, Need())) / log.whole.weight
+    shares = np.asarray(log.total(Rows.entry_weights, NeededColumns())) / log.whole.weight
     return fixed(log.space, log.actions, log.space.scores_of_shares(shares))
 
 

@@ -7,11 +7,11 @@ from offpolicy.data.arrays import Column, Floats
 from offpolicy.data.cells import parse
 from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.data.notices import listed
-from offpolicy.logs.rows import Contexts
-from offpolicy.models.dates import PART
-from offpolicy.models.decisions import Encoding
-from offpolicy.models.features import Levels
-from offpolicy.models.paired import entries
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.models.encoding.dates import PART
+from offpolicy.models.encoding.features import Levels
+from offpolicy.models.encoding.paired import entries
+from offpolicy.models.encoding.rows import Encoding
 
 Findings = dict[str, str]
 """A sentence for each column."""
@@ -26,14 +26,16 @@ SHRUNK = 0.05
 EMPTY = "is mostly empty, which it was not when the policy learned."
 
 
-def unknown_offers(offers: Sets | None, known: Vocabulary, are_scored: bool) -> Findings:
+def unknown_offers(eligible: Sets | None, known: Vocabulary, are_scored: bool) -> Findings:
     """With `are_scored`, an unknown action is ordinary, and only a row of nothing else is found."""
-    if offers is None or not (unknown := offers.into(known).codes < 0).any():
+    if eligible is None or not (unknown := eligible.into(known).codes < 0).any():
         return {}
-    guessed = (np.bincount(offers.owners(), unknown, len(offers.sizes)) == offers.sizes) & (offers.sizes > 0)
+    guessed = (np.bincount(eligible.owners(), unknown, len(eligible.sizes)) == eligible.sizes) & (
+        eligible.sizes > 0
+    )
     if are_scored and not guessed.any():
         return {}
-    names = offers.vocabulary.names.take(np.unique(offers.codes[unknown])).to_pylist()
+    names = eligible.vocabulary.names.take(np.unique(eligible.codes[unknown])).to_pylist()
     effect = (
         "Some rows offer nothing else, so the choice there is a guess"
         if guessed.any()

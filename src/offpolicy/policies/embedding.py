@@ -11,12 +11,12 @@ from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Bools, Floats, Ints, Table, sigmoid
 from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.notices import listed
-from offpolicy.logs.histories import HISTORY, Histories
-from offpolicy.logs.rows import Contexts
-from offpolicy.models.decisions import Encoding
-from offpolicy.models.descriptions import Catalogue, Descriptions
-from offpolicy.models.embedding import Queries, Tables
-from offpolicy.models.listener import Listener
+from offpolicy.logs.batches.histories import HISTORY, Histories
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.models.encoding.descriptions import Catalogue, Descriptions
+from offpolicy.models.encoding.rows import Encoding
+from offpolicy.models.encoding.users import UserEncoder
+from offpolicy.models.scoring.embedding import EmbeddingTables, Queries
 from offpolicy.policies.drift import changed_features, unknown_offers
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.scorer import Scorer, Scoring
@@ -24,7 +24,7 @@ from offpolicy.policies.scorer import Scorer, Scoring
 ITEM_TABLES = ("context", "action", "bias", "earlier")
 
 
-def queries_of(contexts: Contexts, items: Vocabulary, memory: int, listener: Listener | None) -> Queries:
+def queries_of(contexts: Contexts, items: Vocabulary, memory: int, listener: UserEncoder | None) -> Queries:
     """Contexts with no features at all stand for a listener of whom nothing is known."""
     return Queries(
         contexts.items_in(items),
@@ -38,9 +38,9 @@ class Embedded(Scorer):
     """What an embedding policy and its reward model share."""
 
     items: Vocabulary
-    tables: Tables
+    tables: EmbeddingTables
     _: KW_ONLY
-    listener: Listener | None = None
+    listener: UserEncoder | None = None
     descriptions: Descriptions | None = None
 
     @property
@@ -81,7 +81,7 @@ class Embedded(Scorer):
 
     def _completed(self, record: Mapping[str, Any]) -> Self:
         """With the parts that a file may lack."""
-        listener = Listener.restore(record["features"]) if record.get("features") else None
+        listener = UserEncoder.restore(record["features"]) if record.get("features") else None
         if any(len(one) != len(self.items) + 1 for one in self.by_item().values()):
             raise ValueError("its parts do not fit together")
         self.tables.check(listener.width if listener else 0)
@@ -103,7 +103,7 @@ class EmbeddingScorer(Embedded):
         queries, support = self.queries(contexts), self.support
         return Scoring(
             self.items,
-            lambda rows, offers: self.tables.scores(queries[rows], offers),
+            lambda rows, eligible: self.tables.scores(queries[rows], eligible),
             None if support is None else lambda: support[queries.item],
             scores_unknown=True,
         )
@@ -149,7 +149,11 @@ class EmbeddingScorer(Embedded):
 
     @staticmethod
     def restore(record: Mapping[str, Any], space: ActionSpace) -> "EmbeddingScorer":
-        items, tables, listed = Vocabulary(record["actions"]), Tables(**record["tables"]), record["support"]
+        items, tables, listed = (
+            Vocabulary(record["actions"]),
+            EmbeddingTables(**record["tables"]),
+            record["support"],
+        )
         support = listed and Sets(listed["offsets"], listed["codes"], items)
         if support is not None and not _is_sound(support, len(items)):
             raise ValueError("its parts do not fit together")
@@ -175,10 +179,10 @@ def stream(policy: StochasticPolicy, start: Contexts, length: int, rng: np.rando
     for _ in range(length):
         contexts = replace(start, item=Ids(played[:1], items), history=Histories(played[None, 1:], items))
         ((_, offered),) = next(policy.runs(contexts))
-        codes = np.arange(len(items)) if offered.offers is None else offered.offers
+        codes = np.arange(len(items)) if offered.eligible is None else offered.eligible
         fresh = np.where(np.isin(codes, played), -np.inf, offered.scores)
         if np.isfinite(fresh).any():
-            offered = policy.space.distribution(fresh, offered.vocabulary, offered.offers)
+            offered = policy.space.distribution(fresh, offered.vocabulary, offered.eligible)
         name = str(offered.sample(rng.random(1)).actions[0].as_py())
         played = np.insert(played, 0, items.code(name))
         yield name
@@ -195,17 +199,17 @@ class PairRewardScorer(Embedded):
     moods: Floats | None = None
     """What each encoded feature adds to the level."""
 
-    def rewards(self, queries: Queries, offers: Ints | None) -> Floats:
+    def rewards(self, queries: Queries, eligible: Ints | None) -> Floats:
         level = self.level[queries.item]
         if self.moods is not None and queries.listener is not None:
             level = level + queries.listener @ self.moods
-        z = self.tables.scores(queries, offers) + level[:, None]
+        z = self.tables.scores(queries, eligible) + level[:, None]
         return self.offset + self.span * (sigmoid(z) if self.binary else z)
 
     def prepare(self, contexts: Contexts) -> Scoring:
         queries = self.queries(contexts)
         return Scoring(
-            self.items, lambda rows, offers: self.rewards(queries[rows], offers), scores_unknown=True
+            self.items, lambda rows, eligible: self.rewards(queries[rows], eligible), scores_unknown=True
         )
 
     def by_item(self) -> dict[str, Floats]:
@@ -220,7 +224,7 @@ class PairRewardScorer(Embedded):
 
     @staticmethod
     def restore(record: Mapping[str, Any], space: ActionSpace) -> "PairRewardScorer":
-        items, tables = Vocabulary(record["actions"]), Tables(**record["tables"])
+        items, tables = Vocabulary(record["actions"]), EmbeddingTables(**record["tables"])
         level, offset, span, binary = (record[name] for name in ("level", "offset", "span", "binary"))
         return PairRewardScorer(items, tables, level, offset, span, binary, record.get("moods"))._completed(
             record

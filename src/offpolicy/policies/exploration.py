@@ -41,11 +41,11 @@ class Pricing:
         names, prices = self._priced
         return float(prices[names.code(action)])
 
-    def exploring(self, vocabulary: Vocabulary, offers: Ints | None) -> Floats | None:
+    def exploring(self, vocabulary: Vocabulary, eligible: Ints | None) -> Floats | None:
         """Return the probabilities of exploring each row's padded offers, or None where they are uniform."""
         if not self.thrift:
             return None
-        codes = np.arange(len(vocabulary))[None] if offers is None else offers
+        codes = np.arange(len(vocabulary))[None] if eligible is None else eligible
         names, prices = self._priced
         return thrifty_shares(prices[names.translate(vocabulary, codes)], codes >= 0, self.thrift)
 

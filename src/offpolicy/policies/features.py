@@ -10,14 +10,14 @@ import scipy
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Floats, Ints, Table, is_sparse
 from offpolicy.data.ids import Vocabulary
-from offpolicy.logs.contexts import features_for, spelled_features
-from offpolicy.logs.rows import Contexts
-from offpolicy.models.decisions import Encoding
-from offpolicy.models.features import Encoder
-from offpolicy.models.linear import Linear
-from offpolicy.models.model import Blend, Model, Reranked
-from offpolicy.models.paired import PairEncoder
-from offpolicy.models.trees import OwnTrees, Trees
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.logs.loading.contexts import features_for, spelled_features
+from offpolicy.models.encoding.features import Encoder
+from offpolicy.models.encoding.paired import PairEncoder
+from offpolicy.models.encoding.rows import Encoding
+from offpolicy.models.scoring.linear import Linear
+from offpolicy.models.scoring.model import Blend, Model, Reranked
+from offpolicy.models.scoring.trees import OwnTrees, Trees
 from offpolicy.policies import drift
 from offpolicy.policies.scorer import Scorer, Scoring
 
@@ -37,16 +37,18 @@ class FeatureScorer(Scorer):
         encoding = self._knowing_offers(contexts).encoding
         inputs = encoding.encode(contexts)
 
-        def score(rows: Ints, offers: Ints | None) -> Floats:
+        def score(rows: Ints, eligible: Ints | None) -> Floats:
             # In double precision, or a sharp policy's probabilities would vary with the shape of the batch.
             some = inputs[rows]
-            return self.model.scores(replace(some, x=some.x.astype(float)), offers)
+            return self.model.scores(replace(some, x=some.x.astype(float)), eligible)
 
         return Scoring(encoding.actions, score)
 
     def drift(self, contexts: Contexts) -> dict[str, str]:
-        offers = contexts.eligible if self.encoding.space.takes_offers and not self.spelled else None
-        found = drift.unknown_offers(offers, self.actions, are_scored=False)
+        eligible = (
+            contexts.eligible if self.encoding.space.has_eligible_actions and not self.spelled else None
+        )
+        found = drift.unknown_offers(eligible, self.actions, are_scored=False)
         return found | drift.changed_features(self.encoding, contexts)
 
     def _knowing_offers(self, contexts: Contexts) -> "FeatureScorer":

@@ -18,8 +18,8 @@ from offpolicy.actions.base import ActionSpace
 from offpolicy.data import limits
 from offpolicy.data.sources.tables import Memory
 from offpolicy.errors import InputError, require
-from offpolicy.logs.contexts import Schema, read_contexts
-from offpolicy.logs.fingerprint import AnyFingerprint, restore_fingerprint
+from offpolicy.logs.checks.fingerprint import AnyFingerprint, restore_fingerprint
+from offpolicy.logs.loading.contexts import Schema, read_contexts
 from offpolicy.logs.splits import TestRows
 from offpolicy.policies import format_1
 from offpolicy.policies.amounts import AmountScorer
@@ -28,7 +28,7 @@ from offpolicy.policies.exploration import Pricing
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.rules import RuleScorer
-from offpolicy.policies.scales import Scale, Scales, scales_from_moments
+from offpolicy.policies.scales import FeatureScale, Scales, scales_from_moments
 from offpolicy.policies.scorer import Scorer
 
 FORMAT_VERSION = 3
@@ -52,14 +52,14 @@ DAMAGE = (
 
 
 @dataclass(frozen=True)
-class Saved:
+class StoredPolicy:
     """A policy with what is known of its making."""
 
     policy: StochasticPolicy
     method: str
     settings: dict[str, Any] = field(default_factory=dict)
     fingerprint: AnyFingerprint | None = None
-    within_offers: bool = False
+    within_eligible: bool = False
     """Whether it was learned and judged among each row's eligible actions."""
     rewards: Mapping[str, Any] | None = None
     """The record of its reward model, which is opened only when it is asked for."""
@@ -83,7 +83,7 @@ class Saved:
 
     def reward_policy(self, name: str) -> StochasticPolicy:
         """Its scores are expected rewards."""
-        require(self.policy.space.enumerable, "Expected rewards are of single actions, not of label sets.")
+        require(self.policy.space.is_enumerable, "Expected rewards are of single actions, not of label sets.")
         if self.rewards is None:
             raise InputError(
                 f"{name} has no reward model. A policy has one if this release learned it from a log, "
@@ -122,7 +122,7 @@ def _restored(record: Mapping[str, Any]) -> StochasticPolicy:
     return policy
 
 
-def write(saved: Saved, target: Path | IO[bytes]) -> None:
+def write(saved: StoredPolicy, target: Path | IO[bytes]) -> None:
     """The same policy gives the same bytes."""
     record = {
         "format_version": FORMAT_VERSION,
@@ -130,7 +130,7 @@ def write(saved: Saved, target: Path | IO[bytes]) -> None:
         "method": saved.method,
         "settings": saved.settings,
         "learned_from": saved.fingerprint and saved.fingerprint.record(),
-        "within_offers": saved.within_offers,
+        "within_offers": saved.within_eligible,
         **policy_record(saved.policy),
         "rewards": saved.rewards,
         "tested": saved.tested and saved.tested.record(),
@@ -157,7 +157,7 @@ def write(saved: Saved, target: Path | IO[bytes]) -> None:
                 np.lib.format.write_array(member, value, version=(1, 0), allow_pickle=False)
 
 
-def read(source: Path | IO[bytes], name: str) -> Saved:
+def read(source: Path | IO[bytes], name: str) -> StoredPolicy:
     require(not isinstance(source, Path) or source.is_file(), f"{name} does not exist, or is not a file.")
     with _blamed(name), zipfile.ZipFile(source) as archive:
         return _read(archive, name)
@@ -193,7 +193,7 @@ def _settings(archive: zipfile.ZipFile, name: str) -> Any:
     return json.loads(archive.read("policy.json"))
 
 
-def _read(archive: zipfile.ZipFile, name: str) -> Saved:
+def _read(archive: zipfile.ZipFile, name: str) -> StoredPolicy:
     record = _settings(archive, name)
     require(
         record["format_version"] <= FORMAT_VERSION,
@@ -203,7 +203,7 @@ def _read(archive: zipfile.ZipFile, name: str) -> Saved:
     record = _resolve(record, archive, {})
     if record["format_version"] == 1:
         record = format_1.upgraded(record)
-    saved = Saved(
+    saved = StoredPolicy(
         _restored(record),
         str(record["method"]),
         dict(record["settings"]),
@@ -216,14 +216,14 @@ def _read(archive: zipfile.ZipFile, name: str) -> Saved:
     if record["format_version"] <= 2:
         return _from_format_2(saved)
     scales = {
-        str(entry["feature"]): Scale(*(float(entry[part]) for part in ("low", "high", "typical")))
+        str(entry["feature"]): FeatureScale(*(float(entry[part]) for part in ("low", "high", "typical")))
         for entry in record["scales"]
     }
     decision = DECISIONS[DECISIONS.index(record["decision"])]
     return replace(saved, decision=decision, guards=tuple(map(str, record["guards"])), scales=scales)
 
 
-def _from_format_2(saved: Saved) -> Saved:
+def _from_format_2(saved: StoredPolicy) -> StoredPolicy:
     """Fill in what format 3 added, as far as the rest shows it."""
     policy = saved.policy
     is_soft = policy.temperature > SOFT and saved.fingerprint is not None

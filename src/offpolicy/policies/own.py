@@ -14,7 +14,7 @@ from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.tables import column_of
 from offpolicy.errors import InputError
-from offpolicy.logs.rows import Contexts
+from offpolicy.logs.batches.rows import Contexts
 from offpolicy.policies.scorer import Scorer, Scoring
 
 ONE_AT_A_TIME = threading.RLock()
@@ -47,13 +47,13 @@ class OwnScorer(Scorer):
 
     def prepare(self, contexts: Contexts) -> Scoring:
         if self.is_listed:
-            return Scoring(self.known, lambda rows, offers: self._log_odds(contexts[rows], offers))
+            return Scoring(self.known, lambda rows, eligible: self._log_odds(contexts[rows], eligible))
         chosen = self._chosen(self._answer(contexts), contexts)
         actions = self.known.extended(chosen.vocabulary)
         codes = chosen.into(actions).codes
 
-        def score(rows: Ints, offers: Ints | None) -> Floats:
-            return _only(codes[rows], np.arange(len(actions)) if offers is None else offers)
+        def score(rows: Ints, eligible: Ints | None) -> Floats:
+            return _only(codes[rows], np.arange(len(actions)) if eligible is None else eligible)
 
         # With no list of actions there is nothing to explore, so a row need not score the others' choices.
         alone = Sets(np.arange(len(codes) + 1), codes, actions)
@@ -62,8 +62,8 @@ class OwnScorer(Scorer):
     def amounts(self, contexts: Contexts) -> Floats:
         return parse.numbers(self._chosen(self._answer(contexts), contexts).texts())[0]
 
-    def _log_odds(self, contexts: Contexts, offers: Ints | None) -> Floats:
-        answer, codes = self._answer(contexts), np.arange(len(self.known)) if offers is None else offers
+    def _log_odds(self, contexts: Contexts, eligible: Ints | None) -> Floats:
+        answer, codes = self._answer(contexts), np.arange(len(self.known)) if eligible is None else eligible
         if np.ndim(answer) == 1 and not self.gives_probabilities:
             chosen = self._chosen(answer, contexts)
             if (unknown := chosen.into(self.known).codes < 0).any():
@@ -76,7 +76,9 @@ class OwnScorer(Scorer):
             return _only(chosen.into(self.known).codes, codes)
         table = self._table(answer, contexts)
         offered = (
-            table if offers is None else np.where(offers >= 0, np.take_along_axis(table, offers, 1), -np.inf)
+            table
+            if eligible is None
+            else np.where(eligible >= 0, np.take_along_axis(table, eligible, 1), -np.inf)
         )
         if self.gives_probabilities:
             with np.errstate(divide="ignore"):

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.actions.base import ActionSpace, Distribution, Marginals, Picks
+from offpolicy.actions.base import ActionSpace, ChosenActions, Distribution, Marginals
 from offpolicy.data.arrays import BLOCK_CELLS, LEAST_WIDTH, Bools, Floats, Ints
 from offpolicy.data.ids import Actions, Sets, Vocabulary
-from offpolicy.logs.contexts import Schema
-from offpolicy.logs.rows import Contexts
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.logs.loading.contexts import Schema
 from offpolicy.policies.exploration import Pricing
 from offpolicy.policies.scorer import Scorer, Scoring
 
@@ -53,14 +53,14 @@ class StochasticPolicy:
             return
         scoring = self.scorer.prepare(contexts)
         sources, widths = self._offer_sources(contexts, scoring), np.zeros(len(contexts), int)
-        for chosen, offers in sources:
-            widths[chosen] = len(scoring.actions) if offers is None else offers.sizes.max()
+        for chosen, eligible in sources:
+            widths[chosen] = len(scoring.actions) if eligible is None else eligible.sizes.max()
         cost = np.cumsum(widths.clip(LEAST_WIDTH, BLOCK_CELLS // LEAST_ROWS)) // BLOCK_CELLS
         for run in np.split(np.arange(len(contexts)), np.flatnonzero(np.diff(cost)) + 1):
-            parts = ((run[chosen[run]], offers) for chosen, offers in sources)
+            parts = ((run[chosen[run]], eligible) for chosen, eligible in sources)
             yield [
-                (rows, self._distribution(scoring, rows, offers, contexts.above))
-                for rows, offers in parts
+                (rows, self._distribution(scoring, rows, eligible, contexts.above))
+                for rows, eligible in parts
                 if len(rows)
             ]
 
@@ -69,28 +69,30 @@ class StochasticPolicy:
         sources: list[tuple[Bools, Sets | None]] = []
         left = np.ones(len(contexts), bool)
 
-        def take(offers: Sets) -> None:
-            chosen = left & (offers.sizes > 0)
-            sources.append((chosen, offers))
+        def take(eligible: Sets) -> None:
+            chosen = left & (eligible.sizes > 0)
+            sources.append((chosen, eligible))
             left[chosen] = False
 
-        if contexts.eligible is not None and self.space.takes_offers:
+        if contexts.eligible is not None and self.space.has_eligible_actions:
             take(contexts.eligible)
         if scoring.default_offers is not None and left.any():
             take(scoring.default_offers())
         return [*sources, (left, None)]
 
     def _distribution(
-        self, scoring: Scoring, rows: Ints, offers: Sets | None, above: Sets | None
+        self, scoring: Scoring, rows: Ints, eligible: Sets | None, above: Sets | None
     ) -> Distribution:
         """Where the scorer would take none of a row's offers, they are equally likely."""
-        if offers is None and above is None:
+        if eligible is None and above is None:
             scores = scoring.score(rows, None)
             scores /= self.temperature
             return self._within_budget(self.space.distribution(scores, scoring.actions))
-        vocabulary = scoring.actions if offers is None else offers.vocabulary
+        vocabulary = scoring.actions if eligible is None else eligible.vocabulary
         codes = (
-            np.tile(np.arange(len(vocabulary)), (len(rows), 1)) if offers is None else offers[rows].padded()
+            np.tile(np.arange(len(vocabulary)), (len(rows), 1))
+            if eligible is None
+            else eligible[rows].padded()
         )
         if above is not None:
             codes = _without(codes, above[rows].into(vocabulary))
@@ -103,7 +105,7 @@ class StochasticPolicy:
     def _within_budget(self, distribution: Distribution) -> Distribution:
         if self.pricing is None:
             return distribution
-        exploring = self.pricing.exploring(distribution.vocabulary, distribution.offers)
+        exploring = self.pricing.exploring(distribution.vocabulary, distribution.eligible)
         return replace(distribution, exploring=exploring)
 
     def _blocks(self, contexts: Contexts) -> Iterator[Block]:
@@ -133,29 +135,34 @@ class StochasticPolicy:
             marginals.append(distribution.marginals(rows, draws[rows], actions.vocabulary))
         return found, marginals
 
-    def top(self, contexts: Contexts, k: int) -> Iterator[Picks]:
+    def top(self, contexts: Contexts, k: int) -> Iterator[ChosenActions]:
         return self._picks(contexts, lambda _, distribution: distribution.top(k))
 
-    def sample(self, contexts: Contexts, draws: Floats, explore: float = 0.0) -> Iterator[Picks]:
+    def sample(self, contexts: Contexts, draws: Floats, explore: float = 0.0) -> Iterator[ChosenActions]:
         """One action for each uniform number in `draws`."""
         return self._picks(contexts, lambda rows, distribution: distribution.sample(draws[rows], explore))
 
-    def probabilities(self, contexts: Contexts) -> Iterator[Picks]:
+    def probabilities(self, contexts: Contexts) -> Iterator[ChosenActions]:
         return self._picks(contexts, lambda _, distribution: distribution.entries())
 
-    def scores(self, contexts: Contexts) -> Iterator[Picks]:
+    def scores(self, contexts: Contexts) -> Iterator[ChosenActions]:
         """Of each action on offer that the scorer knows, in the place of its probability."""
 
-        def known(_: Ints, found: Distribution) -> Picks:
+        def known(_: Ints, found: Distribution) -> ChosenActions:
             codes = np.broadcast_to(
-                np.arange(found.scores.shape[1]) if found.offers is None else found.offers, found.scores.shape
+                np.arange(found.scores.shape[1]) if found.eligible is None else found.eligible,
+                found.scores.shape,
             )
             rows, slots = np.nonzero(self.actions.translate(found.vocabulary, codes) >= 0)
-            return Picks(rows, found.vocabulary.names.take(codes[rows, slots]), found.scores[rows, slots])
+            return ChosenActions(
+                rows, found.vocabulary.names.take(codes[rows, slots]), found.scores[rows, slots]
+            )
 
         return self._picks(contexts, known)
 
-    def _picks(self, contexts: Contexts, pick: Callable[[Ints, Distribution], Picks]) -> Iterator[Picks]:
+    def _picks(
+        self, contexts: Contexts, pick: Callable[[Ints, Distribution], ChosenActions]
+    ) -> Iterator[ChosenActions]:
         for run in self.runs(contexts):
             parts = [(rows, pick(rows, distribution)) for rows, distribution in run]
             rows = np.concatenate([rows[picks.rows] for rows, picks in parts])
@@ -164,4 +171,4 @@ class StochasticPolicy:
             if len(parts) > 1:
                 order = np.argsort(rows, kind="stable")
                 rows, actions, probability = rows[order], actions.take(order), probability[order]
-            yield Picks(rows, actions, probability)
+            yield ChosenActions(rows, actions, probability)

@@ -14,8 +14,8 @@ from offpolicy.actions import CHOICE
 from offpolicy.data import limits
 from offpolicy.data.arrays import Floats
 from offpolicy.data.ids import canonical
-from offpolicy.models.features import TAIL, Levels
-from offpolicy.models.model import Inputs
+from offpolicy.models.encoding.features import TAIL, Levels
+from offpolicy.models.scoring.model import Inputs
 from offpolicy.policies.exploration import Pricing
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
@@ -85,11 +85,13 @@ class QuickDecider:
         if (x := self._encode(context)) is None:
             return None
         inputs = Inputs(x[None].astype(float), self.encoding.action_features)
-        offers = None if codes is None else np.array([codes])
-        scores = self.model.scores(inputs, offers)[0] / self.temperature
+        eligible_codes = None if codes is None else np.array([codes])
+        scores = self.model.scores(inputs, eligible_codes)[0] / self.temperature
         odds = np.exp(scores - scores.max())
         exploring = (
-            self.pricing.exploring(self.encoding.actions, offers) if self.pricing and explore else None
+            self.pricing.exploring(self.encoding.actions, eligible_codes)
+            if self.pricing and explore
+            else None
         )
         shares = 1 / len(odds) if exploring is None else exploring[0]
         chances = odds * ((1 - explore) / odds.sum()) + explore * shares

@@ -10,7 +10,7 @@ from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import CERTAIN, Bools, Column, Floats, Ints
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import listed
-from offpolicy.logs.rows import Contexts
+from offpolicy.logs.batches.rows import Contexts
 from offpolicy.policies.drift import unknown_offers
 from offpolicy.policies.scorer import Scorer, Scoring
 
@@ -105,7 +105,9 @@ class RuleScorer(Scorer):
         )
         return Scoring(
             self.entries,
-            lambda rows, offers: scores[leaf[rows]] if offers is None else scores[leaf[rows, None], offers],
+            lambda rows, eligible: (
+                scores[leaf[rows]] if eligible is None else scores[leaf[rows, None], eligible]
+            ),
         )
 
     def drift(self, contexts: Contexts) -> dict[str, str]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from offpolicy.data.arrays import Bools, Floats
-from offpolicy.logs.rows import Contexts
-from offpolicy.models.paired import entries
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.models.encoding.paired import entries
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -23,7 +23,7 @@ SAMPLE_ROWS = 2_000
 
 
 @dataclass(frozen=True)
-class Scale:
+class FeatureScale:
     """How large a feature's values were. The figures are rounded, so that none is anybody's own."""
 
     low: float
@@ -32,7 +32,7 @@ class Scale:
     """The median size of the values other than 0; or 0 if it is not known."""
 
     @staticmethod
-    def of(values: Floats) -> "Scale | None":
+    def of(values: Floats) -> "FeatureScale | None":
         """Measure the values that a policy learns from. One that never varied has no scale."""
         distinct = np.unique(values)
         if len(distinct) < 2:
@@ -43,7 +43,7 @@ class Scale:
         )
         step = 10 ** np.floor(np.log10((high - low) / 10))
         typical = float(f"{_typical(values):.2g}")
-        return Scale(float(np.floor(low / step) * step), float(np.ceil(high / step) * step), typical)
+        return FeatureScale(float(np.floor(low / step) * step), float(np.ceil(high / step) * step), typical)
 
     def are_far(self, values: Floats) -> Bools:
         """Mark the values that lie far outside the usual range."""
@@ -64,7 +64,7 @@ class Scale:
         return None
 
 
-Scales = Mapping[str, Scale]
+Scales = Mapping[str, FeatureScale]
 
 
 def _typical(values: Floats) -> float:
@@ -84,7 +84,7 @@ def numbers_in(policy: StochasticPolicy, contexts: Contexts) -> Iterator[tuple[s
 
 def scales_of(policy: StochasticPolicy, contexts: Contexts) -> Scales:
     """Measure the contexts that a policy learned from."""
-    found = {name: Scale.of(values) for name, _, values in numbers_in(policy, contexts)}
+    found = {name: FeatureScale.of(values) for name, _, values in numbers_in(policy, contexts)}
     return {name: scale for name, scale in found.items() if scale}
 
 
@@ -98,7 +98,7 @@ def scales_from_moments(policy: StochasticPolicy) -> Scales:
     encoder = policy.scorer.encoding.encoder
     moments = zip(encoder.numbers, encoder.centre.tolist(), encoder.scale.tolist(), strict=True)
     return {
-        name: Scale(mean - 3 * spread, mean + 3 * spread, abs(mean) if abs(mean) > spread else 0.0)
+        name: FeatureScale(mean - 3 * spread, mean + 3 * spread, abs(mean) if abs(mean) > spread else 0.0)
         for name, mean, spread in moments
         if name in policy.schema.features and spread < 1e100
     }

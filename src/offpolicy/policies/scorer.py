@@ -8,7 +8,7 @@ from typing import Any
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.errors import InputError
-from offpolicy.logs.rows import Contexts
+from offpolicy.logs.batches.rows import Contexts
 
 
 @dataclass(frozen=True)

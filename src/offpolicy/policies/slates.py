@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offpolicy.actions.base import Picks
+from offpolicy.actions.base import ChosenActions
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.cells import parse
 from offpolicy.data.hashing import mix, uniform
 from offpolicy.data.ids import Sets, Vocabulary
-from offpolicy.logs.rows import Contexts
+from offpolicy.logs.batches.rows import Contexts
 from offpolicy.policies.policy import StochasticPolicy
 
-Choose = Callable[[Contexts, Ints], Iterator[Picks]]
+Choose = Callable[[Contexts, Ints], Iterator[ChosenActions]]
 """One action for each of these contexts, which are those rows of the slots."""
 
 
 @dataclass(frozen=True)
-class Placed(Picks):
+class Placed(ChosenActions):
     position: Ints
     """From 1."""
 
@@ -29,7 +29,7 @@ def _repeated(contexts: Contexts, lengths: Ints) -> tuple[Contexts, Ints]:
     return replace(contexts[owners], slate=owners, position=parse.positions(lengths)), owners
 
 
-def _fill(slots: Contexts, choose: Choose) -> tuple[Picks, Sets]:
+def _fill(slots: Contexts, choose: Choose) -> tuple[ChosenActions, Sets]:
     """The picks, less those of slates that ran out of items; and the items above each row."""
     assert slots.slate is not None and slots.position is not None
     slate, depth = np.unique(slots.slate, return_inverse=True)[1], int(slots.position.max(initial=-1)) + 1
@@ -50,7 +50,9 @@ def _fill(slots: Contexts, choose: Choose) -> tuple[Picks, Sets]:
             chosen[slate[at], position], chances[at] = np.where(is_new, codes, -1), picks.probability
     codes = chosen[slate, slots.position]
     filled = np.flatnonzero(codes >= 0)
-    return Picks(filled, names.names.take(codes[filled]), chances[filled]), above(np.arange(len(slots)))
+    return ChosenActions(filled, names.names.take(codes[filled]), chances[filled]), above(
+        np.arange(len(slots))
+    )
 
 
 def _slates(contexts: Contexts, length: int | Ints, choose: Callable[[Contexts, Ints], Choose]) -> Placed:

@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from offpolicy.data.ids import Ids
-from offpolicy.logs.rows import Contexts
+from offpolicy.logs.batches.rows import Contexts
 from offpolicy.policies.embedding import EmbeddingScorer, stream
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.reporting import plots, wording

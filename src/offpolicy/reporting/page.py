@@ -8,10 +8,10 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.analyses.leaderboard import Board
-from offpolicy.evaluation.results import About, Judgement
-from offpolicy.learning import explaining
-from offpolicy.learning.results import Account
+from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
+from offpolicy.evaluation.results import Judgement, LogDescription
+from offpolicy.learning.results import LearnSummary
+from offpolicy.learning.rules import explaining
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.reporting import wording
 from offpolicy.reporting.standings import board_warnings
@@ -32,11 +32,11 @@ def compact(shown: Summary) -> str:
 
 
 def report(
-    found: Judgement | None, account: Account | None, policy: StochasticPolicy | None, command: str
+    found: Judgement | None, account: LearnSummary | None, policy: StochasticPolicy | None, command: str
 ) -> str:
     from offpolicy.reporting import embeddings, sections
 
-    about = found._details.about if found else account._about if account else About()
+    about = found._details.about if found else account._about if account else LogDescription()
     choices = found._details.choices if found else account._choices if account else None
     level, item = found.level if found else 0.95, about.roles.get("item")
     told = (
@@ -59,7 +59,7 @@ def report(
     )
 
 
-def board_report(board: Board, command: str) -> str:
+def board_report(board: RankedPolicies, command: str) -> str:
     from offpolicy.reporting import sections
 
     details = next(iter(board.policies.values()))._judgement._details
@@ -79,7 +79,7 @@ def _some(names: Sequence[str]) -> str:
 
 def _page(
     subject: str,
-    about: About,
+    about: LogDescription,
     opening: Sequence[object],
     for_everyone: Sequence[object],
     warnings: list[Notice],

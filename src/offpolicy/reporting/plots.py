@@ -19,7 +19,7 @@ from matplotlib.ticker import MaxNLocator
 
 from offpolicy.data.arrays import Floats
 from offpolicy.data.notices import printable
-from offpolicy.evaluation.measure import WEIGHT_EDGES
+from offpolicy.evaluation.measuring.measure import WEIGHT_EDGES
 from offpolicy.evaluation.results import Interval, Look
 from offpolicy.learning.results import Point
 from offpolicy.reporting.wording import labels

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from offpolicy.evaluation.analyses.leaderboard import Board
-from offpolicy.evaluation.results import About, Judgement
-from offpolicy.learning.explaining import Segments
-from offpolicy.learning.results import Account
+from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
+from offpolicy.evaluation.results import Judgement, LogDescription
+from offpolicy.learning.results import LearnSummary
+from offpolicy.learning.rules.explaining import Segments
 from offpolicy.reporting import headline, plots, standings, summary, wording
 from offpolicy.reporting.plots import Mark
 from offpolicy.reporting.summary import Grid, Sentence
@@ -51,12 +51,12 @@ def note(text: str) -> Sentence:
     return Sentence(text, tone="note")
 
 
-def _unit(is_loss: bool, about: About) -> str:
+def _unit(is_loss: bool, about: LogDescription) -> str:
     name = wording.shortened(about.reward, 24) + (" after costs" if about.is_net else "")
     return f"mean {name} ({'lower' if is_loss else 'higher'} is better)"
 
 
-def opening(found: Judgement | None, account: Account | None) -> list[Sentence | Plot]:
+def opening(found: Judgement | None, account: LearnSummary | None) -> list[Sentence | Plot]:
     """The first screen, for a manager."""
     if found is None:
         return [summary.NO_VERDICT, *([Sentence(wording.learned_sentence(account))] if account else [])]
@@ -107,7 +107,7 @@ def opening(found: Judgement | None, account: Account | None) -> list[Sentence |
 
 
 def who_gets_what(
-    found: Judgement | None, account: Account | None, told: Segments | None
+    found: Judgement | None, account: LearnSummary | None, told: Segments | None
 ) -> Iterator[Section]:
     parts: list[Sentence | Grid | Plot | Fold] = []
     if told is not None and told.fidelity >= LEAST_FIDELITY and found is None:
@@ -162,7 +162,7 @@ def of_timeline(found: Judgement) -> Iterator[Section]:
         yield Section("As the log grew", [Plot(plots.timeline(found.timeline), caption)])
 
 
-def board_opening(board: Board) -> list[Sentence | Plot]:
+def board_opening(board: RankedPolicies) -> list[Sentence | Plot]:
     show, (verdict, *others) = standings.digits_of(board), standings.board_sentences(board)
     marks = [
         Mark(name, one.lift, one.lift_interval, show(one.lift, "+"), name == board.best)
@@ -187,7 +187,7 @@ def board_opening(board: Board) -> list[Sentence | Plot]:
     return [verdict, *drawn, *others]
 
 
-def of_board(board: Board) -> Iterator[Section]:
+def of_board(board: RankedPolicies) -> Iterator[Section]:
     meaning = (
         "A verdict compares a policy with the baseline. A decision also asks that it beats every other "
         "version in use, unless a baseline was named, and that no serious warning stands."
@@ -242,7 +242,7 @@ def of_judgement(found: Judgement) -> Iterator[Section]:
         )
 
 
-def of_account(account: Account) -> Iterator[Section]:
+def of_account(account: LearnSummary) -> Iterator[Section]:
     how: list[Sentence | Grid | Plot | Fold] = [Sentence(wording.learned_sentence(account))]
     if account.folds:
         meaning = (

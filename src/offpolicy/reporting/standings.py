@@ -1,18 +1,18 @@
 """A leaderboard and a plan, as sentences and tables."""
 
 from offpolicy.data.notices import Notice, listed
-from offpolicy.evaluation.analyses.leaderboard import Board
-from offpolicy.evaluation.analyses.planning import Sizes
+from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
+from offpolicy.evaluation.analyses.planning import SampleSizes
 from offpolicy.reporting import wording
 from offpolicy.reporting.summary import NAME_LETTERS, Grid, Sentence, Summary, answer, design_sentence
 from offpolicy.reporting.wording import Digits, labels, shortened
 
 
-def digits_of(board: Board) -> Digits:
+def digits_of(board: RankedPolicies) -> Digits:
     return wording.digits_of(next(iter(board.policies.values()))._judgement)
 
 
-def board_sentences(board: Board) -> list[Sentence]:
+def board_sentences(board: RankedPolicies) -> list[Sentence]:
     if board.best is None:
         return [
             Sentence(
@@ -34,7 +34,7 @@ def board_sentences(board: Board) -> list[Sentence]:
     ]
 
 
-def table(board: Board) -> Grid:
+def table(board: RankedPolicies) -> Grid:
     show, percent = digits_of(board), f"{100 * board.level:g}% interval"
     is_loss = next(iter(board.policies.values()))._judgement._details.is_loss
     rows = [
@@ -59,7 +59,7 @@ def table(board: Board) -> Grid:
     return Grid([*header, "decision", "verdict"], "lrrrrll", rows, None if board.best is None else 0)
 
 
-def board_warnings(board: Board) -> list[Notice]:
+def board_warnings(board: RankedPolicies) -> list[Notice]:
     own = (
         Notice(one.code, f'"{name}": {one.message}')
         for name, at in board.policies.items()
@@ -68,14 +68,14 @@ def board_warnings(board: Board) -> list[Notice]:
     return [*board.warnings, *own]
 
 
-def of_board(board: Board) -> Summary:
+def of_board(board: RankedPolicies) -> Summary:
     return Summary(
         [*board_sentences(board), table(board), Sentence(design_sentence(board.design))],
         board_warnings(board),
     )
 
 
-def of_plan(plan: Sizes) -> Summary:
+def of_plan(plan: SampleSizes) -> Summary:
     goal = f"a lift of {plan.lift:g} four times in five, with {100 * plan.level:g}% intervals"
     live = f"A half-and-half live test would need {plan.ab_rows:,}."
     if plan.explore is None:

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.diagnostics.checkup import Checkup
+from offpolicy.evaluation.analyses.checkup import LogCheck
 from offpolicy.evaluation.diagnostics.slates import MEANINGS, PropensityKind
 from offpolicy.evaluation.results import Comparison, Judgement, LoggerComparison
 from offpolicy.reporting import headline, wording
 from offpolicy.reporting.wording import Digits, labels, shortened
 
 if TYPE_CHECKING:
-    from offpolicy.learning.explaining import Segments
-    from offpolicy.learning.results import Account
+    from offpolicy.learning.results import LearnSummary
+    from offpolicy.learning.rules.explaining import Segments
 
 MOST_ROWS, NAME_LETTERS = 20, 70
 SHARP = 0.9
@@ -82,7 +82,7 @@ def comparisons(found: Judgement, most: int = MOST_ROWS) -> Grid:
     )
 
 
-def candidates(account: Account, every: bool = False) -> Grid:
+def candidates(account: LearnSummary, every: bool = False) -> Grid:
     """In the terminal, each method's best setting only."""
     sign, shown = -1 if account._is_loss else 1, account.candidates
     if not every and len({one.method for one in shown}) > 1:
@@ -209,7 +209,7 @@ def of_judgement(found: Judgement) -> Summary:
     return Summary([*answer(found), comparisons(found), *analysis(found), value], found.warnings)
 
 
-def behaviour_sentences(account: Account) -> list[Sentence]:
+def behaviour_sentences(account: LearnSummary) -> list[Sentence]:
     does = account.behaviour
     moved = sorted(does.actions.items(), key=lambda pair: -abs(pair[1].policy - pair[1].logged))[:3]
     names = labels([name for name, _ in moved], NAME_LETTERS)
@@ -230,7 +230,7 @@ def behaviour_sentences(account: Account) -> list[Sentence]:
     return [Sentence(text)] if text else []
 
 
-def of_account(account: Account, found: Judgement | None) -> Summary:
+def of_account(account: LearnSummary, found: Judgement | None) -> Summary:
     parts: list[Sentence | Grid] = [Sentence(wording.learned_sentence(account))]
     parts += [candidates(account)] if account.folds else []
     parts += [Sentence(wording.transfer_sentence(account.demos))] if account.demos else []
@@ -251,7 +251,7 @@ def features_text(features: dict[str, str]) -> str:
     return f"{len(features)} columns ({kinds}): {', '.join(map(shortened, list(features)[:4]))}, …"
 
 
-def _action_table(found: Checkup) -> Grid:
+def _action_table(found: LogCheck) -> Grid:
     show, unit = Digits(found.logged_value), "loss" if "loss" in found.roles else "reward"
     names = labels(list(found.by_action), NAME_LETTERS)
     rows = [
@@ -267,7 +267,7 @@ def _slate_sentence(kind: PropensityKind) -> str:
     return f"The propensities look like {MEANINGS[kind]}."
 
 
-def of_checkup(found: Checkup) -> Summary:
+def of_checkup(found: LogCheck) -> Summary:
     show, unit = Digits(found.logged_value), "loss" if "loss" in found.roles else "reward"
     chance = Digits(found.mean_propensity)
     rows = [

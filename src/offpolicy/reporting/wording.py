@@ -12,7 +12,7 @@ from offpolicy.evaluation.baselines import WHOLE_LOG
 from offpolicy.evaluation.results import Comparison, Interval, Judgement, Requirement
 
 if TYPE_CHECKING:
-    from offpolicy.learning.results import Account, Transfer
+    from offpolicy.learning.results import LearnSummary, Transfer
 
 DECISIONS = {"ship": "Ship", "do-not-ship": "Do not ship", "keep-testing": "Keep testing"}
 
@@ -167,7 +167,7 @@ def transfer_sentence(transfer: Transfer) -> str:
     )
 
 
-def learned_sentence(account: Account) -> str:
+def learned_sentence(account: LearnSummary) -> str:
     rows, unit = account.rows, "rows" if account._has_log else "pairs"
     how = f", chosen on {account.folds} folds" if account.folds > 1 else ""
     tested = f"; {rows.test:,} other rows were kept for the test" if rows.test else ""

@@ -87,7 +87,7 @@ def create_app(service: DecisionService, token: str | None, hosts: Sequence[str]
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=list(hosts), www_redirect=False)
     registry = prometheus.CollectorRegistry()
     registry.register(UncoveredDecisions(service))
-    decisions = prometheus.Counter("offpolicy_decisions", "Decisions committed.", registry=registry)
+    decisions = prometheus.Counter("offpolicy_decisions", "EncodedRows committed.", registry=registry)
     rewards = prometheus.Counter("offpolicy_rewards", "Rewards committed.", registry=registry)
     refusals = prometheus.Counter("offpolicy_refusals", "Requests refused.", ["status"], registry=registry)
     latency = prometheus.Histogram(

@@ -16,9 +16,9 @@ from offpolicy.data.sources.base import Batch, Source, key
 from offpolicy.data.sources.journal import Journal, is_reserved
 from offpolicy.data.sources.tables import json_column
 from offpolicy.errors import InputError
-from offpolicy.logs.contexts import contexts_of
-from offpolicy.logs.histories import HISTORY
-from offpolicy.logs.rows import Contexts
+from offpolicy.logs.batches.histories import HISTORY
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.logs.loading.contexts import contexts_of
 from offpolicy.policies.policy import StochasticPolicy
 
 MOST_KEYS = limits.COLUMNS // 2
@@ -162,20 +162,22 @@ class Checker:
             context[item] if context[item] is not None else ""
         ).strip():
             raise RefusedError(f"context.{item}", "must name the current item")
-        if (top := request.top or self.policy.schema.positions) and not self.policy.space.takes_offers:
+        if (
+            top := request.top or self.policy.schema.positions
+        ) and not self.policy.space.has_eligible_actions:
             raise RefusedError("top", "does not apply to this policy's kind of action")
         if top and (item or self.policy.budget is not None):
             raise RefusedError("top", "does not go with a policy that follows an item, or keeps to a budget")
         if request.eligible is None:
             return Checked(context, None, request.id, top)
-        if not self.policy.space.takes_offers:
+        if not self.policy.space.has_eligible_actions:
             raise RefusedError("eligible", "does not apply to this policy's kind of action")
         for action in request.eligible:
             _check_scalar(action, "eligible")
-        offers = parse.texts(json_column(request.eligible, "category"))
-        if offers.null_count:
+        eligible = parse.texts(json_column(request.eligible, "category"))
+        if eligible.null_count:
             raise RefusedError("eligible", "holds an empty id")
-        return Checked(context, offers.unique().to_pylist(), request.id, top)
+        return Checked(context, eligible.unique().to_pylist(), request.id, top)
 
     def is_retry(
         self, request: Checked, context: dict[str, Any], eligible: list[str] | None, length: int
@@ -222,11 +224,11 @@ class Checker:
             for name in source.columns
         }
         columns[str(source.clock)] = pa.repeat(now, len(checked))
-        offers = [one.eligible for one in checked]
-        columns["eligible"] = pa.array(offers, pa.list_(pa.string()))
+        eligible = [one.eligible for one in checked]
+        columns["eligible"] = pa.array(eligible, pa.list_(pa.string()))
         inspector = Inspector(source, Batch(columns, np.arange(len(checked))))
         try:
-            contexts = contexts_of(inspector, self.policy.schema, "eligible" if any(offers) else None, 0)
+            contexts = contexts_of(inspector, self.policy.schema, "eligible" if any(eligible) else None, 0)
         except InputError as error:
             raise RefusedError("context", str(error).splitlines()[0]) from None
         if inspector.first:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from offpolicy.actions.base import Picks
+from offpolicy.actions.base import ChosenActions
 from offpolicy.api.own import PYTHON, runnable
 from offpolicy.api.policy import check_exploring
 from offpolicy.data import limits
@@ -155,7 +155,7 @@ class DecisionService:
         self, id: str, picks: Sequence[tuple[Any, ...]], is_slate: bool, logger: str
     ) -> dict[str, Any]:
         actions, chances = zip(*picks, strict=True)
-        first = actions[0] if self.policy.space.vocabulary is None else float(actions[0])
+        first = actions[0] if not self.policy.space.is_continuous else float(actions[0])
         reply = {"id": id, "action": first, "propensity": chances[0], "logger": logger}
         return reply | ({"actions": list(actions), "propensities": list(chances)} if is_slate else {})
 
@@ -174,7 +174,7 @@ class DecisionService:
         rows: list[list[tuple[Any, ...]]] = [[] for _ in checked]
         try:
             if checked[0].top:
-                runs: list[Picks] = [
+                runs: list[ChosenActions] = [
                     slates.drawn(
                         self.policy, contexts, np.array([one.top for one in checked]), draws, self.explore
                     )
@@ -191,7 +191,7 @@ class DecisionService:
                 sent = json.dumps(one.context), one.eligible and json.dumps(one.eligible)
                 rows[number].append((secrets.token_hex(6), now, self.logger, *sent, str(action), chance))
         return rows, {
-            NO_ELIGIBLE: sum(self.saved.within_offers and not one.eligible for one in checked),
+            NO_ELIGIBLE: sum(self.saved.within_eligible and not one.eligible for one in checked),
             OFF_SCALE: int(far_rows(self.saved.scales, self.policy, contexts).sum()),
         }
 

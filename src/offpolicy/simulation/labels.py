@@ -22,10 +22,10 @@ from offpolicy.data.ids import Actions, Sets, Vocabulary
 from offpolicy.data.sources.base import Source, key
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.errors import InputError, require
-from offpolicy.logs.contexts import read_whole
-from offpolicy.logs.roles import ASSUMED, column_for
-from offpolicy.logs.rows import Columnar
-from offpolicy.models.features import Encoder
+from offpolicy.logs.batches.rows import Columnar
+from offpolicy.logs.columns.roles import ASSUMED, column_for
+from offpolicy.logs.loading.contexts import read_whole
+from offpolicy.models.encoding.features import Encoder
 from offpolicy.simulation import truth
 from offpolicy.simulation.made import Simulated
 from offpolicy.simulation.truth import Task

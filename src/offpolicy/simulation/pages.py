@@ -15,8 +15,8 @@ from offpolicy.data.hashing import uniform
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.errors import require
-from offpolicy.logs.contexts import read_contexts
-from offpolicy.logs.rows import Contexts
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.logs.loading.contexts import read_contexts
 from offpolicy.policies import slates
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.simulation.made import Simulated
@@ -38,9 +38,9 @@ def _ranked(scores: Floats, rows: int, rng: np.random.Generator) -> Ints:
 def simulate_slates(pages: int, seed: int) -> Simulated:
     """The logger draws items by their popularity, without replacement. Clicks are independent."""
     rng = np.random.default_rng(seed)
-    level, slopes = rng.normal(0, 0.4, len(ITEMS)), rng.normal(0, 0.5, (len(TASTES), len(ITEMS)))
+    level, gradient = rng.normal(0, 0.4, len(ITEMS)), rng.normal(0, 0.5, (len(TASTES), len(ITEMS)))
     tastes = rng.normal(size=(pages + TRUTH_ROWS, len(TASTES))).round(2)
-    appeal = sigmoid(tastes @ slopes + level - 2)
+    appeal = sigmoid(tastes @ gradient + level - 2)
     shown = _ranked(level, len(tastes), rng)
     chance, odds = np.take_along_axis(appeal, shown, axis=1) * SEEN, np.exp(level)[shown[:pages]]
     page = np.repeat(np.arange(pages), len(SEEN))
@@ -84,7 +84,9 @@ def _known(policy: StochasticPolicy, source: Source, columns: list[str]) -> Iter
 
 def slate_values(policy: StochasticPolicy, source: Source) -> Iterator[Floats]:
     """For each position of one slate drawn for each visitor. An item that the shop lacks earns nothing."""
-    require(policy.space.takes_offers, f"{source.name} is about slates, which this policy cannot fill.")
+    require(
+        policy.space.has_eligible_actions, f"{source.name} is about slates, which this policy cannot fill."
+    )
     for contexts, appeal in _known(policy, source, [APPEAL + item for item in ITEMS.tolist()]):
         picks = slates.drawn(
             replace(policy, space=SLATE), contexts, len(SEEN), uniform(contexts.number, 0), 0
@@ -96,7 +98,7 @@ def slate_values(policy: StochasticPolicy, source: Source) -> Iterator[Floats]:
 def amount_values(policy: StochasticPolicy, source: Source) -> Iterator[Floats]:
     """For each customer, over the policy's draws."""
     require(isinstance(policy.space, Amount), f"{source.name} is about amounts, and this policy is not.")
-    prices = policy.space.ladder(policy.actions)
+    prices = policy.space.numeric_values(policy.actions)
     for contexts, limit in _known(policy, source, [LIMIT]):
         for run in policy.runs(contexts):
             yield from (one.expectation(_revenue(prices, limit[rows])) for rows, one in run)

@@ -17,7 +17,7 @@ from offpolicy.actions.choice import draw
 from offpolicy.data.arrays import Column, Floats, Ints, Table
 from offpolicy.data.ids import Vocabulary
 from offpolicy.errors import require
-from offpolicy.logs.demos import DemoData
+from offpolicy.logs.loading.demos import DemoData
 from offpolicy.simulation import truth
 from offpolicy.simulation.made import Simulated
 
@@ -76,24 +76,24 @@ class Station:
     names: Vocabulary
     playing: Floats
     tastes: Floats
-    offers: Ints
+    eligible: Ints
     """Items × offers, as are the two below."""
     logger: Floats
     log_odds: Floats
     """Of a listen, where only the current item matters."""
 
     def every_item(self) -> Moments:
-        return Moments(np.arange(len(self.offers)), expit(self.log_odds), {})
+        return Moments(np.arange(len(self.eligible)), expit(self.log_odds), {})
 
     def listeners(self, count: int, favourites: Ints, rng: np.random.Generator) -> Moments:
         """Each also likes what resembles the items before, and the favourite of their region."""
-        played = rng.choice(len(self.offers), (count, REMEMBERED + 1), p=self.playing)
+        played = rng.choice(len(self.eligible), (count, REMEMBERED + 1), p=self.playing)
         history, item, region = played[:, :-1], played[:, -1], rng.integers(len(REGIONS), size=count)
         mood = self.tastes[history].sum(axis=1) / np.sqrt(REMEMBERED) + self.tastes[favourites[region]]
-        offers = self.offers[item]
-        likeness = np.column_stack([np.einsum("nd,nd->n", mood, self.tastes[one]) for one in offers.T])
+        eligible = self.eligible[item]
+        likeness = np.column_stack([np.einsum("nd,nd->n", mood, self.tastes[one]) for one in eligible.T])
         log_odds = self.log_odds[item] + LIKENESS * np.sqrt(self.tastes.shape[1]) / 2 * likeness
-        again = np.any([offers == one[:, None] for one in played.T], axis=0)
+        again = np.any([eligible == one[:, None] for one in played.T], axis=0)
         before = pa.FixedSizeListArray.from_arrays(self.names.names.take(history.ravel()), REMEMBERED)
         known = {"history": before.cast(pa.list_(pa.string())), "region": pa.array(REGIONS).take(region)}
         return Moments(item, expit(np.where(again, REPEAT, log_odds)), known)
@@ -103,7 +103,7 @@ class Station:
 
     def _eligible(self, item: Ints) -> Column:
         lists = pa.FixedSizeListArray.from_arrays(
-            self.names.names.take(self.offers.ravel()), self.offers.shape[1]
+            self.names.names.take(self.eligible.ravel()), self.eligible.shape[1]
         )
         return lists.cast(pa.list_(pa.string())).take(item)
 
@@ -111,7 +111,7 @@ class Station:
         item, rows = moments.item, len(moments.item)
         slot = draw(self.logger[item], rng.random((rows, 1)))[:, 0]
         decisions = {
-            "action": self.names.names.take(self.offers[item, slot]),
+            "action": self.names.names.take(self.eligible[item, slot]),
             "reward": np.where(rng.random(rows) < moments.listen[np.arange(rows), slot], 1, -1),
             "propensity": self.logger[item, slot],
             "eligible": self._eligible(item),
@@ -119,9 +119,9 @@ class Station:
         return pa.table(self._contexts(moments) | decisions)
 
     def truth(self, moments: Moments, shares: Floats) -> Table:
-        owners = np.repeat(np.arange(len(shares)), self.offers.shape[1])
+        owners = np.repeat(np.arange(len(shares)), self.eligible.shape[1])
         answers = {
-            "action": self.names.names.take(self.offers[moments.item].ravel()),
+            "action": self.names.names.take(self.eligible[moments.item].ravel()),
             truth.REWARD: 2 * moments.listen.ravel() - 1,
             truth.SHARE: shares[owners],
             "eligible": self._eligible(moments.item[owners]),
@@ -155,20 +155,20 @@ def simulate_radio(
 
     # The logger knows popularity and nothing else. It always offers to play the same item again.
     width, popularity = min(OFFERS, size), np.sqrt(plays)
-    offers = np.empty((size, width), np.int32)
+    eligible = np.empty((size, width), np.int32)
     for code in range(size):
         luck = popularity / rng.exponential(size=size)
         luck[code] = np.inf
-        offers[code] = np.argpartition(-luck, width - 1)[:width]
-    logger = popularity[offers] / popularity[offers].sum(axis=1, keepdims=True)
+        eligible[code] = np.argpartition(-luck, width - 1)[:width]
+    logger = popularity[eligible] / popularity[eligible].sum(axis=1, keepdims=True)
     playing = popularity / popularity.sum()
 
     # Likings that no playlist shows are added to the taste, and nobody likes a repeat.
-    again, similar = offers == np.arange(size)[:, None], np.einsum("id,ikd->ik", tastes, tastes[offers])
+    again, similar = eligible == np.arange(size)[:, None], np.einsum("id,ikd->ik", tastes, tastes[eligible])
     similar = (similar - similar[~again].mean()) / (similar[~again].std() + 1e-9)
-    log_odds = np.where(again, REPEAT, LIKENESS * similar + OWN_APPEAL * rng.normal(size=size)[offers])
+    log_odds = np.where(again, REPEAT, LIKENESS * similar + OWN_APPEAL * rng.normal(size=size)[eligible])
 
-    station = Station(names, playing, tastes, offers, logger, log_odds)
+    station = Station(names, playing, tastes, eligible, logger, log_odds)
     if listeners:
         favourites = rng.choice(size, len(REGIONS), replace=False, p=playing)
         logged, judged = (station.listeners(count, favourites, rng) for count in (rows, JUDGED_LISTENERS))

@@ -12,7 +12,7 @@ from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.errors import require
-from offpolicy.logs.contexts import read_contexts
+from offpolicy.logs.loading.contexts import read_contexts
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.simulation import pages
 

@@ -240,12 +240,12 @@ class Inspector:
         rows, values = np.repeat(np.arange(len(sizes)), sizes), parse.numbers(values)[0]
         if parse.has_names(self.raw(column).type) or not len(rows):
             return rows, actions, values
-        offers = self.read(parse.lists, eligible or "eligible")
-        fits = sizes == parse.sizes_of(offers)
+        listed_actions = self.read(parse.lists, eligible or "eligible")
+        fits = sizes == parse.sizes_of(listed_actions)
         self.reject(
             (sizes > 0) & ~fits,
             column,
             f'{{}} is not one value for each action in "{eligible or "eligible"}".\n'
             f"List them in the same order, or write a column {column}_<action> for each action.",
         )
-        return rows[fits[rows]], parse.texts(offers.filter(fits).flatten()), values[fits[rows]]
+        return rows[fits[rows]], parse.texts(listed_actions.filter(fits).flatten()), values[fits[rows]]

@@ -23,26 +23,28 @@ FEW_PHRASES, LONG_PHRASE, FRESH_SHARE = 50, 3, 0.1
 
 
 @dataclass(frozen=True)
-class Truth:
+class YesNoSpelling:
     """How a column of yes and no spells them."""
 
     yes: tuple[str, ...] = ()
     no: tuple[str, ...] = ()
 
     @staticmethod
-    def of(raw: Column, values: Floats) -> "Truth":
+    def of(raw: Column, values: Floats) -> "YesNoSpelling":
         """Nothing for any other column."""
         if pa.types.is_boolean(raw.type):
-            return Truth(("true",), ("false",))
+            return YesNoSpelling(("true",), ("false",))
         if not parse.is_text(raw.type) or not all(
             map(str.isalpha, raw.filter(~np.isnan(values))[:1].to_pylist())
         ):
-            return Truth()
+            return YesNoSpelling()
         yes, no = (tuple(parse.texts(raw.filter(values == side)).unique().to_pylist()) for side in (1, 0))
-        return Truth(yes, no)
+        return YesNoSpelling(yes, no)
 
-    def __add__(self, other: "Truth") -> "Truth":
-        return Truth(tuple(dict.fromkeys(self.yes + other.yes)), tuple(dict.fromkeys(self.no + other.no)))
+    def __add__(self, other: "YesNoSpelling") -> "YesNoSpelling":
+        return YesNoSpelling(
+            tuple(dict.fromkeys(self.yes + other.yes)), tuple(dict.fromkeys(self.no + other.no))
+        )
 
     @property
     def is_boolean(self) -> bool:
@@ -68,7 +70,7 @@ class Profile:
     order: times.Order = field(default_factory=times.Order)
     phrases: int = 0
     """The words that seem to be free text."""
-    truth: Truth = Truth()
+    truth: YesNoSpelling = YesNoSpelling()
     is_varied: bool = False
     """Whether its numbers or dates have so many values that a category of them would teach nothing."""
     different_words: int = 0
@@ -203,7 +205,7 @@ def profile(inspector: Inspector, column: str, declared: Kind | None = None) -> 
     return Profile(
         int(is_number.sum()),
         epochs=int(times.are_recent(values[is_number]).sum()) if TIME_NAME.search(column) else 0,
-        truth=Truth.of(raw, values),
+        truth=YesNoSpelling.of(raw, values),
         is_varied=_is_varied(values[is_number]),
         currencies=inspector.currencies(column),
     )

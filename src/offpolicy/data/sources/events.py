@@ -93,7 +93,7 @@ def action_features(action: str) -> Features:
 @dataclass
 class Slot:
     line: int
-    offers: list[int]
+    eligible: list[int]
     """Places among the event's actions; none for all of them."""
     chosen: int | None = None
     cost: float | None = None
@@ -109,11 +109,11 @@ def positions(features: Features, actions: list[str], slots: list[Slot], weight:
         raise MalformedError("the event needs both actions and slots.")
     events = []
     for position, slot in enumerate(labelled or slots, 1):
-        for place in (*slot.offers, slot.chosen or 0):
+        for place in (*slot.eligible, slot.chosen or 0):
             if place not in range(len(actions)):
                 raise MalformedError(f"a slot names the action {place}, but the event has {len(actions)}.")
-        offers = [actions[place] for place in slot.offers] or actions
-        event = Event(slot.line, features, offers, weight=weight, position=position)
+        eligible = [actions[place] for place in slot.eligible] or actions
+        event = Event(slot.line, features, eligible, weight=weight, position=position)
         if labelled and slot.chosen is not None:
             event.action, event.cost, event.propensity = actions[slot.chosen], slot.cost, slot.propensity
         events.append(event)
@@ -125,12 +125,12 @@ def within_slots(slots: list[Slot], owners: list[int], cost: float | None) -> li
     cost.
     """
     for number, slot in enumerate(slots):
-        slot.offers, slot.cost = [place for place, owner in enumerate(owners) if owner == number], cost
-        if not slot.offers or (slot.chosen or 0) not in range(len(slot.offers)):
+        slot.eligible, slot.cost = [place for place, owner in enumerate(owners) if owner == number], cost
+        if not slot.eligible or (slot.chosen or 0) not in range(len(slot.eligible)):
             raise MalformedError(
-                f"slot {number} has {len(slot.offers)} actions, which is too few for its label."
+                f"slot {number} has {len(slot.eligible)} actions, which is too few for its label."
             )
-        slot.chosen = None if slot.chosen is None else slot.offers[slot.chosen]
+        slot.chosen = None if slot.chosen is None else slot.eligible[slot.chosen]
     return slots
 
 
@@ -144,11 +144,11 @@ class EventSource(Source):
     def __init__(self, file: File, lists_actions: bool, lists_offers: bool = False, kind: str = "cb") -> None:
         """`kind` is Vowpal Wabbit's own word: cb, ccb, slates or ca."""
         self.file, self.name, self.describes_actions = file, file.name, lists_actions
-        self.kind, is_ranked = kind, kind in ("ccb", "slates")
-        absent = [*(() if lists_actions or lists_offers else ["eligible"]), *(() if is_ranked else SLOT)]
+        self.kind, is_slate = kind, kind in ("ccb", "slates")
+        absent = [*(() if lists_actions or lists_offers else ["eligible"]), *(() if is_slate else SLOT)]
         self.columns = [name for name in TYPES if name not in absent]
         self.defaults, self.bookkeeping = (
-            {"loss": "cost"} | {name: name for name in SLOT if is_ranked},
+            {"loss": "cost"} | {name: name for name in SLOT if is_slate},
             ("weight",),
         )
         self.whole_slates, self.slate_rewards = True, kind == "slates"

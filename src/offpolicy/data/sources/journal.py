@@ -160,13 +160,13 @@ class Journal(Source):
                 context = json.loads(text)
                 counts.update(context.keys())
                 always_has_item = always_has_item and _is_an_id(context.get(item))
-            offers = connection.execute(
+            eligible = connection.execute(
                 "SELECT 1 FROM decisions WHERE eligible IS NOT NULL AND number <= ?", upto
             ).fetchone()
         kept = {name for name in self._affordable(counts) if not INNER_MARKS.search(name)}
         self.context_keys = [name for name in counts if name in kept]
         self.rare_keys = [name for name in counts if name not in kept]
-        self.columns = [*OWN_COLUMNS, *(["eligible"] if offers else []), *self.context_keys]
+        self.columns = [*OWN_COLUMNS, *(["eligible"] if eligible else []), *self.context_keys]
         is_plain = self.loggers[0].space == "choice" and not self.has_slates
         self.defaults = {"item": item} if always_has_item and is_plain else {}
         self.space, self.whole_slates = self.loggers[0].space, True
@@ -264,7 +264,7 @@ class Journal(Source):
             while rows := connection.execute(query, [self.last_reward, after, self.last_decision]).fetchall():
                 if self.has_slates and len(rows) == most:
                     rows = rows[: -rows[-1][-1]]  # the last slate may go on in the next batch
-                numbers, *own, offers, contexts, positions = zip(*rows, strict=True)
+                numbers, *own, eligible, contexts, positions = zip(*rows, strict=True)
                 found = {name: pa.array(values) for name, values in zip(OWN_COLUMNS, own, strict=True)}
                 if self.has_slates:
                     found |= {
@@ -273,7 +273,7 @@ class Journal(Source):
                     }
                 if "eligible" in columns:
                     found["eligible"] = pa.array(
-                        [offer and json.loads(offer) for offer in offers], pa.list_(pa.string())
+                        [offer and json.loads(offer) for offer in eligible], pa.list_(pa.string())
                     )
                 parsed = json.loads(f"[{','.join(contexts)}]") if wanted else []
                 found |= {name: json_column([context.get(name) for context in parsed]) for name in wanted}

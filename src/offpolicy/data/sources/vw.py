@@ -176,7 +176,7 @@ def _read_slot(line: int, words: list[str], kind: str) -> Slot:
     for word in words:
         parts = word.partition(",")[0].split(":")
         if len(parts) == 1:
-            slot.offers = [whole(place, "an action") for place in word.split(",") if place]
+            slot.eligible = [whole(place, "an action") for place in word.split(",") if place]
         elif len(parts) == (3 if kind == "ccb" else 2):
             slot.chosen, slot.propensity = whole(parts[0], "the action"), number(parts[-1], "the probability")
             slot.cost = number(parts[1], "the cost")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from offpolicy.data.notices import Notice
 from offpolicy.data.seeds import Stream
 from offpolicy.evaluation.baselines import Baseline
-from offpolicy.evaluation.case import Case
+from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.evaluation.gate.requirements import SERIOUS
 from offpolicy.evaluation.gate.spending import OVERSPENT
 from offpolicy.evaluation.intervals.confidence import Confidence, simultaneous_error
-from offpolicy.evaluation.question import Question
+from offpolicy.evaluation.judging.case import Case
 from offpolicy.evaluation.results import Change, Decision, Guarded, Interval, Judgement, Look, Verdict
 from offpolicy.evaluation.variance import covariances
 
@@ -37,7 +37,7 @@ class Standing:
 
 
 @dataclass(frozen=True, repr=False)
-class Board:
+class RankedPolicies:
     rows: int
     level: float
     anytime: bool
@@ -59,18 +59,18 @@ class Board:
     _call: str = ""
 
 
-def _together(cases: Sequence[Case], question: Question) -> Confidence:
+def _together(cases: Sequence[Case], config: EvaluationConfig) -> Confidence:
     """Return the confidence at which every value and every lift hold at once.
 
     Over many looks their correlation does not help, so the errors add up.
     """
     contrasts = [found for case in cases if (found := case.judge.hardest.contrast) and found.figure]
     totals = [total for contrast in contrasts for total in (contrast.target.total, contrast.total)]
-    if question.anytime or not totals:
-        return question.confidence / max(len(totals), 1)
+    if config.anytime or not totals:
+        return config.confidence / max(len(totals), 1)
     covariance = covariances(cases[0].judge.contrasts.sums, totals)
     return Confidence(
-        simultaneous_error(covariance, 1 - question.level, Stream.LEADERBOARD.generator(question.seed))
+        simultaneous_error(covariance, 1 - config.level, Stream.LEADERBOARD.generator(config.seed))
     )
 
 
@@ -113,9 +113,9 @@ def _is_allowed(found: Judgement) -> bool:
     return not overspends and all(one.status != "broken" for one in found.guards)
 
 
-def leaderboard(measured: Sequence[Case], question: Question) -> Board:
-    confidence = _together(measured, question)
-    cases = {case.name: case.at(confidence) for case in measured}
+def leaderboard(measure_policies: Sequence[Case], config: EvaluationConfig) -> RankedPolicies:
+    confidence = _together(measure_policies, config)
+    cases = {case.name: case.at(confidence) for case in measure_policies}
     baseline = _shared_baseline(cases.values())
     judged = {name: case.judgement(baseline) for name, case in cases.items()}
     first = next(iter(judged.values()))
@@ -129,16 +129,16 @@ def leaderboard(measured: Sequence[Case], question: Question) -> Board:
     allowed = [name for name in sound if _is_allowed(judged[name])] or sound
     ranked = sorted(allowed, key=lambda name: -(standings[name].lift or 0))
     best = ranked[0] if ranked else None
-    return Board(
+    return RankedPolicies(
         first.rows,
-        question.level,
-        question.anytime,
+        config.level,
+        config.anytime,
         first.design,
         baseline.name,
         baseline.name,
         {name: standings[name] for name in (*ranked, *standings)},
         best,
         [name for name in ranked[1:] if not _is_behind(cases[name], cases[ranked[0]])],
-        (best is not None and standings[best].decision == "ship") if question.require else None,
+        (best is not None and standings[best].decision == "ship") if config.require else None,
         shared,
     )

@@ -11,16 +11,16 @@ from offpolicy.data.hashing import uniform
 from offpolicy.data.ids import Ids
 from offpolicy.data.notices import Notice
 from offpolicy.errors import require
-from offpolicy.evaluation.case import Case
 from offpolicy.evaluation.contrasts import Contrast
-from offpolicy.evaluation.diagnostics.overlap import ROUGH_GROUPS, refusal
 from offpolicy.evaluation.estimators.estimates import Estimate
+from offpolicy.evaluation.estimators.overlap import ROUGH_GROUPS, refusal
 from offpolicy.evaluation.intervals.confidence import Confidence
 from offpolicy.evaluation.intervals.figures import Figure, chance_room
+from offpolicy.evaluation.judging.case import Case
 from offpolicy.evaluation.sums import Sums
 from offpolicy.evaluation.targets import Target
 from offpolicy.evaluation.variance import variance
-from offpolicy.logs.rows import Rows
+from offpolicy.logs.batches.rows import Rows
 
 POWER = 0.8
 MOST_ROWS = 1e15
@@ -32,7 +32,7 @@ CANNOT_PLAN = "cannot-plan"
 
 
 @dataclass(frozen=True, repr=False)
-class Sizes:
+class SampleSizes:
     lift: float
     level: float
     rows: int | None
@@ -128,7 +128,7 @@ def _cannot(why: str) -> list[Notice]:
     return [Notice(CANNOT_PLAN, why)]
 
 
-def plan(case: Case, lift: float) -> Sizes:
+def plan(case: Case, lift: float) -> SampleSizes:
     judge, found = case.judge, case.judgement()
     sums, contrast = judge.contrasts.sums, judge.hardest.contrast
     span = sums.best.value + sums.worst.value
@@ -152,9 +152,9 @@ def plan(case: Case, lift: float) -> Sizes:
             "however long it grows. Explore more, or run a live test."
         )
         warnings = [*_cannot(why), *warnings]
-    return Sizes(
+    return SampleSizes(
         lift,
-        judge.question.level,
+        judge.config.level,
         rows or None,
         live_test_rows(sums, lift, judge.confidence),
         None,
@@ -169,11 +169,11 @@ def plan(case: Case, lift: float) -> Sizes:
 
 def _exploring_pilot(sample: Rows, target: Target, action: int, explore: float, sums: Sums) -> Pilot:
     """Of always taking this action where it is on offer, on the log that the policy would write."""
-    vocabulary, offers = sample.action.vocabulary, sample.contexts.eligible
+    vocabulary, eligible = sample.action.vocabulary, sample.contexts.eligible
     always = Ids(np.full(len(sample), action, np.int32), vocabulary)
-    own = target.chances(replace(sample, action=always), uniform(sample.contexts.number, 0))[0]
-    offered = np.ones(len(sample), bool) if offers is None else offers.holds(always)
-    chance: Floats = (1 - explore) * own + explore / (len(vocabulary) if offers is None else offers.sizes)
+    own = target.probabilities(replace(sample, action=always), uniform(sample.contexts.number, 0))[0]
+    offered = np.ones(len(sample), bool) if eligible is None else eligible.holds(always)
+    chance: Floats = (1 - explore) * own + explore / (len(vocabulary) if eligible is None else eligible.sizes)
     heaviness = float(np.average(1 / chance[offered], weights=sample.weight[offered]))
     mean = _logged_mean(sums).total.value
     room = np.array([mean + sums.worst.value, sums.best.value - mean])
@@ -193,7 +193,7 @@ def _exploring_pilot(sample: Rows, target: Target, action: int, explore: float, 
 
 def plan_exploring(
     case: Case, random: Case, sample: Rows, target: Target, action: int, lift: float, explore: float
-) -> Sizes:
+) -> SampleSizes:
     """`random` is the uniform policy, and `action` the best single one."""
     judge, sizes = case.judge, plan(case, lift)
     ours, theirs = (own.contrasts.alone(own.contrasts.subject) for own in (judge, random.judge))

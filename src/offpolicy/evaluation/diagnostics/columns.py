@@ -7,9 +7,9 @@ import numpy as np
 from offpolicy.data.arrays import Bools, Floats, Hashes, dense
 from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.hashing import mix
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.design.design import Design
-from offpolicy.logs.rows import Rows
-from offpolicy.models.features import Encoder
+from offpolicy.models.encoding.features import Encoder
 
 SURE = 5.0
 """Standard errors. This is high, because every column is tried."""

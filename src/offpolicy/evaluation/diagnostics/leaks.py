@@ -10,9 +10,9 @@ from offpolicy.data.hashing import hash_ids, mix, uniform
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.diagnostics.columns import LEAST_SIDE, SURE, encoded, independent_draws, named
 from offpolicy.evaluation.diagnostics.propensities import ROUNDING
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.design.design import Design
-from offpolicy.logs.rows import Rows
-from offpolicy.models.paired import entries
+from offpolicy.models.encoding.paired import entries
 
 OUTCOME_AS_FEATURE = "outcome-as-feature"
 UNBALANCED = 3.5
@@ -123,8 +123,10 @@ def about_the_action(rows: Rows, kinds: Kinds, targets: list[Floats]) -> list[st
         return []
     chances = list(targets)
     if action := rows.action.as_ids():
-        offers = rows.contexts.eligible
-        chances.append(np.full(len(rows), 1 / len(action.vocabulary)) if offers is None else 1 / offers.sizes)
+        eligible = rows.contexts.eligible
+        chances.append(
+            np.full(len(rows), 1 / len(action.vocabulary)) if eligible is None else 1 / eligible.sizes
+        )
         chances += [action.codes == code for code in np.argsort(-np.bincount(action.codes))[:TRIED_ACTIONS]]
     kept, x, sources = encoded(replace(rows, targets={"chances": np.column_stack(chances)}), kinds)
     weights = (kept.targets["chances"] / kept.propensity[:, None]).T
@@ -177,8 +179,8 @@ def _moves_with_action(centred: Floats, rows: Rows) -> Bools:
     none = np.zeros(centred.shape[1], bool)
     if rows.action.as_ids() is None or not centred.size:
         return none
-    action, offers, count = rows.action.codes, rows.contexts.eligible, len(rows.action.vocabulary)
-    weight = rows.weight / (rows.propensity * (count if offers is None else offers.sizes))
+    action, eligible, count = rows.action.codes, rows.contexts.eligible, len(rows.action.vocabulary)
+    weight = rows.weight / (rows.propensity * (count if eligible is None else eligible.sizes))
     mean_weight, effective = weight.sum() / rows.weight.sum(), weight.sum() ** 2 / (weight @ weight)
     if abs(mean_weight - 1) > EVEN_GAP or effective < EVEN_ROWS * len(rows):
         return none  # too little exploration for the identity to show
@@ -190,8 +192,8 @@ def _moves_with_action(centred: Floats, rows: Rows) -> Bools:
         )
         usual = (
             worth.mean()
-            if offers is None
-            else np.bincount(offers.owners(), worth[offers.codes]) / offers.sizes
+            if eligible is None
+            else np.bincount(eligible.owners(), worth[eligible.codes]) / eligible.sizes
         )
         pull[side] = (weight * (worth[action] - usual))[side]
     units = np.unique(rows.unit, return_inverse=True)[1]

@@ -9,8 +9,8 @@ from offpolicy.data.hashing import hash_together, mix
 from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.notices import Notice, listed
 from offpolicy.evaluation.diagnostics.columns import independent_draws
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.design.design import Design
-from offpolicy.logs.rows import Rows
 
 WRONG_PROPENSITIES = "wrong-propensities"
 ROUNDING = 0.02
@@ -39,7 +39,7 @@ def is_experiment(rows: Rows, space: ActionSpace) -> bool:
     """Whether each logger needs all of its actions to make up a probability of 1, and so rules none out."""
     if rows.action.as_ids() is None:
         return False
-    if space.vocabulary is not None:
+    if space.is_continuous:
         return all(_is_one_density(rows[rows.logger == code]) for code in np.unique(rows.logger))
     for code in np.unique(rows.logger):
         own, greatest = rows.logger == code, np.zeros(len(rows.action.vocabulary))
@@ -108,7 +108,7 @@ def deterministic_loggers(rows: Rows, loggers: Vocabulary) -> list[Notice]:
 
 
 def wrong_propensities(rows: Rows, loggers: Vocabulary, space: ActionSpace) -> list[Notice]:
-    is_density = space.vocabulary is not None
+    is_density = space.is_continuous
     if not is_density and (ids := rows.action.as_ids()) and _are_amounts(rows, ids):
         message = (
             "The actions are amounts that hardly ever repeat, so the propensities look like densities. "
@@ -172,8 +172,8 @@ def _miscounted(rows: Rows, action: Ids) -> str | None:
     More than it was on offer is wrong. Less is wrong only if its propensity never varies and every
     action falls short: otherwise the logger may simply rule it out in some contexts.
     """
-    count, offers, inverse = len(action.vocabulary), rows.contexts.eligible, rows.weight / rows.propensity
-    offered = rows.weight.sum() if offers is None else _offered(offers, rows.weight, count)
+    count, eligible, inverse = len(action.vocabulary), rows.contexts.eligible, rows.weight / rows.propensity
+    offered = rows.weight.sum() if eligible is None else _offered(eligible, rows.weight, count)
     total, seen = np.bincount(action.codes, inverse, count), np.bincount(action.codes, minlength=count)
     error = np.sqrt(_variances(rows, inverse, action.codes, count)) + total * ROUNDING + 1e-9
     excess = np.where(seen >= LEAST_SEEN, (total - offered) / error, 0)
@@ -183,5 +183,5 @@ def _miscounted(rows: Rows, action: Ids) -> str | None:
     return action.vocabulary[int(excess.argmin())] if steady and excess[seen > 0].max() < -SURE else None
 
 
-def _offered(offers: Sets, weight: Floats, count: int) -> Floats:
-    return np.bincount(offers.codes, weight[offers.owners()], count)
+def _offered(eligible: Sets, weight: Floats, count: int) -> Floats:
+    return np.bincount(eligible.codes, weight[eligible.owners()], count)

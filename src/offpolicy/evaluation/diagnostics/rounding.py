@@ -3,8 +3,8 @@
 import numpy as np
 
 from offpolicy.data.arrays import Floats
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.log import LogData
-from offpolicy.logs.rows import Rows
 
 GRIDS = (0.01, 0.001, 0.0001)
 NOTABLE_ERROR = 0.05
@@ -19,7 +19,7 @@ def rounding_error(log: LogData, sample: Rows) -> float:
 
     Round figures are often exact. They are taken so if they look designed, and the counts bear them out.
     """
-    if "propensity" not in log.roles.columns or log.space.vocabulary is not None:
+    if "propensity" not in log.roles.columns or log.space.is_continuous:
         return 0.0
     grid = next((grid for grid in GRIDS if _is_on(sample.propensity, grid)), 0.0)
     if not relative_errors(sample.propensity, grid / 2).any():
@@ -40,18 +40,18 @@ def _is_on(values: Floats, grid: float) -> bool:
 
 
 def _is_exact(rows: Rows, grid: float) -> bool:
-    propensity, action, offers = rows.propensity, rows.action.as_ids(), rows.contexts.eligible
+    propensity, action, eligible = rows.propensity, rows.action.as_ids(), rows.contexts.eligible
     small = np.unique(propensity[relative_errors(propensity, grid / 2) > 0])
     if not len(small) or _is_on(propensity, DESIGNED) or np.ptp(propensity) == 0:
         return True
     if action is None:
         return False
-    if offers is not None and np.allclose(propensity * offers.sizes, 1):
+    if eligible is not None and np.allclose(propensity * eligible.sizes, 1):
         return True
     actions = len(np.unique(action.codes))
     has_one_level = len(np.unique(action.codes + propensity / 2)) == actions
-    is_epsilon_greedy = len(small) == 1 and (offers is not None or len(np.unique(propensity)) <= 2)
+    is_epsilon_greedy = len(small) == 1 and (eligible is not None or len(np.unique(propensity)) <= 2)
     # Each row's 1 / propensity estimates, with true propensities, how many actions could have been taken.
-    surplus = rows.weight * (1 / propensity - (actions if offers is None else offers.sizes))
+    surplus = rows.weight * (1 / propensity - (actions if eligible is None else eligible.sizes))
     by_unit = np.bincount(np.unique(rows.unit, return_inverse=True)[1], surplus)
     return (has_one_level or is_epsilon_greedy) and bool(abs(by_unit.sum()) <= SURE * np.linalg.norm(by_unit))

@@ -13,9 +13,9 @@ from offpolicy.data.arrays import Floats
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.sums import ONE, Sums, Term
 from offpolicy.evaluation.variance import variance
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.design.design import Design
-from offpolicy.logs.log import LogData, Need
-from offpolicy.logs.rows import Rows
+from offpolicy.logs.log import LogData, NeededColumns
 
 SAMPLE_RATIO_MISMATCH = "sample-ratio-mismatch"
 CHANCE = 5e-4
@@ -29,7 +29,7 @@ def sample_ratio_mismatch(log: LogData, design: Design, sample: Rows) -> list[No
     table = _fixed_split(log, sample)
     if table is None:
         return []
-    sums = log.without_mixture().total(partial(_counted, design, table), Need())
+    sums = log.without_mixture().total(partial(_counted, design, table), NeededColumns())
     assert sums is not None
     if sums.totals[:, sums.columns[OFF_SPLIT]].any():
         return []
@@ -67,8 +67,10 @@ def sample_ratio_mismatch(log: LogData, design: Design, sample: Rows) -> list[No
 
 def _fixed_split(log: LogData, sample: Rows) -> Floats | None:
     """Return loggers × actions of the propensities, if they do not depend on the context and add up to 1."""
-    is_plain = log.space.is_plain and sample.contexts.eligible is None and not log.roles.estimates_propensity
-    if not is_plain or len(log.actions) > MOST_ACTIONS:
+    is_single_choice = (
+        log.space.is_single_choice and sample.contexts.eligible is None and not log.roles.estimates_propensity
+    )
+    if not is_single_choice or len(log.actions) > MOST_ACTIONS:
         return None
     table = np.zeros((len(log.loggers), len(log.actions)))
     table[sample.logger, sample.action.codes] = sample.propensity

@@ -9,9 +9,9 @@ from offpolicy.data.hashing import mix
 from offpolicy.data.ids import Ids, Sets
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.diagnostics.propensities import ROUNDING, WRONG_PROPENSITIES
+from offpolicy.logs.batches.rows import Rows
+from offpolicy.logs.columns.slates import Slots
 from offpolicy.logs.log import LogData
-from offpolicy.logs.rows import Rows
-from offpolicy.logs.slates import Slots
 
 PropensityKind = Literal["conditional", "marginal", "joint", "unknown"]
 MEANINGS: dict[PropensityKind, str] = {
@@ -34,8 +34,8 @@ def slots_of(rows: Rows) -> Slots:
 
 def offer_counts(rows: Rows) -> Floats:
     """Return how many items each row had on offer."""
-    offers = rows.contexts.eligible
-    return np.full(len(rows), len(rows.action.vocabulary)) if offers is None else offers.sizes
+    eligible = rows.contexts.eligible
+    return np.full(len(rows), len(rows.action.vocabulary)) if eligible is None else eligible.sizes
 
 
 def draws_apart(sample: Rows) -> bool:
@@ -56,13 +56,13 @@ def propensity_kind(sample: Rows) -> PropensityKind:
     falls by one with each position. For marginal propensities it stays the same.
     """
     assert sample.contexts.position is not None
-    offers, position, propensity = offer_counts(sample), sample.contexts.position, sample.propensity
-    surplus, is_lower = 1 / propensity - offers, position > 0
+    eligible, position, propensity = offer_counts(sample), sample.contexts.position, sample.propensity
+    surplus, is_lower = 1 / propensity - eligible, position > 0
     if min(is_lower.sum(), (~is_lower).sum()) < TELLING_SLATES:
         return "unknown"
 
     def errors_from_zero(values: Floats) -> float:
-        error = values.std() / np.sqrt(len(values)) + ROUNDING / 4 * offers.mean()
+        error = values.std() / np.sqrt(len(values)) + ROUNDING / 4 * eligible.mean()
         return float(values.mean() / error)
 
     at_top = errors_from_zero(surplus[~is_lower])
@@ -84,7 +84,7 @@ def propensity_kind(sample: Rows) -> PropensityKind:
 
 def mistaken_kind(log: LogData, sample: Rows) -> list[Notice]:
     """Warn if the propensities of slates are not of the kind that the options say."""
-    kind = propensity_kind(sample) if log.space.is_ranked else "unknown"
+    kind = propensity_kind(sample) if log.space.is_slate else "unknown"
     if kind in ("unknown", "marginal" if log.roles.marginal else "conditional"):
         return []
     advice = {
@@ -111,8 +111,10 @@ def items_below_matter(sample: Rows, outcome: Floats) -> bool:
     Reweighted to a uniform choice, a lower item's score is unrelated to everything above it, if so.
     """
     slots, items = slots_of(sample), len(sample.action.vocabulary)
-    action, above, offers = sample.action.codes, slots.above(sample.action), sample.contexts.eligible
-    was_offered = np.ones(len(above.codes)) if offers is None else offers[above.owners()].holds(_ids(above))
+    action, above, eligible = sample.action.codes, slots.above(sample.action), sample.contexts.eligible
+    was_offered = (
+        np.ones(len(above.codes)) if eligible is None else eligible[above.owners()].holds(_ids(above))
+    )
     left = offer_counts(sample) - np.bincount(above.owners(), was_offered, len(sample))
     weight = np.where(slots.rank > 0, sample.weight / (sample.propensity * left.clip(min=1)), 0)
     if not weight.any() or abs(weight.sum() / sample.weight[slots.rank > 0].sum() - 1) > EVEN_GAP:
@@ -134,7 +136,9 @@ def items_below_matter(sample: Rows, outcome: Floats) -> bool:
         scores = [mean_by(action, centred, is_taught * sample.weight, items)]
         scores.append(mean_by(action, before, is_taught * weight, items))
         for score in scores:
-            offered = score.sum() if offers is None else np.bincount(offers.owners(), score[offers.codes])
+            offered = (
+                score.sum() if eligible is None else np.bincount(eligible.owners(), score[eligible.codes])
+            )
             usual = (
                 offered - np.bincount(above.owners(), was_offered * score[above.codes], len(sample))
             ) / left.clip(min=1)

@@ -8,19 +8,19 @@ import numpy as np
 from offpolicy.data.arrays import Bools
 from offpolicy.evaluation import baselines
 from offpolicy.evaluation.baselines import AGAINST, UNEXPLORED, Baseline
+from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.evaluation.contrasts import Contrast, Contrasts
-from offpolicy.evaluation.diagnostics.overlap import refusal
 from offpolicy.evaluation.diagnostics.propensities import ROUNDING
 from offpolicy.evaluation.estimators.estimates import LOGGED, REAL_GAP, Estimate
+from offpolicy.evaluation.estimators.overlap import refusal
 from offpolicy.evaluation.gate.recency import since_the_fall
 from offpolicy.evaluation.gate.requirements import rank
 from offpolicy.evaluation.gate.spending import Spending
 from offpolicy.evaluation.intervals.confidence import Confidence
 from offpolicy.evaluation.intervals.figures import value_interval
-from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.results import Comparison, Decision, Interval, Requirement, Verdict
 from offpolicy.evaluation.sums import Term
-from offpolicy.evaluation.targets import Named
+from offpolicy.evaluation.targets import NamedPolicy
 
 ROUGH_MARGIN = 10
 """On few effective units, a lift must also hold with this many times less room for error. Few rows need no
@@ -51,7 +51,7 @@ class Judge:
     """Tries one policy against each baseline."""
 
     contrasts: Contrasts
-    question: Question
+    config: EvaluationConfig
     names: list[str]
     """The names of the loggers."""
     sign: int
@@ -126,8 +126,8 @@ class Judge:
 
     @cached_property
     def _to_beat(self) -> list[Baseline]:
-        against = self.question.against
-        if isinstance(against, Named):
+        against = self.config.against
+        if isinstance(against, NamedPolicy):
             return [baselines.of_policy(against.name, AGAINST, len(self.names))]
         if against in self.names:
             return [baselines.of_version(self.names, self.names.index(against))]
@@ -179,7 +179,7 @@ class Judge:
     @cached_property
     def trials(self) -> list[Trial]:
         """Return a trial against each baseline that must be beaten, as it ran or within the budget."""
-        is_named = self.question.against is not None
+        is_named = self.config.against is not None
         return [
             (None if is_named else self.within_budget(baseline)) or self._as_it_ran(baseline)
             for baseline in self._to_beat
@@ -188,7 +188,7 @@ class Judge:
     @cached_property
     def unexplored_trials(self) -> list[Trial]:
         """Return a trial against each of those versions without its exploration, where there is one."""
-        is_whole_log = self.question.against is not None and self._to_beat[0].side.loggers.sum() > 1
+        is_whole_log = self.config.against is not None and self._to_beat[0].side.loggers.sum() > 1
         versions = [trial.baseline for trial in self.trials if trial.baseline.kept == 1 and not is_whole_log]
         return list(filter(None, map(self.without_exploration, versions)))
 
@@ -197,13 +197,13 @@ class Judge:
         """Return the trial against the baseline: `--against`, or the hardest version in use."""
         as_run = min(self.trials, key=lambda trial: rank(trial.requirement))
         failed = [trial for trial in self.unexplored_trials if trial.requirement.answer != "ship"]
-        if failed and as_run.requirement.answer == "ship" and self.question.against is None:
+        if failed and as_run.requirement.answer == "ship" and self.config.against is None:
             return min(failed, key=lambda trial: rank(trial.requirement))
         return as_run
 
     def vetoes(self) -> list[Requirement]:
         """Return a failed requirement for each other version that the policy surely loses to."""
-        if self.question.against is not None:
+        if self.config.against is not None:
             return []
         single = [baseline.side.loggers for baseline in self._to_beat if baseline.side.loggers.sum() == 1]
         codes = np.flatnonzero(

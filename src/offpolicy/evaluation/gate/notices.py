@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from offpolicy.data.notices import Notice, listed
-from offpolicy.evaluation.diagnostics.overlap import refusal
 from offpolicy.evaluation.estimators.estimates import LOGGED, Estimate
+from offpolicy.evaluation.estimators.overlap import refusal
 from offpolicy.evaluation.gate.judge import Judge, Trial
 from offpolicy.evaluation.results import Requirement
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from offpolicy.evaluation.contrasts import Contrast
-from offpolicy.evaluation.gate.guards import Guard
 from offpolicy.evaluation.gate.judge import Judge, Trial
+from offpolicy.evaluation.guards import Guard
 from offpolicy.evaluation.results import Change, Decision, Guarded, Requirement
 from offpolicy.evaluation.sums import Sums
 

@@ -7,8 +7,8 @@ from offpolicy.evaluation.diagnostics.leaks import OUTCOME_AS_FEATURE
 from offpolicy.evaluation.diagnostics.propensities import WRONG_PROPENSITIES
 from offpolicy.evaluation.diagnostics.sample_ratio import SAMPLE_RATIO_MISMATCH
 from offpolicy.evaluation.results import Decision, Requirement
-from offpolicy.logs.duplicates import DUPLICATE_ROWS
-from offpolicy.logs.extremes import EXTREME_REWARD
+from offpolicy.logs.checks.duplicates import DUPLICATE_ROWS
+from offpolicy.logs.checks.extremes import EXTREME_REWARD
 
 OWN_LOG = "learned-from-this-log"
 SERIOUS = (

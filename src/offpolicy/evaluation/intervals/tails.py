@@ -7,7 +7,7 @@ import numpy as np
 from offpolicy.data.arrays import Floats
 from offpolicy.data.hashing import hash_ids
 from offpolicy.evaluation.sums import Extreme, Sums
-from offpolicy.logs.rows import Rows
+from offpolicy.logs.batches.rows import Rows
 
 LEAST_TAIL, MOST_TAIL, TAIL_SHARE = 10, 100, 0.2
 """An action's tail is this share of its rewards above the median, within these counts."""

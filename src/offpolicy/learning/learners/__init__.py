@@ -6,8 +6,8 @@ from typing import Any
 from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.errors import one_of, require
-from offpolicy.evaluation.question import Question
-from offpolicy.learning.job import Job
+from offpolicy.evaluation.config import EvaluationConfig
+from offpolicy.learning.job import TrainingJob
 from offpolicy.learning.learners.amounts import Amounts
 from offpolicy.learning.learners.blend import BlendedRewards
 from offpolicy.learning.learners.clone import Clone
@@ -20,10 +20,10 @@ from offpolicy.learning.learners.rules import Rules
 from offpolicy.learning.learners.trees import BoostedTrees
 from offpolicy.learning.learners.wcrm import Wcrm
 from offpolicy.learning.problems.features import FeatureProblem
-from offpolicy.learning.race import Race
 from offpolicy.learning.request import Request
-from offpolicy.learning.results import Learned
-from offpolicy.logs.demos import DemoData
+from offpolicy.learning.results import LearnedPolicy
+from offpolicy.learning.selection import Race
+from offpolicy.logs.loading.demos import DemoData
 from offpolicy.logs.log import LogData
 
 AUTO = "auto"
@@ -61,38 +61,40 @@ def check_request(request: Request, log: LogData | None, demos: DemoData | None)
 
 def prices(request: Request, log: LogData) -> bool:
     """Whether costs and guards are weighed against a reward model. Otherwise costs come off the rows."""
-    return request.method in PRICING_METHODS and log.space.is_plain and not log.has_items
+    return request.method in PRICING_METHODS and log.space.is_single_choice and not log.has_items
 
 
-def check_limits(request: Request, log: LogData, question: Question) -> list[Notice]:
+def check_limits(request: Request, log: LogData, config: EvaluationConfig) -> list[Notice]:
     require(
-        log.space.is_plain or not log.space.enumerable or request.method in (AUTO, BoostedTrees.name),
+        log.space.is_single_choice
+        or not log.space.is_enumerable
+        or request.method in (AUTO, BoostedTrees.name),
         f"Slates and amounts are learned by auto or trees, not by `--method {request.method}`.",
     )
     require(
-        request.method != Rules.name or log.space.enumerable,
+        request.method != Rules.name or log.space.is_enumerable,
         "`--method rules` chooses one action, not a set of labels. Use auto, crm, wcrm or dr.",
     )
     if prices(request, log):
         return []
     advice = "the methods auto, trees and rules, on a log of single actions with no item column"
-    require(question.budget is None, f"--budget is kept only by {advice}.")
+    require(config.budget is None, f"--budget is kept only by {advice}.")
     message = f"The guards are judged, but were not sought. That is done only by {advice}."
-    return [Notice("unused-options", message)] if question.guards else []
+    return [Notice("unused-options", message)] if config.guards else []
 
 
-def learned_by(job: Job, demos: DemoData | None) -> Learned:
+def learned_by(job: TrainingJob, demos: DemoData | None) -> LearnedPolicy:
     if job.log.has_items:
         return _item_race(job, demos).run()
-    problem, method, question = FeatureProblem(job), job.request.method, job.question
+    problem, method, config = FeatureProblem(job), job.request.method, job.config
     space = job.log.space
-    is_priced = prices(job.request, job.log) and (question.costs or question.guards)
-    if method == Rules.name or is_priced or (space.enumerable and not space.is_plain):
+    is_priced = prices(job.request, job.log) and (config.costs or config.guards)
+    if method == Rules.name or is_priced or (space.is_enumerable and not space.is_single_choice):
         learner = (BoostedTrees if method == BoostedTrees.name else BlendedRewards)(problem)
         problem.learners = [learner]
         if method == Rules.name:
             learned, taken = Rules(problem).run(), ["depth"]
-        elif space.vocabulary is not None:
+        elif space.is_continuous:
             learned, taken = Amounts(problem, learner).run(), []
         else:
             learned, taken = (Priced if is_priced else Ranking)(problem, learner).run(), ["temperature"]
@@ -102,7 +104,7 @@ def learned_by(job: Job, demos: DemoData | None) -> Learned:
     return Race(problem, problem.learners).run()
 
 
-def _item_race(job: Job, demos: DemoData | None) -> Race[Any]:
+def _item_race(job: TrainingJob, demos: DemoData | None) -> Race[Any]:
     from offpolicy.learning.learners.nce_likelihood import NceLikelihood
     from offpolicy.learning.learners.nce_reward import NceReward
     from offpolicy.learning.learners.nce_value import NceValue

@@ -11,7 +11,7 @@ from offpolicy.learning import behaviour
 from offpolicy.learning.learner import rounded
 from offpolicy.learning.learners.blend import BlendedRewards
 from offpolicy.learning.problems.features import FeatureProblem
-from offpolicy.learning.results import Learned, unraced
+from offpolicy.learning.results import LearnedPolicy, unraced
 from offpolicy.learning.tables import Tables
 from offpolicy.learning.validation import mean_and_error
 from offpolicy.policies.amounts import AmountScorer, best_scores
@@ -59,7 +59,7 @@ class Amounts:
 
         return smoothing, max(WIDTHS, key=worth)
 
-    def run(self) -> Learned:
+    def run(self) -> LearnedPolicy:
         problem, job, space = self.problem, self.problem.job, self.problem.data.space
         assert isinstance(space, Amount)
         steps = problem.data.action[problem.data.action < STEPS]

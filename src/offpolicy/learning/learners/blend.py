@@ -6,10 +6,10 @@ from typing import Any
 from offpolicy.data.notices import Notice
 from offpolicy.learning.learner import Fit
 from offpolicy.learning.problems.features import FeatureLearner
-from offpolicy.models import reward
-from offpolicy.models.cross_fitting import RewardModel
-from offpolicy.models.families import Family
-from offpolicy.models.model import Blend, Model
+from offpolicy.models.fitting import reward
+from offpolicy.models.fitting.cross_fitting import RewardModel
+from offpolicy.models.fitting.families import Family
+from offpolicy.models.scoring.model import Blend, Model
 
 SPREAD = 10
 """Of the scores at temperature 1, where the policy is then about as sharp as a fitted linear one."""
@@ -50,7 +50,9 @@ class BlendedRewards(FeatureLearner[BlendSettings]):
     def refit_rewards(self, settings: BlendSettings) -> tuple[Model, list[Notice]]:
         job, data = self.job, self.data
         widest = max(part.family.view(data[:1]).x.shape[1] for part in settings.rewards.parts)
-        if not job.is_whole and (most := REFIT_CELLS // (min(widest, WIDEST_ROW) + ROW_CELLS)) > len(data):
+        if not job.is_unsampled and (most := REFIT_CELLS // (min(widest, WIDEST_ROW) + ROW_CELLS)) > len(
+            data
+        ):
             rows = job.log.sample(most, job.log.everything, job.request.seed)
             data = data.encoding.decisions(rows, job.split.fold(rows))
         return settings.rewards.refit(data, job.threads), self.problem.sampling_notices(f"{len(data):,} rows")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from offpolicy.learning.learner import Fit
 from offpolicy.learning.problems.features import FeatureLearner
-from offpolicy.models.model import Model
+from offpolicy.models.scoring.model import Model
 
 
 @dataclass(frozen=True)

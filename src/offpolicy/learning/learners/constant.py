@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from offpolicy.learning.learner import Fit
 from offpolicy.learning.problems.features import FeatureLearner
 from offpolicy.learning.single_action import action_ranks, has_lasting_actions
-from offpolicy.models.linear import Linear
-from offpolicy.models.model import Model
+from offpolicy.models.scoring.linear import Linear
+from offpolicy.models.scoring.model import Model
 
 
 @dataclass(frozen=True)

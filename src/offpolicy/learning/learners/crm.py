@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from offpolicy.learning.risk import CounterfactualRisk
-from offpolicy.learning.search import PolicySearch, SearchSettings
+from offpolicy.learning.linear.risk import CounterfactualRisk
+from offpolicy.learning.linear.search import PolicySearch, SearchSettings
 
 STRENGTHS = (30, 3, 300)
 """Without a reward model a policy overfits sooner, so it starts from a stronger penalty than `dr` does."""

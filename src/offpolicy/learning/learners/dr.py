@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from offpolicy.actions.base import Forward
+from offpolicy.actions.base import ForwardPass
 from offpolicy.data.arrays import Floats
-from offpolicy.learning.risk import importance_weight
-from offpolicy.learning.search import KEPT_WIDTH, PolicySearch, SearchSettings
+from offpolicy.learning.linear.risk import importance_weight
+from offpolicy.learning.linear.search import KEPT_WIDTH, PolicySearch, SearchSettings
 from offpolicy.logs.splits import FOLDS
-from offpolicy.models import reward
-from offpolicy.models.families import Family
-from offpolicy.models.linear import Linear
-from offpolicy.models.model import Model
-from offpolicy.models.training import Shard
+from offpolicy.models.fitting import reward
+from offpolicy.models.fitting.families import Family
+from offpolicy.models.fitting.training import Shard
+from offpolicy.models.scoring.linear import Linear
+from offpolicy.models.scoring.model import Model
 
 START_SPREAD = 2
 """Of the first scores: leaning to the reward model's choice, with gradient left for the others."""
@@ -28,7 +28,7 @@ class DoublyRobustRisk:
     clip: float
     variance_penalty: float
 
-    def _terms(self, shard: Shard, policy: Forward) -> tuple[Floats, Floats]:
+    def _terms(self, shard: Shard, policy: ForwardPass) -> tuple[Floats, Floats]:
         """Each row's value, and its slope in log π."""
         weight = importance_weight(policy.log_probability, shard.data.denominator)
         correction = np.minimum(weight, self.clip) * (shard.data.reward - shard.predicted) / self.scale
@@ -36,7 +36,7 @@ class DoublyRobustRisk:
             weight < self.clip, correction, 0
         )
 
-    def sums(self, shard: Shard, policy: Forward) -> Floats:
+    def sums(self, shard: Shard, policy: ForwardPass) -> Floats:
         c, value = shard.data.weight, self._terms(shard, policy)[0]
         return np.array([c.sum(), c @ value, c @ c, c**2 @ value, c**2 @ value**2])
 
@@ -49,7 +49,7 @@ class DoublyRobustRisk:
         in_sums = np.array([0, in_mean / size, 0, -2 * mean * in_squares, in_squares])
         return float(self.variance_penalty * spread / size - mean), in_sums
 
-    def slopes(self, shard: Shard, policy: Forward, in_sums: Floats) -> tuple[Floats, Floats]:
+    def gradient(self, shard: Shard, policy: ForwardPass, in_sums: Floats) -> tuple[Floats, Floats]:
         c, (value, slope) = shard.data.weight, self._terms(shard, policy)
         in_value = c * (in_sums[1] + c * (in_sums[3] + 2 * in_sums[4] * value))
         return in_value * slope, in_value / self.scale
@@ -62,7 +62,7 @@ class DoublyRobust(PolicySearch[SearchSettings]):
 
     def reward_families(self) -> list[Family]:
         """Trees only where their table of scores can be kept between steps."""
-        affordable = self.job.is_whole and self.data.width <= KEPT_WIDTH
+        affordable = self.job.is_unsampled and self.data.width <= KEPT_WIDTH
         trees = reward.suitable_trees(self.data, self._rng()) if affordable else []
         return [*super().reward_families(), *trees]
 
@@ -86,5 +86,5 @@ class DoublyRobust(PolicySearch[SearchSettings]):
 
     def final_rewards(self) -> dict[int, Model]:
         """On a long log, the linear model alone."""
-        rewards = self.problem.rewards if self.job.is_whole else self.problem.reward_fits[0]
+        rewards = self.problem.rewards if self.job.is_unsampled else self.problem.reward_fits[0]
         return {fold: rewards.without(fold) for fold in range(FOLDS)}

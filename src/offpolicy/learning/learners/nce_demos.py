@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
+from offpolicy.learning.embeddings.trainer import Config
 from offpolicy.learning.learner import Fit, Learner, Move, rounded
-from offpolicy.learning.nce.trainer import Config
 from offpolicy.learning.problems.demos import DemoProblem
 from offpolicy.learning.validation import Trial, Validation
-from offpolicy.models.embedding import Tables
+from offpolicy.models.scoring.embedding import EmbeddingTables
 
 TUNING_PAIRS = 5_000_000
 """With more pairs than this, only the default settings are tried."""
@@ -26,7 +26,7 @@ class DemoSettings:
     memory: int = 0
 
 
-class NceDemos(Learner[Tables, DemoSettings]):
+class NceDemos(Learner[EmbeddingTables, DemoSettings]):
     name = "nce-likelihood"
     description = "an embedding, fitted by likelihood"
     settings_type = DemoSettings
@@ -55,13 +55,13 @@ class NceDemos(Learner[Tables, DemoSettings]):
     def prefers(self, challenger: Trial, best: Trial, validation: Validation, errors: float) -> bool:
         return validation.lead(challenger, best)[0] > LEAST_GAIN
 
-    def fit(self, settings: DemoSettings, fold: int) -> Fit[Tables]:
+    def fit(self, settings: DemoSettings, fold: int) -> Fit[EmbeddingTables]:
         trained = self.demos.fit(Config(alpha=0.0, **asdict(settings)), validate=True)
         return Fit(trained.tables[0], trained.curve, trained.epochs)
 
-    def settled(self, settings: DemoSettings, fit: Fit[Tables]) -> DemoSettings:
+    def settled(self, settings: DemoSettings, fit: Fit[EmbeddingTables]) -> DemoSettings:
         return replace(settings, epochs=fit.epochs)
 
-    def refit(self, settings: DemoSettings) -> Fit[Tables]:
+    def refit(self, settings: DemoSettings) -> Fit[EmbeddingTables]:
         (tables,) = self.demos.fit(Config(alpha=0.0, **asdict(settings)), validate=False).tables
         return Fit(tables, vectors={"demos": tables.context})

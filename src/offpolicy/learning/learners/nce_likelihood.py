@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from offpolicy.learning.nce.collective import CollectiveLearner
-from offpolicy.learning.nce.pairs import Pairs
+from offpolicy.learning.embeddings.pairs import Pairs
+from offpolicy.learning.items.collective import CollectiveLearner
 
 
 class NceLikelihood(CollectiveLearner):

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, fields
 
 from offpolicy.data.notices import Notice
+from offpolicy.learning.embeddings.trainer import Config
 from offpolicy.learning.learner import Fit, rounded
-from offpolicy.learning.nce.trainer import Config
 from offpolicy.learning.problems.items import ItemLearner
-from offpolicy.models.embedding import Tables
+from offpolicy.models.scoring.embedding import EmbeddingTables
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class NceReward(ItemLearner[RewardSettings]):
             for one in sorted(self.problem.reward_models.values(), key=lambda one: one.loss)
         ]
 
-    def fit(self, settings: RewardSettings, fold: int) -> Fit[Tables]:
+    def fit(self, settings: RewardSettings, fold: int) -> Fit[EmbeddingTables]:
         return Fit(self.problem.reward_models[settings.alpha < 1].by_fold[fold].tables)
 
-    def refit(self, settings: RewardSettings) -> Fit[Tables]:
+    def refit(self, settings: RewardSettings) -> Fit[EmbeddingTables]:
         tuner, with_demos, notices = self.problem.reward_tuner, settings.alpha < 1, []
         rewards = tuner.refit(with_demos, self.problem.reward_models[with_demos])
         tables = rewards.tables

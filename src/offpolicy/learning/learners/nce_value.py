@@ -3,8 +3,8 @@
 import numpy as np
 
 from offpolicy.data.arrays import Floats
-from offpolicy.learning.nce.collective import CollectiveLearner
-from offpolicy.learning.nce.pairs import Exposure, Pairs
+from offpolicy.learning.embeddings.pairs import Exposure, Pairs
+from offpolicy.learning.items.collective import CollectiveLearner
 from offpolicy.learning.validation import Trial, Validation
 
 LEAST_CLIP, TYPICAL_CLIP = 100, 3
@@ -27,11 +27,11 @@ class NceValue(CollectiveLearner):
         rows, item, size = self.job.rows, self.problem.item, len(self.problem.items)
         clip = max(LEAST_CLIP, TYPICAL_CLIP / float(np.median(rows.denominator)))
         inverse = rows.weight * np.minimum(1 / rows.denominator, clip)
-        if (offers := rows.contexts.eligible) is None:
+        if (eligible := rows.contexts.eligible) is None:
             exposure = Exposure.of(item, rows.action.codes, inverse, size)
         else:
-            owners = offers.owners()
-            exposure = Exposure.of(item[owners], offers.codes, rows.weight[owners], size)
+            owners = eligible.owners()
+            exposure = Exposure.of(item[owners], eligible.codes, rows.weight[owners], size)
         weight = value_weight(rows.reward, inverse) + 1e-12
         return Pairs(item, rows.action.codes, None, weight, exposure, self.problem.windows)
 

@@ -10,10 +10,10 @@ from offpolicy.learning import limits
 from offpolicy.learning.learner import TEMPERATURES, Fit, rounded
 from offpolicy.learning.learners.blend import SPREAD, BlendedRewards
 from offpolicy.learning.problems.features import FeatureProblem
-from offpolicy.learning.results import Learned, unraced
+from offpolicy.learning.results import LearnedPolicy, unraced
 from offpolicy.learning.tables import Tables
-from offpolicy.models.linear import per_action
-from offpolicy.models.model import Blend, Model
+from offpolicy.models.scoring.linear import per_action
+from offpolicy.models.scoring.model import Blend, Model
 
 STEPS = 45
 """Of bisection. The policy is sharp but not greedy, so a fine enough price splits tied rows at random."""
@@ -46,15 +46,15 @@ class Priced:
             limited.append(estimate.modelled_limit(tables.of_model(models[-1]), held_out))
         return models, [*limited, *tables.limits[len(limited) :]]
 
-    def run(self) -> Learned:
+    def run(self) -> LearnedPolicy:
         problem, tables = self.problem, Tables(self.problem)
-        question, temperature = tables.question, problem.request.given.get("temperature", TEMPERATURES[0])
+        config, temperature = tables.config, problem.request.given.get("temperature", TEMPERATURES[0])
         (settings,) = self.learner.entrants()
         rewards, notices = self.learner.refit_rewards(settings)
         sharpness = SPREAD / problem.spread(rewards)
 
         def chances(scores: Floats) -> Floats:
-            return softmax(scores * (sharpness / temperature), tables.offers)[0]
+            return softmax(scores * (sharpness / temperature), tables.eligible)[0]
 
         models, limited = self._limited(tables, chances)
         gross = tables.of_model(rewards)
@@ -65,12 +65,12 @@ class Priced:
             shown[f"price of {estimate.guard.column}"] = rounded(multiplier)
             if multiplier:
                 parts, weights = [*parts, model], [*weights, -estimate.guard.side * multiplier]
-        if question.budget is not None:
+        if config.budget is not None:
             shown["price of cost"] = rounded(found[-1])
-        if question.costs is not None:
-            parts.append(per_action(question.costs.prices))
-            weights.append(-1.0 if question.budget is None else -found[-1])
-        spent = None if question.costs is None else tables.spent(final)
+        if config.costs is not None:
+            parts.append(per_action(config.costs.prices))
+            weights.append(-1.0 if config.budget is None else -found[-1])
+        spent = None if config.costs is None else tables.spent(final)
         fit = Fit[Model](Blend(parts, [sharpness * weight for weight in weights]), rewards=rewards)
         learned = problem.as_learned(fit, temperature)
         description = f"{self.learner.description}, after costs and guards"
@@ -81,7 +81,7 @@ class Priced:
             shown | {"temperature": temperature},
             [*notices, *tables.notices],
         )
-        needs_draws = question.budget is not None and _splits_ties(tables, final, question.budget)
+        needs_draws = config.budget is not None and _splits_ties(tables, final, config.budget)
         return replace(learned, spent=spent, needs_draws=needs_draws)
 
 

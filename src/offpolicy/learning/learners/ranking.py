@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from offpolicy.learning.learner import TEMPERATURES
 from offpolicy.learning.learners.blend import BlendedRewards
 from offpolicy.learning.problems.features import FeatureProblem
-from offpolicy.learning.results import Learned, unraced
+from offpolicy.learning.results import LearnedPolicy, unraced
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Ranking:
     problem: FeatureProblem
     learner: BlendedRewards
 
-    def run(self) -> Learned:
+    def run(self) -> LearnedPolicy:
         (settings,), temperature = (
             self.learner.entrants(),
             self.problem.request.given.get("temperature", TEMPERATURES[0]),

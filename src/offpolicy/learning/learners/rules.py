@@ -8,11 +8,12 @@ import numpy as np
 from offpolicy.actions.choice import softmax
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.notices import Notice, listed
-from offpolicy.learning import behaviour, limits, tree_search
+from offpolicy.learning import behaviour, limits
 from offpolicy.learning.problems.features import FeatureProblem
-from offpolicy.learning.results import Learned, unraced
+from offpolicy.learning.results import LearnedPolicy, unraced
+from offpolicy.learning.rules import tree_search
+from offpolicy.learning.rules.tree_search import TreeSearch
 from offpolicy.learning.tables import Tables
-from offpolicy.learning.tree_search import TreeSearch
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.rules import Fork, RuleScorer, Tree, leaf_numbers, leaf_scores, tests
 
@@ -57,30 +58,30 @@ class Rules:
 
     def _likely_actions(self) -> Ints:
         """Those that the model most often likes best, and the cheapest."""
-        offers, count = self.tables.offers, len(self.tables.data.encoding.actions)
+        eligible, count = self.tables.eligible, len(self.tables.data.encoding.actions)
         if count <= tree_search.MOST_ACTIONS:
             return np.arange(count)
         slots = np.column_stack(
             [self.net.argmax(axis=1), (self.net - 1e6 * self.tables.prices).argmax(axis=1)]
         )
         votes = np.bincount(
-            (slots if offers is None else np.take_along_axis(offers, slots, 1)).ravel(), minlength=count
+            (slots if eligible is None else np.take_along_axis(eligible, slots, 1)).ravel(), minlength=count
         )
         return np.sort(np.argsort(-votes, kind="stable")[: tree_search.MOST_ACTIONS])
 
     def _by_action(self, table: Floats) -> Floats:
         """Where an action is not on offer, another is taken, which earns about the row's mean."""
-        if (offers := self.tables.offers) is None:
+        if (eligible := self.tables.eligible) is None:
             return np.asarray(table[:, self.actions] * self.weight[:, None])
-        found = np.repeat(table.mean(axis=1, where=offers >= 0, keepdims=True), len(self.actions), axis=1)
-        rows, slots = np.nonzero(np.isin(offers, self.actions))
-        found[rows, np.searchsorted(self.actions, offers[rows, slots])] = table[rows, slots]
+        found = np.repeat(table.mean(axis=1, where=eligible >= 0, keepdims=True), len(self.actions), axis=1)
+        rows, slots = np.nonzero(np.isin(eligible, self.actions))
+        found[rows, np.searchsorted(self.actions, eligible[rows, slots])] = table[rows, slots]
         return np.asarray(found * self.weight[:, None])
 
     def _chances(self, tree: Tree) -> Floats:
-        offers, leaf = self.tables.offers, leaf_numbers(tree, self.columns, len(self.weight))
+        eligible, leaf = self.tables.eligible, leaf_numbers(tree, self.columns, len(self.weight))
         scores = leaf_scores(tree, len(self.tables.data.encoding.actions))
-        return softmax(scores[leaf] if offers is None else scores[leaf[:, None], offers], offers)[0]
+        return softmax(scores[leaf] if eligible is None else scores[leaf[:, None], eligible], eligible)[0]
 
     def _rank(self, tree: Tree) -> tuple[float, ...]:
         """Lower is better: first the budget, then the guards, then the value."""
@@ -125,7 +126,7 @@ class Rules:
         nearest_over = [tree for tree in ranked if any(self._rank(tree)[:-1])][:1]
         return min(map(self._polished, (ranked[0], *nearest_over)), key=self._rank)
 
-    def run(self) -> Learned:
+    def run(self) -> LearnedPolicy:
         problem, job, tables = self.problem, self.problem.job, self.tables
         problem.progress("Searching for rules")
         tree = self._tree()
@@ -139,8 +140,8 @@ class Rules:
                 f"Rules are made of numbers and categories, and no trend, so they leave out {listed(unused)}."
             )
             notices.append(Notice("unused-features", message))
-        spent, budget = tables.spent(self._chances(tree)), job.question.budget
-        wanted = tables.spent(softmax(1e9 * tables.rewards, tables.offers)[0])
+        spent, budget = tables.spent(self._chances(tree)), job.config.budget
+        wanted = tables.spent(softmax(1e9 * tables.rewards, tables.eligible)[0])
         if budget is not None and spent < WELL_SPENT * min(budget, wanted):
             message = (
                 f"The rules spend only {spent:.3g} of a budget of {budget:g}, since they cannot split rows "
@@ -148,11 +149,11 @@ class Rules:
                 "`--method auto` can, and may earn more."
             )
             notices.append(Notice("budget-unspent", message))
-        learned = Learned(
+        learned = LearnedPolicy(
             policy,
             behaviour.describe(policy, job.rows, job.request.seed),
             best_action=problem.best_action(),
             rewards=problem.reward_policy(None),
-            spent=None if job.question.costs is None else spent,
+            spent=None if job.config.costs is None else spent,
         )
         return unraced(learned, self.name, self.description, {"depth": self.depth}, notices)

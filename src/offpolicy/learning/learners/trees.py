@@ -2,10 +2,10 @@
 
 from offpolicy.errors import require
 from offpolicy.learning.learners.blend import BlendedRewards, BlendSettings
-from offpolicy.models import reward
-from offpolicy.models.boosting import TreeFamily
-from offpolicy.models.cross_fitting import blend
-from offpolicy.models.families import Family
+from offpolicy.models.fitting import reward
+from offpolicy.models.fitting.boosting import TreeFamily
+from offpolicy.models.fitting.cross_fitting import blend
+from offpolicy.models.fitting.families import Family
 
 
 class BoostedTrees(BlendedRewards):

@@ -9,10 +9,10 @@ from offpolicy.data.arrays import Ints
 from offpolicy.data.workers import Shards
 from offpolicy.evaluation.estimators.logger_weights import merge_small_loggers, stratum_totals
 from offpolicy.learning.learners.crm import STRENGTHS
-from offpolicy.learning.risk import DIVERGENCES, CounterfactualRisk
-from offpolicy.learning.search import PolicySearch, SearchSettings
-from offpolicy.models.linear import Linear
-from offpolicy.models.training import Shard, sums_at
+from offpolicy.learning.linear.risk import DIVERGENCES, CounterfactualRisk
+from offpolicy.learning.linear.search import PolicySearch, SearchSettings
+from offpolicy.models.fitting.training import Shard, sums_at
+from offpolicy.models.scoring.linear import Linear
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,22 @@ from offpolicy.actions import CHOICE
 from offpolicy.data.arrays import Floats
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.errors import require
+from offpolicy.learning.embeddings.pairs import HeldPairs
+from offpolicy.learning.items.demos import DemoEmbedder
 from offpolicy.learning.learner import Fit, Problem
-from offpolicy.learning.nce.demos import DemoEmbedder
-from offpolicy.learning.nce.pairs import HeldPairs
 from offpolicy.learning.request import Request
-from offpolicy.learning.results import Learned
+from offpolicy.learning.results import LearnedPolicy
 from offpolicy.learning.validation import Trial, Validation
-from offpolicy.logs.contexts import Schema
-from offpolicy.logs.demos import DemoData
-from offpolicy.logs.histories import HISTORY
-from offpolicy.models.descriptions import Catalogue
-from offpolicy.models.embedding import Tables
+from offpolicy.logs.batches.histories import HISTORY
+from offpolicy.logs.loading.contexts import Schema
+from offpolicy.logs.loading.demos import DemoData
+from offpolicy.models.encoding.descriptions import Catalogue
+from offpolicy.models.scoring.embedding import EmbeddingTables
 from offpolicy.policies.embedding import EmbeddingScorer
 from offpolicy.policies.policy import StochasticPolicy
 
 
-class DemoProblem(Problem[Tables]):
+class DemoProblem(Problem[EmbeddingTables]):
     temperatures = (1.0,)
 
     def __init__(self, demos: DemoData, request: Request, threads: Threads, progress: Progress) -> None:
@@ -45,10 +45,10 @@ class DemoProblem(Problem[Tables]):
         size = len(self._held.pairs)
         return Validation({0: np.ones(size)}, {0: np.arange(size)})
 
-    def values(self, model: Tables, fold: int, temperatures: Sequence[float]) -> Floats:
+    def values(self, model: EmbeddingTables, fold: int, temperatures: Sequence[float]) -> Floats:
         return self._held.log_likelihoods(model)[None]
 
-    def learned(self, fit: Fit[Tables], winner: Trial, trials: Sequence[Trial]) -> Learned:
+    def learned(self, fit: Fit[EmbeddingTables], winner: Trial, trials: Sequence[Trial]) -> LearnedPolicy:
         data, history = self.demos.data, HISTORY if fit.model.memory else None
         scorer = EmbeddingScorer(data.items, fit.model, None, fit.vectors)
         if (table := data.action_features) is not None:
@@ -57,4 +57,4 @@ class DemoProblem(Problem[Tables]):
         policy = StochasticPolicy(
             Schema({}, item="item", history=history), CHOICE, scorer, winner.temperature
         )
-        return Learned(policy)
+        return LearnedPolicy(policy)

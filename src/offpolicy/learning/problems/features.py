@@ -12,22 +12,22 @@ from offpolicy.data.notices import Notice, listed
 from offpolicy.data.seeds import Stream
 from offpolicy.evaluation.estimators.logger_weights import FEW_ROWS
 from offpolicy.learning import behaviour
-from offpolicy.learning.job import Job
+from offpolicy.learning.job import TrainingJob
 from offpolicy.learning.learner import Fit, Learner, Problem, S
-from offpolicy.learning.results import Learned
+from offpolicy.learning.results import LearnedPolicy
 from offpolicy.learning.single_action import action_ranks, has_lasting_actions
 from offpolicy.learning.validation import PROMISING, HeldOut, Trial, Validation
-from offpolicy.logs.contexts import Schema
+from offpolicy.logs.loading.contexts import Schema
 from offpolicy.logs.splits import FOLDS
-from offpolicy.models import reward
-from offpolicy.models.cross_fitting import Fitted, RewardModel, blend
-from offpolicy.models.dates import follows_time
-from offpolicy.models.decisions import Decisions, Encoding
-from offpolicy.models.families import Family, ParallelFamily, Scale
-from offpolicy.models.imitation import STRENGTHS, MatchedPropensity, imitate, tune_imitation
-from offpolicy.models.linear import Linear, per_action
-from offpolicy.models.model import Blend, Model, Reranked
-from offpolicy.models.training import RowMean, Shard, shards_of
+from offpolicy.models.encoding.dates import follows_time
+from offpolicy.models.encoding.rows import EncodedRows, Encoding
+from offpolicy.models.fitting import reward
+from offpolicy.models.fitting.cross_fitting import Fitted, RewardModel, blend
+from offpolicy.models.fitting.families import Family, ParallelFamily, RewardScale
+from offpolicy.models.fitting.imitation import STRENGTHS, MatchedPropensity, imitate, tune_imitation
+from offpolicy.models.fitting.training import RowMean, Shard, shards_of
+from offpolicy.models.scoring.linear import Linear, per_action
+from offpolicy.models.scoring.model import Blend, Model, Reranked
 from offpolicy.policies.baselines import ALWAYS, fixed
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
@@ -64,7 +64,7 @@ class FeatureLearner(Learner[Model, S]):
         return Stream.REWARD_MODELS.generator(self.job.request.seed)
 
 
-def _trends(job: Job) -> list[str]:
+def _trends(job: TrainingJob) -> list[str]:
     """Numbers that only count the days, whose later values no model has seen."""
     time, features = job.rows.time, job.rows.contexts.features
     numbers = [name for name, kind in job.log.kinds.items() if kind == "number"]
@@ -72,7 +72,7 @@ def _trends(job: Job) -> list[str]:
 
 
 class FeatureProblem(Problem[Model]):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: TrainingJob) -> None:
         self.job, self.request, self.threads, self.progress = job, job.request, job.threads, job.progress
         self.folds = job.folds
         self.trends = _trends(job)
@@ -82,10 +82,10 @@ class FeatureProblem(Problem[Model]):
         self.learners: Sequence[FeatureLearner[Any]] = ()
         self._clones: dict[int | None, Floats] = {}
 
-    def without(self, fold: int | None) -> Decisions:
+    def without(self, fold: int | None) -> EncodedRows:
         return self.data if fold is None else self.data[self.data.fold != fold]
 
-    def affordable(self, data: Decisions) -> Decisions:
+    def affordable(self, data: EncodedRows) -> EncodedRows:
         return data.thinned(TUNING_CELLS // self.data.width)
 
     @cached_property
@@ -95,7 +95,7 @@ class FeatureProblem(Problem[Model]):
         words = 1 if isinstance(described, np.ndarray) else described.nnz // described.shape[0]
         return self.data.width * max(int(words), 1)
 
-    def to_search(self, fold: int) -> Decisions:
+    def to_search(self, fold: int) -> EncodedRows:
         """The rows on which a policy search is tried."""
         cells = RACING_CELLS if len(self.learners) > 1 else TUNING_CELLS
         return self.without(fold).thinned(max(cells // self._row_cost, LEAST_RACING_ROWS))
@@ -120,7 +120,7 @@ class FeatureProblem(Problem[Model]):
 
     def _actions_interact(self) -> bool:
         everywhere, folds = np.ones(len(self.data), bool), range(FOLDS)
-        parallel = Fitted(ParallelFamily("parallel", Scale.of(self.data)), self.data).tune(folds)
+        parallel = Fitted(ParallelFamily("parallel", RewardScale.of(self.data)), self.data).tune(folds)
         plain, crossed = (
             one.losses(one.predicted(), everywhere).sum() for one in (parallel, self.reward_fits[0])
         )
@@ -156,13 +156,13 @@ class FeatureProblem(Problem[Model]):
         """Whether the best logger's propensity depends on more than the action."""
         data = self.data
         own = data.logger == self.best_logger
-        if not data.space.enumerable:
+        if not data.space.is_enumerable:
             return True
         usual = np.zeros(len(data.encoding.actions))
         usual[data.action[own]] = data.propensity[own]
         return not np.allclose(usual[data.action[own]], data.propensity[own], rtol=0.01, atol=0)
 
-    def _of_best_logger(self, fold: int | None) -> Decisions:
+    def _of_best_logger(self, fold: int | None) -> EncodedRows:
         own = (self.data.logger == self.best_logger) & (self.data.fold != fold)
         return self.data[own].thinned(max(CLONING_CELLS // self._row_cost, LEAST_RACING_ROWS))
 
@@ -187,11 +187,11 @@ class FeatureProblem(Problem[Model]):
     def spread(self, model: Model) -> float:
         """How far a model's scores typically are from uniform choice."""
         some, actions = self.data.thinned(SPREAD_ROWS), len(self.data.encoding.actions)
-        offers = some.padded_offers()
-        if offers is None and some.space.enumerable:
-            offers = np.tile(np.arange(0, actions, max(actions // SPREAD_ACTIONS, 1)), (len(some), 1))
-        scores = some.scores(model, offers).astype(float)
-        scores = scores[:, :actions] if offers is None else np.where(offers >= 0, scores, scores[:, :1])
+        eligible = some.padded_eligible()
+        if eligible is None and some.space.is_enumerable:
+            eligible = np.tile(np.arange(0, actions, max(actions // SPREAD_ACTIONS, 1)), (len(some), 1))
+        scores = some.scores(model, eligible).astype(float)
+        scores = scores[:, :actions] if eligible is None else np.where(eligible >= 0, scores, scores[:, :1])
         return some.space.spread(scores) or 1.0
 
     @cached_property
@@ -232,7 +232,7 @@ class FeatureProblem(Problem[Model]):
             if isinstance(model, Blend) and model.parts[0] is self.rewards.without(fold):
                 scores = np.asarray(shard.rewards) * model.weights[0]  # scored already
             else:
-                scores = shard.data.scores(model, shard.offers)
+                scores = shard.data.scores(model, shard.eligible)
             each = (shard.forward(scores / temperature) for temperature in temperatures)
             passes.append([(np.exp(one.log_probability), one.expected) for one in each])
         held, clip = self._held[fold], self.validation.clip
@@ -240,10 +240,10 @@ class FeatureProblem(Problem[Model]):
             [held.values(chance, expected, clip) for chance, expected in np.concatenate(passes, axis=2)]
         )
 
-    def learned(self, fit: Fit[Model], winner: Trial, trials: Sequence[Trial]) -> Learned:
+    def learned(self, fit: Fit[Model], winner: Trial, trials: Sequence[Trial]) -> LearnedPolicy:
         """A soft policy keeps its probabilities, and one that learned from offers has a ranking already."""
         data, is_sharp = self.data, winner.temperature <= self.temperatures[0]
-        can_rank = data.space.enumerable and data.offers is None and data.width > 2
+        can_rank = data.space.is_enumerable and data.eligible is None and data.width > 2
         if isinstance(fit.model, Linear) and not winner.learner.ignores_context and is_sharp and can_rank:
             rewards = self.reward_fits[0].without(FOLDS - 1)
             assert isinstance(rewards, Linear)
@@ -264,17 +264,17 @@ class FeatureProblem(Problem[Model]):
         small.
         """
         job = self.job
-        if not self.data.space.enumerable:
+        if not self.data.space.is_enumerable:
             return None
         folds = self.folds if self.form.size <= AVERAGED_WEIGHTS else self.folds[:1]
         parts = [refitted] if refitted else [self.rewards.without(fold) for fold in folds]
         weights = [1 / len(parts)] * len(parts)
-        if job.is_net and job.question.costs:
-            parts, weights = [*parts, per_action(job.question.costs.prices)], [*weights, 1]
+        if job.is_net and job.config.costs:
+            parts, weights = [*parts, per_action(job.config.costs.prices)], [*weights, 1]
         model = Blend(parts, [job.log.roles.reward.sign * weight for weight in weights])
         return StochasticPolicy(self._schema, self.data.space, self.scorer(model))
 
-    def as_learned(self, fit: Fit[Model], temperature: float) -> Learned:
+    def as_learned(self, fit: Fit[Model], temperature: float) -> LearnedPolicy:
         job, encoding, seed = self.job, self.data.encoding, self.request.seed
         schema, notices = self._schema, []
         policy = StochasticPolicy(schema, encoding.space, self.scorer(fit.model), temperature)
@@ -285,7 +285,7 @@ class FeatureProblem(Problem[Model]):
             message = f"Left out, because few rows or people share any value, as in an id: {listed(unused)}."
             notices.append(Notice("unused-features", message))
         drivers = behaviour.drivers(fit.model, temperature, self.data, seed)
-        return Learned(
+        return LearnedPolicy(
             policy,
             replace(behaviour.describe(policy, job.rows, seed), features=drivers),
             best_action=self.best_action(),
@@ -295,11 +295,11 @@ class FeatureProblem(Problem[Model]):
 
     def best_action(self) -> tuple[str, StochasticPolicy] | None:
         """None under a budget or a guard, which it need not keep to."""
-        data, question = self.data, self.job.question
-        if not has_lasting_actions(data) or question.budget is not None or question.guards:
+        data, config = self.data, self.job.config
+        if not has_lasting_actions(data) or config.budget is not None or config.guards:
             return None
-        if question.costs and not self.job.is_net:
-            data = replace(data, reward=data.reward - question.costs.at(data.action))
+        if config.costs and not self.job.is_net:
+            data = replace(data, reward=data.reward - config.costs.at(data.action))
         actions, ranks = data.encoding.actions, action_ranks(data)
         return ALWAYS + actions[int(ranks.argmax())], fixed(
             self.data.space, actions, CERTAIN * ranks.astype(float)
@@ -310,4 +310,4 @@ class FeatureProblem(Problem[Model]):
             f"Models were tuned on a sample of {len(self.data):,} rows; the policy was then fitted on "
             f"{fitted_on}."
         )
-        return [] if self.job.is_whole else [Notice("tuned-on-sample", message)]
+        return [] if self.job.is_unsampled else [Notice("tuned-on-sample", message)]

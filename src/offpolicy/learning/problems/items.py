@@ -12,17 +12,17 @@ from offpolicy.data.ids import Sets
 from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Threads
 from offpolicy.learning import behaviour
-from offpolicy.learning.job import Job
+from offpolicy.learning.embeddings.trainer import THREADED_ITEMS
+from offpolicy.learning.items.demos import DemoEmbedder
+from offpolicy.learning.items.reward_tuning import TERM_ROWS, RewardTuner, TunedRewards
+from offpolicy.learning.job import TrainingJob
 from offpolicy.learning.learner import Fit, Learner, Problem, S
-from offpolicy.learning.nce.demos import DemoEmbedder
-from offpolicy.learning.nce.reward_tuning import TERM_ROWS, RewardTuner, TunedRewards
-from offpolicy.learning.nce.trainer import THREADED_ITEMS
 from offpolicy.learning.problems import listeners
-from offpolicy.learning.results import Learned, Transfer
+from offpolicy.learning.results import LearnedPolicy, Transfer
 from offpolicy.learning.validation import HeldOut, Trial, Validation
-from offpolicy.logs.demos import DemoData
-from offpolicy.logs.histories import HISTORY, Windows
-from offpolicy.models.embedding import Tables
+from offpolicy.logs.batches.histories import HISTORY, Windows
+from offpolicy.logs.loading.demos import DemoData
+from offpolicy.models.scoring.embedding import EmbeddingTables
 from offpolicy.policies.embedding import Embedded, EmbeddingScorer, PairRewardScorer
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -34,17 +34,17 @@ WITH_DEMOS, LOG_ONLY = True, False
 E = TypeVar("E", bound=Embedded)
 
 
-class ItemLearner(Learner[Tables, S]):
+class ItemLearner(Learner[EmbeddingTables, S]):
     def __init__(self, problem: "ItemProblem", alone: bool) -> None:
         """`alone` is whether no other learner is in the race."""
         self.problem, self.job, self.alone = problem, problem.job, alone
 
 
-class ItemProblem(Problem[Tables]):
+class ItemProblem(Problem[EmbeddingTables]):
     margin = 2.0
     """The paper's objectives are tried on one fold only."""
 
-    def __init__(self, job: Job, demos: DemoData | None, rewards_compete: bool) -> None:
+    def __init__(self, job: TrainingJob, demos: DemoData | None, rewards_compete: bool) -> None:
         self.job, self.request, self.progress, self.folds = job, job.request, job.progress, job.folds
         demos = None if self.request.given.get("alpha") == 1 else demos
         self.items = job.log.actions.extended(job.log.reader.items)
@@ -97,14 +97,14 @@ class ItemProblem(Problem[Tables]):
     @cached_property
     def _judged(self) -> dict[int, tuple[Ints, Sets | None]]:
         """Each fold's rows, as many as can be afforded, and the support there."""
-        found, offers, size = {}, self.job.rows.contexts.eligible, len(self.items)
-        unlimited = offers is not None or (self.request.support == "all" and size <= SCORED_IN_FULL)
+        found, eligible, size = {}, self.job.rows.contexts.eligible, len(self.items)
+        unlimited = eligible is not None or (self.request.support == "all" and size <= SCORED_IN_FULL)
         for fold in self.folds:
             held = np.flatnonzero(self.job.fold == fold)
             support = None if unlimited else self._support(self.outside(fold))
             widths = (
-                offers.sizes[held]
-                if offers
+                eligible.sizes[held]
+                if eligible
                 else support.sizes[self.item[held]]
                 if support
                 else np.zeros(len(held))
@@ -139,7 +139,7 @@ class ItemProblem(Problem[Tables]):
         schema = replace(schema, history=columns.get(HISTORY, HISTORY) if scorer.tables.memory else None)
         return StochasticPolicy(schema, self.job.log.space, scorer, temperature)
 
-    def values(self, model: Tables, fold: int, temperatures: Sequence[float]) -> Floats:
+    def values(self, model: EmbeddingTables, fold: int, temperatures: Sequence[float]) -> Floats:
         at, support = self._judged[fold]
         contexts, queries, taken = (
             self.job.rows.contexts[at],
@@ -150,7 +150,7 @@ class ItemProblem(Problem[Tables]):
         chances, expected = np.zeros((2, len(temperatures), len(at)))
         for run in self._policy(scorer).runs(contexts):
             for rows, fitted in run:
-                rewards = self._judges[fold].rewards(queries[rows], fitted.offers)
+                rewards = self._judges[fold].rewards(queries[rows], fitted.eligible)
                 for k, temperature in enumerate(temperatures):
                     tempered = replace(fitted, scores=fitted.scores.astype(float) / temperature)
                     chances[k, rows], expected[k, rows] = (
@@ -160,12 +160,12 @@ class ItemProblem(Problem[Tables]):
         held, clip = self._held[fold], self.validation.clip
         return np.array([held.values(*pair, clip) for pair in zip(chances, expected, strict=True)])
 
-    def learned(self, fit: Fit[Tables], winner: Trial, trials: Sequence[Trial]) -> Learned:
+    def learned(self, fit: Fit[EmbeddingTables], winner: Trial, trials: Sequence[Trial]) -> LearnedPolicy:
         support = self._support(self.outside(None)) if self.request.support == "logged" else None
         scorer = EmbeddingScorer(self.items, fit.model, support, fit.vectors, self.mean_reward)
         policy = self._policy(self._finished(scorer), winner.temperature)
         described, seed = behaviour.describe(policy, self.job.rows, self.request.seed), self.request.seed
-        return Learned(
+        return LearnedPolicy(
             policy,
             replace(described, features=listeners.drivers(policy, self.job.rows.contexts, seed)),
             self._transfer(winner, trials),
@@ -215,7 +215,7 @@ class ItemProblem(Problem[Tables]):
                 return Transfer(*values, *validation.lead(helped, alone), winner.settings.alpha < 1)
         return None
 
-    def _notices(self, fit: Fit[Tables]) -> list[Notice]:
+    def _notices(self, fit: Fit[EmbeddingTables]) -> list[Notice]:
         log, notices, size = self.job.log, [], len(self.item)
         if fit.rewards is not None and any(
             one.terms or one.penalties.recalls for one in self.reward_models.values()

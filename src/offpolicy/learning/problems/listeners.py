@@ -9,11 +9,11 @@ from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.seeds import Stream
 from offpolicy.learning import behaviour
-from offpolicy.learning.job import Job
-from offpolicy.learning.nce.situations import Situations
-from offpolicy.logs.demos import DemoData
-from offpolicy.logs.histories import HISTORY, USUAL_MEMORY
-from offpolicy.logs.rows import Contexts
+from offpolicy.learning.items.situations import Situations
+from offpolicy.learning.job import TrainingJob
+from offpolicy.logs.batches.histories import HISTORY, USUAL_MEMORY
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.logs.loading.demos import DemoData
 from offpolicy.policies.embedding import Embedded, PairRewardScorer
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -21,17 +21,17 @@ E = TypeVar("E", bound=Embedded)
 DRIVER_SCORES = 20_000_000
 
 
-def _has_history(job: Job, items: Vocabulary) -> bool:
+def _has_history(job: TrainingJob, items: Vocabulary) -> bool:
     """Estimated propensities know only the item, so they could not vouch for a policy that looks at more."""
     history = job.rows.contexts.history
     return bool(history and not job.log.roles.estimates_propensity and (history.into(items).codes >= 0).any())
 
 
-def memory_of(job: Job, items: Vocabulary) -> int:
+def memory_of(job: TrainingJob, items: Vocabulary) -> int:
     return int(job.request.given.get("memory", USUAL_MEMORY if _has_history(job, items) else 0))
 
 
-def situations_of(job: Job, items: Vocabulary, memory: int, demos: DemoData | None) -> Situations:
+def situations_of(job: TrainingJob, items: Vocabulary, memory: int, demos: DemoData | None) -> Situations:
     log, contexts = job.log, job.rows.contexts
     described = demos.action_features if demos and log.action_features is None else log.action_features
     kinds = {} if log.roles.estimates_propensity else log.kinds
@@ -62,8 +62,8 @@ def drivers(policy: StochasticPolicy, contexts: Contexts, seed: int) -> dict[str
     names = [*policy.schema.features, *([HISTORY] if policy.schema.history and contexts.history else [])]
     if not names:
         return {}
-    rng, offers = Stream.BEHAVIOUR.generator(seed), contexts.eligible
-    width = len(policy.actions) if offers is None else int(offers.sizes.max())
+    rng, eligible = Stream.BEHAVIOUR.generator(seed), contexts.eligible
+    width = len(policy.actions) if eligible is None else int(eligible.sizes.max())
     size = int(np.clip(DRIVER_SCORES // (width * len(names)), *behaviour.DRIVER_ROWS))
     chosen = rng.permutation(len(contexts))[:size]
     some, others, changes = contexts[chosen], contexts[np.roll(chosen, 1)], {}
@@ -79,7 +79,7 @@ def drivers(policy: StochasticPolicy, contexts: Contexts, seed: int) -> dict[str
 
 
 def notices(
-    job: Job, situations: Situations, policy: StochasticPolicy, is_reward_model: bool
+    job: TrainingJob, situations: Situations, policy: StochasticPolicy, is_reward_model: bool
 ) -> list[Notice]:
     log, contexts, found = job.log, job.rows.contexts, []
     column = log.roles.columns.get(HISTORY)

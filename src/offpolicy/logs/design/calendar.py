@@ -9,9 +9,9 @@ import numpy as np
 from offpolicy.data.arrays import Bools, Floats, Hashes, Ints
 from offpolicy.data.durations import DAY, HOUR, MINUTE, WEEK
 from offpolicy.data.hashing import hash_ids
-from offpolicy.logs.design.clock import Clock
-from offpolicy.logs.log import LogData, Need
-from offpolicy.logs.rows import Rows
+from offpolicy.logs.batches.rows import Rows
+from offpolicy.logs.clock import Clock
+from offpolicy.logs.log import LogData, NeededColumns
 
 MOST_TICKS = 2_400
 DATED_TICKS = (0.001, 0.01, 0.1, 1, 10, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, WEEK)
@@ -98,7 +98,7 @@ class Calendar:
         }
         step = _step(clock.moments(sample.time), clock.is_dated)
         summed = partial(_summed, clock, step, len(log.loggers), common, events)
-        calendar = log.without_mixture().total(summed, Need())
+        calendar = log.without_mixture().total(summed, NeededColumns())
         assert calendar is not None
         return calendar._without_strays()
 

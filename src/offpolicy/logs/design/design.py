@@ -8,15 +8,15 @@ import numpy as np
 from offpolicy.data.arrays import Bools
 from offpolicy.data.durations import DAY
 from offpolicy.data.notices import Notice
+from offpolicy.logs.batches.rows import Rows
+from offpolicy.logs.cells import Cells
+from offpolicy.logs.clock import Clock
 from offpolicy.logs.design import periods, units
 from offpolicy.logs.design.calendar import Calendar, daily_variance
-from offpolicy.logs.design.cells import Cells
-from offpolicy.logs.design.clock import Clock
 from offpolicy.logs.design.settling import Settling, settling
 from offpolicy.logs.design.units import Unit
 from offpolicy.logs.design.versions import Lifetimes
-from offpolicy.logs.log import LogData, Need, Step
-from offpolicy.logs.rows import Rows
+from offpolicy.logs.log import LogData, NeededColumns, Step
 
 LATE_REWARDS = "late-rewards"
 PERIODS_DIFFER = "periods-differ"
@@ -76,7 +76,7 @@ class Design:
     def applied_to(self, log: LogData) -> LogData:
         """Return the log whose rows are `placed` as they are read."""
         columns = {name: kind for unit in self.units for name, kind in unit.columns.items()}
-        log = log.then(Step(self.placed, Need(decision=False, lenient=columns)))
+        log = log.then(Step(self.placed, NeededColumns(decision=False, lenient=columns)))
         return replace(
             log, reader=replace(log.reader, cells=self.cells if self.cells.stratum.any() else None)
         )
@@ -137,7 +137,9 @@ class Design:
         if self.is_too_young:
             effect = "and hardly any decision is that old. Wait for them"
         else:
-            waiting = log.without_mixture().total(partial(_count_waiting, self), Need(decision=False))
+            waiting = log.without_mixture().total(
+                partial(_count_waiting, self), NeededColumns(decision=False)
+            )
             effect = f"so the {waiting or 0:,} younger decisions count in no verdict. Judge those later"
         advice = "" if self.settling.evidence == "option" else ", or say with --window how long rewards take"
         return [Notice(LATE_REWARDS, f"{cause}, {effect}{advice}.")]

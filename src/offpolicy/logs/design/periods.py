@@ -9,11 +9,11 @@ import scipy
 from offpolicy.data.arrays import Bools, Floats, Ints
 from offpolicy.data.durations import DAY, HOUR
 from offpolicy.data.hashing import mix
+from offpolicy.logs.batches.rows import Rows
+from offpolicy.logs.cells import Cells
+from offpolicy.logs.clock import Clock
 from offpolicy.logs.design.calendar import Calendar, ticks_of
-from offpolicy.logs.design.cells import Cells
-from offpolicy.logs.design.clock import Clock
 from offpolicy.logs.design.versions import Lifetimes
-from offpolicy.logs.rows import Rows
 
 MOST_BLOCKS, LEAST_BLOCKS = 40, 5
 MOST_CELLS = 400

@@ -14,8 +14,8 @@ from offpolicy.data.arrays import Bools, Floats, Ints
 from offpolicy.data.durations import DAY, Window
 from offpolicy.data.sources.base import Delays
 from offpolicy.errors import require
+from offpolicy.logs.clock import Clock
 from offpolicy.logs.design.calendar import Calendar
-from offpolicy.logs.design.clock import Clock
 
 AWAITED_SHARE = 0.99
 """Of each action's rewards in a journal."""

@@ -12,12 +12,12 @@ from offpolicy.data.arrays import Bools, Floats, Hashes, Ints, distinct
 from offpolicy.data.cells.parse import DATES, Kinds
 from offpolicy.data.durations import DAY, HOUR, MINUTE, WEEK
 from offpolicy.data.hashing import hash_feature, hash_ids, hash_together, mix, spaced
+from offpolicy.logs.batches.rows import Rows
+from offpolicy.logs.checks.survey import KEPT_GROUPS
+from offpolicy.logs.clock import Clock
 from offpolicy.logs.design.calendar import Calendar, ticks_of
-from offpolicy.logs.design.clock import Clock
 from offpolicy.logs.design.versions import Lifetimes
 from offpolicy.logs.log import LogData
-from offpolicy.logs.rows import Rows
-from offpolicy.logs.survey import KEPT_GROUPS
 
 MOST_BUCKETS = 1_024
 SURE = 5.0

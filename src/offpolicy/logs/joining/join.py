@@ -16,12 +16,12 @@ from offpolicy.data.durations import DAY, Window
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import key
 from offpolicy.errors import InputError, require, warn
-from offpolicy.logs.contexts import decoded
-from offpolicy.logs.design.clock import Clock
+from offpolicy.logs.checks.misreads import refuse_currencies
+from offpolicy.logs.clock import Clock
+from offpolicy.logs.columns.usual_names import words_of
 from offpolicy.logs.joining.coverage import Coverage, coverage_of
 from offpolicy.logs.joining.sides import KEY_JOINT, Side
-from offpolicy.logs.misreads import refuse_currencies
-from offpolicy.logs.usual_names import words_of
+from offpolicy.logs.loading.contexts import decoded
 
 COUNT = "events"
 MEMORY = "512MB"

@@ -16,9 +16,9 @@ from offpolicy.data.ids import canonical
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
 from offpolicy.errors import InputError, require
-from offpolicy.logs.contexts import decoded
-from offpolicy.logs.roles import column_for
-from offpolicy.logs.usual_names import FirstRows, names_a_time
+from offpolicy.logs.columns.roles import column_for
+from offpolicy.logs.columns.usual_names import FirstRows, names_a_time
+from offpolicy.logs.loading.contexts import decoded
 
 KEY_JOINT = "\x1f"
 """Parts the cells of a key that has several columns."""

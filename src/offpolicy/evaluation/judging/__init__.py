@@ -1,0 +1,1 @@
+"""Turn the sums of a policy into the result of its evaluation."""

@@ -1,0 +1,1 @@
+"""Train item embeddings by collective noise-contrastive estimation."""

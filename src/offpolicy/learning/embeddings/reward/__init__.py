@@ -1,0 +1,1 @@
+"""A regression of the reward on item embeddings."""

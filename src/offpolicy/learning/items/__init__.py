@@ -1,0 +1,1 @@
+"""Learn from logs whose context is an item."""

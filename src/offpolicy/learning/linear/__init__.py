@@ -1,0 +1,1 @@
+"""Fit linear policies to counterfactual objectives."""

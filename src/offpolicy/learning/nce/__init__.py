@@ -1,1 +1,0 @@
-"""Collective noise-contrastive estimation (Zhang, Paquet and Hofmann, 2016)."""

@@ -1,0 +1,1 @@
+"""Search for small decision trees, and put them into words and SQL."""

@@ -1,0 +1,1 @@
+"""Clean, typed rows in batches: what everything past the reader sees."""

@@ -1,0 +1,1 @@
+"""Decide which column plays which role, and read the cells of each."""

@@ -1,0 +1,1 @@
+"""Turn sources into a checked log, contexts or demos."""

@@ -1,0 +1,1 @@
+"""Turn the features of contexts and actions into matrices."""

@@ -1,0 +1,1 @@
+"""Fit models of the reward, of the loggers and of policies."""

@@ -1,0 +1,1 @@
+"""Models that score actions: all that deciding needs."""
