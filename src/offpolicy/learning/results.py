@@ -1,4 +1,4 @@
-"""What a learner hands back."""
+"""The results of learning: the records that users see, and the finished policy inside the package."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,27 +11,50 @@ from offpolicy.policies.scales import Scales
 
 @dataclass(frozen=True)
 class Candidate:
+    """One method with one choice of settings that model selection tried.
+
+    Attributes:
+        method: The method's name, such as "blend" or "dr".
+        settings: Its settings by name. For a blend of reward models, the weight of each model.
+        validation_value: The estimated mean reward (or loss) of its policy on the validation rows. With
+            demos alone, the mean log-likelihood of held-out pairs. None if nothing was validated.
+        standard_error: The standard error of the paired difference between this candidate and the one
+            with the best value. None if nothing was validated.
+        chosen: Whether this candidate was refitted and became the policy.
+    """
+
     method: str
     settings: dict[str, Any]
     validation_value: float | None
-    """Estimated value on the user's scale; with demos alone, the mean log-likelihood."""
     standard_error: float | None
-    """Of the difference from the candidate with the best value."""
     chosen: bool
 
 
 @dataclass(frozen=True)
 class Point:
-    """On a learning curve."""
+    """One point on an embedding's learning curve.
+
+    Attributes:
+        epoch: The number of epochs trained so far, from 1.
+        validation_fit: The mean log-likelihood of the validation rows, weighted as the objective weighs
+            them. Higher is better.
+    """
 
     epoch: int
     validation_fit: float
-    """Mean log-likelihood of the validation rows, weighted as the objective weighs them."""
 
 
 @dataclass(frozen=True)
 class Transfer:
-    """Validation values of the best candidates with and without the demos."""
+    """What the demos added, from the best candidates with and without them.
+
+    Attributes:
+        with_demos: The validation value of the best candidate that used the demos.
+        without_demos: The validation value of the best candidate that used the log alone.
+        gain: The paired difference between the two. It is positive where the demos helped, also for a loss.
+        standard_error: The standard error of `gain`.
+        used: Whether the chosen policy uses the demos.
+    """
 
     with_demos: float
     without_demos: float
@@ -42,22 +65,44 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Share:
+    """How often one action is taken, as a share of all decisions.
+
+    Attributes:
+        logged: Its share in the training rows of the log.
+        policy: Its share under the learned policy, in the same contexts.
+    """
+
     logged: float
     policy: float
 
 
 @dataclass(frozen=True)
 class Behaviour:
+    """What the learned policy does, measured on a sample of the training rows.
+
+    Attributes:
+        actions: For up to 12 of the commonest actions, how often the log and the policy take each. Actions
+            that the log never took are summed under "(never logged)".
+        features: The permutation importance of up to 12 features, the largest first: the share of
+            decisions that change when that feature's values are shuffled among the rows.
+    """
+
     actions: dict[str, Share] = field(default_factory=dict)
-    """How often each of the commonest actions is taken."""
     features: dict[str, float] = field(default_factory=dict)
-    """The share of decisions that change when a feature's values are shuffled."""
     _top_share: float = 1.0
-    """The mean probability of its most probable action."""
+    """The mean probability that the policy gives to its most probable action."""
 
 
 @dataclass(frozen=True)
 class RowCounts:
+    """How the rows were divided. With demos alone, these count pairs of items.
+
+    Attributes:
+        train: The rows that candidates were fitted on. The final policy also learned from `validation`.
+        validation: The rows of the first validation fold; 0 if there was nothing to tune.
+        test: The rows that the verdict rests on; 0 if there was no test.
+    """
+
     train: int
     validation: int
     test: int
@@ -104,7 +149,24 @@ def unraced(
 
 @dataclass(frozen=True, repr=False)
 class LearnSummary:
-    """How a policy was learned."""
+    """How a policy was learned.
+
+    Attributes:
+        method: The method that was chosen, such as "blend", "dr" or "nce-reward".
+        settings: That method's settings by name, whether given or tuned.
+        rows: How many rows went to training, validation and the test.
+        folds: The number of validation folds on which the chosen candidate was compared; 0 if there was
+            nothing to tune.
+        candidates: Every method and choice of settings that was tried, with its validation value.
+        learning_curve: For an embedding, its fit to the validation rows after each epoch. Otherwise empty.
+        logger_weights: The weight of each logger, by name. For "wcrm" these are the objective's own weights
+            at the fitted policy; for other methods, each logger's share in the verdict.
+        demos: What the demos added, or None unless candidates both with and without them were tried.
+        behaviour: Which actions the policy takes, and which features it depends on.
+        warnings: Anything that may mislead, from both learning and the verdict.
+        spent: The policy's mean cost for a decision, on the test rows or, where this very policy was not
+            tested, on the training rows. None if no costs were given.
+    """
 
     method: str
     settings: dict[str, Any]
@@ -113,18 +175,23 @@ class LearnSummary:
     candidates: list[Candidate]
     learning_curve: list[Point]
     logger_weights: dict[str, float]
-    """WCRM's own weights at the fitted policy; for other methods, each logger's share in the verdict."""
     demos: Transfer | None
     behaviour: Behaviour
     warnings: list[Notice]
     spent: float | None
-    """The mean cost of a decision: on the test rows, or without them on the others."""
     _about: LogDescription
+    """The description of the log that heads a report."""
     _choices: SampledChoices | None = field(compare=False)
-    """Where there is no verdict to hold them."""
+    """The policy's choices in a sample of rows, for a report that has no verdict to take them from."""
     _description: str
+    """The chosen method in a few words."""
     _is_loss: bool
+    """Whether the log's outcome is a loss, so that lower values are better."""
     _has_log: bool
+    """Whether there was a log, and not only demos."""
     _seed: int
+    """The seed that was used."""
     _progressive: bool
+    """Whether the verdict is on the procedure, by progressive validation, and not on this very policy."""
     _call: str
+    """The Python call that made this result, for the foot of a report."""
