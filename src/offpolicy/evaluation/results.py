@@ -1,4 +1,7 @@
-"""What an evaluation returns. Values are on the user's scale; a positive lift is always better."""
+"""The records that an evaluation returns.
+
+Values are on the user's scale, so they are losses if the log holds losses. A positive lift is always better.
+"""
 
 from __future__ import annotations
 
@@ -20,16 +23,29 @@ if TYPE_CHECKING:
 
 Verdict = Literal["better", "worse", "inconclusive", "unsupported"]
 Decision = Literal["ship", "do-not-ship", "keep-testing"]
+GuardStatus = Literal["met", "broken", "not shown"]
 Interval = tuple[float, float]
+"""The low and the high end of a confidence interval."""
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The policy against another, on the same rows."""
+    """The evaluated policy compared with one other policy, on the same rows.
+
+    Attributes:
+        name: The name of the other policy.
+        value: The other policy's mean reward (or loss) per decision, in the periods in which the two are
+            compared. None if these rows give it no value.
+        lift: How much better the evaluated policy is, per decision. Positive is better, for a loss too.
+            None if either policy has no value.
+        lift_interval: The confidence interval of the lift, as (low, high). None if the verdict is
+            `unsupported`.
+        verdict: `better` or `worse` if the interval excludes zero, `inconclusive` if it contains zero, and
+            `unsupported` if these rows cannot judge one of the two policies.
+    """
 
     name: str
     value: float | None
-    """The other's value, in the periods in which the two are compared."""
     lift: float | None
     lift_interval: Interval | None
     verdict: Verdict
@@ -37,40 +53,88 @@ class Comparison:
 
 @dataclass(frozen=True)
 class LoggerComparison(Comparison):
+    """The evaluated policy compared with one logger, that is, one of the policies that wrote the log.
+
+    Attributes:
+        name: The name of the logger.
+        value: The logger's observed mean reward (or loss) per decision, in the periods that are compared.
+            None if it has no settled rows.
+        lift: How much better the evaluated policy is than the logger. Positive is better, for a loss too.
+            None if either has no value.
+        lift_interval: The confidence interval of the lift. None if the verdict is `unsupported`.
+        verdict: `better`, `worse`, `inconclusive` or `unsupported`, as in `Comparison`.
+        rows: The number of settled rows that this logger wrote.
+        weight: This logger's share, from 0 to 1, of the importance weight behind the evaluated policy's
+            value.
+        unexplored: The comparison with this logger had it never explored. None unless the policy must beat
+            this logger, and the log shows what it would do without exploration.
+        within_budget: The comparison with this logger cut back at random to the budget. None unless the
+            logger spent more than the budget.
+    """
+
     rows: int
     weight: float
-    """This logger's share of the weight behind the value."""
     unexplored: Comparison | None = None
-    """Against this logger without its exploration, where the log shows what that would do."""
     within_budget: Comparison | None = None
-    """Against this logger, cut back at random to a budget that it exceeds."""
 
 
 @dataclass(frozen=True)
 class Change:
-    """Another outcome under the policy. Higher is not taken to be better."""
+    """The effect of the policy on an outcome other than the reward. Higher is not taken to be better.
+
+    Each field is None where the rows cannot estimate it.
+
+    Attributes:
+        value: The outcome's estimated mean per decision under the policy.
+        interval: The confidence interval of `value`.
+        change: The policy's mean minus the baseline's.
+        change_interval: The confidence interval of `change`.
+        rival_value: The outcome's mean per decision under the baseline.
+    """
 
     value: float | None
     interval: Interval | None
     change: float | None
-    """The policy's mean less the baseline's."""
     change_interval: Interval | None
     rival_value: float | None
     _is_rate: bool = False
+    """Whether the outcome is always 0 or 1, so that it can be shown as a percentage."""
 
 
 @dataclass(frozen=True)
 class Guarded:
+    """The result of testing one guard, which is a limit on how far another outcome may change.
+
+    Attributes:
+        guard: The guard as it was written, such as `unsubscribed<=0.001`.
+        outcome: The column that the guard is about.
+        bound: The limit on the change, in the outcome's own units. None if the guard is a percentage and
+            these rows cannot test it.
+        status: `met` if the whole interval of the change is within the bound, `broken` if all of it is
+            beyond the bound, and `not shown` otherwise.
+    """
+
     guard: str
     outcome: str
     bound: float | None
-    """On the change, in the outcome's own units."""
-    status: Literal["met", "broken", "not shown"]
+    status: GuardStatus
 
 
 @dataclass(frozen=True)
 class Requirement:
-    """One condition of shipping, and how the policy stands with it."""
+    """One condition for shipping a policy, and whether the policy meets it.
+
+    Attributes:
+        answer: The decision that this condition alone would give.
+        why: The verdict against a baseline, or one of these causes. `rough`: the lift rests on few groups,
+            and does not hold at a stricter level. `same`: the policy is only the logger without its
+            exploration. `veto`: it loses to a retired version. `doubt`: the newest rows do not show the
+            lift. `unsound`: a serious warning stands. `guard` and `budget`: the condition is a guard, or
+            the budget.
+        comparison: The comparison that the condition is about, if any.
+        notice: The serious warning, if the cause is `unsound`.
+        guard: The guard's result, if the cause is `guard`.
+    """
 
     answer: Decision
     why: Verdict | Literal["rough", "same", "veto", "doubt", "unsound", "guard", "budget"]
@@ -81,10 +145,18 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Look:
-    """The lift on the rows up to some time."""
+    """One point of a timeline: the lift, estimated on the rows up to some time.
+
+    Attributes:
+        time: The time of the latest row included, as ISO 8601 in UTC, or as a number if the log's times
+            are plain numbers.
+        rows: The number of settled rows up to that time.
+        lift: The lift over the baseline on those rows. None if they give it no value.
+        lift_interval: An interval that holds at all points of the timeline at once. None if those rows
+            cannot judge the policy.
+    """
 
     time: str | float
-    """ISO 8601 in UTC, or the log's own plain number."""
     rows: int
     lift: float | None
     lift_interval: Interval | None
@@ -92,6 +164,17 @@ class Look:
 
 @dataclass(frozen=True)
 class Diagnostics:
+    """Statistics of the importance weights, which show how well the log covers the policy.
+
+    Attributes:
+        effective_groups: The effective sample size, counted in the scarcest kind of independent unit, such
+            as users, or in rows if the log has no units. Under 10, the verdict is `unsupported`.
+        largest_share: The share of the total weight that the heaviest row carries. None if the policy
+            takes no logged action.
+        mean_weight: The mean importance weight. It is near 1 if the propensities are right and the loggers
+            tried every action that the policy takes.
+    """
+
     effective_groups: float
     largest_share: float | None
     mean_weight: float
@@ -99,13 +182,22 @@ class Diagnostics:
 
 @dataclass(frozen=True)
 class LogDescription:
-    """The log, in the user's words."""
+    """What a summary or a report says about the log, with the user's own column names.
+
+    Attributes:
+        reward: The name of the reward column.
+        is_rate: Whether every reward is 0 or 1.
+        is_amount: Whether no reward is negative, so that a change can be given as a percentage.
+        is_net: Whether the actions' costs were subtracted from the rewards.
+        design: The log's design in a sentence, or "" if nothing was evaluated.
+        files: The names of the files that were read.
+        roles: The column that has each role.
+        features: The kind of each feature, by its column.
+    """
 
     reward: str = "reward"
     is_rate: bool = False
-    """Whether every reward is 0 or 1."""
     is_amount: bool = False
-    """Whether none is negative, so that a change has a per cent."""
     is_net: bool = False
     design: str = ""
     files: tuple[str, ...] = ()
@@ -113,38 +205,75 @@ class LogDescription:
     features: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
-    def of(log: LogData) -> LogDescription:
-        files = tuple(dict.fromkeys(piece.source.name for piece in log.pieces))
+    def of(
+        log: LogData,
+        *,
+        is_rate: bool = False,
+        is_amount: bool = False,
+        is_net: bool = False,
+        design: str = "",
+    ) -> LogDescription:
+        """Describe a log. The keywords are the attributes that only a pass over its rows can give."""
         return LogDescription(
-            log.roles.columns["reward"], files=files, roles=log.named_roles, features=log.shown_kinds
+            reward=log.roles.columns["reward"],
+            is_rate=is_rate,
+            is_amount=is_amount,
+            is_net=is_net,
+            design=design,
+            files=tuple(dict.fromkeys(piece.source.name for piece in log.pieces)),
+            roles=log.named_roles,
+            features=log.shown_kinds,
         )
 
 
 @dataclass(frozen=True, eq=False)
 class SampledChoices:
-    """What a policy does in a sample of the rows that judged it."""
+    """A policy's action probabilities on a sample of rows, from which a report says who gets what.
+
+    Attributes:
+        rows: The sampled rows.
+        kinds: The kind of each feature.
+        marginals: The policy's probability of each action, in blocks of the rows.
+        truths: How each yes-or-no feature spells its two values.
+        own: The policy's decision tree and its actions, if it is a policy of rules.
+    """
 
     rows: Rows
     kinds: Kinds
     marginals: list[Marginals]
     truths: Mapping[str, YesNoSpelling]
     own: tuple[Tree, Vocabulary] | None
-    """The policy's tree and its actions, if it is one."""
 
 
 @dataclass(frozen=True)
 class Details:
-    """For the report; not part of the JSON."""
+    """What the summary and the report need beyond the public fields. It is not part of the JSON.
+
+    Attributes:
+        deciding: The least satisfied requirement, which gave the decision.
+        of_baseline: The requirement to beat the baseline.
+        target: The name of the evaluated policy.
+        is_loss: Whether the log holds losses, so that lower values are better.
+        histogram: The number of rows in each bin of importance weight. `WEIGHT_EDGES` has the bins' edges.
+        estimate_intervals: The confidence interval of each of the result's `estimates` that has one.
+        reason: Why the verdict is `unsupported`, and what to log. None for any other verdict.
+        seed: The seed of the evaluation.
+        call: The Python call that made the result.
+        about: The description of the log.
+        baseline_intervals: The confidence interval of each compared policy's own value, by its name.
+        budget: The most that a decision may cost on average, if there is a budget.
+        choices: What the policy does on a sample of the rows, if that is known.
+        segmenting: What is needed to repeat the comparison within segments of the rows.
+        has_faded: Whether the lift has fallen, so that only the latest periods count.
+    """
 
     deciding: Requirement
     of_baseline: Requirement
-    """How the policy stands with its baseline."""
     target: str = "the policy"
     is_loss: bool = False
     histogram: tuple[float, ...] = ()
     estimate_intervals: dict[str, Interval] = field(default_factory=dict)
     reason: str | None = None
-    """Why the verdict is `unsupported`, and what to log."""
     seed: int = 0
     call: str = ""
     about: LogDescription = field(default_factory=LogDescription)
@@ -157,19 +286,58 @@ class Details:
 
 @dataclass(frozen=True, repr=False)
 class Judgement:
-    """A policy's value, its lift over the baseline, and the decision."""
+    """A policy's estimated value, its lift over the baseline, and the decision whether to ship it.
+
+    Attributes:
+        rows: The number of settled rows. Decisions whose rewards may still come are left out.
+        design: A sentence on how the log came about: its periods, its independent units such as users, and
+            any rows that still wait for their rewards.
+        estimator: The name of the estimator behind `value` and `lift`.
+        level: The confidence level of the intervals, such as 0.95.
+        value: The policy's estimated mean reward (or loss) per decision, in the periods in which it is
+            compared with the baseline. None if the rows give it no value, as when it takes no logged action.
+        interval: The confidence interval of `value`, as (low, high). None if the rows cannot judge the
+            policy.
+        logged_value: The observed mean reward (or loss) of the settled rows.
+        baseline: The name of the policy that the verdict, the lift, the outcomes, the costs and the
+            timeline compare with. By default it is the version in use that is hardest to beat.
+        lift: How much better the policy is than the baseline, per decision. Positive is better, for a loss
+            too. None if either has no value.
+        lift_interval: The confidence interval of `lift`. None if the verdict is `unsupported`.
+        verdict: `better` or `worse` if `lift_interval` excludes zero, `inconclusive` if it contains zero,
+            and `unsupported` if these rows cannot judge the policy or the baseline.
+        decision: `ship` if the policy beats every version in use, keeps its guards and budget, and no
+            serious warning stands. `do-not-ship` if it clearly fails one of those, and otherwise
+            `keep-testing`.
+        effective_rows: The effective sample size: how many rows of a live test of the policy would say as
+            much.
+        estimates: The policy's value by each estimator that the log allows, by the estimator's name. These
+            are textbook values on all the settled rows, so they may differ from `value`.
+        loggers: The comparison with each logger, by its name.
+        against: The comparison with the baseline that `against` named. None if none was named.
+        best_action: The comparison with always taking the best single action, where `learn` found one.
+        diagnostics: Statistics of the importance weights.
+        passed: Whether the decision is `ship`. None unless `require` was given.
+        warnings: What may make these figures mislead, each with a stable code and advice.
+        assumes: For slates and amounts, a sentence on what the verdict takes for granted. Otherwise None.
+        anytime: Whether the intervals stay valid however often a growing log is evaluated.
+        timeline: The lift as the log grew. None without `anytime` and a time column.
+        outcomes: The effect on each outcome other than the reward, by its column.
+        guards: The result of each guard, in the order given.
+        spent: The policy's mean cost per decision. None if the actions have no costs.
+        rival_spent: The baseline's mean cost per decision. None if the actions have no costs.
+        at_random: With a budget, the comparison with taking each action as often as the policy does, but at
+            random. It shows what targeting adds at the same cost. Otherwise None.
+    """
 
     rows: int
-    """The settled rows."""
     design: str
-    """What was found of how the log came about, in a sentence."""
     estimator: str
     level: float
     value: float | None
     interval: Interval | None
     logged_value: float
     baseline: str
-    """The name of what the verdict, the lift, the outcomes, the costs and the timeline compare with."""
     lift: float | None
     lift_interval: Interval | None
     verdict: Verdict
@@ -181,19 +349,13 @@ class Judgement:
     best_action: Comparison | None
     diagnostics: Diagnostics
     passed: bool | None
-    """Whether the decision is to ship; None if nothing was required."""
     warnings: list[Notice]
     assumes: str | None
-    """Of slates and amounts: what the verdict takes for granted."""
     anytime: bool
-    """Whether the intervals hold however often one looks."""
     timeline: list[Look] | None
-    """The lift as the log grew, with `anytime` and a time column."""
     outcomes: dict[str, Change]
     guards: list[Guarded]
     spent: float | None
-    """The policy's mean cost, if actions have costs."""
     rival_spent: float | None
     at_random: Comparison | None
-    """With a budget: against the policy's own mix of actions, dealt out at random."""
     _details: Details

@@ -33,16 +33,30 @@ ID_NAME = re.compile(r"(^|[\W_])(id|uuid|index|row|timestamp|ts|time|date|epoch)
 
 @dataclass(frozen=True)
 class LoggerFacts:
+    """A summary of the rows that one logger wrote.
+
+    Attributes:
+        rows: The number of its rows.
+        value: Their mean reward (or loss).
+        mean_propensity: Their mean propensity. None if the propensities are estimated, or mix densities
+            with probabilities.
+        interval: The 95% confidence interval of `value`, as (low, high).
+    """
+
     rows: int
     value: float
     mean_propensity: float | None
     interval: Interval
-    """Of the value, at 95%."""
 
 
 @dataclass(frozen=True)
 class ActionFacts:
-    """How often an action was taken, and its mean reward then."""
+    """A summary of the rows in which one action was taken.
+
+    Attributes:
+        rows: The number of those rows.
+        value: Their mean reward (or loss). It is not corrected for which contexts got the action.
+    """
 
     rows: int
     value: float
@@ -50,7 +64,29 @@ class ActionFacts:
 
 @dataclass(frozen=True, repr=False)
 class LogCheck:
-    """What a log holds. Every row counts, also one whose reward may still come."""
+    """A summary of a log, with warnings of what in it would mislead.
+
+    Every row counts, also one whose reward may still come.
+
+    Attributes:
+        rows: The number of rows that were read.
+        skipped: The number of bad rows that were left out.
+        actions: The number of distinct actions, or of labels in a log of label sets.
+        logged_value: The mean reward (or loss). None if the log has no rows.
+        mean_propensity: The mean propensity. None if the log has no rows, or its propensities are
+            estimated, or mix densities with probabilities.
+        loggers: A summary of each logger's rows, by its name.
+        features: The kind that each feature is read as, such as `number` or `category`, by its column.
+        roles: The column that has each role, such as `action` or `reward`.
+        warnings: What would make an evaluation or a learned policy mislead, each with a stable code and
+            advice.
+        design: A sentence on how the log came about: its periods, its independent units such as users, and
+            any rows that still wait for their rewards.
+        by_action: A summary of up to 50 of the most common actions, the most common first. Amounts are
+            grouped into ranges, in rising order.
+        slate_propensity: In a log of slates, the kind of propensity that it seems to hold: `conditional`
+            on the items above, `marginal`, `joint` for the whole slate, or `unknown`. Otherwise None.
+    """
 
     rows: int
     skipped: int
@@ -62,12 +98,10 @@ class LogCheck:
     roles: dict[str, str]
     warnings: list[Notice]
     design: str = ""
-    """What was found of how the log came about, in a sentence."""
     by_action: dict[str, ActionFacts] = field(default_factory=dict)
-    """The commonest actions first."""
     slate_propensity: PropensityKind | None = None
-    """In a log of slates: conditional, marginal, joint or unknown."""
     _entry: str = "action"
+    """The word that the summary uses for one of the `actions`."""
 
 
 @dataclass(frozen=True)

@@ -19,44 +19,79 @@ MOST_POLICIES = 50
 
 @dataclass(frozen=True)
 class Standing:
+    """The result of one policy in a leaderboard.
+
+    Attributes:
+        value: The policy's estimated mean reward (or loss) per decision. None if the rows give it no value.
+        interval: The confidence interval of `value`, as (low, high). None if the rows cannot judge the
+            policy.
+        lift: How much better it is than the leaderboard's baseline. Positive is better, for a loss too.
+            None if either has no value.
+        lift_interval: The confidence interval of `lift`. None if the verdict is `unsupported`.
+        verdict: `better` or `worse` if `lift_interval` excludes zero, `inconclusive` if it contains zero,
+            and `unsupported` if these rows cannot judge the policy or the baseline.
+        decision: `ship`, `do-not-ship` or `keep-testing`, allowing for the other policies that were tried.
+        effective_rows: The effective sample size: how many rows of a live test of the policy would say as
+            much.
+        timeline: The lift as the log grew. None without `anytime` and a time column.
+        outcomes: The effect on each outcome other than the reward, by its column.
+        guards: The result of each guard, in the order given.
+        spent: The policy's mean cost per decision. None if the actions have no costs.
+        warnings: The warnings about this policy. Those that all the policies share are the leaderboard's.
+    """
+
     value: float | None
     interval: Interval | None
     lift: float | None
     lift_interval: Interval | None
     verdict: Verdict
     decision: Decision
-    """What the gate says of this one, allowing for the others that were tried."""
     effective_rows: float
     timeline: list[Look] | None
     outcomes: dict[str, Change]
     guards: list[Guarded]
     spent: float | None
     warnings: list[Notice]
-    """Those that are not about the log as a whole."""
     _judgement: Judgement
+    """The policy's full result, for the summary and the report."""
 
 
 @dataclass(frozen=True, repr=False)
 class RankedPolicies:
+    """Several policies evaluated on one log and ranked, with intervals that all hold at once.
+
+    Attributes:
+        rows: The number of settled rows. Decisions whose rewards may still come are left out.
+        level: The probability that all the intervals of the values and lifts hold together, such as 0.95.
+        anytime: Whether the intervals stay valid however often a growing log is evaluated.
+        design: A sentence on how the log came about: its periods, its independent units such as users, and
+            any rows that still wait for their rewards.
+        baseline: The name of the policy that every lift is measured from: the one that `against` named, or
+            else the version in use that the leading policy finds hardest to beat.
+        against: The same name as `baseline`.
+        policies: The result of each policy by its name, in falling order of lift. Those that cannot be
+            `best` come last.
+        best: The name of the policy with the highest lift, among those that the log can judge and that have
+            no serious warning of their own. One that breaks a guard or the budget is best only if all do.
+            None if no policy qualifies.
+        level_with_best: The names of the other policies that are not shown to be worse than `best`.
+        passed: Whether the decision on `best` is `ship`. None unless `require` was given.
+        warnings: The warnings that all the policies share, such as those about the log.
+    """
+
     rows: int
     level: float
     anytime: bool
     design: str
-    """What was found of how the log came about, in a sentence."""
     baseline: str
-    """What every lift is measured from: `--against`, or the leader's hardest version in use."""
     against: str
-    """The same name."""
     policies: dict[str, Standing]
-    """The best first."""
     best: str | None
-    """None if the log can judge none of them."""
     level_with_best: list[str]
-    """The others that cannot be told from it."""
     passed: bool | None
-    """Whether the decision is to ship the best; None if nothing was required."""
     warnings: list[Notice]
     _call: str = ""
+    """The Python call that made the result, for the report."""
 
 
 def _together(cases: Sequence[Case], config: EvaluationConfig) -> Confidence:

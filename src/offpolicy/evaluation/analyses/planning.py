@@ -33,23 +33,37 @@ CANNOT_PLAN = "cannot-plan"
 
 @dataclass(frozen=True, repr=False)
 class SampleSizes:
+    """The number of decisions that would detect a lift with 80% power, estimated from a pilot log.
+
+    Attributes:
+        lift: The true lift to detect, per decision, in the reward's own units.
+        level: The confidence level of the test, such as 0.95.
+        rows: The number of decisions needed if they are logged as the pilot was. With `explore`, it is the
+            number that the exploring policy must log to judge `best_action`. None if no number would do,
+            and then a warning says why.
+        ab_rows: The number of decisions that a live A/B test would need, in both arms together.
+        explore: The share of decisions that would be made at random, if one was given.
+        cost: The reward per decision that this exploration gives up. None without `explore`, or if the log
+            cannot tell.
+        best_action: With `explore`, the best single action, which `rows` is for. Otherwise None.
+        baseline: The name of the policy that the lift is measured from.
+        design: A sentence on how the pilot log came about: its periods, its independent units such as
+            users, and any rows that still wait for their rewards.
+        warnings: What may make these figures mislead, each with a stable code and advice.
+    """
+
     lift: float
     level: float
     rows: int | None
-    """None where no number of such rows would do; a warning says why."""
     ab_rows: int
-    """Both halves together."""
     explore: float | None
     cost: float | None
-    """The reward that exploring gives up, for each decision."""
     best_action: str | None
-    """With `explore`, the one that `rows` is for."""
     baseline: str
-    """What the lift is over."""
     design: str
-    """What was found of how the pilot came about, in a sentence."""
     warnings: list[Notice]
     _target: str = "the policy"
+    """The name of the policy, for the summary."""
 
 
 @dataclass(frozen=True)
