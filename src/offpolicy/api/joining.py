@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.api.reading import Names, names
 from offpolicy.data.arrays import Table
 from offpolicy.data.cells import times
 from offpolicy.data.durations import Window
@@ -16,6 +15,7 @@ from offpolicy.errors import require, warn
 from offpolicy.logs.columns.roles import NO_COLUMN
 from offpolicy.logs.joining.join import Join, Terms
 from offpolicy.logs.joining.sides import Side, find_times
+from offpolicy.options.declare import Names, names
 
 
 def terms_of(

@@ -12,12 +12,13 @@ from typing import Any
 
 from offpolicy.actions import CHOICE
 from offpolicy.api.policy import Policy, load
-from offpolicy.api.reading import Names, Path, names
+from offpolicy.api.reading import Path
 from offpolicy.data.cells import parse
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.sources.tables import column_of
 from offpolicy.errors import InputError, require
 from offpolicy.logs.loading.contexts import Schema
+from offpolicy.options.declare import Names, names
 from offpolicy.policies.baselines import is_baseline
 from offpolicy.policies.file import StoredPolicy
 from offpolicy.policies.own import OwnScorer

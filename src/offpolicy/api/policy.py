@@ -13,7 +13,7 @@ import pyarrow as pa
 from offpolicy.actions.base import ChosenActions
 from offpolicy.api.coverage import Coverage
 from offpolicy.api.predictions import one_for_each_row
-from offpolicy.api.reading import Demos, Log, Names, Path, names, usable
+from offpolicy.api.reading import Demos, Log, Path, usable
 from offpolicy.api.replacing import POLICY, check_kind, check_successor
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column, Floats, Table
@@ -32,6 +32,7 @@ from offpolicy.logs.loading.contexts import read_action_features, read_by_source
 from offpolicy.logs.log import NeededColumns
 from offpolicy.models.encoding.ordinal import ORDINAL_PREFIX
 from offpolicy.models.scoring.embedding import Queries
+from offpolicy.options.declare import Names, names
 from offpolicy.policies import file, slates
 from offpolicy.policies.embedding import Embedded, EmbeddingScorer, stream
 from offpolicy.policies.features import FeatureScorer

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 from offpolicy.api.cluster import workers_for
 from offpolicy.data.arrays import Table
@@ -17,14 +17,17 @@ from offpolicy.data.sources.wrappers import Widened, aligned
 from offpolicy.errors import require, warn
 from offpolicy.logs.checks import misreads
 from offpolicy.logs.columns import slates
-from offpolicy.logs.columns.roles import ReadingOptions, column_for
+from offpolicy.logs.columns.roles import column_for
 from offpolicy.logs.loading import demos, reading
 from offpolicy.logs.loading.contexts import read_action_features, spelled_features
 from offpolicy.logs.loading.preview import Preview
 from offpolicy.logs.log import LogData
+from offpolicy.options.declare import Names, from_arguments, names
+from offpolicy.options.docstrings import documented
+from offpolicy.options.reading import ReadingOptions
+from offpolicy.options.running import RunOptions
 
 Path = str | os.PathLike[str]
-Names = str | Sequence[str]
 
 
 class Log:
@@ -57,13 +60,16 @@ class Demos:
         return f"Demos({len(self):,} pairs, {len(self._data.items):,} items)"
 
 
-def names(given: Names) -> list[str]:
-    return (
-        [name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else list(given)
-    )
+LogLike = Log | Any
+"""A `Log`, or anything that `read_log` takes."""
+LOG_ARGUMENT = "A `Log`, or anything that `read_log` takes, which is then read with its defaults."
+"""The description of a parameter of that type."""
+PROGRESS_ARGUMENT = "A function that is called with a short phrase each time the work moves on."
+"""The description of the parameter `progress`."""
 
 
-def read_log(
+@documented(ReadingOptions, RunOptions)
+def read_log(  # noqa: D417
     source: Any,
     *,
     action: str | None = None,
@@ -99,18 +105,21 @@ def read_log(
     cluster: str | None = None,
     threads: int | None = None,
 ) -> Log:
-    """Read and check a log: a path, several, a folder, or a pandas, Polars or Arrow table.
+    """Read and check a log of past decisions.
 
-    The keywords are the command line's options, which docs/logs.md describes. Raises `InputError`,
-    with the file, line and column, at the first bad row.
+    Args:
+        source: A path, a pattern, a folder or a list of them; or a pandas, Polars or Arrow table, a dict of
+            columns or a list of dicts.
     """
-    options = ReadingOptions(
-        action, reward, loss, propensity, logger, logger_per_file, item, group, time, weight, eligible,
-        None if features is None else names(features), names(ignore), label_sets, skip_bad_rows,
-        default_reward, count, names(per_action), names(outcomes), slate, position, marginal,
-        action_range, history, window, names(categorical), case_sensitive,
-    )  # fmt: skip
-    return open_log(source, options, action_features, format, encoding, cluster, threads)
+    return open_log(source, from_arguments(ReadingOptions, locals()), cluster, threads)
+
+
+def as_log(given: LogLike, cluster: str | None = None, threads: int | None = None) -> Log:
+    """Return a log argument as a `Log`. Anything else is read by `read_log`, with its defaults."""
+    if isinstance(given, Log):
+        return given
+    require(not isinstance(given, Demos), "Expected a log, not Demos. Demos go to learn(demos=...).")
+    return open_log(given, ReadingOptions(), cluster, threads)
 
 
 def _journal(file: File) -> Source:
@@ -152,11 +161,9 @@ def _require_categories(categorical: Sequence[str], source: Source, action_colum
 def open_log(
     source: Any,
     options: ReadingOptions,
-    action_features: Any,
-    format: str | None,
-    encoding: str | None,
     cluster: str | None,
     threads: int | None,
+    *,
     skim: bool = False,
     may_preview: bool = False,
 ) -> Log:
@@ -165,6 +172,7 @@ def open_log(
     With `skim`, the features are looked at in the first rows only. With `may_preview`, the rows of a long log
     may be left for `evaluate` to check as it sums them.
     """
+    action_features, format, encoding = options.action_features, options.format, options.encoding
     hints = Hints(options.expected_columns())
     sources = aligned(
         open_sources(source, hints, format=format, encoding=encoding, hold=cluster is None, journal=_journal)
@@ -172,7 +180,7 @@ def open_log(
     if options.action_range is None and all(source.logged_range for source in sources):
         options = replace(options, action_range=_widest(sources))
         sources[0] = Widened(sources[0], {}, [_assumed_range(*_widest(sources))])
-    roles = reading.roles_of(sources, options)
+    roles = reading.roles_of(sources, cast(Any, options))
     if roles.space.is_slate:
         sources, roles = slates.prepared(sources, roles)
     if action_features is None:

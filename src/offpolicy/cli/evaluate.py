@@ -1,93 +1,63 @@
-"""`offpolicy evaluate`."""
+"""The command `offpolicy evaluate`."""
 
 from typing import Annotated
 
-import typer
+from offpolicy.cli.flags import command
+from offpolicy.cli.shared import POLICY_NAMES, LogPaths, OutputOptions, read_log, report_and_exit
+from offpolicy.errors import require
+from offpolicy.options.declare import Option, as_arguments
+from offpolicy.options.judging import EvaluationOptions
+from offpolicy.options.reading import ReadingOptions
+from offpolicy.options.running import RunOptions
 
-from offpolicy.cli.options import (
-    POLICY_NAMES,
-    Against,
-    Anytime,
-    Budget,
-    Cost,
-    Estimator,
-    Force,
-    Guards,
-    Json,
-    Level,
-    LogPaths,
-    Reading,
-    Report,
-    Require,
-    Seed,
-    ThreadCount,
-    reads_a_log,
+
+@command(
+    "offpolicy evaluate log.csv --policy new.policy",
+    "offpolicy evaluate log.csv --policy always:coupon --against v2 --require better",
+    "offpolicy evaluate log.csv --target-probability p_new --report review.html",
 )
-from offpolicy.errors import require as insist
-
-
-@reads_a_log
 def evaluate(
     logs: LogPaths,
-    reading: Reading,
-    policy: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help=POLICY_NAMES),
-    ] = None,
+    *,
+    policy: Annotated[str | None, Option(f"The policy to evaluate: {POLICY_NAMES}.", "NAME")] = None,
     target_probability: Annotated[
-        str | None, typer.Option(metavar="COL", help="An outside model's probability of the logged action.")
+        str | None,
+        Option("In place of a policy: the column with its probability of each logged action.", "COL"),
     ] = None,
     target_action: Annotated[
-        str | None, typer.Option(metavar="COL", help="The action that an outside rule would have taken.")
+        str | None, Option("In place of a policy: the column with the action that it would take.", "COL")
     ] = None,
-    estimator: Estimator = "auto",
-    level: Level = 0.95,
-    require: Require = None,
-    against: Against = None,
-    guard: Guards = None,
-    cost: Cost = None,
-    budget: Budget = None,
-    anytime: Anytime = None,
-    report: Report = None,
-    force: Force = False,
-    json: Json = False,
-    seed: Seed = 0,
-    threads: ThreadCount = None,
+    judging: EvaluationOptions,
+    output: OutputOptions,
+    reading: ReadingOptions,
+    run: RunOptions,
 ) -> None:
-    """Judge a policy on a log: its value, its lift, and a verdict."""
-    targets = sum(target is not None for target in (policy, target_probability, target_action))
-    insist(targets == 1, "Name one target: --policy, --target-probability or --target-action.")
+    """Estimate a policy's value and its lift from a log, and decide whether to ship it."""
+    targets = [target for target in (policy, target_probability, target_action) if target is not None]
+    require(len(targets) == 1, "Name one target: --policy, --target-probability or --target-action.")
     from offpolicy.api import evaluating
     from offpolicy.api.replacing import REPORT
     from offpolicy.cli import outputs, terminal
 
-    inputs = outputs.files_of([*logs, policy, against, reading.action_features], reading.format is not None)
-    outputs.check_outputs([(report, REPORT)], inputs, force)
-    needs_features = reading.propensity == "estimate" or str(against).startswith("python:")
+    named_inputs = [*logs, policy, judging.against, reading.action_features]
+    inputs = outputs.files_of(named_inputs, any_suffix=reading.format is not None)
+    outputs.check_outputs([(output.report, REPORT)], inputs, output.force)
+
+    # A column of probabilities needs no model, so a long log's features need not be read in full. Unless the
+    # loggers or actions must be known beforehand, its rows can even be checked in the pass that sums them.
+    needs_features = reading.propensity == "estimate" or str(judging.against).startswith("python:")
     skim = target_probability is not None and not needs_features
-    needs_tallies = against is not None or bool(cost) or budget is not None
-    log = reading.read(logs, threads, skim, may_preview=skim and not needs_tallies)
-    with terminal.working("Judging") as progress:
+    needs_tallies = judging.against is not None or judging.cost is not None or judging.budget is not None
+    log = read_log(logs, reading, run, skim=skim, may_preview=skim and not needs_tallies)
+    with terminal.working("Evaluating") as progress:
         result = evaluating.evaluate(
             log,
             policy,
             target_probability=target_probability,
             target_action=target_action,
-            estimator=estimator,
-            level=level,
-            require=require,
-            against=against,
-            guard=guard or (),
-            cost=",".join(cost or ()),
-            budget=budget,
-            anytime=anytime,
-            seed=seed,
-            threads=threads,
+            seed=run.seed,
+            threads=run.threads,
             progress=progress,
+            **as_arguments(judging),
         )
-    if report:
-        result.report(report, command=terminal.command_line(), force=force)
-    terminal.show(result, json)
-    if report:
-        terminal.note(f"Wrote {report}.")
-    raise typer.Exit(int(result.passed is False))
+    report_and_exit(result, output, failed=result.passed is False)

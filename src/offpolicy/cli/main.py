@@ -13,6 +13,7 @@ import typer
 
 from offpolicy import __version__
 from offpolicy.cli import process
+from offpolicy.cli.flags import CommandWithShortHelp
 from offpolicy.errors import InputError, NotShippingError, command_line
 
 NOT_SHIPPING, BAD_INPUT, CRASH, CLOSED_PIPE = 1, 2, 3, 141
@@ -53,7 +54,7 @@ def _app(asked: str | None) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command()(command)
+            app.command(cls=CommandWithShortHelp)(command)
     return app
 
 
