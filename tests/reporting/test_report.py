@@ -32,6 +32,7 @@ def opened(browser, result, path, width=1000, scheme="light"):
 
 
 @pytest.mark.parametrize("width", [360, 1000])
+@pytest.mark.slow
 def test_the_first_screen_has_the_verdict_and_text_stays_text(width, browser, tmp_path):
     result = op.learn(op.read_log(shop().replace(ODD)), method="dr", seed=7, **FIXED)
     page = opened(browser, result, tmp_path / "a.html", width)
@@ -47,6 +48,7 @@ def test_the_first_screen_has_the_verdict_and_text_stays_text(width, browser, tm
     assert page.pdf().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_embeddings_get_their_own_sections(browser, tmp_path):
     page = opened(browser, learned("embedding")[0], tmp_path / "a.html", 360)
     titles = page.locator("h2, h3").all_inner_texts()
@@ -56,6 +58,7 @@ def test_embeddings_get_their_own_sections(browser, tmp_path):
     assert {"Learning curve", "What the demos added", "Map of the items", "Sample streams"} <= set(titles)
 
 
+@pytest.mark.slow
 def test_results_with_no_verdict_to_give(browser, tmp_path):
     refused = op.evaluate(op.read_log(shop(300)), "always:never tried")
     assert (
@@ -67,6 +70,7 @@ def test_results_with_no_verdict_to_give(browser, tmp_path):
     assert opened(browser, alone, tmp_path / "b.html").inner_text(".verdict").startswith("No verdict")
 
 
+@pytest.mark.slow
 def test_many_loggers_still_fit(browser, tmp_path):
     table = shop(3000).assign(logger=[f"a long name for model {k % 300:040}" for k in range(3000)])
     page = opened(browser, op.evaluate(op.read_log(table), "uniform"), tmp_path / "a.html", 360)
@@ -99,6 +103,7 @@ def east(rows):
         ({"loss": "left", "ignore": "reward"}, east, {}, "ship", "left falls from"),
     ],
 )
+@pytest.mark.slow
 def test_every_kind_of_decision(reading, policy, options, banner, words, width, browser, tmp_path):
     log = op.read_log(TABLE, **({} if "loss" in reading else {"outcomes": "left"}), **reading)
     page = opened(browser, op.evaluate(log, policy, estimator="snips", **options), tmp_path / "a.html", width)
@@ -108,6 +113,7 @@ def test_every_kind_of_decision(reading, policy, options, banner, words, width, 
     assert policy is not east or "x is above 0" in page.inner_text("main section")
 
 
+@pytest.mark.slow
 def test_a_dark_theme_and_long_names(browser, tmp_path):
     names = {one: f"{'the same long beginning ' * 4}{one}{' and the same long end' * 4}" for one in ACTIONS}
     result = op.learn(op.read_log(shop().replace({"action": names})), method="rules", test=0)
@@ -121,6 +127,7 @@ def test_a_dark_theme_and_long_names(browser, tmp_path):
 
 
 @pytest.mark.parametrize("width", [360, 820])
+@pytest.mark.slow
 def test_a_leaderboard(width, browser, tmp_path):
     log = op.read_log(TABLE.assign(day=np.arange(4000) // 400), time="day", outcomes="left")
     board = op.compare(

@@ -30,6 +30,7 @@ def server(policy, explore=0.1):
 
 
 @pytest.mark.parametrize("policy", ["a.policy", "python:mine:policy"])
+@pytest.mark.slow
 def test_nothing_acknowledged_is_lost_to_a_kill(policy, cli):
     learned("linear")[0].policy.save("a.policy")
     Path("mine.py").write_text(
@@ -64,6 +65,7 @@ def test_nothing_acknowledged_is_lost_to_a_kill(policy, cli):
         assert {client.post("/reward", json={"id": id, **other}).status_code for id in rewarded} == {409}
 
 
+@pytest.mark.slow
 def test_three_rounds_raise_the_true_value(cli):
     """Each of 60 segments clicks on one of six actions, and the first policy knows nothing."""
     rng = np.random.default_rng(0)
@@ -82,6 +84,7 @@ def test_three_rounds_raise_the_true_value(cli):
     assert np.diff(values).min() > 0.05 and values[-1] > 0.85
 
 
+@pytest.mark.slow
 def test_relearning_the_served_policy_does_not_pass(cli):
     """With this much exploration no propensity is above one half, so only the journal shows the favourite."""
     rng = np.random.default_rng(0)
@@ -108,6 +111,7 @@ def test_without_the_extra_it_says_what_to_install(cli, monkeypatch):
     assert ran.status == 2 and ".[serve]" in ran.err
 
 
+@pytest.mark.slow
 def test_a_half_sent_request_does_not_block_shutdown(cli):
     learned("linear")[0].policy.save("a.policy")
     with server("a.policy") as (process, client):
@@ -119,6 +123,7 @@ def test_a_half_sent_request_does_not_block_shutdown(cli):
             assert "Traceback" not in process.communicate(timeout=25)[1]
 
 
+@pytest.mark.slow
 def test_with_no_token_only_this_machines_names_are_answered(cli):
     learned("linear")[0].policy.save("a.policy")
     with server("a.policy") as (_, client):

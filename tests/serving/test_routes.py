@@ -131,7 +131,7 @@ def test_other_keys_become_features_of_the_next_log(tmp_path):
 
 
 def test_a_locked_journal_gives_503(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "PATIENCE", 0.05)
+    monkeypatch.setattr(store, "LOCK_TIMEOUT", 0.05)
     with serving(tmp_path) as client, closing(sqlite3.connect(tmp_path / "a.journal")) as other:
         other.execute("BEGIN IMMEDIATE")
         assert client.post("/decide", json={"context": CONTEXT}).status_code == 503
@@ -273,6 +273,7 @@ def test_own_ids_and_rewards_that_add_up(tmp_path):
     assert (found.rows, found.skipped, found.logged_value) == (2, 1, 13)
 
 
+@pytest.mark.slow
 def test_a_model_of_ones_own(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "served_rule.py").write_text(

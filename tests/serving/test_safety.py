@@ -38,6 +38,7 @@ def service_of(policy, folder, **options):
     ),
     st.booleans(),
 )
+@pytest.mark.slow
 def test_no_key_takes_a_role_that_makes_the_journal_unreadable(name, extras, asks_for_a_slate):
     usual = json.loads((STORED / "policies.json").read_text())[name]["contexts"][0]
     requests = [Decide(context=usual | extra) for extra in extras]

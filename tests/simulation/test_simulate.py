@@ -13,6 +13,7 @@ TABLES = {
 
 
 @pytest.mark.parametrize("labels", TABLES)
+@pytest.mark.slow
 def test_labels(labels, cli):
     TABLES[labels].to_csv("table.csv", index=False)
     truth = cli(f"simulate labels table.csv {labels} -o log.csv --logger a=1x3 --logger b=-0.5x1 --json").json

@@ -1,10 +1,11 @@
-"""The report's sections for an embedding policy."""
+"""Compose the report's sections for a policy that is an embedding."""
 
 from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
 
+from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.ids import Ids
 from offpolicy.logs.batches.rows import Contexts
 from offpolicy.policies.embedding import EmbeddingScorer, stream
@@ -14,75 +15,87 @@ from offpolicy.reporting.sections import Fold, Plot, Section, note
 from offpolicy.reporting.summary import Grid, Sentence
 
 MAPPED_ITEMS = 300
-LISTED_ITEMS, LISTED_SCORES, NEXT_ITEMS = 3_000, 100_000_000, 5
-"""In the index, which must leave the page small and quick to make."""
+"""The most items on the map."""
+LISTED_ITEMS = 3_000
+"""The most items in the index, which must leave the page small."""
+LISTED_SCORES = 100_000_000
+"""The most scores that are computed for the index, which must be quick to make."""
+NEXT_ITEMS = 5
+"""How many choices the index gives after each item."""
 UNJUDGED_STREAMS = (
     "These only illustrate the policy. A stream has no request's eligible actions and plays nothing twice, "
     "so the verdict does not cover it."
 )
 
 
-def _after(policy: StochasticPolicy, codes: np.ndarray) -> Contexts:
+def _contexts_after(policy: StochasticPolicy, codes: Ints) -> Contexts:
+    """Return one context for each of these items, in which nothing else is known."""
     return Contexts(np.arange(len(codes)), item=Ids(codes, policy.actions))
 
 
-def _index(policy: StochasticPolicy, favourites: np.ndarray) -> Section:
+def _initial(name: str) -> str:
+    return name[0].upper() if name[0].isalpha() and name[0].isascii() else "Other"
+
+
+def _index_section(policy: StochasticPolicy, favourites: Ints) -> Section:
+    """List the policy's first choices after each of its favourite items, under their initials."""
     codes = favourites[: min(LISTED_ITEMS, LISTED_SCORES // len(policy.actions))]
-    following: dict[str, list[str]] = {policy.actions[code]: [] for code in codes}
-    for picks in policy.top(_after(policy, codes), NEXT_ITEMS):
-        for row, action in zip(picks.rows, picks.actions.to_pylist(), strict=True):
-            following[policy.actions[codes[row]]].append(wording.shortened(action))
+    choices: dict[str, list[str]] = {policy.actions[code]: [] for code in codes}
+    for chosen in policy.top(_contexts_after(policy, codes), NEXT_ITEMS):
+        for row, action in zip(chosen.rows, chosen.actions.to_pylist(), strict=True):
+            choices[policy.actions[codes[row]]].append(wording.shortened(action))
 
-    def initial(name: str) -> str:
-        return name[0].upper() if name[0].isalpha() and name[0].isascii() else "Other"
+    in_order = sorted(choices, key=lambda name: (_initial(name) == "Other", _initial(name), name.casefold()))
+    folds = []
+    for letter, names in groupby(in_order, _initial):
+        rows = [[wording.shortened(name, 120), " · ".join(choices[name])] for name in names]
+        folds.append(Fold(letter, Grid(["after", "its first choices"], "ll", rows)))
 
-    ordered = sorted(following, key=lambda name: (initial(name) == "Other", initial(name), name.casefold()))
-    folds = [
-        Fold(
-            letter,
-            Grid(
-                ["after", "its first choices"],
-                "ll",
-                [[wording.shortened(name, 120), " · ".join(following[name])] for name in names],
-            ),
-        )
-        for letter, names in groupby(ordered, initial)
-    ]
-    some = (
-        ""
-        if len(codes) == len(policy.actions)
-        else f" These are its {len(codes):,} favourite items; `offpolicy stream` knows them all."
-    )
+    text = "Open a letter, or use your browser's search."
+    if len(codes) < len(policy.actions):
+        text += f" These are its {len(codes):,} favourite items; `offpolicy stream` knows them all."
     if policy.schema.features or policy.schema.history:
-        some += " These choices are for a listener of whom nothing else is known."
-    return Section("Look up an item", [note(f"Open a letter, or use your browser's search.{some}"), *folds])
+        text += " These choices are for a listener of whom nothing else is known."
+    return Section("Look up an item", [note(text), *folds])
 
 
-def of_embedding(policy: StochasticPolicy) -> Iterator[Section]:
-    if not isinstance(scorer := policy.scorer, EmbeddingScorer):
-        return
-    vectors = next(iter(scorer.vectors.values()))[:-1]
-    favourites = np.argsort(-scorer.tables.bias[:-1], kind="stable")
-    shown = favourites[np.asarray(vectors.any(axis=1))[favourites]][:MAPPED_ITEMS]
-    if len(shown) >= 5 and vectors.shape[1] >= 2:
-        names = [scorer.actions[code] for code in shown]
-        caption = f"The policy's {len(shown)} favourite items. Those with similar vectors lie close together."
-        yield Section("Map of the items", [Plot(plots.item_map(names, _flattened(vectors[shown])), caption)])
-    rng = np.random.default_rng(0)
-    streams = []
-    for code in favourites[:40:10]:
-        played = stream(policy, _after(policy, np.array([code])), 8, rng)
-        streams.append([wording.shortened(scorer.actions[code]), " → ".join(map(wording.shortened, played))])
-    yield Section("Sample streams", [Sentence(UNJUDGED_STREAMS), Grid(["after", "it plays"], "ll", streams)])
-    yield _index(policy, favourites)
-
-
-def _flattened(vectors: np.ndarray) -> np.ndarray:
+def _in_two_dimensions(vectors: Floats) -> Floats:
+    """Project vectors onto a plane by t-SNE."""
     if vectors.shape[1] == 2:
         return vectors
     from sklearn.manifold import TSNE
 
-    flatten = TSNE(
-        perplexity=min(20, len(vectors) / 3), metric="cosine", max_iter=400, init="random", random_state=0
-    )
-    return np.asarray(flatten.fit_transform(vectors))
+    perplexity = min(20, len(vectors) / 3)
+    tsne = TSNE(perplexity=perplexity, metric="cosine", max_iter=400, init="random", random_state=0)
+    return np.asarray(tsne.fit_transform(vectors))
+
+
+def _map_sections(scorer: EmbeddingScorer, favourites: Ints) -> Iterator[Section]:
+    """Draw the favourite items that have a vector, if there are enough of them."""
+    vectors = next(iter(scorer.vectors.values()))[:-1]  # the last row stands for unknown items
+    has_vector = np.asarray(vectors.any(axis=1))
+    shown = favourites[has_vector[favourites]][:MAPPED_ITEMS]
+    if len(shown) >= 5 and vectors.shape[1] >= 2:
+        svg = plots.item_map([scorer.actions[code] for code in shown], _in_two_dimensions(vectors[shown]))
+        caption = f"The policy's {len(shown)} favourite items. Those with similar vectors lie close together."
+        yield Section("Map of the items", [Plot(svg, caption)])
+
+
+def _stream_section(policy: StochasticPolicy, favourites: Ints) -> Section:
+    """Play eight items after each of four favourites."""
+    rng = np.random.default_rng(0)
+    rows = []
+    for code in favourites[:40:10]:
+        played = stream(policy, _contexts_after(policy, np.array([code])), 8, rng)
+        rows.append([wording.shortened(policy.actions[code]), " → ".join(map(wording.shortened, played))])
+    return Section("Sample streams", [Sentence(UNJUDGED_STREAMS), Grid(["after", "it plays"], "ll", rows)])
+
+
+def embedding_sections(policy: StochasticPolicy) -> Iterator[Section]:
+    """Compose a map of the items, sample streams and an index. Any other kind of policy gets none."""
+    scorer = policy.scorer
+    if isinstance(scorer, EmbeddingScorer):
+        favourites = np.argsort(-scorer.tables.bias[:-1], kind="stable")
+        yield from _map_sections(scorer, favourites)
+        yield _stream_section(policy, favourites)
+        yield _index_section(policy, favourites)

@@ -1,4 +1,4 @@
-"""The HTML report, and the compact form that notebooks show."""
+"""Render the HTML report, and the compact form that notebooks show."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -14,7 +14,7 @@ from offpolicy.learning.results import LearnSummary
 from offpolicy.learning.rules import explaining
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.reporting import wording
-from offpolicy.reporting.standings import board_warnings
+from offpolicy.reporting.standings import board_warnings, first_evaluation
 from offpolicy.reporting.summary import Summary
 
 TEMPLATES = Environment(
@@ -24,60 +24,103 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-MOST_WARNINGS, MOST_NAMES = 50, 200
+MOST_WARNINGS = 50
+MOST_NAMES = 200
+"""The most files, roles or features that the foot of the page lists."""
 
 
 def compact(shown: Summary) -> str:
+    """Render a summary as a piece of HTML, for a notebook."""
     return TEMPLATES.get_template("compact.html").render(summary=shown)
 
 
 def report(
-    found: Judgement | None, account: LearnSummary | None, policy: StochasticPolicy | None, command: str
+    evaluation: Judgement | None, learned: LearnSummary | None, policy: StochasticPolicy | None, command: str
 ) -> str:
+    """Render the report of `evaluate` or `learn` as one page.
+
+    Args:
+        evaluation: The policy's evaluation, or None if it was learned with no test.
+        learned: How the policy was learned, or None for a report of `evaluate`.
+        policy: The policy, if it is at hand. An embedding gets sections of its own.
+        command: The command or call that makes this page again.
+    """
     from offpolicy.reporting import embeddings, sections
 
-    about = found._details.about if found else account._about if account else LogDescription()
-    choices = found._details.choices if found else account._choices if account else None
-    level, item = found.level if found else 0.95, about.roles.get("item")
-    told = (
-        None
-        if choices is None
-        else explaining.of_sample(choices, level, item, found._details.segmenting if found else None)
+    if evaluation is not None:
+        details = evaluation._details
+        subject, about, seed, warnings = details.target, details.about, details.seed, evaluation.warnings
+    else:
+        assert learned is not None
+        subject, about = "the new policy", learned._about
+    if learned is not None:
+        seed, warnings = learned._seed, learned.warnings
+
+    for_everyone = list(sections.who_gets_what(evaluation, learned, _segments(evaluation, learned, about)))
+    if policy is not None:
+        for_everyone += embeddings.embedding_sections(policy)
+    for_analysts = list(sections.evaluation_sections(evaluation)) if evaluation else []
+    if learned is not None:
+        for_analysts += sections.learning_sections(learned)
+    return _render(
+        subject=subject,
+        about=about,
+        opening=sections.opening(evaluation, learned),
+        for_everyone=for_everyone,
+        warnings=warnings,
+        for_analysts=for_analysts,
+        command=command,
+        seed=seed,
     )
-    return _page(
-        found._details.target if found else "the new policy",
-        about,
-        sections.opening(found, account),
-        [*sections.who_gets_what(found, account, told), *(embeddings.of_embedding(policy) if policy else ())],
-        account.warnings if account else found.warnings if found else [],
-        [
-            *(sections.of_judgement(found) if found else ()),
-            *(sections.of_account(account) if account else ()),
-        ],
-        command,
-        account._seed if account else found._details.seed if found else 0,
-    )
+
+
+def _segments(
+    evaluation: Judgement | None, learned: LearnSummary | None, about: LogDescription
+) -> explaining.Segments | None:
+    """Describe the policy as a few segments, if its choices in a sample of the rows were kept."""
+    item = about.roles.get("item")
+    if evaluation is not None and evaluation._details.choices is not None:
+        details = evaluation._details
+        return explaining.of_sample(evaluation._details.choices, evaluation.level, item, details.segmenting)
+    if evaluation is None and learned is not None and learned._choices is not None:
+        return explaining.of_sample(learned._choices, 0.95, item, None)
+    return None
 
 
 def board_report(board: RankedPolicies, command: str) -> str:
+    """Render the report of `compare` as one page."""
     from offpolicy.reporting import sections
 
-    details = next(iter(board.policies.values()))._judgement._details
-    subject = (
-        f"{len(board.policies)} policies"
-        if board.best is None
-        else f"{board.best}, the best of {len(board.policies)}"
+    details = first_evaluation(board)._details
+    count = len(board.policies)
+    return _render(
+        subject=f"{count} policies" if board.best is None else f"{board.best}, the best of {count}",
+        about=details.about,
+        opening=sections.board_opening(board),
+        for_everyone=list(sections.board_sections(board)),
+        warnings=board_warnings(board),
+        for_analysts=[],
+        command=command,
+        seed=details.seed,
     )
-    opening, shown = sections.board_opening(board), list(sections.of_board(board))
-    return _page(subject, details.about, opening, shown, board_warnings(board), [], command, details.seed)
 
 
-def _some(names: Sequence[str]) -> str:
+def _listed(names: Sequence[str]) -> str:
     more = f", and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
     return ", ".join(wording.shortened(name, 200) for name in names[:MOST_NAMES]) + more
 
 
-def _page(
+def _title(subject: str, files: Sequence[str]) -> str:
+    source = ""
+    if len(files) == 1:
+        source = f", on {Path(files[0]).name}"
+    elif files:
+        source = f", on {len(files):,} files"
+    return f"Launch review: {wording.shortened(subject, 70)}{wording.shortened(source, 70)}"
+
+
+def _render(
+    *,
     subject: str,
     about: LogDescription,
     opening: Sequence[object],
@@ -87,23 +130,17 @@ def _page(
     command: str,
     seed: int,
 ) -> str:
-    source = (
-        f", on {Path(about.files[0]).name}"
-        if len(about.files) == 1
-        else f", on {len(about.files):,} files"
-        if about.files
-        else ""
-    )
+    """Fill the report's template. Warnings are shown without any cell that could be a person's own."""
     facts = {
-        "Files": _some(about.files),
+        "Files": _listed(about.files),
         "Design": about.design,
-        "Roles": _some([f"{role.partition(':')[0]} = {column}" for role, column in about.roles.items()]),
-        "Features": _some([f"{name} ({kind})" for name, kind in about.features.items()]),
+        "Roles": _listed([f"{role.partition(':')[0]} = {column}" for role, column in about.roles.items()]),
+        "Features": _listed([f"{name} ({kind})" for name, kind in about.features.items()]),
         "Seed": str(seed),
         "Version": f"offpolicy {version('offpolicy')}",
     }
     return TEMPLATES.get_template("report.html").render(
-        title=f"Launch review: {wording.shortened(subject, 70)}{wording.shortened(source, 70)}",
+        title=_title(subject, about.files),
         date=date.today().isoformat(),
         opening=opening,
         for_everyone=for_everyone,

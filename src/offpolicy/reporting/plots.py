@@ -1,4 +1,4 @@
-"""The report's plots, as inline SVG. They are drawn at a phone's width, and their text stays text."""
+"""Draw the report's plots as inline SVG. They have a phone's width, and their text stays text."""
 
 import io
 import re
@@ -25,11 +25,23 @@ from offpolicy.learning.results import Point
 from offpolicy.reporting.wording import labels
 
 P = ParamSpec("P")
-OURS, THEIRS, INK, RULE = "#1f5fbf", "#8a919c", "#222831", "#e6e8eb"
-THEMED = {OURS: "var(--ours)", THEIRS: "var(--theirs)", INK: "var(--ink)", RULE: "var(--rule)"}
-"""The page gives these their colours, for a light or a dark theme."""
-LINE_LETTERS, LINES = 24, 3
+POLICY_COLOUR = "#1f5fbf"
+BASELINE_COLOUR = "#8a919c"
+TEXT_COLOUR = "#222831"
+GRID_COLOUR = "#e6e8eb"
+THEMED = {
+    POLICY_COLOUR: "var(--ours)",
+    BASELINE_COLOUR: "var(--theirs)",
+    TEXT_COLOUR: "var(--ink)",
+    GRID_COLOUR: "var(--rule)",
+}
+"""The CSS variable that replaces each colour, so that a plot follows the light or the dark theme."""
+LINE_LETTERS = 24
+LINES = 3
+"""The name of a row is wrapped into at most so many lines, of `LINE_LETTERS` letters each."""
 WIDTH = 5.0
+"""The width of every plot, in inches."""
+MOST_MAP_LABELS = 45
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "offpolicy",
@@ -39,42 +51,58 @@ STYLE: Any = {
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.edgecolor": THEIRS,
+    "axes.edgecolor": BASELINE_COLOUR,
     "axes.axisbelow": True,
-    "grid.color": RULE,
+    "grid.color": GRID_COLOUR,
     "figure.facecolor": "none",
     "axes.facecolor": "none",
-    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), INK),
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), TEXT_COLOUR),
     "legend.frameon": False,
 }
 
 
 @dataclass(frozen=True)
 class Mark:
+    """One row of a plot of intervals.
+
+    Attributes:
+        name: The row's name.
+        value: Where the dot lies.
+        interval: The ends of the bar, if there is one.
+        text: What is written above the dot.
+        is_stressed: Whether it is drawn in the policy's colour.
+    """
+
     name: str
     value: float
     interval: Interval | None
     text: str
-    ours: bool = False
+    is_stressed: bool = False
 
 
 def _themed(tag: re.Match[str]) -> str:
+    """Replace the colours in one SVG tag by the page's variables."""
     return re.sub("(?<=: )#[0-9a-f]{6}", lambda colour: THEMED.get(colour[0], colour[0]), tag[0])
 
 
 def _plot(draw: Callable[Concatenate[Axes, P], float]) -> Callable[P, Markup]:
-    """`draw` returns the height that it needs, in inches."""
+    """Turn a function that draws on some axes into one that returns SVG.
+
+    The function returns the height that its plot needs, in inches.
+    """
 
     @wraps(draw)
     def render(*args: P.args, **kwargs: P.kwargs) -> Markup:
+        written = io.StringIO()
         with rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text, not ours
-            figure, written = Figure(layout="constrained"), io.StringIO()
-            figure.set_size_inches(WIDTH, draw(figure.add_subplot(), *args, **kwargs))
-            figure.savefig(
-                written, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-            )
-        return Markup(re.sub("<[^>]*>", _themed, "<svg" + written.getvalue().partition("<svg")[2]))
+            figure = Figure(layout="constrained")
+            height = draw(figure.add_subplot(), *args, **kwargs)
+            figure.set_size_inches(WIDTH, height)
+            no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+            figure.savefig(written, format="svg", metadata=no_metadata)
+        svg = "<svg" + written.getvalue().partition("<svg")[2]
+        return Markup(re.sub("<[^>]*>", _themed, svg))
 
     return render
 
@@ -84,11 +112,13 @@ def _labels(names: Sequence[str], most: int) -> list[str]:
 
 
 def _percent(share: float, _: object = None) -> str:
-    return f"{float(f'{100 * share:.2g}'):g}%"
+    """Format a share in per cent, with two significant digits. It also serves as a tick formatter."""
+    rounded = float(f"{100 * share:.2g}")
+    return f"{rounded:g}%"
 
 
-def _rows(axes: Axes, names: Sequence[str]) -> float:
-    """Returns the height that the tallest name needs, in inches."""
+def _name_rows(axes: Axes, names: Sequence[str]) -> float:
+    """Label one row for each name, from the top, and return the height of the tallest label in inches."""
     wrapped = [textwrap.wrap(name, LINE_LETTERS) for name in _labels(names, LINES * LINE_LETTERS)]
     axes.set_yticks(range(len(names)), map("\n".join, wrapped))
     axes.set_ylim(len(names) - 0.5, -0.7)
@@ -101,36 +131,38 @@ def _rows(axes: Axes, names: Sequence[str]) -> float:
 
 @_plot
 def intervals(
-    axes: Axes, marks: Sequence[Mark], unit: str, zero: bool = False, percent: bool = False
+    axes: Axes, marks: Sequence[Mark], axis_title: str, shows_zero: bool = False, in_percent: bool = False
 ) -> float:
-    if percent:
+    """Draw estimates with their intervals, one in each row. With `shows_zero`, a line marks no change."""
+    if in_percent:
         axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-    if zero:
-        axes.axvline(0, color=INK, linewidth=1)
+    if shows_zero:
+        axes.axvline(0, color=TEXT_COLOUR, linewidth=1)
     for row, mark in enumerate(marks):
-        colour = OURS if mark.ours else THEIRS
+        colour = POLICY_COLOUR if mark.is_stressed else BASELINE_COLOUR
         if mark.interval:
             axes.plot(mark.interval, [row, row], color=colour, linewidth=3, solid_capstyle="butt")
-        axes.plot(mark.value, row, "o", color=OURS if mark.ours else INK)
+        axes.plot(mark.value, row, "o", color=POLICY_COLOUR if mark.is_stressed else TEXT_COLOUR)
         axes.annotate(mark.text, (mark.value, row), (0, 6), textcoords="offset points", ha="center", size=9)
-    tallest = _rows(axes, [mark.name for mark in marks])
+    tallest = _name_rows(axes, [mark.name for mark in marks])
     axes.margins(x=0.1)
-    axes.set_xlabel(unit)
+    axes.set_xlabel(axis_title)
     return 0.65 + max(tallest, 0.4) * len(marks)
 
 
 @_plot
-def shares(axes: Axes, names: Sequence[str], series: Mapping[str, Sequence[float]], unit: str) -> float:
-    """Of two series, the last is ours."""
+def shares(axes: Axes, names: Sequence[str], series: Mapping[str, Sequence[float]], axis_title: str) -> float:
+    """Draw each name's share in one or two series, as bars. The last series has the policy's colour."""
     height = 0.75 / len(series)
-    for k, (title, values) in enumerate(series.items()):
-        places = np.arange(len(names)) + (k - (len(series) - 1) / 2) * height
-        bars = axes.barh(places, values, height, label=title, color=OURS if k == len(series) - 1 else THEIRS)
+    for index, (title, values) in enumerate(series.items()):
+        places = np.arange(len(names)) + (index - (len(series) - 1) / 2) * height
+        colour = POLICY_COLOUR if index == len(series) - 1 else BASELINE_COLOUR
+        bars = axes.barh(places, values, height, label=title, color=colour)
         axes.bar_label(bars, [_percent(round(value, 3)) for value in values], padding=2, size=8)
-    tallest = _rows(axes, names)
+    tallest = _name_rows(axes, names)
     axes.margins(x=0.12)
     axes.xaxis.set_major_formatter(_percent)
-    axes.set_xlabel(unit)
+    axes.set_xlabel(axis_title)
     if len(series) > 1:
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     return 0.55 + 0.25 * len(series) + max(tallest, 0.1 + 0.14 * len(series)) * len(names)
@@ -138,13 +170,16 @@ def shares(axes: Axes, names: Sequence[str], series: Mapping[str, Sequence[float
 
 @_plot
 def weights(axes: Axes, counts: Sequence[float]) -> float:
-    """The first bin holds the rows that the policy would all but never repeat."""
+    """Draw the histogram of importance weights, from the counts between `WEIGHT_EDGES`.
+
+    The first bin holds the rows whose action the policy would all but never take.
+    """
     filled = np.array(counts) / sum(counts)
     last = max(int(np.flatnonzero(filled)[-1]), 13)
     places = np.log10(WEIGHT_EDGES[0]) + (np.arange(last + 1) - 0.5) / 4
     places[0] -= 0.5
-    axes.bar(places[:1], filled[:1], 0.22, color=THEIRS, label="the policy would act otherwise")
-    axes.bar(places[1:], filled[1 : last + 1], 0.22, color=OURS, label="rows that count")
+    axes.bar(places[:1], filled[:1], 0.22, color=BASELINE_COLOUR, label="the policy would act otherwise")
+    axes.bar(places[1:], filled[1 : last + 1], 0.22, color=POLICY_COLOUR, label="rows that count")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0, fontsize=9)
     powers = range(-2, int(places[-1]) + 1)
     axes.set_xticks([places[0], *powers], ["≈ 0", *(f"{10.0**power:,g}" for power in powers)])
@@ -155,8 +190,11 @@ def weights(axes: Axes, counts: Sequence[float]) -> float:
 
 
 @_plot
-def curve(axes: Axes, points: Sequence[Point]) -> float:
-    axes.plot([one.epoch for one in points], [one.validation_fit for one in points], "o-", color=OURS, ms=3)
+def learning_curve(axes: Axes, points: Sequence[Point]) -> float:
+    """Draw the validation log-likelihood after each epoch."""
+    epochs = [point.epoch for point in points]
+    likelihoods = [point.validation_fit for point in points]
+    axes.plot(epochs, likelihoods, "o-", color=POLICY_COLOUR, ms=3)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="epoch", ylabel="validation log-likelihood")
     axes.grid()
@@ -165,24 +203,22 @@ def curve(axes: Axes, points: Sequence[Point]) -> float:
 
 @_plot
 def timeline(axes: Axes, looks: Sequence[Look]) -> float:
-    """The first looks are very wide, and would squeeze the later ones flat, so they may run off the plot."""
-    looks = [one for one in looks if one.lift_interval]
+    """Draw the lift and its anytime-valid band as the log grew."""
+    looks = [look for look in looks if look.lift_interval]
     is_dated = isinstance(looks[0].time, str)
-    when = np.array([one.time for one in looks], "datetime64[s]" if is_dated else float)
-    lift, (low, high) = (
-        np.array([one.lift for one in looks]),
-        np.array([one.lift_interval for one in looks]).T,
-    )
-    axes.fill_between(when, low, high, color=OURS, alpha=0.2, linewidth=0)
-    axes.plot(when, lift, "o-", color=OURS, ms=3)
-    axes.axhline(0, color=INK, linewidth=1)
-    later = len(looks) // 5
-    axes.set_ylim(
-        np.array([min(low[later:].min(), 0), max(high[later:].max(), 0)])
-        + 0.1 * (high[-1] - low[-1] + 1e-12) * np.array([-1, 1])
-    )
+    when = np.array([look.time for look in looks], "datetime64[s]" if is_dated else float)
+    lift = np.array([look.lift for look in looks])
+    low, high = np.array([look.lift_interval for look in looks]).T
+    axes.fill_between(when, low, high, color=POLICY_COLOUR, alpha=0.2, linewidth=0)
+    axes.plot(when, lift, "o-", color=POLICY_COLOUR, ms=3)
+    axes.axhline(0, color=TEXT_COLOUR, linewidth=1)
+    # The first intervals are very wide, and would squeeze the later ones flat, so they may run off the plot.
+    later = slice(len(looks) // 5, None)
+    margin = 0.1 * (high[-1] - low[-1] + 1e-12)
+    axes.set_ylim(min(low[later].min(), 0) - margin, max(high[later].max(), 0) + margin)
     if is_dated:
-        axes.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=7))
+        ticks = AutoDateLocator(minticks=3, maxticks=7)
+        axes.xaxis.set_major_locator(ticks)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
     axes.set(xlabel="rows up to this time", ylabel="lift")
     axes.grid()
@@ -191,15 +227,19 @@ def timeline(axes: Axes, looks: Sequence[Look]) -> float:
 
 @_plot
 def item_map(axes: Axes, names: Sequence[str], points: Floats) -> float:
-    """Names come in order of importance; one is left out if it would cover an earlier one."""
+    """Draw items as points. Their names come in order of importance, and none may cover an earlier one."""
     points = (points - points.min(axis=0)) / (np.ptp(points, axis=0) + 1e-12)
-    axes.plot(*points.T, "o", color=OURS, alpha=0.35, ms=3, mew=0)
-    taken: list[tuple[float, float, float]] = []
+    axes.plot(*points.T, "o", color=POLICY_COLOUR, alpha=0.35, ms=3, mew=0)
+    placed: list[tuple[float, float, float]] = []
     for label, (x, y) in zip(_labels(names, 20), points, strict=True):
-        half = 0.01 * len(label) + 0.005
-        if len(taken) < 45 and all(abs(x - a) > half + w or abs(y - b) > 0.04 for a, b, w in taken):
-            taken.append((x, y, half))
-            axes.text(x, y + 0.008, label, size=8, ha="center", color=INK)
+        half_width = 0.01 * len(label) + 0.005
+        covers_another = any(
+            abs(x - other_x) <= half_width + other_half_width and abs(y - other_y) <= 0.04
+            for other_x, other_y, other_half_width in placed
+        )
+        if len(placed) < MOST_MAP_LABELS and not covers_another:
+            placed.append((x, y, half_width))
+            axes.text(x, y + 0.008, label, size=8, ha="center", color=TEXT_COLOUR)
     axes.set(xlim=(-0.12, 1.12), ylim=(-0.03, 1.06))
     axes.set_axis_off()
     return 4.4

@@ -1,4 +1,4 @@
-"""What each section of the report says and draws."""
+"""Compose what each section of the HTML report says and draws."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
-from offpolicy.evaluation.results import Judgement, LogDescription
-from offpolicy.learning.results import LearnSummary
+from offpolicy.evaluation.results import Comparison, Judgement, LogDescription
+from offpolicy.learning.results import LearnSummary, Transfer
 from offpolicy.learning.rules.explaining import Segments
 from offpolicy.reporting import headline, plots, standings, summary, wording
 from offpolicy.reporting.plots import Mark
 from offpolicy.reporting.summary import Grid, Sentence
 
 FIRST_LOGGERS = 5
+"""How many loggers the first plot shows."""
 LEAST_FIDELITY = 0.4
+"""Segments that follow the policy in fewer of the rows than this are not shown."""
 ESTIMATOR_WORDS = {
     "ips": "ips counts each row by how much likelier the policy is to take its action than the logger was.",
     "snips": "snips does the same with weights that average 1.",
@@ -24,248 +26,268 @@ ESTIMATOR_WORDS = {
     "weighted": "weighted ones count a logger for more the steadier its rows are.",
     "balanced": "balanced ones treat the loggers as one mixture.",
 }
+"""A line on each family of estimators, by the word that their names share."""
+COMPARISON_NOTE = (
+    "Each row is a logger (a version or arm that wrote the log), or another policy. Its value "
+    "is its mean for each decision, and the lift is how much better the policy is. A verdict needs the "
+    "lift's whole interval on one side of zero. Weight is a logger's share of the evidence. The row "
+    "with a star is the baseline."
+)
+VALIDATION_NOTE = (
+    "Validation values come from rows set aside among the training rows, and serve only to rank "
+    "the candidates. They are other rows than the verdict's, with large weights capped, so they "
+    "may lie outside its interval. The star marks the simplest candidate whose gap to the best is "
+    "within the standard error, which is the size of a gap that chance alone makes."
+)
 
 
 @dataclass(frozen=True)
 class Plot:
+    """A drawing with its caption."""
+
     svg: Markup
     caption: str
 
 
 @dataclass(frozen=True)
 class Fold:
-    """A table that is closed until it is asked for."""
+    """A table that stays closed until the reader opens it."""
 
     label: str
     grid: Grid
 
 
+Part = Sentence | Grid | Plot | Fold
+
+
 @dataclass(frozen=True)
 class Section:
+    """A titled part of the report."""
+
     title: str
-    parts: list[Sentence | Grid | Plot | Fold]
+    parts: list[Part]
 
 
 def note(text: str) -> Sentence:
-    """What the terms beside it mean."""
+    """Return a line of small print, which says what the terms beside it mean."""
     return Sentence(text, tone="note")
 
 
-def _unit(is_loss: bool, about: LogDescription) -> str:
-    name = wording.shortened(about.reward, 24) + (" after costs" if about.is_net else "")
-    return f"mean {name} ({'lower' if is_loss else 'higher'} is better)"
+def _axis_title(is_loss: bool, about: LogDescription) -> str:
+    reward = wording.shortened(about.reward, 24) + (" after costs" if about.is_net else "")
+    return f"mean {reward} ({'lower' if is_loss else 'higher'} is better)"
 
 
-def opening(found: Judgement | None, account: LearnSummary | None) -> list[Sentence | Plot]:
-    """The first screen, for a manager."""
-    if found is None:
-        return [summary.NO_VERDICT, *([Sentence(wording.learned_sentence(account))] if account else [])]
-    details = found._details
-    show = headline.Units.of(
-        details.about.is_rate, max(abs(found.logged_value), abs(found.value or 0)), found.interval
-    ).level
-    ours = [] if found.interval is None else [found.value or 0]
-    marks = [Mark(details.target.removeprefix("the "), one, found.interval, show(one), True) for one in ours]
-    loggers = summary.ranked_loggers(found)
-    marks += [
-        Mark(
-            one.name if len(loggers) > 1 else "the log",
-            one.value or 0,
-            details.baseline_intervals.get(one.name),
-            show(one.value or 0),
-        )
-        for one in loggers[:FIRST_LOGGERS]
-        if details.target != f"logger:{one.name}"
-    ]
-    rivals = [
-        Mark(
-            wording.baseline_name(one.name),
-            one.value,
-            details.baseline_intervals.get(one.name),
-            show(one.value),
-        )
-        for one in (found.against, found.best_action, headline.main_comparison(found))
-        if one and one.value is not None and one.verdict != "unsupported" and one.name not in found.loggers
-    ]
-    some = (
-        f" The best {FIRST_LOGGERS} of {len(loggers)} loggers are shown."
-        if len(loggers) > FIRST_LOGGERS
-        else ""
-    )
-    marks += {mark.name: mark for mark in rivals}.values()
+def _value_marks(evaluation: Judgement) -> list[Mark]:
+    """Return the values of the policy, the best loggers and the other baselines, for the first plot."""
+    details = evaluation._details
+    size = max(abs(evaluation.logged_value), abs(evaluation.value or 0))
+    units = headline.Units.of(details.about.is_rate, size, evaluation.interval)
+
+    def mark_of(comparison: Comparison, label: str) -> Mark:
+        value = comparison.value or 0
+        return Mark(label, value, details.baseline_intervals.get(comparison.name), units.level(value))
+
+    marks = []
+    if evaluation.interval is not None:
+        value = evaluation.value or 0
+        label = details.target.removeprefix("the ")
+        marks.append(Mark(label, value, evaluation.interval, units.level(value), is_stressed=True))
+    loggers = summary.ranked_loggers(evaluation)
+    for logger in loggers[:FIRST_LOGGERS]:
+        if details.target != f"logger:{logger.name}":
+            marks.append(mark_of(logger, logger.name if len(loggers) > 1 else "the log"))
+    baselines = {}
+    for other in filter(
+        None, (evaluation.against, evaluation.best_action, headline.main_comparison(evaluation))
+    ):
+        if (
+            other.value is not None
+            and other.verdict != "unsupported"
+            and other.name not in evaluation.loggers
+        ):
+            baselines[other.name] = mark_of(other, wording.baseline_name(other.name))
+    return [*marks, *baselines.values()]
+
+
+def opening(evaluation: Judgement | None, learned: LearnSummary | None) -> list[Sentence | Plot]:
+    """Compose the first screen, for a manager: the answer, and the values side by side."""
+    if evaluation is None:
+        return [
+            summary.NO_VERDICT,
+            *summary.sentences(wording.learned_sentence(learned) if learned else None),
+        ]
+    details = evaluation._details
     caption = (
-        f"A dot is an estimate, and its bar is where the truth lies, {100 * found.level:g}% of the time. "
-        f"From {found.rows:,} rows.{some}"
+        f"A dot is an estimate, and its bar is where the truth lies, {100 * evaluation.level:g}% of the "
+        f"time. From {evaluation.rows:,} rows."
     )
-    return [
-        *summary.answer(found),
-        Plot(
-            plots.intervals(marks, _unit(details.is_loss, details.about), percent=details.about.is_rate),
-            caption,
-        ),
-    ]
+    if len(evaluation.loggers) > FIRST_LOGGERS:
+        caption += f" The best {FIRST_LOGGERS} of {len(evaluation.loggers)} loggers are shown."
+    axis_title = _axis_title(details.is_loss, details.about)
+    svg = plots.intervals(_value_marks(evaluation), axis_title, in_percent=details.about.is_rate)
+    return [*summary.answer(evaluation), Plot(svg, caption)]
+
+
+def _segment_parts(explanation: Segments, has_test: bool) -> list[Part]:
+    """Show the segments. Without a test their lifts would come from the training rows, and are left out."""
+    if explanation.fidelity < LEAST_FIDELITY:
+        return [Sentence("No few segments of the log's numbers and categories describe this policy.")]
+    table = summary.segment_table(explanation)
+    if has_test:
+        return [table, note(summary.segment_caption(explanation))]
+    without_lifts = Grid(table.header[:3], table.align, [row[:3] for row in table.rows])
+    return [without_lifts, note(summary.fidelity_sentence(explanation))]
+
+
+def _behaviour_plots(learned: LearnSummary) -> Iterator[Plot]:
+    """Draw the policy's mix of actions beside the log's, and the permutation importance of its features."""
+    shares, importances = learned.behaviour.actions, learned.behaviour.features
+    if shares:
+        series = {
+            "the log": [share.logged for share in shares.values()],
+            "new policy": [share.policy for share in shares.values()],
+        }
+        svg = plots.shares(list(shares), series, "share of decisions")
+        yield Plot(svg, "How often the commonest actions are taken.")
+    if importances:
+        svg = plots.shares(list(importances), {"": list(importances.values())}, "decisions that change")
+        yield Plot(svg, "What drives it: the share of decisions that change when one feature is shuffled.")
 
 
 def who_gets_what(
-    found: Judgement | None, account: LearnSummary | None, told: Segments | None
+    evaluation: Judgement | None, learned: LearnSummary | None, explanation: Segments | None
 ) -> Iterator[Section]:
-    parts: list[Sentence | Grid | Plot | Fold] = []
-    if told is not None and told.fidelity >= LEAST_FIDELITY and found is None:
-        grid = summary.segments(told)  # its lifts would come from the rows that it learned from
-        parts += [
-            Grid(grid.header[:3], grid.align, [row[:3] for row in grid.rows]),
-            note(summary.fidelity_sentence(told)),
-        ]
-    elif told is not None and told.fidelity >= LEAST_FIDELITY:
-        parts += [
-            summary.segments(told),
-            note(f"{summary.fidelity_sentence(told)} {summary.segment_lift_sentence(told)}"),
-        ]
-    elif told is not None:
-        parts.append(Sentence("No few segments of the log's numbers and categories describe this policy."))
-    elif found is not None and account is None:
-        parts.append(
-            Sentence(
-                "This cannot be said of label sets, slates or amounts, or of a policy known only by its "
-                "probability of the logged action."
-            )
+    """Compose the section on what the policy does, if there is anything to say of that."""
+    parts: list[Part] = []
+    if explanation is not None:
+        parts += _segment_parts(explanation, has_test=evaluation is not None)
+    elif evaluation is not None and learned is None:
+        text = (
+            "This cannot be said of label sets, slates or amounts, or of a policy known only by its "
+            "probability of the logged action."
         )
-    if found and (text := wording.personalising_sentence(found)):
         parts.append(Sentence(text))
-    if account and (does := account.behaviour).actions:
-        series = {
-            "the log": [share.logged for share in does.actions.values()],
-            "new policy": [share.policy for share in does.actions.values()],
-        }
-        parts.append(
-            Plot(
-                plots.shares(list(does.actions), series, "share of decisions"),
-                "How often the commonest actions are taken.",
-            )
-        )
-    if account and (drivers := account.behaviour.features):
-        svg = plots.shares(list(drivers), {"": list(drivers.values())}, "decisions that change")
-        parts.append(
-            Plot(svg, "What drives it: the share of decisions that change when one feature is shuffled.")
-        )
+    if evaluation:
+        parts += summary.sentences(wording.personalising_sentence(evaluation))
+    if learned:
+        parts += _behaviour_plots(learned)
     if parts:
         yield Section("Who gets what", parts)
 
 
-def of_timeline(found: Judgement) -> Iterator[Section]:
-    if found.timeline and any(look.lift_interval for look in found.timeline):
-        rival = wording.baseline_name(found.baseline)
+def timeline_sections(evaluation: Judgement) -> Iterator[Section]:
+    """Compose the section on how the lift developed, if the evaluation has a timeline."""
+    if evaluation.timeline and any(look.lift_interval for look in evaluation.timeline):
+        baseline = wording.baseline_name(evaluation.baseline)
         caption = (
-            f"The lift of {found._details.target} over {rival}. The band holds at all times at once, so you "
-            "may stop as soon as it leaves zero."
+            f"The lift of {evaluation._details.target} over {baseline}. The band holds at all times at once, "
+            "so you may stop as soon as it leaves zero."
         )
-        yield Section("As the log grew", [Plot(plots.timeline(found.timeline), caption)])
+        yield Section("As the log grew", [Plot(plots.timeline(evaluation.timeline), caption)])
 
 
 def board_opening(board: RankedPolicies) -> list[Sentence | Plot]:
-    show, (verdict, *others) = standings.digits_of(board), standings.board_sentences(board)
+    """Compose the first screen of a leaderboard: the decision, every lift, and the rest of the answer."""
+    decision, *others = standings.board_sentences(board)
+    digits = wording.digits_of(standings.first_evaluation(board))
     marks = [
-        Mark(name, one.lift, one.lift_interval, show(one.lift, "+"), name == board.best)
-        for name, one in board.policies.items()
-        if one.lift is not None and one.lift_interval
+        Mark(name, standing.lift, standing.lift_interval, digits(standing.lift, "+"), name == board.best)
+        for name, standing in board.policies.items()
+        if standing.lift is not None and standing.lift_interval
     ]
+    if not marks:
+        return [decision, *others]
+    axis_title = f"lift over {wording.shortened(wording.baseline_name(board.baseline))}"
     caption = (
         f"Bars are {100 * board.level:g}% intervals, from {board.rows:,} rows. Right of the line is better."
     )
-    drawn = (
-        [
-            Plot(
-                plots.intervals(
-                    marks, f"lift over {wording.shortened(wording.baseline_name(board.baseline))}", zero=True
-                ),
-                caption,
-            )
-        ]
-        if marks
-        else []
-    )
-    return [verdict, *drawn, *others]
+    return [decision, Plot(plots.intervals(marks, axis_title, shows_zero=True), caption), *others]
 
 
-def of_board(board: RankedPolicies) -> Iterator[Section]:
+def board_sections(board: RankedPolicies) -> Iterator[Section]:
+    """Compose the leaderboard's table, and the timeline of its best policy."""
     meaning = (
         "A verdict compares a policy with the baseline. A decision also asks that it beats every other "
         "version in use, unless a baseline was named, and that no serious warning stands."
     )
-    yield Section("The leaderboard", [Sentence(meaning), standings.table(board)])
+    yield Section("The leaderboard", [Sentence(meaning), standings.board_table(board)])
     if board.best is not None:
-        yield from of_timeline(board.policies[board.best]._judgement)
+        yield from timeline_sections(board.policies[board.best]._judgement)
 
 
-def of_judgement(found: Judgement) -> Iterator[Section]:
-    show, details = wording.digits_of(found), found._details
-    yield from of_timeline(found)
-    meaning = (
-        "Each row is a logger (a version or arm that wrote the log), or another policy. Its value "
-        "is its mean for each decision, and the lift is how much better the policy is. A verdict needs the "
-        "lift's whole interval on one side of zero. Weight is a logger's share of the evidence. The row "
-        "with a star is the baseline."
-    )
-    yield Section("Every comparison", [summary.comparisons(found), note(meaning), *summary.analysis(found)])
+def _estimator_sections(evaluation: Judgement) -> Iterator[Section]:
+    details, digits = evaluation._details, wording.digits_of(evaluation)
     marks = [
-        Mark(name, value, details.estimate_intervals.get(name), show(value), name == found.estimator)
-        for name, value in found.estimates.items()
+        Mark(name, value, details.estimate_intervals.get(name), digits(value), name == evaluation.estimator)
+        for name, value in evaluation.estimates.items()
         if value is not None
     ]
-    if marks:
-        caption = f"The verdict uses {found.estimator}. Estimators that disagree widely call for care."
-        meaning = " ".join(
-            text
-            for word, text in ESTIMATOR_WORDS.items()
-            if any(word in name.split("-") for name in found.estimates)
-        )
-        drawn = Plot(plots.intervals(marks, _unit(details.is_loss, details.about)), caption)
-        yield Section("Estimators side by side", [summary.value_sentence(found), drawn, note(meaning)])
-    facts = found.diagnostics
-    weights = (
-        f"The {found.rows:,} rows count as {found.effective_rows:,.0f} effective rows: so many from a live "
-        f"test would say as much. The heaviest carries {100 * (facts.largest_share or 0):.2g}% of the "
-        f"weight. The mean weight is {facts.mean_weight:.2f}; it is near 1 when the log tried all that the "
-        "policy does."
+    if not marks:
+        return
+    caption = f"The verdict uses {evaluation.estimator}. Estimators that disagree widely call for care."
+    plot = Plot(plots.intervals(marks, _axis_title(details.is_loss, details.about)), caption)
+    words = "-".join(evaluation.estimates).split("-")
+    meaning = " ".join(text for word, text in ESTIMATOR_WORDS.items() if word in words)
+    yield Section(
+        "Estimators side by side", [Sentence(summary.value_sentence(evaluation)), plot, note(meaning)]
+    )
+
+
+def _weight_section(evaluation: Judgement) -> Section:
+    diagnostics = evaluation.diagnostics
+    text = (
+        f"The {evaluation.rows:,} rows count as {evaluation.effective_rows:,.0f} effective rows: so many "
+        "from a live test would say as much. The heaviest carries "
+        f"{100 * (diagnostics.largest_share or 0):.2g}% of the weight. The mean weight is "
+        f"{diagnostics.mean_weight:.2f}; it is near 1 when the log tried all that the policy does."
     )
     caption = "A row's weight is how much more likely the policy is to take its action than the logger was."
-    yield Section("Importance weights", [Sentence(weights), Plot(plots.weights(details.histogram), caption)])
-    if len(found.loggers) > 1:
-        loggers = sorted(found.loggers.values(), key=lambda one: -one.weight)[: summary.MOST_ROWS]
-        series = {
-            "rows": [one.rows / found.rows for one in loggers],
-            "weight": [one.weight for one in loggers],
-        }
-        svg = plots.shares([one.name for one in loggers], series, "share")
-        yield Section(
-            "Each logger's share", [Plot(svg, "A logger that acts like the policy tells more of it.")]
-        )
+    plot = Plot(plots.weights(evaluation._details.histogram), caption)
+    return Section("Importance weights", [Sentence(text), plot])
 
 
-def of_account(account: LearnSummary) -> Iterator[Section]:
-    how: list[Sentence | Grid | Plot | Fold] = [Sentence(wording.learned_sentence(account))]
-    if account.folds:
-        meaning = (
-            "Validation values come from rows set aside among the training rows, and serve only to rank "
-            "the candidates. They are other rows than the verdict's, with large weights capped, so they "
-            "may lie outside its interval. The star marks the simplest candidate whose gap to the best is "
-            "within the standard error, which is the size of a gap that chance alone makes."
-        )
-        how += [summary.candidates(account, every=True), note(meaning)]
+def _logger_section(evaluation: Judgement) -> Section:
+    loggers = sorted(evaluation.loggers.values(), key=lambda logger: -logger.weight)[: summary.MOST_ROWS]
+    series = {
+        "rows": [logger.rows / evaluation.rows for logger in loggers],
+        "weight": [logger.weight for logger in loggers],
+    }
+    svg = plots.shares([logger.name for logger in loggers], series, "share")
+    return Section("Each logger's share", [Plot(svg, "A logger that acts like the policy tells more of it.")])
+
+
+def evaluation_sections(evaluation: Judgement) -> Iterator[Section]:
+    """Compose the analyst's sections on an evaluation."""
+    yield from timeline_sections(evaluation)
+    table = summary.comparison_table(evaluation)
+    yield Section("Every comparison", [table, note(COMPARISON_NOTE), *summary.analysis(evaluation)])
+    yield from _estimator_sections(evaluation)
+    yield _weight_section(evaluation)
+    if len(evaluation.loggers) > 1:
+        yield _logger_section(evaluation)
+
+
+def _transfer_section(transfer: Transfer, axis_title: str) -> Section:
+    digits = wording.Digits(transfer.with_demos, 10 * transfer.standard_error)
+    marks = [
+        Mark("with demos", transfer.with_demos, None, digits(transfer.with_demos), transfer.used),
+        Mark("without", transfer.without_demos, None, digits(transfer.without_demos), not transfer.used),
+    ]
+    plot = Plot(plots.intervals(marks, axis_title), "The blue one was kept.")
+    return Section("What the demos added", [Sentence(wording.transfer_sentence(transfer)), plot])
+
+
+def learning_sections(learned: LearnSummary) -> Iterator[Section]:
+    """Compose the analyst's sections on how a policy was learned."""
+    parts: list[Part] = [Sentence(wording.learned_sentence(learned))]
+    if learned.folds:
+        parts += [summary.candidate_table(learned, every=True), note(VALIDATION_NOTE)]
     else:
-        how.append(Sentence(f"Nothing was tuned. Its settings: {wording.settings_text(account.settings)}."))
-    yield Section("How it was learned", how)
-    if transfer := account.demos:
-        show = wording.Digits(transfer.with_demos, 10 * transfer.standard_error)
-        sides = {"with demos": transfer.with_demos, "without": transfer.without_demos}
-        marks = [
-            Mark(name, value, None, show(value), (name == "with demos") == transfer.used)
-            for name, value in sides.items()
-        ]
-        drawn = Plot(
-            plots.intervals(marks, _unit(account._is_loss, account._about)), "The blue one was kept."
-        )
-        yield Section("What the demos added", [Sentence(wording.transfer_sentence(transfer)), drawn])
-    if account.learning_curve:
+        parts.append(Sentence(f"Nothing was tuned. Its settings: {wording.settings_text(learned.settings)}."))
+    yield Section("How it was learned", parts)
+    if learned.demos:
+        yield _transfer_section(learned.demos, _axis_title(learned._is_loss, learned._about))
+    if learned.learning_curve:
         caption = "How well the embedding predicts held-out pairs; higher is better."
-        yield Section("Learning curve", [Plot(plots.curve(account.learning_curve), caption)])
+        yield Section("Learning curve", [Plot(plots.learning_curve(learned.learning_curve), caption)])

@@ -1,107 +1,116 @@
-"""A leaderboard and a plan, as sentences and tables."""
+"""Turn a leaderboard and a plan into sentences and tables."""
 
 from offpolicy.data.notices import Notice, listed
 from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
 from offpolicy.evaluation.analyses.planning import SampleSizes
+from offpolicy.evaluation.results import Judgement
 from offpolicy.reporting import wording
-from offpolicy.reporting.summary import NAME_LETTERS, Grid, Sentence, Summary, answer, design_sentence
+from offpolicy.reporting.summary import (
+    NAME_LETTERS,
+    Grid,
+    Sentence,
+    Summary,
+    answer,
+    design_sentence,
+    sentences,
+)
 from offpolicy.reporting.wording import Digits, labels, shortened
 
 
-def digits_of(board: RankedPolicies) -> Digits:
-    return wording.digits_of(next(iter(board.policies.values()))._judgement)
+def first_evaluation(board: RankedPolicies) -> Judgement:
+    """Return the evaluation of the first policy, for what all the policies have in common."""
+    return next(iter(board.policies.values()))._judgement
 
 
 def board_sentences(board: RankedPolicies) -> list[Sentence]:
+    """Give the answer for the best policy, and say how it stands among the others."""
     if board.best is None:
-        return [
-            Sentence(
-                "Keep testing: this log can judge none of these policies. See the warnings.", "keep-testing"
-            )
-        ]
-    found = board.policies[board.best]._judgement
-    others = sum(one.verdict != "unsupported" for one in board.policies.values()) - 1
+        text = "Keep testing: this log can judge none of these policies. See the warnings."
+        return [Sentence(text, "keep-testing")]
+    judged = sum(standing.verdict != "unsupported" for standing in board.policies.values())
+    ranking = ""
     if board.level_with_best:
-        rank = f"{board.best} leads, but cannot be told from {listed(board.level_with_best)}."
-    else:
-        rank = f"{board.best} is ahead of every other that is in the running." if others else ""
-    holds = " and however often you look" if board.anytime else ""
-    together = f"The intervals hold for all {len(board.policies)} policies at once{holds}."
-    return [
-        *answer(found),
-        Sentence(f"{rank} Lifts are over {wording.baseline_name(board.baseline)}. {together}".lstrip()),
-        *([Sentence(text)] if (text := wording.gate_sentence(board.passed)) else []),
-    ]
+        ranking = f"{board.best} leads, but cannot be told from {listed(board.level_with_best)}. "
+    elif judged > 1:
+        ranking = f"{board.best} is ahead of every other that is in the running. "
+    anytime = " and however often you look" if board.anytime else ""
+    text = (
+        f"{ranking}Lifts are over {wording.baseline_name(board.baseline)}. "
+        f"The intervals hold for all {len(board.policies)} policies at once{anytime}."
+    )
+    best = board.policies[board.best]._judgement
+    return answer(best) + sentences(text, wording.gate_sentence(board.passed))
 
 
-def table(board: RankedPolicies) -> Grid:
-    show, percent = digits_of(board), f"{100 * board.level:g}% interval"
-    is_loss = next(iter(board.policies.values()))._judgement._details.is_loss
+def board_table(board: RankedPolicies) -> Grid:
+    """Return the table of the policies, the best first."""
+    evaluation = first_evaluation(board)
+    digits = wording.digits_of(evaluation)
+    names = labels(list(board.policies), NAME_LETTERS)
     rows = [
         [
             name,
-            show(one.value if one.interval else None),
-            show.span(one.interval),
-            show(one.lift if one.lift_interval else None, "+"),
-            show.span(one.lift_interval, "+"),
-            wording.DECISIONS[one.decision].lower(),
-            one.verdict,
+            digits(standing.value if standing.interval else None),
+            digits.span(standing.interval),
+            digits(standing.lift if standing.lift_interval else None, "+"),
+            digits.span(standing.lift_interval, "+"),
+            wording.DECISIONS[standing.decision].lower(),
+            standing.verdict,
         ]
-        for name, one in zip(labels(list(board.policies), NAME_LETTERS), board.policies.values(), strict=True)
+        for name, standing in zip(names, board.policies.values(), strict=True)
     ]
-    header = [
-        "policy",
-        "loss" if is_loss else "value",
-        percent,
-        "lift",
-        percent,
-    ]
-    return Grid([*header, "decision", "verdict"], "lrrrrll", rows, None if board.best is None else 0)
+    value_title = "loss" if evaluation._details.is_loss else "value"
+    interval_title = wording.interval_title(board.level)
+    header = ["policy", value_title, interval_title, "lift", interval_title, "decision", "verdict"]
+    return Grid(header, "lrrrrll", rows, marked=None if board.best is None else 0)
 
 
 def board_warnings(board: RankedPolicies) -> list[Notice]:
-    own = (
-        Notice(one.code, f'"{name}": {one.message}')
-        for name, at in board.policies.items()
-        for one in at.warnings
-    )
-    return [*board.warnings, *own]
+    """Return the warnings about the log, and then each policy's own under its name."""
+    notices = list(board.warnings)
+    for name, standing in board.policies.items():
+        notices += [Notice(notice.code, f'"{name}": {notice.message}') for notice in standing.warnings]
+    return notices
 
 
 def of_board(board: RankedPolicies) -> Summary:
+    """Summarise the result of `compare`."""
     return Summary(
-        [*board_sentences(board), table(board), Sentence(design_sentence(board.design))],
+        [*board_sentences(board), board_table(board), Sentence(design_sentence(board.design))],
         board_warnings(board),
     )
 
 
-def of_plan(plan: SampleSizes) -> Summary:
+def _rows_text(plan: SampleSizes) -> str:
+    """Say how many decisions would show the lift, logged as before or with exploration."""
     goal = f"a lift of {plan.lift:g} four times in five, with {100 * plan.level:g}% intervals"
-    live = f"A half-and-half live test would need {plan.ab_rows:,}."
-    if plan.explore is None:
-        if plan.rows is None:
-            lead = f"Rows logged like these cannot be counted on to show {goal}."
-        else:
-            lead = f"About {plan.rows:,} decisions, logged as these were, would show {goal}: "
-            lead += f"{plan._target} over {wording.baseline_name(plan.baseline)}."
-        return Summary([Sentence(f"{lead} {live}"), Sentence(design_sentence(plan.design))], plan.warnings)
-    rows = "No number of" if plan.rows is None else f"About {plan.rows:,}"
-    parts: list[Sentence | Grid] = [
-        Sentence(
-            f"{rows} decisions, made by {plan._target} with {100 * plan.explore:g}% exploration, "
-            f"would show {goal}, "
-            f'for the best single action ("{shortened(plan.best_action or "")}") '
-            f"as the next candidate. {live}"
+    if plan.explore is not None:
+        rows = "No number of" if plan.rows is None else f"About {plan.rows:,}"
+        return (
+            f"{rows} decisions, made by {plan._target} with {100 * plan.explore:g}% exploration, would show "
+            f'{goal}, for the best single action ("{shortened(plan.best_action or "")}") as the next '
+            "candidate."
         )
-    ]
-    if plan.cost is not None:
-        total = (
-            ""
-            if plan.rows is None
-            else f", or {Digits(plan.cost * plan.rows)(plan.cost * plan.rows)} over those rows"
-        )
-        text = f"Exploring costs {Digits(plan.cost)(plan.cost)} a decision{total}."
-        parts.append(
-            Sentence(text if plan.cost >= 0 else f"{text} Random choice seems better than this policy.")
-        )
-    return Summary(parts, plan.warnings)
+    if plan.rows is None:
+        return f"Rows logged like these cannot be counted on to show {goal}."
+    return (
+        f"About {plan.rows:,} decisions, logged as these were, would show {goal}: "
+        f"{plan._target} over {wording.baseline_name(plan.baseline)}."
+    )
+
+
+def _exploration_cost_text(plan: SampleSizes) -> str | None:
+    if plan.cost is None:
+        return None
+    text = f"Exploring costs {Digits(plan.cost)(plan.cost)} a decision"
+    if plan.rows is not None:
+        total = plan.cost * plan.rows
+        text += f", or {Digits(total)(total)} over those rows"
+    return f"{text}." if plan.cost >= 0 else f"{text}. Random choice seems better than this policy."
+
+
+def of_plan(plan: SampleSizes) -> Summary:
+    """Summarise the result of `plan`."""
+    rows = f"{_rows_text(plan)} A half-and-half live test would need {plan.ab_rows:,}."
+    remark = design_sentence(plan.design) if plan.explore is None else _exploration_cost_text(plan)
+    return Summary([*sentences(rows, remark)], plan.warnings)

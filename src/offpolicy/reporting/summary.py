@@ -1,4 +1,4 @@
-"""A result as sentences and small tables, which the terminal, notebooks and the report all show."""
+"""Turn a result into sentences and small tables, which the terminal, notebooks and the report all show."""
 
 from __future__ import annotations
 
@@ -15,17 +15,27 @@ from offpolicy.reporting import headline, wording
 from offpolicy.reporting.wording import Digits, labels, shortened
 
 if TYPE_CHECKING:
-    from offpolicy.learning.results import LearnSummary
+    from offpolicy.learning.results import Candidate, LearnSummary
     from offpolicy.learning.rules.explaining import Segments
 
-MOST_ROWS, NAME_LETTERS = 20, 70
-SHARP = 0.9
-"""A policy that takes its best action less often differs enough from `top` to say so."""
+MOST_ROWS = 20
+"""The most loggers or actions that a table lists."""
+NAME_LETTERS = 70
+"""The longest name in a table."""
+NEARLY_GREEDY = 0.9
+"""A policy that takes its best action less often than this differs enough from `top` to say so."""
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A table of text. `align` has "l" or "r" for each column."""
+    """A table of text.
+
+    Attributes:
+        header: The title of each column.
+        align: For each column, "l" or "r".
+        rows: The cells.
+        marked: The index of a row to stress.
+    """
 
     header: list[str]
     align: str
@@ -35,14 +45,23 @@ class Grid:
 
 @dataclass(frozen=True)
 class Sentence:
+    """A paragraph of text.
+
+    Attributes:
+        text: What it says.
+        verdict: The decision, if this is the banner that gives it.
+        tone: Whether it is shown plainly, as a caution, or as a small note.
+    """
+
     text: str
     verdict: str | None = None
-    """For a decision's banner."""
     tone: Literal["plain", "caution", "note"] = "plain"
 
 
 @dataclass(frozen=True)
 class Summary:
+    """All that is printed of a result: its sentences and tables in order, and its warnings."""
+
     parts: list[Sentence | Grid]
     warnings: list[Notice] = field(default_factory=list)
 
@@ -50,102 +69,118 @@ class Summary:
 NO_VERDICT = Sentence("No verdict: there were no test rows.", "untested")
 
 
-def ranked_loggers(found: Judgement) -> list[LoggerComparison]:
-    """The best first."""
-    return sorted(found.loggers.values(), key=lambda one: one.value or 0, reverse=not found._details.is_loss)
+def sentences(*texts: str | None) -> list[Sentence]:
+    """Return a plain sentence for each of the texts that is not empty."""
+    return [Sentence(text) for text in texts if text]
 
 
-def comparisons(found: Judgement, most: int = MOST_ROWS) -> Grid:
-    """Return the table of every comparison. A star marks the baseline."""
-    show, ranked = wording.digits_of(found), ranked_loggers(found)
-    listed: list[Comparison | None] = [*ranked[:most]]
-    listed += [variant for logger in ranked[:most] for variant in (logger.unexplored, logger.within_budget)]
-    listed += [found._details.of_baseline.comparison, found.at_random]
-    listed += [None if found.best_action and wording.is_same(found.best_action) else found.best_action]
+def ranked_loggers(evaluation: Judgement) -> list[LoggerComparison]:
+    """Return the comparisons with the loggers, the best logger first."""
+    higher_is_better = not evaluation._details.is_loss
+    return sorted(evaluation.loggers.values(), key=lambda logger: logger.value or 0, reverse=higher_is_better)
+
+
+def _shown_comparisons(evaluation: Judgement, loggers: list[LoggerComparison]) -> dict[str, Comparison]:
+    """Return by name the comparisons with these loggers, with their variants, and with other baselines."""
+    comparisons: list[Comparison | None] = [*loggers]
+    for logger in loggers:
+        comparisons += [logger.unexplored, logger.within_budget]
+    comparisons += [evaluation._details.of_baseline.comparison, evaluation.at_random]
+    if evaluation.best_action and not wording.is_same(evaluation.best_action):
+        comparisons.append(evaluation.best_action)
     by_name: dict[str, Comparison] = {}
-    for comparison in filter(None, listed):
+    for comparison in filter(None, comparisons):
         by_name.setdefault(comparison.name, comparison)
-    marked, rows = list(by_name).index(found.baseline), []
-    names = labels([wording.baseline_name(name) for name in by_name], NAME_LETTERS)
-    for number, (one, name) in enumerate(zip(by_name.values(), names, strict=True)):
-        counts = [f"{one.rows:,}", f"{one.weight:.0%}"] if isinstance(one, LoggerComparison) else ["", ""]
-        figures = [show(one.value), show(one.lift, "+"), show.span(one.lift_interval, "+"), one.verdict]
-        rows.append([f"{name} *" if number == marked else name, *counts, *figures])
-    if len(ranked) > most:
-        rows.append([f"and {len(ranked) - most} more loggers", *[""] * 6])
-    unit = "loss" if found._details.is_loss else "value"
-    return Grid(
-        ["against", "rows", "weight", f"its {unit}", "lift", f"{100 * found.level:g}% interval", "verdict"],
-        "lrrrrrl",
-        rows,
-        marked,
-    )
+    return by_name
 
 
-def candidates(account: LearnSummary, every: bool = False) -> Grid:
-    """In the terminal, each method's best setting only."""
-    sign, shown = -1 if account._is_loss else 1, account.candidates
-    if not every and len({one.method for one in shown}) > 1:
-        firsts = {(one.method, one.settings.get("alpha") == 1): one for one in reversed(shown)}
-        shown = [one for one in shown if one.chosen or one in firsts.values()]
-    shown = sorted(shown, key=lambda one: -sign * (one.validation_value or 0))
-    show = Digits(
-        max(abs(one.validation_value or 0) for one in shown),
-        100 * max(one.standard_error or 0 for one in shown),
-    )
-    unit = "log-likelihood" if not account._has_log else "loss" if account._is_loss else "value"
-    best = shown[0].validation_value or 0
+def comparison_table(evaluation: Judgement) -> Grid:
+    """Return the table of every comparison. A star marks the baseline."""
+    digits = wording.digits_of(evaluation)
+    loggers = ranked_loggers(evaluation)
+    comparisons = _shown_comparisons(evaluation, loggers[:MOST_ROWS])
+    names = labels([wording.baseline_name(name) for name in comparisons], NAME_LETTERS)
+    baseline_row = list(comparisons).index(evaluation.baseline)
+    names[baseline_row] += " *"
+    rows = []
+    for name, comparison in zip(names, comparisons.values(), strict=True):
+        counts = ["", ""]
+        if isinstance(comparison, LoggerComparison):
+            counts = [f"{comparison.rows:,}", f"{comparison.weight:.0%}"]
+        lift = [digits(comparison.lift, "+"), digits.span(comparison.lift_interval, "+")]
+        rows.append([name, *counts, digits(comparison.value), *lift, comparison.verdict])
+    if len(loggers) > MOST_ROWS:
+        rows.append([f"and {len(loggers) - MOST_ROWS} more loggers", *[""] * 6])
+    value_title = "its loss" if evaluation._details.is_loss else "its value"
+    interval_title = wording.interval_title(evaluation.level)
+    header = ["against", "rows", "weight", value_title, "lift", interval_title, "verdict"]
+    return Grid(header, "lrrrrrl", rows, baseline_row)
+
+
+def _best_of_each_method(candidates: list[Candidate]) -> list[Candidate]:
+    """Keep the chosen candidate, and the first of each method. With demos and without count as two."""
+    firsts: dict[tuple[str, bool], Candidate] = {}
+    for candidate in candidates:
+        ignores_demos = candidate.settings.get("alpha") == 1
+        firsts.setdefault((candidate.method, ignores_demos), candidate)
+    return [candidate for candidate in candidates if candidate.chosen or candidate in firsts.values()]
+
+
+def candidate_table(learned: LearnSummary, every: bool = False) -> Grid:
+    """Return the table of model selection: each method's best setting, or `every` one that was kept."""
+    candidates = learned.candidates
+    if not every and len({candidate.method for candidate in candidates}) > 1:
+        candidates = _best_of_each_method(candidates)
+    sign = -1 if learned._is_loss else 1
+    candidates = sorted(candidates, key=lambda candidate: -sign * (candidate.validation_value or 0))
+    values = [candidate.validation_value or 0 for candidate in candidates]
+    largest_error = max(candidate.standard_error or 0 for candidate in candidates)
+    digits = Digits(max(map(abs, values)), 100 * largest_error)
     rows = [
         [
-            f"{one.method} *" if one.chosen else one.method,
-            show(one.validation_value),
-            show(abs((one.validation_value or 0) - best) if one.standard_error else None),
-            show(one.standard_error or None),
-            wording.settings_text(one.settings),
+            f"{candidate.method} *" if candidate.chosen else candidate.method,
+            digits(candidate.validation_value),
+            digits(abs(value - values[0]) if candidate.standard_error else None),
+            digits(candidate.standard_error or None),
+            wording.settings_text(candidate.settings),
         ]
-        for one in shown
+        for candidate, value in zip(candidates, values, strict=True)
     ]
-    return Grid(
-        ["candidate", f"validation {unit}", "gap to best", "its standard error", "settings"],
-        "lrrrl",
-        rows,
-        [one.chosen for one in shown].index(True),
+    unit = "loss" if learned._is_loss else "value"
+    if not learned._has_log:
+        unit = "log-likelihood"
+    header = ["candidate", f"validation {unit}", "gap to best", "its standard error", "settings"]
+    chosen_row = [candidate.chosen for candidate in candidates].index(True)
+    return Grid(header, "lrrrl", rows, chosen_row)
+
+
+def answer(evaluation: Judgement) -> list[Sentence]:
+    """Return what a manager reads: the decision, its interval, any caveats, the guards and the spending."""
+    caveats = headline.caveats(evaluation)
+    parts = [Sentence(headline.headline(evaluation), evaluation.decision, "caution" if caveats else "plain")]
+    parts += sentences(headline.interval_sentence(evaluation))
+    if caveats:
+        parts.append(Sentence(f"Take care. {' '.join(caveats)}", tone="caution"))
+    if evaluation.assumes:
+        parts.append(Sentence(evaluation.assumes, tone="note"))
+    for guard in evaluation.guards:
+        text = headline.guard_sentence(guard, evaluation)
+        parts.append(Sentence(text, tone="plain" if guard.status == "met" else "caution"))
+    return parts + sentences(headline.spending_sentence(evaluation))
+
+
+def analysis(evaluation: Judgement) -> list[Sentence]:
+    """Return what an analyst reads: a footnote on the starred comparison, and what else was found."""
+    footnote = wording.reason(evaluation, evaluation._details.of_baseline)
+    is_said_already = headline.headline(evaluation).endswith(footnote)
+    return sentences(
+        None if is_said_already else f"* {footnote}",
+        *headline.outcome_sentences(evaluation),
+        wording.personalising_sentence(evaluation),
+        wording.timeline_sentence(evaluation),
+        wording.gate_sentence(evaluation.passed),
+        design_sentence(evaluation.design),
     )
-
-
-def answer(found: Judgement) -> list[Sentence]:
-    """For a manager: the decision, how sure it is, what to mind, the guards and the spending."""
-    cautions = headline.caveats(found)
-    guards = [
-        Sentence(headline.guard_sentence(one, found), tone="plain" if one.status == "met" else "caution")
-        for one in found.guards
-    ]
-    return [
-        Sentence(headline.headline(found), found.decision, "caution" if cautions else "plain"),
-        *([Sentence(text)] if (text := headline.sureness(found)) else []),
-        *([Sentence(f"Take care. {' '.join(cautions)}", tone="caution")] if cautions else []),
-        *([Sentence(found.assumes, tone="note")] if found.assumes else []),
-        *guards,
-        *([Sentence(text)] if (text := headline.spending_sentence(found)) else []),
-    ]
-
-
-def analysis(found: Judgement) -> list[Sentence]:
-    """For an analyst: the comparison that is marked with a star, and what else was found."""
-    details = found._details
-    why = wording.reason(found, details.of_baseline)
-    return [
-        Sentence(text)
-        for text in (
-            None if why in headline.headline(found) else f"* {why}",
-            *headline.outcome_sentences(found),
-            wording.personalising_sentence(found),
-            wording.timeline_sentence(found),
-            wording.gate_sentence(found.passed),
-            design_sentence(found.design),
-        )
-        if text
-    ]
 
 
 def design_sentence(design: str) -> str:
@@ -153,112 +188,155 @@ def design_sentence(design: str) -> str:
     return f"The log's design: {design}."
 
 
-def fidelity_sentence(told: Segments) -> str:
-    if told.is_faithful:
-        return "These segments do just what the policy does."
-    verdict = (
-        "Judged by themselves, they ship."
-        if told.sql_decision == "ship"
-        else "A verdict is on the policy, not on them."
-    )
+def value_sentence(evaluation: Judgement) -> str:
+    """Give the policy's value with its interval, its estimator and its effective sample size."""
+    digits = wording.digits_of(evaluation)
+    unit = "Loss" if evaluation._details.is_loss else "Value"
+    interval = f" ({digits.span(evaluation.interval)})" if evaluation.interval else ""
     return (
-        f"These segments do what the policy does in {math.floor(100 * told.fidelity)}% of the rows. {verdict}"
+        f"{unit} {digits(evaluation.value)}{interval} by {evaluation.estimator}, on "
+        f"{evaluation.effective_rows:,.0f} effective rows of {evaluation.rows:,}."
     )
 
 
-def segments(told: Segments) -> Grid:
-    show = Digits(
-        *(10 * (one.lift_interval[1] - one.lift_interval[0]) for one in told.segments if one.lift_interval)
-    )
-    actions = labels([one.action for one in told.segments], NAME_LETTERS)
-    rows = [
-        [one.rule, action, f"{one.share:.0%}", show(one.lift, "+"), show.span(one.lift_interval, "+")]
-        for one, action in zip(told.segments, actions, strict=True)
-    ]
-    return Grid(["who", "gets", "share", "lift", f"{100 * told.level:g}% interval"], "llrrr", rows)
-
-
-def segment_lift_sentence(told: Segments) -> str:
-    return (
-        f"A segment's lift is what its action earns there beyond {wording.baseline_name(told.baseline)}, "
-        f"for each decision, from {told.rows:,} rows."
-    )
-
-
-def of_segments(told: Segments) -> Summary:
+def of_judgement(evaluation: Judgement) -> Summary:
+    """Summarise the result of `evaluate`."""
+    digits = wording.digits_of(evaluation)
+    value = value_sentence(evaluation)
+    others = [name for name in evaluation.estimates if name != evaluation.estimator]
+    if others:
+        estimates = ", ".join(f"{name} {digits(evaluation.estimates[name])}" for name in others)
+        value += f" Other estimators: {estimates}."
     return Summary(
-        [segments(told), Sentence(f"{fidelity_sentence(told)} {segment_lift_sentence(told)}")], told.warnings
+        [*answer(evaluation), comparison_table(evaluation), *analysis(evaluation), Sentence(value)],
+        evaluation.warnings,
     )
 
 
-def value_sentence(found: Judgement) -> Sentence:
-    show, unit = wording.digits_of(found), "Loss" if found._details.is_loss else "Value"
-    ends = f" ({show.span(found.interval)})" if found.interval else ""
-    return Sentence(
-        f"{unit} {show(found.value)}{ends} by {found.estimator}, on {found.effective_rows:,.0f} effective "
-        f"rows of {found.rows:,}."
-    )
-
-
-def of_judgement(found: Judgement) -> Summary:
-    show = wording.digits_of(found)
-    others = ", ".join(
-        f"{name} {show(value)}" for name, value in found.estimates.items() if name != found.estimator
-    )
-    value = Sentence(value_sentence(found).text + (f" Other estimators: {others}." if others else ""))
-    return Summary([*answer(found), comparisons(found), *analysis(found), value], found.warnings)
-
-
-def behaviour_sentences(account: LearnSummary) -> list[Sentence]:
-    does = account.behaviour
-    moved = sorted(does.actions.items(), key=lambda pair: -abs(pair[1].policy - pair[1].logged))[:3]
-    names = labels([name for name, _ in moved], NAME_LETTERS)
-    mix = "; ".join(
-        f"{name} {share.logged:.0%} → {share.policy:.0%}"
-        for name, (_, share) in zip(names, moved, strict=True)
-    )
-    drivers = ", ".join(
-        f"{shortened(name)} ({change:.0%})" for name, change in list(does.features.items())[:5]
-    )
-    text = f"Largest changes in the mix of actions: {mix}." if moved else ""
-    text += f" Features that drive its choices: {drivers}." if drivers else ""
-    if does._top_share < SHARP:
+def _behaviour_text(learned: LearnSummary) -> str:
+    """Say how the policy's mix of actions differs from the log's, and which features matter to it."""
+    behaviour = learned.behaviour
+    shares = behaviour.actions
+    text = ""
+    if shares:
+        most_changed = sorted(shares, key=lambda name: -abs(shares[name].policy - shares[name].logged))[:3]
+        changes = [
+            f"{label} {shares[name].logged:.0%} → {shares[name].policy:.0%}"
+            for label, name in zip(labels(most_changed, NAME_LETTERS), most_changed, strict=True)
+        ]
+        text += f"Largest changes in the mix of actions: {'; '.join(changes)}."
+    if behaviour.features:
+        importances = [f"{shortened(name)} ({share:.0%})" for name, share in behaviour.features.items()]
+        text += f" Features that drive its choices: {', '.join(importances[:5])}."
+    if behaviour._top_share < NEARLY_GREEDY:
         text += (
-            f" It takes its best action {does._top_share:.0%} of the time. A verdict is on its draws, "
+            f" It takes its best action {behaviour._top_share:.0%} of the time. A verdict is on its draws, "
             "as sample makes them, not on always taking the best."
         )
-    return [Sentence(text)] if text else []
+    return text
 
 
-def of_account(account: LearnSummary, found: Judgement | None) -> Summary:
-    parts: list[Sentence | Grid] = [Sentence(wording.learned_sentence(account))]
-    parts += [candidates(account)] if account.folds else []
-    parts += [Sentence(wording.transfer_sentence(account.demos))] if account.demos else []
-    parts += behaviour_sentences(account)
-    if found is None:
-        spent = [] if account.spent is None else [Sentence(f"It spends {account.spent:.3g} a decision.")]
-        return Summary([NO_VERDICT, *parts, *spent], account.warnings)
+def of_account(learned: LearnSummary, evaluation: Judgement | None) -> Summary:
+    """Summarise the result of `learn`, with the evaluation on its test rows if it had any."""
+    how: list[Sentence | Grid] = [Sentence(wording.learned_sentence(learned))]
+    if learned.folds:
+        how.append(candidate_table(learned))
+    if learned.demos:
+        how.append(Sentence(wording.transfer_sentence(learned.demos)))
+    how += sentences(_behaviour_text(learned))
+    if evaluation is None:
+        if learned.spent is not None:
+            how.append(Sentence(f"It spends {learned.spent:.3g} a decision."))
+        return Summary([NO_VERDICT, *how], learned.warnings)
+    value = Sentence(value_sentence(evaluation))
     return Summary(
-        [*answer(found), *parts, comparisons(found), *analysis(found), value_sentence(found)],
-        account.warnings,
+        [*answer(evaluation), *how, comparison_table(evaluation), *analysis(evaluation), value],
+        learned.warnings,
     )
+
+
+def fidelity_sentence(explanation: Segments) -> str:
+    """Say how closely an explanation's segments follow the policy."""
+    if explanation.is_faithful:
+        return "These segments do just what the policy does."
+    verdict = "A verdict is on the policy, not on them."
+    if explanation.sql_decision == "ship":
+        verdict = "Judged by themselves, they ship."
+    percent = math.floor(100 * explanation.fidelity)
+    return f"These segments do what the policy does in {percent}% of the rows. {verdict}"
+
+
+def segment_table(explanation: Segments) -> Grid:
+    """Return the table of who gets what, with each segment's share and lift."""
+    segments = explanation.segments
+    intervals = [segment.lift_interval for segment in segments if segment.lift_interval]
+    digits = Digits(*(10 * (high - low) for low, high in intervals))
+    actions = labels([segment.action for segment in segments], NAME_LETTERS)
+    rows = [
+        [
+            segment.rule,
+            action,
+            f"{segment.share:.0%}",
+            digits(segment.lift, "+"),
+            digits.span(segment.lift_interval, "+"),
+        ]
+        for segment, action in zip(segments, actions, strict=True)
+    ]
+    return Grid(["who", "gets", "share", "lift", wording.interval_title(explanation.level)], "llrrr", rows)
+
+
+def segment_caption(explanation: Segments) -> str:
+    """Say how to read the table of segments."""
+    baseline = wording.baseline_name(explanation.baseline)
+    return (
+        f"{fidelity_sentence(explanation)} A segment's lift is what its action earns there beyond "
+        f"{baseline}, for each decision, from {explanation.rows:,} rows."
+    )
+
+
+def of_segments(explanation: Segments) -> Summary:
+    """Summarise the result of `explain`."""
+    return Summary([segment_table(explanation), Sentence(segment_caption(explanation))], explanation.warnings)
 
 
 def features_text(features: dict[str, str]) -> str:
+    """List the features with their kinds or, if there are many, count them by kind."""
     if len(features) <= 12:
         return ", ".join(f"{shortened(name)} ({kind})" for name, kind in features.items()) or "none"
-    kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(features.values()).items())
-    return f"{len(features)} columns ({kinds}): {', '.join(map(shortened, list(features)[:4]))}, …"
+    counts = ", ".join(f"{count} {kind}" for kind, count in Counter(features.values()).items())
+    first_names = ", ".join(map(shortened, list(features)[:4]))
+    return f"{len(features)} columns ({counts}): {first_names}, …"
 
 
-def _action_table(found: LogCheck) -> Grid:
-    show, unit = Digits(found.logged_value), "loss" if "loss" in found.roles else "reward"
-    names = labels(list(found.by_action), NAME_LETTERS)
+def _mean_title(check: LogCheck) -> str:
+    return "mean loss" if "loss" in check.roles else "mean reward"
+
+
+def _logger_table(check: LogCheck) -> Grid:
+    digits = Digits(check.logged_value)
+    propensity_digits = Digits(check.mean_propensity)
+    names = labels(list(check.loggers)[: 5 * MOST_ROWS], NAME_LETTERS)
     rows = [
-        [name, f"{facts.rows:,}", f"{facts.rows / found.rows:.1%}", show(facts.value)]
-        for name, facts in zip(names, found.by_action.values(), strict=True)
+        [
+            name,
+            f"{logger.rows:,}",
+            digits(logger.value),
+            digits.span(logger.interval),
+            propensity_digits(logger.mean_propensity),
+        ]
+        for name, logger in zip(names, check.loggers.values(), strict=False)
     ]
-    return Grid([found._entry, "rows", "share", f"mean {unit}"], "lrrr", rows)
+    return Grid(["logger", "rows", _mean_title(check), "95% interval", "mean propensity"], "lrrrr", rows)
+
+
+def _action_table(check: LogCheck) -> Grid:
+    digits = Digits(check.logged_value)
+    names = labels(list(check.by_action), NAME_LETTERS)
+    rows = [
+        [name, f"{action.rows:,}", f"{action.rows / check.rows:.1%}", digits(action.value)]
+        for name, action in zip(names, check.by_action.values(), strict=True)
+    ]
+    return Grid([check._entry, "rows", "share", _mean_title(check)], "lrrr", rows)
 
 
 def _slate_sentence(kind: PropensityKind) -> str:
@@ -267,33 +345,21 @@ def _slate_sentence(kind: PropensityKind) -> str:
     return f"The propensities look like {MEANINGS[kind]}."
 
 
-def of_checkup(found: LogCheck) -> Summary:
-    show, unit = Digits(found.logged_value), "loss" if "loss" in found.roles else "reward"
-    chance = Digits(found.mean_propensity)
-    rows = [
-        [
-            name,
-            f"{facts.rows:,}",
-            show(facts.value),
-            show.span(facts.interval),
-            chance(facts.mean_propensity),
-        ]
-        for name, facts in zip(
-            labels(list(found.loggers)[: 5 * MOST_ROWS], NAME_LETTERS), found.loggers.values(), strict=False
-        )
-    ]
-    skipped = f" ({found.skipped:,} more skipped)" if found.skipped else ""
+def of_checkup(check: LogCheck) -> Summary:
+    """Summarise the result of `check`."""
+    skipped = f" ({check.skipped:,} more skipped)" if check.skipped else ""
+    mean = f"{_mean_title(check)} {Digits(check.logged_value)(check.logged_value)}"
     parts: list[Sentence | Grid] = [
-        Sentence(
-            f"{found.rows:,} rows{skipped}, {found.actions:,} {found._entry}s, "
-            f"mean {unit} {show(found.logged_value)}."
-        ),
-        Grid(["logger", "rows", f"mean {unit}", "95% interval", "mean propensity"], "lrrrr", rows),
-        *([_action_table(found)] if 0 < len(found.by_action) <= MOST_ROWS else []),
-        *([Sentence(design_sentence(found.design))] if found.design else []),
-        *([Sentence(_slate_sentence(found.slate_propensity))] if found.slate_propensity else []),
-        Sentence(f"Features: {features_text(found.features)}."),
+        Sentence(f"{check.rows:,} rows{skipped}, {check.actions:,} {check._entry}s, {mean}."),
+        _logger_table(check),
     ]
-    if not found.warnings:
+    if 0 < len(check.by_action) <= MOST_ROWS:
+        parts.append(_action_table(check))
+    if check.design:
+        parts.append(Sentence(design_sentence(check.design)))
+    if check.slate_propensity:
+        parts.append(Sentence(_slate_sentence(check.slate_propensity)))
+    parts.append(Sentence(f"Features: {features_text(check.features)}."))
+    if not check.warnings:
         parts.append(Sentence("Nothing in it looks misleading."))
-    return Summary(parts, found.warnings)
+    return Summary(parts, check.warnings)

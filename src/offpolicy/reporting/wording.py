@@ -1,4 +1,4 @@
-"""Numbers and verdicts in words."""
+"""Put numbers, names and comparisons into words, for an analyst."""
 
 from __future__ import annotations
 
@@ -9,182 +9,231 @@ from typing import TYPE_CHECKING, Any
 
 from offpolicy.errors import advice
 from offpolicy.evaluation.baselines import WHOLE_LOG
-from offpolicy.evaluation.results import Comparison, Interval, Judgement, Requirement
+from offpolicy.evaluation.results import Comparison, Interval, Judgement, Look, Requirement
 
 if TYPE_CHECKING:
     from offpolicy.learning.results import LearnSummary, Transfer
 
 DECISIONS = {"ship": "Ship", "do-not-ship": "Do not ship", "keep-testing": "Keep testing"}
+"""How a sentence begins for each decision."""
+PAYS = {"better": "pays", "worse": "does worse"}
+"""What a sentence says of personalising or targeting, by its verdict against a policy without it."""
+NOT_SHOWN_TO_PAY = "is not shown to pay"
 
 
 def shortened(text: str, most: int = 40) -> str:
-    """Names tend to differ at their ends, so the middle goes."""
-    return text if len(text) <= most else text[: most // 2] + "…" + text[len(text) - (most - 1) // 2 :]
+    """Cut text to at most so many letters. The middle goes, since names tend to differ at their ends."""
+    if len(text) <= most:
+        return text
+    return text[: most // 2] + "…" + text[len(text) - (most - 1) // 2 :]
+
+
+def _shared_start(names: set[str]) -> int:
+    """Count the letters with which all of these names begin."""
+    columns = zip(*names, strict=False)
+    return len(list(takewhile(lambda letters: len(set(letters)) == 1, columns)))
 
 
 def labels(names: Sequence[str], most: int) -> list[str]:
-    """Shortened, yet different wherever the names are: those that would look alike keep where they part."""
-    short = [shortened(name, most) for name in names]
-    for label in set(short):
-        alike = {names[k] for k, one in enumerate(short) if one == label}
+    """Shorten names to about `most` letters, so that different names still get different labels.
+
+    Names that would look alike keep the part where they begin to differ. Failing that, they get a number.
+    """
+    short_names = [shortened(name, most) for name in names]
+    for label in set(short_names):
+        alike = {name for name, short in zip(names, short_names, strict=True) if short == label}
         if len(alike) > 1:
-            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*alike, strict=False))
-            start = max(len(list(shared)) - most // 4, 0)
-            short = [
-                "…" + shortened(name[start:], most - 1) if name in alike else one
-                for name, one in zip(names, short, strict=True)
-            ]
-    firsts: dict[str, str] = {}
-    return [
-        one if firsts.setdefault(one, name) == name else f"{one} #{k + 1}"
-        for k, (name, one) in enumerate(zip(names, short, strict=True))
-    ]
+            start = max(_shared_start(alike) - most // 4, 0)
+            for index, name in enumerate(names):
+                if name in alike:
+                    short_names[index] = "…" + shortened(name[start:], most - 1)
+    owner_of: dict[str, str] = {}
+    for index, name in enumerate(names):
+        if owner_of.setdefault(short_names[index], name) != name:
+            short_names[index] += f" #{index + 1}"
+    return short_names
 
 
 class Digits:
-    """Formats a result's figures alike, to about three digits of the given size."""
+    """Formats all the figures of a result with the same number of decimal places."""
 
     def __init__(self, *sizes: float | None) -> None:
+        """Keep about three significant digits of the smallest of these sizes that is not zero."""
         size = min((abs(size) for size in sizes if size), default=1.0)
         self.places = min(max(2 - math.floor(math.log10(size)), 0), 8)
 
     def __call__(self, value: float | None, sign: str = "") -> str:
-        return "–" if value is None else f"{round(value, self.places) + 0.0:{sign},.{self.places}f}"
+        """Format a figure, or a dash for None. With a `sign` of "+", a positive figure shows its sign."""
+        if value is None:
+            return "–"
+        rounded = round(value, self.places) + 0.0  # so that -0 becomes 0
+        return f"{rounded:{sign},.{self.places}f}"
 
-    def span(self, ends: Interval | None, sign: str = "") -> str:
-        return "–" if ends is None else f"{self(ends[0], sign)} to {self(ends[1], sign)}"
+    def span(self, interval: Interval | None, sign: str = "") -> str:
+        """Format an interval as "low to high"."""
+        if interval is None:
+            return "–"
+        return f"{self(interval[0], sign)} to {self(interval[1], sign)}"
 
 
-def digits_of(found: Judgement) -> Digits:
-    width = found.interval and 10 * (found.interval[1] - found.interval[0])
-    return Digits(max(abs(found.logged_value), abs(found.value or 0)), width)
+def digits_of(evaluation: Judgement) -> Digits:
+    """Return the format that suits an evaluation's values, and shows two digits of its interval's width."""
+    size = max(abs(evaluation.logged_value), abs(evaluation.value or 0))
+    if evaluation.interval is None:
+        return Digits(size)
+    low, high = evaluation.interval
+    return Digits(size, 10 * (high - low))
 
 
-def _lift(found: Judgement, one: Comparison) -> str:
-    show = digits_of(found)
-    return f"lift {show(one.lift, '+')} ({100 * found.level:g}% interval {show.span(one.lift_interval, '+')})"
+def interval_title(level: float) -> str:
+    """Name an interval by its confidence level, as in "95% interval"."""
+    return f"{100 * level:g}% interval"
+
+
+def _lift_phrase(evaluation: Judgement, comparison: Comparison) -> str:
+    digits = digits_of(evaluation)
+    interval = digits.span(comparison.lift_interval, "+")
+    return f"lift {digits(comparison.lift, '+')} ({interval_title(evaluation.level)} {interval})"
 
 
 def baseline_name(name: str) -> str:
-    """Return a baseline's name as a sentence says it."""
+    """Return a baseline's name as a sentence says it: the whole log is "the log"."""
     return f"the {name}" if name.partition(" ")[0] == WHOLE_LOG else name
 
 
-def reason(found: Judgement, deciding: Requirement) -> str:
-    """In an analyst's words. The requirement is a warning, or is about the reward."""
-    target, show = found._details.target, digits_of(found)
-    if deciding.notice:
-        return f"the figures cannot be believed. {deciding.notice.message}"
-    one = deciding.comparison
-    assert one is not None
-    if deciding.why == "unsupported":
-        return f"this log cannot judge {target}. {advice(found._details.reason or '')}"
-    name = baseline_name(one.name)
-    if deciding.why == "same":
-        return f"{target} is just {name}. Merely not exploring is no improvement."
-    assert one.value is not None and one.lift is not None and one.lift_interval is not None
-    unit, ours = ("loss", one.value - one.lift) if found._details.is_loss else ("value", one.value + one.lift)
-    figures = f"{unit} {show(ours)} against {show(one.value)}, {_lift(found, one)}."
-    if deciding.why == "rough":
-        return f"{target} seems to beat {name}: {figures} That is too close on so few effective groups."
-    if deciding.why == "inconclusive":
-        return (
-            f"{target} cannot be told from {name}: {figures} "
-            f"{_more_rows(found, one.lift - one.lift_interval[0])}"
-        )
-    return f"{target} {'beats' if deciding.why == 'better' else 'loses to'} {name}: {figures}"
+def reason(evaluation: Judgement, requirement: Requirement) -> str:
+    """Say why a requirement for shipping is met or not. It must be a warning, or be about the reward."""
+    if requirement.notice:
+        return f"the figures cannot be believed. {requirement.notice.message}"
+    target = evaluation._details.target
+    if requirement.why == "unsupported":
+        return f"this log cannot judge {target}. {advice(evaluation._details.reason or '')}"
+    comparison = requirement.comparison
+    assert comparison is not None
+    baseline = baseline_name(comparison.name)
+    if requirement.why == "same":
+        return f"{target} is just {baseline}. Merely not exploring is no improvement."
+    figures = _figures(evaluation, comparison)
+    if requirement.why == "rough":
+        return f"{target} seems to beat {baseline}: {figures} That is too close on so few effective groups."
+    if requirement.why == "inconclusive":
+        return f"{target} cannot be told from {baseline}: {figures} {_more_rows(evaluation, comparison)}"
+    verb = "beats" if requirement.why == "better" else "loses to"
+    return f"{target} {verb} {baseline}: {figures}"
 
 
-def _more_rows(found: Judgement, reach: float) -> str:
-    codes = {notice.code for notice in found.warnings}
+def _figures(evaluation: Judgement, comparison: Comparison) -> str:
+    """Give the policy's value beside the baseline's, and the lift with its interval."""
+    assert comparison.value is not None and comparison.lift is not None
+    digits = digits_of(evaluation)
+    if evaluation._details.is_loss:
+        policy_value = f"loss {digits(comparison.value - comparison.lift)}"
+    else:
+        policy_value = f"value {digits(comparison.value + comparison.lift)}"
+    return f"{policy_value} against {digits(comparison.value)}, {_lift_phrase(evaluation, comparison)}."
+
+
+def _more_rows(evaluation: Judgement, comparison: Comparison) -> str:
+    """Say whether more rows would settle an inconclusive comparison."""
+    codes = {notice.code for notice in evaluation.warnings}
     if {"unseen-actions", "slates-too-long"} & codes:
         return "More rows of the same kind may not settle it: see the warning."
-    return advice(
-        f"These rows can show a lift of about {digits_of(found)(reach)}; "
-        "plan says how many a given --lift needs."
-    )
+    assert comparison.lift is not None and comparison.lift_interval is not None
+    margin = digits_of(evaluation)(comparison.lift - comparison.lift_interval[0])
+    return advice(f"These rows can show a lift of about {margin}; plan says how many a given --lift needs.")
 
 
-def is_same(one: Comparison) -> bool:
-    """Whether the rival is the policy itself, up to rounding."""
-    return one.lift is not None and abs(one.lift) <= 1e-6 * abs(one.value or 0)
+def is_same(comparison: Comparison) -> bool:
+    """Say whether a comparison's baseline is the policy itself, up to rounding."""
+    return comparison.lift is not None and abs(comparison.lift) <= 1e-6 * abs(comparison.value or 0)
 
 
-def personalising_sentence(found: Judgement) -> str | None:
-    one, show = found.best_action, digits_of(found)
-    if one is None or one.value is None or one.verdict == "unsupported":
+def personalising_sentence(evaluation: Judgement) -> str | None:
+    """Say whether the policy beats giving the best single action to everyone, if the log can judge that."""
+    single = evaluation.best_action
+    if single is None or single.value is None or single.verdict == "unsupported":
         return None
-    action = shortened(one.name.removeprefix("always:"), 60)
-    share = 1 - (one.lift or 0) / found.lift if found.verdict == "better" and found.lift else 0
-    lead = (
-        "Most of the gain comes from giving everyone the same action: "
-        if share > 0.5
-        else "The best single action: "
-    )
-    lead += f'"{action}" for everyone gives {show(one.value)}.'
-    if is_same(one):
+    lead = "The best single action: "
+    if evaluation.verdict == "better" and evaluation.lift and (single.lift or 0) / evaluation.lift < 0.5:
+        lead = "Most of the gain comes from giving everyone the same action: "
+    action = shortened(single.name.removeprefix("always:"), 60)
+    lead += f'"{action}" for everyone gives {digits_of(evaluation)(single.value)}.'
+    if is_same(single):
         return f"{lead} The policy does just that; personalising did not pay."
-    pays = {"better": "pays", "worse": "does worse", "inconclusive": "is not shown to pay"}[one.verdict]
-    return f"{lead} Personalising {pays}: {_lift(found, one)}."
+    pays = PAYS.get(single.verdict, NOT_SHOWN_TO_PAY)
+    return f"{lead} Personalising {pays}: {_lift_phrase(evaluation, single)}."
 
 
 def gate_sentence(passed: bool | None) -> str | None:
-    return None if passed is None else f"Required better: {'met' if passed else 'not met'}."
-
-
-def timeline_sentence(found: Judgement) -> str | None:
-    if not found.anytime:
+    """Say whether `--require better` was met, if it was asked for."""
+    if passed is None:
         return None
-    text, looks = "These intervals hold however often you look.", found.timeline or []
-    sides = [
-        0 if one.lift_interval is None else (one.lift_interval[0] > 0) - (one.lift_interval[1] < 0)
-        for one in looks
-    ]
-    if sides and sides[-1] and not found._details.has_faded:
-        first = looks[max((k + 1 for k, side in enumerate(sides) if side != sides[-1]), default=0)]
-        when = (
-            first.time.removesuffix("T00:00:00").replace("T", " ")
-            if isinstance(first.time, str)
-            else f"time {first.time:g}"
-        )
-        text += f" The lift has been clear of zero since {when}, after {first.rows:,} rows."
-    return text
+    return "Required better: met." if passed else "Required better: not met."
+
+
+def _side_of_zero(look: Look) -> int:
+    """Return 1 if the lift's interval lay above zero at this look, -1 if below, and else 0."""
+    if look.lift_interval is None:
+        return 0
+    low, high = look.lift_interval
+    return (low > 0) - (high < 0)
+
+
+def timeline_sentence(evaluation: Judgement) -> str | None:
+    """Say that anytime-valid intervals were used, and since when the lift has been clear of zero."""
+    if not evaluation.anytime:
+        return None
+    text = "These intervals hold however often you look."
+    looks = evaluation.timeline or []
+    sides = list(map(_side_of_zero, looks))
+    if not sides or not sides[-1] or evaluation._details.has_faded:
+        return text
+    start = max((index + 1 for index, side in enumerate(sides) if side != sides[-1]), default=0)
+    first = looks[start]
+    if isinstance(first.time, str):
+        when = first.time.removesuffix("T00:00:00").replace("T", " ")
+    else:
+        when = f"time {first.time:g}"
+    return f"{text} The lift has been clear of zero since {when}, after {first.rows:,} rows."
 
 
 def transfer_sentence(transfer: Transfer) -> str:
-    show = Digits(transfer.with_demos, 10 * transfer.standard_error)
-    clear = transfer.gain > 2 * transfer.standard_error
-    lead = (
-        "The demos were left out"
-        if not transfer.used
-        else "The demos helped"
-        if clear
-        else "The demos made no clear difference"
-    )
+    """Say what the demos added to the validation value."""
+    if not transfer.used:
+        lead = "The demos were left out"
+    elif transfer.gain > 2 * transfer.standard_error:
+        lead = "The demos helped"
+    else:
+        lead = "The demos made no clear difference"
+    digits = Digits(transfer.with_demos, 10 * transfer.standard_error)
     return (
-        f"{lead}: {show(transfer.with_demos)} with them and {show(transfer.without_demos)} without, on "
-        f"validation rows (gain {show(transfer.gain, '+')} ± {show(transfer.standard_error)})."
+        f"{lead}: {digits(transfer.with_demos)} with them and {digits(transfer.without_demos)} without, on "
+        f"validation rows (gain {digits(transfer.gain, '+')} ± {digits(transfer.standard_error)})."
     )
 
 
-def learned_sentence(account: LearnSummary) -> str:
-    rows, unit = account.rows, "rows" if account._has_log else "pairs"
-    how = f", chosen on {account.folds} folds" if account.folds > 1 else ""
-    tested = f"; {rows.test:,} other rows were kept for the test" if rows.test else ""
-    if account._progressive:
-        tested = (
+def learned_sentence(learned: LearnSummary) -> str:
+    """Say which method was learned, from how many rows, and which rows tested it."""
+    rows = learned.rows
+    unit = "rows" if learned._has_log else "pairs"
+    text = f"Learned {learned.method} ({learned._description}) from {rows.train + rows.validation:,} {unit}"
+    if learned.folds > 1:
+        text += f", chosen on {learned.folds} folds"
+    if learned._progressive:
+        text += (
             f". The verdict is on the procedure, not on this very policy: {rows.test:,} of those rows judged "
             "policies that were learned in the same way from the blocks before them"
         )
-    return (
-        f"Learned {account.method} ({account._description}) from {rows.train + rows.validation:,} "
-        f"{unit}{how}{tested}."
-    )
+    elif rows.test:
+        text += f"; {rows.test:,} other rows were kept for the test"
+    return f"{text}."
 
 
 def settings_text(settings: dict[str, Any]) -> str:
-    shown = {name.replace("_", "-"): value for name, value in settings.items() if value is not None}
-    return ", ".join(
-        f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"
-        for name, value in shown.items()
-    )
+    """List a learner's settings under their flags' names, as in "l2 0.01, clip 10"."""
+    phrases = []
+    for name, value in settings.items():
+        if value is not None:
+            shown = f"{value:g}" if isinstance(value, float) else value
+            phrases.append(f"{name.replace('_', '-')} {shown}")
+    return ", ".join(phrases)

@@ -1,4 +1,4 @@
-"""Writing the journal."""
+"""Write decisions and rewards to the journal, an SQLite file. `data/sources/journal.py` reads it."""
 
 import hashlib
 import json
@@ -7,9 +7,9 @@ import sqlite3
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from offpolicy.actions import CHOICE, SLATE, space_named
 from offpolicy.data import limits
@@ -19,28 +19,56 @@ from offpolicy.data.sources.journal import SCHEMA, SIDE_FILES, TO_FORMAT_2, Serv
 from offpolicy.errors import InputError, require
 from offpolicy.policies.policy import StochasticPolicy
 
-OUR_ID = re.compile(r"([1-9][0-9]{0,17})-([0-9a-f]+)")
-PATIENCE = 2.0
-"""Seconds to wait for another writer's lock."""
+SERVER_ID = re.compile(r"([1-9][0-9]{0,17})-([0-9a-f]+)")
+"""An id that the server gave: the decision's number, and its token."""
+LOCK_TIMEOUT = 2.0
+"""How many seconds to wait for another writer's lock."""
+
+
+class DecisionRow(NamedTuple):
+    """A row of the table `decisions`, as yet without its number. A slate has one for each position.
+
+    Attributes:
+        token: Random letters in the decision's id, which keep an id from another journal, or a mistyped
+            one, from landing on this decision.
+        time: When it was made, in seconds since 1970.
+        logger: The number of the logger that made it.
+        context: The context, as JSON.
+        eligible: The eligible actions as JSON, or None if every action was.
+        action: The action's id.
+        propensity: The probability, or density, with which it was drawn.
+    """
+
+    token: str
+    time: float
+    logger: int
+    context: str
+    eligible: str | None
+    action: str
+    propensity: float
 
 
 def _close_to_others(path: Path) -> None:
-    """Keep a journal that every account can open to its owner. One that was shared with a group stays so."""
-    for part in (Path(f"{path.resolve()}{ending}") for ending in ("", *SIDE_FILES)):
+    """Restrict a journal that every account can open to its owner. One shared with a group stays so."""
+    for ending in ("", *SIDE_FILES):
+        part = Path(f"{path.resolve()}{ending}")
         with suppress(FileNotFoundError, PermissionError):  # only the owner may change a mode
             if part.stat().st_mode & stat.S_IRWXO:
                 part.chmod(OWNER_ONLY)
 
 
 class Store:
-    """Used by one thread at a time. Several processes may share the file."""
+    """An open journal. One thread uses it at a time, but several processes may share the file."""
 
     def __init__(self, path: Path) -> None:
+        """Open the journal, after making it or migrating it to the present format if need be."""
         self.name = str(path)
         with self._explained():
             if not path.exists():
                 path.touch(OWNER_ONLY)
-            self.connection = sqlite3.connect(path, PATIENCE, isolation_level=None, check_same_thread=False)
+            self.connection = sqlite3.connect(
+                path, LOCK_TIMEOUT, isolation_level=None, check_same_thread=False
+            )
             if not self.connection.execute("SELECT 1 FROM sqlite_master").fetchone():
                 self.connection.executescript(SCHEMA)
             check_format(self.connection, self.name)
@@ -49,11 +77,13 @@ class Store:
             self.connection.execute("PRAGMA synchronous = FULL")
             self.connection.execute("PRAGMA fullfsync = ON")  # on macOS, fsync does not reach the disk
             with self.transaction():
-                for statement in TO_FORMAT_2 if check_format(self.connection, self.name) == 1 else ():
-                    self.connection.execute(statement)
+                if check_format(self.connection, self.name) == 1:
+                    for statement in TO_FORMAT_2:
+                        self.connection.execute(statement)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn a failure of SQLite or of the disk into an error for the user."""
         try:
             yield
         except (sqlite3.Error, OverflowError, OSError) as error:
@@ -61,109 +91,133 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Hold the write lock for the block, and commit all of its changes or none."""
         self.connection.execute("BEGIN IMMEDIATE")
         with self.connection:
             yield
 
-    def enrol(self, stem: str, stored: bytes, policy: StochasticPolicy, explore: float) -> Served:
-        """The logger that is this policy with this exploration. A user's model is known by its name."""
-        own_actions = None if stored else len(policy.actions)
-        digest = hashlib.sha256(stored or f"{stem} {own_actions}".encode()).hexdigest()
+    def register_logger(self, name: str, content: bytes, policy: StochasticPolicy, explore: float) -> Served:
+        """Return the logger that is this policy with this exploration, and add it if it is new.
+
+        Args:
+            name: The name to give a new logger. It gets a number if another has that name.
+            content: The policy's file, by whose digest it is known. A model of the user's own has none, and
+                is known by its name.
+            policy: The policy.
+            explore: The share of decisions that are made at random.
+        """
+        own_actions = None if content else len(policy.actions)
+        digest = hashlib.sha256(content or f"{name} {own_actions}".encode()).hexdigest()
         with self._explained(), self.transaction():
-            known = self.connection.execute(
-                "SELECT number, name, explore, columns, digest FROM loggers"
-            ).fetchall()
-            for *row, known_digest in known:
-                served = Served.of(*row)
-                if (known_digest, served.explore) == (digest, explore):
-                    return served
-                require(
-                    space_named(served.space).accepts(policy.space)
-                    or {served.space, policy.space.name} == {CHOICE.name, SLATE.name},
-                    f"{self.name} holds another kind of action than this policy's. Start a new journal.",
-                )
-            require(len(known) < limits.LOGGERS, f"{self.name} has too many loggers. Start a new journal.")
-            taken, stem = {key(row[1]) for row in known}, stem.strip() or "policy"
-            names = (stem if k == 1 else f"{stem}-{k}" for k in count(1))
-            name = next(name for name in names if key(name) not in taken)
-            served = Served(len(known) + 1, name, explore, policy.schema.item, policy.space.name, own_actions)
-            values = served.number, name, explore, digest, served.columns, stored
+            query = "SELECT number, name, explore, columns, digest FROM loggers"
+            taken_names = []
+            for *columns, stored_digest in self.connection.execute(query).fetchall():
+                logger = Served.of(*columns)
+                if (stored_digest, logger.explore) == (digest, explore):
+                    return logger
+                self._require_same_kind(logger, policy)
+                taken_names.append(logger.name)
+            has_room = len(taken_names) < limits.LOGGERS
+            require(has_room, f"{self.name} has too many loggers. Start a new journal.")
+            number = len(taken_names) + 1
+            name = _free_name(name.strip() or "policy", taken_names)
+            logger = Served(number, name, explore, policy.schema.item, policy.space.name, own_actions)
+            values = number, name, explore, digest, logger.columns, content
             self.connection.execute("INSERT INTO loggers VALUES (?, ?, ?, ?, ?, ?)", values)
-        return served
+        return logger
+
+    def _require_same_kind(self, logger: Served, policy: StochasticPolicy) -> None:
+        """Refuse a policy whose actions cannot stand in one log with those of an earlier logger."""
+        are_choice_and_slate = {logger.space, policy.space.name} == {CHOICE.name, SLATE.name}
+        require(
+            are_choice_and_slate or space_named(logger.space).accepts(policy.space),
+            f"{self.name} holds another kind of action than this policy's. Start a new journal.",
+        )
 
     def try_writing(self) -> None:
-        """A change that leaves nothing behind, but needs the lock and a few pages of room."""
+        """Make a change that leaves nothing behind, but needs the lock and a few pages of room."""
         with self.transaction():
             self.connection.execute(
                 "INSERT INTO decisions VALUES (0, '', 0, 0, zeroblob(16384), NULL, '', 1)"
             )
             self.connection.execute("DELETE FROM decisions WHERE number = 0")
 
-    def last_decision(self) -> int:
-        return int(self.connection.execute("SELECT coalesce(max(number), 0) FROM decisions").fetchone()[0])
+    def _first_value(self, query: str, *values: Any) -> Any:
+        """Return the first cell of a query's answer, or None if it has no row."""
+        row = self.connection.execute(query, values).fetchone()
+        return None if row is None else row[0]
 
-    def add_decision(self, name: str | None, rows: Sequence[Sequence[Any]], is_slate: bool) -> int:
-        """The rows lack their numbers, of which the first is returned. `name` is the caller's own id."""
+    def last_decision(self) -> int:
+        """Return the number of the latest decision, or 0 if there is none."""
+        return int(self._first_value("SELECT coalesce(max(number), 0) FROM decisions"))
+
+    def add_decision(self, callers_id: str | None, rows: Sequence[DecisionRow], is_slate: bool) -> int:
+        """Write one decision, or the rows of one slate, and return the number of the first row."""
         first = self.last_decision() + 1
         numbered = [(number, *row) for number, row in enumerate(rows, first)]
         self.connection.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", numbered)
         if is_slate:
-            self.connection.executemany(
-                "INSERT INTO slots VALUES (?, ?)", [(first + k, k + 1) for k in range(len(rows))]
-            )
-        if name is not None:
-            self.connection.execute("INSERT INTO names VALUES (?, ?)", (name, first))
+            positions = [(first + offset, offset + 1) for offset in range(len(rows))]
+            self.connection.executemany("INSERT INTO slots VALUES (?, ?)", positions)
+        if callers_id is not None:
+            self.connection.execute("INSERT INTO names VALUES (?, ?)", (callers_id, first))
         return first
 
-    def length(self, number: int) -> int:
-        """Of the slate that begins with this decision; 0 if it is none."""
+    def slate_length(self, number: int) -> int:
+        """Return the length of the slate that begins with this decision, or 0 for a single action."""
         query = "SELECT count(*) FROM slots WHERE decision BETWEEN ? AND ? AND decision - position = ?"
-        return int(self._one(query, number, number + limits.POSITIONS, number - 1))
-
-    def _one(self, query: str, *values: Any) -> Any:
-        found = self.connection.execute(query, values).fetchone()
-        return found and found[0]
+        return int(self._first_value(query, number, number + limits.POSITIONS, number - 1))
 
     def find(self, id: str) -> int | None:
-        """The number of the decision with this id, the caller's or ours."""
-        number = self._one("SELECT decision FROM names WHERE name = ?", id)
-        if number is None and (parts := OUR_ID.fullmatch(id)):
-            number = self._one(
-                "SELECT number FROM decisions WHERE number = ? AND token = ?", int(parts[1]), parts[2]
-            )
+        """Return the number of the decision with this id, whether the caller or the server gave it."""
+        number = self._first_value("SELECT decision FROM names WHERE name = ?", id)
+        parts = SERVER_ID.fullmatch(id)
+        if number is None and parts:
+            query = "SELECT number FROM decisions WHERE number = ? AND token = ?"
+            number = self._first_value(query, int(parts[1]), parts[2])
         return None if number is None else int(number)
 
-    def decided(self, number: int) -> tuple[list[tuple[str, float]], bool, str]:
-        """Its actions with their propensities, whether they are a slate, and its logger."""
+    def decision(self, number: int) -> tuple[list[tuple[str, float]], bool, str]:
+        """Return a decision's actions with their propensities, whether they are a slate, and its logger."""
+        length = self.slate_length(number)
         query = """SELECT action, propensity, name FROM decisions d JOIN loggers l ON l.number = d.logger
             WHERE d.number >= ? ORDER BY d.number LIMIT ?"""
-        rows = self.connection.execute(query, [number, (length := self.length(number)) or 1]).fetchall()
-        return [row[:2] for row in rows], length > 0, rows[0][2]
+        rows = self.connection.execute(query, [number, length or 1]).fetchall()
+        picks = [(action, propensity) for action, propensity, _ in rows]
+        return picks, length > 0, rows[0][2]
 
-    def asked(self, number: int) -> tuple[dict[str, Any], list[str] | None]:
+    def request_of(self, number: int) -> tuple[dict[str, Any], list[str] | None]:
         """Return the context and the eligible actions that a decision was made for."""
         query = "SELECT context, eligible FROM decisions WHERE number = ?"
         context, eligible = self.connection.execute(query, [number]).fetchone()
-        return json.loads(context), eligible and json.loads(eligible)
+        return json.loads(context), json.loads(eligible) if eligible else None
 
     def reward(self, decision: int, event: str | None) -> float | None:
-        """The decision's own reward, or what this event added to it."""
+        """Return a decision's own reward, or what an event added to it. None means that it has not come."""
         if event is None:
-            found = self._one("SELECT reward FROM rewards WHERE decision = ?", decision)
+            reward = self._first_value("SELECT reward FROM rewards WHERE decision = ?", decision)
         else:
-            found = self._one(
-                "SELECT reward FROM additions WHERE decision = ? AND event = ?", decision, event
-            )
-        return None if found is None else float(found)
+            query = "SELECT reward FROM additions WHERE decision = ? AND event = ?"
+            reward = self._first_value(query, decision, event)
+        return None if reward is None else float(reward)
 
     def total_reward(self, decision: int) -> float:
-        added = self._one("SELECT total(reward) FROM additions WHERE decision = ?", decision)
+        """Return a decision's own reward plus all that events have added to it."""
+        added = self._first_value("SELECT total(reward) FROM additions WHERE decision = ?", decision)
         return float(added + (self.reward(decision, None) or 0))
 
     def add_reward(self, decision: int, event: str | None, time: float, reward: float) -> None:
+        """Write a decision's own reward or, with an `event`, an amount that is added to it."""
         if event is None:
             self.connection.execute("INSERT INTO rewards VALUES (NULL, ?, ?, ?)", (decision, time, reward))
         else:
             self.connection.execute(
                 "INSERT INTO additions VALUES (NULL, ?, ?, ?, ?)", (decision, event, time, reward)
             )
+
+
+def _free_name(name: str, taken: Sequence[str]) -> str:
+    """Return the name, or else the first of `name-2`, `name-3` and so on that is not taken."""
+    taken_keys = set(map(key, taken))
+    candidates = chain([name], (f"{name}-{number}" for number in count(2)))
+    return next(candidate for candidate in candidates if key(candidate) not in taken_keys)

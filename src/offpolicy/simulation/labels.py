@@ -1,6 +1,7 @@
-"""From a labelled table to a log of simulated feedback (the protocol of Su, Agarwal and Joachims).
+"""Turn a labelled table into a log of simulated feedback, by the protocol of Su, Agarwal and Joachims.
 
-A fifth of the rows teach a logistic model. Each logger multiplies its scores, and replays the rest.
+A logistic model is fitted on a fifth of the rows. Each logger multiplies that model's scores by a number of
+its own, and then chooses an action for each of the other rows, several times over.
 """
 
 import math
@@ -15,7 +16,7 @@ import pyarrow as pa
 
 from offpolicy.actions.base import Distribution
 from offpolicy.data import limits
-from offpolicy.data.arrays import Bools, Column, Floats, Ints, Matrix, Table
+from offpolicy.data.arrays import Column, Floats, Ints, Matrix, Table
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.cells.parse import DATES, Kinds
 from offpolicy.data.ids import Actions, Sets, Vocabulary
@@ -30,90 +31,162 @@ from offpolicy.simulation import truth
 from offpolicy.simulation.made import Simulated
 from offpolicy.simulation.truth import Task
 
-TAUGHT = 0.2
-KEPT_BACK = 0.25
+MODEL_SHARE = 0.2
+"""The share of the rows on which the loggers' model is fitted."""
+TRUTH_SHARE = 0.25
+"""The share of the rows that are kept back as the truth, where no test table is given."""
 MOST_CLASSES = 1_000
 ROLES = ("action", "reward", "loss", "propensity", *ASSUMED)
+"""The column names that would take a role in the log, and so cannot be those of features."""
 
 
 @dataclass(frozen=True)
 class Logger:
+    """A simulated logging policy.
+
+    Attributes:
+        name: Its name in the log.
+        multiplier: What it multiplies the model's scores by. 1 is the model itself, 0 is uniform, and below
+            0 it prefers what is wrong.
+        replays: How many times it decides for each row.
+    """
+
     name: str
     multiplier: float
-    """1 is the model as taught, 0 is uniform, and below 0 it prefers what is wrong."""
     replays: int = 4
 
     @staticmethod
     def parse(text: str) -> "Logger":
-        found = re.fullmatch(r"([^=]+)=([-+]?\d*\.?\d+)(?:x([1-9]\d{0,3}))?", text.strip())
-        if not found:
+        """Read a logger that is written as `good=1`, or with its replays as `bad=-0.5x4`."""
+        match = re.fullmatch(r"([^=]+)=([-+]?\d*\.?\d+)(?:x([1-9]\d{0,3}))?", text.strip())
+        if not match:
             raise InputError(f'--logger "{text}": write NAME=MULTIPLIER, or with replays, as in bad=-0.5x4.')
-        return Logger(found[1].strip(), float(found[2]), int(found[3] or 4))
+        name, multiplier, replays = match.groups()
+        return Logger(name.strip(), float(multiplier), int(replays or Logger.replays))
 
 
 DEFAULT_LOGGERS = (Logger("good", 1.0), Logger("bad", -0.5))
 
 
 @dataclass(frozen=True)
-class Examples(Columnar):
-    features: dict[str, Floats | Column]
-    right: Column
-    """The right action, as a log spells it."""
+class LabelledRows(Columnar):
+    """Examples with their features, and with their right actions as a log spells them."""
 
-    def table(self, **more: Any) -> Table:
-        return pa.table({name: pa.array(c, from_pandas=True) for name, c in self.features.items()} | more)
+    features: dict[str, Floats | Column]
+    right_actions: Column
+
+    def table(self, more_columns: dict[str, Any]) -> Table:
+        """Return the features as a table, followed by some more columns."""
+        features = {name: pa.array(cells, from_pandas=True) for name, cells in self.features.items()}
+        return pa.table(features | more_columns)
 
 
 def _label_columns(source: Source, patterns: Sequence[str]) -> list[str]:
-    matched = ([name for name in source.columns if fnmatchcase(key(name), key(one))] for one in patterns)
-    found = (
-        names or [column_for(source, one, "--labels")] for names, one in zip(matched, patterns, strict=True)
-    )
-    return list(dict.fromkeys(name for names in found for name in names))
+    """Return the columns that some names or patterns such as `tag_*` stand for."""
+    columns = []
+    for pattern in patterns:
+        matches = [name for name in source.columns if fnmatchcase(key(name), key(pattern))]
+        columns += matches or [column_for(source, pattern, "--labels")]
+    return list(dict.fromkeys(columns))
 
 
 def _right_actions(inspector: Inspector, columns: list[str], task: Task) -> Actions:
+    """Read each row's right action from one column, or from a column of 0 and 1 for each label."""
     if len(columns) == 1:
         return task.space.read(inspector, columns[0])
-    on = np.column_stack([inspector.numbers(name) for name in columns])
-    for name, values in zip(columns, on.T, strict=True):
+    applies = np.column_stack([inspector.numbers(name) for name in columns])
+    for name, values in zip(columns, applies.T, strict=True):
         inspector.reject((values != 0) & (values != 1), name, "{} is not 0 or 1.\nSay if the label applies.")
-    rows, codes = np.nonzero(on == 1)
-    return Sets.from_pairs(len(on), rows, codes, Vocabulary(columns))
+    rows, codes = np.nonzero(applies == 1)
+    return Sets.from_pairs(len(applies), rows, codes, Vocabulary(columns))
 
 
-def _read(sources: list[Source], columns: list[str], task: Task) -> tuple[Examples, Kinds, Vocabulary]:
+def _read(sources: list[Source], columns: list[str], task: Task) -> tuple[LabelledRows, Kinds, Vocabulary]:
+    """Read a labelled table, and return its examples, the kinds of its features, and its labels."""
     inspectors, kinds = read_whole(sources, None, columns)
     for name in kinds:
         clashes = key(name) in ROLES or key(name).startswith(("propensity_", "true_"))
         require(not clashes, f'{sources[0].name}: a log gives "{name}" a role. Rename the column.')
     # The log is written with the cells as they came, and so reads back as the same kinds.
     kinds = {name: "category" if kind in ("text", *DATES) else kind for name, kind in kinds.items()}
-    features = [{name: one.feature(name, kind) for name, kind in kinds.items()} for one in inspectors]
-    rights = [_right_actions(one, columns, task) for one in inspectors]
+    parts, vocabularies = [], []
     for inspector in inspectors:
+        features = {name: inspector.feature(name, kind) for name, kind in kinds.items()}
+        right_actions = _right_actions(inspector, columns, task)
         inspector.insist()
-    labels = Vocabulary.union(right.vocabulary for right in rights)
+        parts.append(LabelledRows(features, right_actions.texts()))
+        vocabularies.append(right_actions.vocabulary)
+    labels = Vocabulary.union(vocabularies)
     require(
         2 <= len(labels) <= MOST_CLASSES,
         f"--labels has {len(labels):,} distinct values; a simulation takes from 2 to {MOST_CLASSES:,}.",
     )
-    parts = [Examples(one, right.texts()) for one, right in zip(features, rights, strict=True)]
-    return Examples.join(parts), kinds, labels
+    return LabelledRows.join(parts), kinds, labels
 
 
-def _teach(x: Matrix, taught: Matrix, right: Bools) -> Floats:
-    """Each label's log-odds, from its own logistic model. One that never varies gets its smoothed rate."""
+def _model_scores(x: Matrix, right_actions: Actions, fitted_rows: Ints) -> Floats:
+    """Fit a logistic model for each label on some rows, and return its log-odds in every row.
+
+    A label that never varies in those rows gets its smoothed rate. The result has shape (rows, labels).
+    """
     from sklearn.linear_model import LogisticRegression
 
-    def log_odds(on: Bools) -> Floats:
-        if on.all() or not on.any():
-            return np.full(x.shape[0], math.log((on.sum() + 0.5) / ((~on).sum() + 0.5)))
-        return np.asarray(
-            LogisticRegression(C=3 / x.shape[1], max_iter=500).fit(taught, on).decision_function(x)
+    applies = np.zeros((x.shape[0], len(right_actions.vocabulary)), bool)
+    applies[right_actions.owners(), right_actions.codes] = True
+    fitted_x = x[fitted_rows]
+    scores = []
+    for target in applies[fitted_rows].T:
+        if target.all() or not target.any():
+            odds = (target.sum() + 0.5) / ((~target).sum() + 0.5)
+            scores.append(np.full(x.shape[0], math.log(odds)))
+        else:
+            model = LogisticRegression(C=3 / x.shape[1], max_iter=500).fit(fitted_x, target)
+            scores.append(model.decision_function(x))
+    return np.column_stack(scores).astype(float)
+
+
+@dataclass(frozen=True)
+class LabelledWorld:
+    """Labelled examples, with the model that the loggers share and the loggers themselves."""
+
+    task: Task
+    examples: LabelledRows
+    right_actions: Actions
+    scores: Floats
+    loggers: Sequence[Logger]
+
+    def _distribution(self, logger: Logger, rows: Ints) -> Distribution:
+        return self.task.space.distribution(
+            logger.multiplier * self.scores[rows], self.right_actions.vocabulary
         )
 
-    return np.column_stack([log_odds(on) for on in right.T]).astype(float)
+    def log_of(self, logger: Logger, rows: Ints, rng: np.random.Generator) -> Table:
+        """Let one logger decide for these rows, as often as it replays them, and return its log."""
+        rows = np.tile(rows, logger.replays)
+        drawn = self._distribution(logger, rows).sample(rng.random(len(rows))).actions
+        actions = self.task.space.parse(drawn)
+        outcome = self.task.outcome(self.task.space.mismatches(actions, self.right_actions[rows]))
+        propensities = {
+            other.name: self._distribution(other, rows)
+            .probability(actions)
+            .clip(min=1 / limits.LARGEST_NUMBER)
+            for other in self.loggers
+        }
+        columns = {
+            "action": drawn,
+            "loss" if self.task.is_loss else "reward": outcome,
+            "propensity": propensities[logger.name],
+            "logger": [logger.name] * len(rows),
+            "group": rows + 1,
+        }
+        if len(self.loggers) > 1:
+            columns |= {f"propensity_{name}": values for name, values in propensities.items()}
+        return self.examples[rows].table(columns)
+
+    def value_of(self, logger: Logger, rows: Ints) -> float:
+        """Return a logger's exact mean outcome on these rows."""
+        mismatches = self._distribution(logger, rows).expected_mismatches(self.right_actions[rows])
+        return float(self.task.outcome(mismatches).mean())
 
 
 def simulate_labels(
@@ -125,53 +198,43 @@ def simulate_labels(
     seed: int,
     encoding: str | None = None,
 ) -> Simulated:
-    """The truth is on the `test` table, or else on a quarter of the rows, which the log then leaves out."""
-    require(len({key(one.name) for one in loggers}) == len(loggers), "Give each --logger its own name.")
+    """Simulate the log that some loggers would have written on a labelled table.
+
+    Args:
+        table: The labelled examples, as a table or files.
+        test: The examples of the truth. If None, a quarter of the table is kept back for it.
+        patterns: The names of the label columns, which may have wildcards.
+        task: Whether one label column holds a class or a set of labels. Several columns are always a set.
+        loggers: The logging policies.
+        seed: Fixes the split and the draws.
+        encoding: The encoding of text files.
+    """
+    names = {key(logger.name) for logger in loggers}
+    require(len(names) == len(loggers), "Give each --logger its own name.")
     sources = open_sources(table, Hints(patterns), encoding=encoding)
+    test_sources = [] if test is None else open_sources(test, Hints(patterns), encoding=encoding)
     columns = _label_columns(sources[0], patterns)
     task = truth.LABELS if len(columns) > 1 else task
-    extra = [] if test is None else open_sources(test, Hints(patterns), encoding=encoding)
-    examples, kinds, labels = _read(sources + extra, columns, task)
-    size, rng = len(examples.right), np.random.default_rng(seed)
-    tested = sum(
-        len(batch) for source in extra for batch in source.batches([column_for(source, columns[0], "")])
-    )
-    order = np.append(rng.permutation(size - tested), np.arange(size - tested, size))
-    seen, kept = np.split(order, [size - (tested or round(KEPT_BACK * size))])
-    require(len(seen) >= 10, f"{sources[0].name} has too few rows to simulate a log.")
-    taught, replayed = np.split(seen, [round(TAUGHT * len(seen))])
+    examples, kinds, labels = _read(sources + test_sources, columns, task)
+
+    rng = np.random.default_rng(seed)
+    size = len(examples.right_actions)
+    test_size = sum(len(cells) for source in test_sources for cells in source.cells(columns[0]))
+    order = np.append(rng.permutation(size - test_size), np.arange(size - test_size, size))
+    seen_rows, truth_rows = np.split(order, [size - (test_size or round(TRUTH_SHARE * size))])
+    require(len(seen_rows) >= 10, f"{sources[0].name} has too few rows to simulate a log.")
+    fitted_rows, logged_rows = np.split(seen_rows, [round(MODEL_SHARE * len(seen_rows))])
+
     x = Encoder.fit(examples.features, kinds, size).encode(examples.features, size)
-    right, on = task.space.parse(examples.right).into(labels), np.zeros((size, len(labels)), bool)
-    on[right.owners(), right.codes] = True
-    scores = _teach(x, x[taught], on[taught])
-
-    def choices(logger: Logger, rows: Ints) -> Distribution:
-        return task.space.distribution(logger.multiplier * scores[rows], labels)
-
-    def write(logger: Logger) -> Table:
-        rows = np.tile(replayed, logger.replays)
-        drawn = choices(logger, rows).sample(rng.random(len(rows))).actions
-        taken = task.space.parse(drawn)
-        chances = {
-            one.name: choices(one, rows).probability(taken).clip(min=1 / limits.LARGEST_NUMBER)
-            for one in loggers
-        }
-        return examples[rows].table(
-            action=drawn,
-            **{"loss" if task.is_loss else "reward": task.outcome(task.space.mismatches(taken, right[rows]))},
-            propensity=chances[logger.name],
-            logger=[logger.name] * len(rows),
-            group=rows + 1,
-            **{f"propensity_{name}": chance for name, chance in chances.items() if len(loggers) > 1},
-        )
-
-    log = pa.concat_tables(map(write, loggers))
+    right_actions = task.space.parse(examples.right_actions).into(labels)
+    world = LabelledWorld(
+        task, examples, right_actions, _model_scores(x, right_actions, fitted_rows), loggers
+    )
+    log = pa.concat_tables([world.log_of(logger, logged_rows, rng) for logger in loggers])
+    kept_back = examples[truth_rows]
     return Simulated(
-        log.take(rng.permutation(len(log))),
-        examples[kept].table(**{task.column: examples[kept].right}),
-        {
-            one.name: float(task.outcome(choices(one, kept).expected_mismatches(right[kept])).mean())
-            for one in loggers
-        },
-        task.is_loss,
+        log=log.take(rng.permutation(len(log))),
+        truth=kept_back.table({task.column: kept_back.right_actions}),
+        loggers={logger.name: world.value_of(logger, truth_rows) for logger in loggers},
+        is_loss=task.is_loss,
     )

@@ -1,4 +1,4 @@
-"""What a simulation makes."""
+"""The result of a simulation."""
 
 from dataclasses import dataclass
 
@@ -7,9 +7,16 @@ from offpolicy.data.arrays import Table
 
 @dataclass(frozen=True)
 class Simulated:
+    """A log of simulated feedback, with the truth behind it.
+
+    Attributes:
+        log: The log, as `read_log` takes it.
+        truth: The table that is kept back, from which `true_value` scores a policy.
+        loggers: Each logger's true value, on the rows of the truth.
+        is_loss: Whether the outcome is a loss, so that lower is better.
+    """
+
     log: Table
     truth: Table
-    """What is kept back, from which `true_value` scores a policy."""
     loggers: dict[str, float]
-    """Each logger's value on the truth's rows."""
     is_loss: bool = False
