@@ -81,9 +81,11 @@ def test_every_part_of_a_folder_is_read_or_named():
     for number, name in enumerate(names):
         with pa.output_stream(f"parts/{name}") as stream:
             stream.write(csv(LOG[number :: len(names)]).encode())
-    assert cells("parts") == cells(LOG) and "passed-over-files" not in warned("parts")
+    assert cells("parts") == cells(LOG)
+    assert "passed-over-files" not in warned("parts")
     LOG.groupby("city").reward.sum().to_excel("parts/summary.xlsx")
-    assert "summary.xlsx" in warned("parts")["passed-over-files"] and cells("parts") == cells(LOG)
+    assert "summary.xlsx" in warned("parts")["passed-over-files"]
+    assert cells("parts") == cells(LOG)
     save("parts/more.csv.xz", lzma.compress(csv().encode()))
     with pytest.raises(op.InputError, match=r"more\.csv\.xz may hold more rows"):
         op.read_log("parts")
@@ -123,7 +125,8 @@ def test_workbooks():
         LOG.to_excel(book, sheet_name="Log", startrow=3, startcol=1, index=False)
         book.sheets["Log"]["A1"] = "Campaign log"
         book.sheets["Log"].append([None, "Total", 1, None, 5])
-    assert cells("log.xlsx") == cells(LOG) and "total-row" in warned("log.xlsx")
+    assert cells("log.xlsx") == cells(LOG)
+    assert "total-row" in warned("log.xlsx")
     book = openpyxl.load_workbook("log.xlsx")
     book["Log"]["F10"] = 7
     book.save("bad.xlsx")
@@ -323,7 +326,8 @@ def test_one_wild_reward_stops_the_gate():
     table.loc[17, "reward"] = 10**12
     assert 'line 19, column "reward": 1e+12' in warned(save("log.csv", csv(table)))["extreme-reward"]
     result = op.evaluate(op.read_log(table), f"always:{table.action[17]}")
-    assert result.decision == "do-not-ship" and "extreme-reward" in codes(result)
+    assert result.decision == "do-not-ship"
+    assert "extreme-reward" in codes(result)
 
 
 def test_a_file_keeps_its_mode_and_gets_its_format(cli):
@@ -338,7 +342,8 @@ def test_a_file_keeps_its_mode_and_gets_its_format(cli):
     for name, read in readers.items():
         os.chmod(save(name, ""), 0o640)
         assert cli("predict logs/a.policy logs -o", name).status == 0
-        assert read(name)["row"].tolist() == list(range(1, 61)) and os.stat(name).st_mode & 0o777 == 0o640
+        assert read(name)["row"].tolist() == list(range(1, 61))
+        assert os.stat(name).st_mode & 0o777 == 0o640
     for line in (
         "predict logs/a.policy logs -o logs/jan.csv",
         "predict logs/a.policy logs/*.csv -o logs/jan.csv",
@@ -346,9 +351,11 @@ def test_a_file_keeps_its_mode_and_gets_its_format(cli):
         "learn logs -o b.policy --against logs/a.policy --report logs/a.policy",
     ):
         assert cli(line).status == 2
-    assert Path("logs/jan.csv").read_text() == csv() and op.load("logs/a.policy")
+    assert Path("logs/jan.csv").read_text() == csv()
+    assert op.load("logs/a.policy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "status"), [("| true", 141), ("> /dev/full", 2), ("> /dev/null", 0)])
 @pytest.mark.parametrize("verb", ["check log.csv", "predict a.policy log.csv"])
 def test_only_the_gate_exits_with_1(verb, ending, status):
@@ -360,4 +367,5 @@ def test_only_the_gate_exits_with_1(verb, ending, status):
         capture_output=True,
         env=os.environ | {"PYTHONIOENCODING": "cp1252"},
     )
-    assert ran.returncode == status and b"Traceback" not in ran.stderr
+    assert ran.returncode == status
+    assert b"Traceback" not in ran.stderr

@@ -122,7 +122,8 @@ def with_order_at(orders, time):
 def test_no_outcome_that_was_cut_off_counts_as_zero(exported, least_rows):
     mails, orders = campaign()
     log = op.join(mails, exported(orders), on="user", window="5d").to_pandas()
-    assert len(log) > least_rows and log.events.tolist() == (log.user % 5 == 0).tolist()
+    assert len(log) > least_rows
+    assert log.events.tolist() == (log.user % 5 == 0).tolist()
 
 
 def test_the_end_of_the_events_can_be_stated():

@@ -109,7 +109,8 @@ def test_ids_in_two_letter_cases():
     with pytest.raises(op.InputError, match=r'"Mail", "mail" differ only in letter case'):
         op.read_log(table)
     found = checked(table, case_sensitive=True)
-    assert found.actions == 3 and "case-twins" in [warning.code for warning in found.warnings]
+    assert found.actions == 3
+    assert "case-twins" in [warning.code for warning in found.warnings]
     with pytest.raises(op.InputError, match="letter case"):
         op.read_log(LOG.assign(logger=["v1", "V1"] * 40))
     with pytest.raises(op.InputError, match="letter case"):
@@ -233,6 +234,7 @@ def test_a_zone_with_several_meanings_is_refused(column):
 texts = st.text("ab ,;\t\r\n\"'\\=-1é|", min_size=1, max_size=8).map(lambda text: f"{text}x".strip())
 
 
+@pytest.mark.slow
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(st.tuples(texts, texts), min_size=1, max_size=6),

@@ -28,7 +28,9 @@ def test_a_bad_row_is_located_or_skipped(row, message, cli, tmp_path):
     (tmp_path / "log.csv").write_text(HEAD + row + TAIL)
     (tmp_path / "old.policy").write_text("old")
     ran = cli("learn log.csv -o old.policy --force")
-    assert ran.status == 2 and "error: log.csv, line 4" in ran.err and message in ran.err
+    assert ran.status == 2
+    assert "error: log.csv, line 4" in ran.err
+    assert message in ran.err
     assert (tmp_path / "old.policy").read_text() == "old"
     found = cli("check log.csv --skip-bad-rows --json").json
     assert (found["rows"], found["skipped"], found["logged_value"]) == (3, 1, pytest.approx(1 / 3))
@@ -70,7 +72,9 @@ def test_default_reward(cli, tmp_path):
 def test_unusable_files(name, content, message, cli, tmp_path):
     (tmp_path / name).write_bytes(content)
     ran = cli("check", name)
-    assert ran.status == 2 and name in ran.err and message in ran.err
+    assert ran.status == 2
+    assert name in ran.err
+    assert message in ran.err
 
 
 def test_an_integer_id_equals_its_text(tmp_path):
@@ -94,7 +98,8 @@ def test_formulas_are_guarded_and_read_back(cli, tmp_path):
 def test_roles_are_printed_and_can_be_cancelled(cli):
     shop(100).assign(propensity_old=0.5).to_csv("log.csv", index=False)
     ran = cli("check log.csv --json")
-    assert "logger=logger (assumed)" in ran.err and '"propensity_old" names no logger' in ran.err
+    assert "logger=logger (assumed)" in ran.err
+    assert '"propensity_old" names no logger' in ran.err
     assert ran.json["features"] == {"x": "number", "y": "number", "city": "category"}
     assert list(cli("check log.csv --ignore logger --json").json["loggers"]) == ["log"]
 

@@ -84,7 +84,8 @@ def test_a_summed_log_says_what_its_rows_say(more):
     assert (second.rows, second.value, second.effective_rows, *second.lift_interval) == pytest.approx(
         (3000, first.value, first.effective_rows, *first.lift_interval)
     )
-    assert op.check(short).rows == 3000 and not codes(op.check(short))
+    assert op.check(short).rows == 3000
+    assert not codes(op.check(short))
 
 
 def test_a_target_array_has_one_value_for_each_summed_row():
@@ -95,9 +96,11 @@ def test_a_target_array_has_one_value_for_each_summed_row():
     assert found.value == pytest.approx(np.average(taken["reward"], weights=taken["n"]))
 
 
-def test_a_summed_log_is_split_by_chance():
-    """Were each row's decisions shared out evenly, the best of 30 equal actions would stay best on the
-    test.
+@pytest.mark.slow
+def test_a_summed_log_is_split_at_random():
+    """A row that stands for many decisions is split between training and test at random.
+
+    Were they shared out evenly, the best of 30 equal actions would stay best on the test.
     """
     rng, covered = np.random.default_rng(0), 0
     for seed in range(20):
@@ -145,11 +148,13 @@ def test_copies_are_found_across_the_files_of_a_long_log(threads, tmp_path):
     for name, seed in enumerate([0, 1, 2, 1]):
         shop(30_000, seed).to_parquet(tmp_path / f"{name}.parquet")
     (found,) = op.check(op.read_log(tmp_path, threads=threads)).warnings
-    assert found.code == "duplicate-rows" and re.search(r"About 2[3-7]%", found.message)
+    assert found.code == "duplicate-rows"
+    assert re.search(r"About 2[3-7]%", found.message)
 
 
 @pytest.mark.parametrize("values", [[-1, 0, 1], [5, 7], [-128, 127], [3]], ids=str)
 def test_long_columns_of_whole_numbers_are_ids(values):
     column = pa.array(np.resize(values, 20_000), pa.int8())
     found = parse.ids(column)
-    assert found.texts().equals(column.cast(pa.string())) and len(found.vocabulary) == len(values)
+    assert found.texts().equals(column.cast(pa.string()))
+    assert len(found.vocabulary) == len(values)

@@ -61,7 +61,8 @@ def test_a_doubtful_column_stops_the_run_until_it_is_settled(columns, role):
     name = next(iter(columns))
     with pytest.raises(op.InputError, match=f'{role}="{name}".*{role}="none"'):
         roles(**columns)
-    assert roles({role: name}, **columns) == {role: name} and roles({role: "none"}, **columns) == {}
+    assert roles({role: name}, **columns) == {role: name}
+    assert roles({role: "none"}, **columns) == {}
 
 
 def test_visitors_without_an_id_are_each_their_own_user():
@@ -78,8 +79,7 @@ def test_ones_own_model_still_gets_a_column_that_took_a_role(cli):
 
 def test_an_address_is_the_user_where_no_id_is():
     addresses, numbers = [f"{user}@example.org" for user in USERS], 2_025_550_100 + np.arange(300) % 60
-    assert roles(**{"E-Mail": addresses}) == {"group": "E-Mail"} and roles(phone=numbers) == {
-        "group": "phone"
-    }
+    assert roles(**{"E-Mail": addresses}) == {"group": "E-Mail"}
+    assert roles(phone=numbers) == {"group": "phone"}
     assert roles(email=addresses, user_id=USERS) == {"group": "user_id"}
     assert roles(email=USERS) == roles(phone_storage=numbers) == {}

@@ -49,6 +49,7 @@ def test_pdrop_is_a_weight(tmp_path):
     assert (rows.weight[0], rows.propensity[0], rows.action.texts()[0].as_py()) == (4, 0.5, "k=b")
 
 
+@pytest.mark.slow
 def test_a_policy_learned_from_action_lines_scores_new_ones(tmp_path):
     rng, events = np.random.default_rng(0), []
     for user, taken in zip(rng.integers(2, size=600), choose(np.full((600, 2), 0.5), rng), strict=True):
@@ -58,7 +59,8 @@ def test_a_policy_learned_from_action_lines_scores_new_ones(tmp_path):
     (tmp_path / "log.vw").write_text("\n\n".join(events))
     (tmp_path / "new.vw").write_text("shared |u likes=1\n|a topic=0 id=x\n|a topic=1 id=y\n")
     result = op.learn(op.read_log(tmp_path / "log.vw"), method="dr")
-    assert result.evaluation.verdict == "better" and result.evaluation.value < 0.05
+    assert result.evaluation.verdict == "better"
+    assert result.evaluation.value < 0.05
     assert result.policy.top(tmp_path / "new.vw")["action"].to_pylist() == ["a^topic=1 a^id=y"]
 
 
@@ -167,7 +169,8 @@ def test_slots_are_positions(name, text, expected, tmp_path):
     data, rows = rows_of(tmp_path / name)
     found = rows.action.texts().to_pylist(), rows.reward.tolist(), rows.propensity.tolist()
     assert (*found, rows.contexts.eligible.sizes.tolist()) == expected
-    assert data.space.is_slate and rows.contexts.position.tolist() == [0, 1]
+    assert data.space.is_slate
+    assert rows.contexts.position.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("name", ["a.vw", "a.json"])

@@ -1,10 +1,12 @@
-"""Several items are shown together. Each position is a choice among the items that are not above it."""
+"""Slates: several items that are shown together, one at each position."""
 
-from offpolicy.actions.choice import Choice
+from offpolicy.actions.choice import SingleChoice
 from offpolicy.actions.uses import Use
 
 
-class Slate(Choice):
+class Slate(SingleChoice):
+    """The action space of slates. A row is one position: a choice among the items not shown above it."""
+
     name = "slate"
     plural = "slates"
     flag = "--position"
@@ -23,6 +25,9 @@ class Slate(Choice):
     description = "slates: pass --position, with --slate or --marginal"
     is_single_choice = False
     is_slate = True
+
+    def __reduce__(self) -> str:
+        return "SLATE"
 
 
 SLATE = Slate()

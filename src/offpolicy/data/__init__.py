@@ -1,1 +1,1 @@
-"""Files and tables to typed columns, and what every package shares: arrays, ids, hashes, workers."""
+"""The reading of files and tables into typed columns, and the tools that every package shares."""

@@ -1,7 +1,7 @@
-"""Ids are text at the edge and dense integers inside.
+"""Ids, which are text where they enter and leave, and dense integer codes inside.
 
-An id keeps the user's spelling. `7` and `7.0` are one id, and so are two texts that differ
-only in their Unicode form, or in characters that nobody can see.
+An id keeps the user's spelling. `7` and `7.0` are one id, and so are two texts that differ only in their
+Unicode form, or in characters that nobody can see.
 """
 
 import re
@@ -18,14 +18,16 @@ import pyarrow.compute as pc
 from offpolicy.data.arrays import Bools, Column, Hashes, Index, Ints, distinct, occurring, run_totals
 
 WHOLE_DECIMAL = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+"""A whole number that is written with a decimal point, such as 7.0. The group is the number without it."""
 PLAIN_FORMS = {
     **str.maketrans("\u00a0\u2007\u202f\u3000", "    ", "\u00ad\u200b\u200e\u200f\u2060\ufeff"),
     **{code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)},
 }
-"""Turns no-break spaces and full-width letters into plain ones, and drops characters that take no room."""
+"""A table for `str.translate` that makes spaces and full-width letters plain, and drops invisible ones."""
 
 
 def _canonical(name: str) -> str:
+    """Return the canonical spelling of one id."""
     if not name.isascii():
         name = name.translate(PLAIN_FORMS).strip() or name
     whole = WHOLE_DECIMAL.fullmatch(name)
@@ -33,8 +35,12 @@ def _canonical(name: str) -> str:
 
 
 def canonical(names: Column) -> Column:
-    """The one spelling that all of an id's spellings share. The same array, if it has no other."""
-    suspect = pc.or_(pc.invert(pc.string_is_ascii(names)), pc.match_substring(names, ".0")).fill_null(False)
+    """Respell each id in the canonical way, which all of its spellings share.
+
+    If nothing changes, the very same array is returned, so a caller can test that with `is`.
+    """
+    is_not_ascii = pc.invert(pc.string_is_ascii(names))
+    suspect = pc.or_(is_not_ascii, pc.match_substring(names, ".0")).fill_null(False)
     if not pc.any(suspect).as_py():
         return names
     written = names.filter(suspect).dictionary_encode()
@@ -45,23 +51,28 @@ def canonical(names: Column) -> Column:
 
 
 def one_spelling(names: Column) -> Column:
-    """Distinct names, of which those that are one id get its canonical spelling."""
-    if (plain := canonical(names)) is names:
+    """Give the canonical spelling to those of some distinct names that are one id. Others keep theirs."""
+    plain = canonical(names)
+    if plain is names:
         return names
     codes = np.asarray(plain.dictionary_encode(null_encoding="encode").indices)
     return pc.if_else(np.bincount(codes)[codes] > 1, plain, names)
 
 
 class Vocabulary:
-    """Distinct ids in a fixed order; an id's code is its position."""
+    """Distinct ids in a fixed order. An id's code is its position.
+
+    Attributes:
+        names: The ids, as an Arrow array of text.
+    """
 
     def __init__(self, names: Column | Sequence[str]) -> None:
         self.names: Column = names if isinstance(names, pa.Array) else pa.array(names, pa.string())
-        self._translated: tuple[Column, Ints] | None = None
+        self._last_translation: tuple[Column, Ints] | None = None
 
     @classmethod
     def union(cls, parts: Iterable["Vocabulary"]) -> Self:
-        """Sorted, so that codes do not depend on the order of rows or files."""
+        """Return all the parts' ids, sorted, so that codes do not depend on the order of rows or files."""
         names = pc.unique(pa.chunked_array([part.names for part in parts], pa.string()))
         merged = one_spelling(names)
         return cls((names if merged is names else pc.unique(merged)).sort())
@@ -76,144 +87,176 @@ class Vocabulary:
         return Vocabulary, (self.names,)
 
     def extended(self, other: "Vocabulary") -> "Vocabulary":
-        """Our ids with their codes, then the other's new ones."""
-        return Vocabulary(pa.concat_arrays([self.names, other.names.filter(self.find(other.names) < 0)]))
+        """Return this vocabulary with the other's new ids appended, so that its codes stay valid."""
+        new_names = other.names.filter(self.find(other.names) < 0)
+        return Vocabulary(pa.concat_arrays([self.names, new_names]))
 
     def tolist(self) -> list[str]:
+        """Return the ids as a Python list, in the order of their codes."""
         return list(self.names.to_pylist())
 
     @cached_property
     def _codes(self) -> dict[str, int]:
+        """The code of each id, by its exact spelling."""
         return {name: code for code, name in enumerate(self.tolist())}
 
     @cached_property
     def _canonical(self) -> "Vocabulary":
+        """The same ids with the same codes, in their canonical spellings."""
         return Vocabulary(canonical(self.names))
 
     def code(self, name: str) -> int:
-        """-1 for an unknown id."""
-        found = self._codes.get(name)
-        return self._canonical._codes.get(_canonical(name), -1) if found is None else found
+        """Return the code of an id in any of its spellings, or -1 if it is unknown."""
+        code = self._codes.get(name)
+        if code is None:
+            return self._canonical._codes.get(_canonical(name), -1)
+        return code
 
     def find(self, names: Column) -> Ints:
-        """Each name's code, or -1. Arrow builds its hash table anew on each call, so few names use a dict."""
-        if len(names) <= 64 or (len(names) <= len(self) // 32 and "_codes" in vars(self)):
-            return np.array([-1 if one is None else self.code(one) for one in names.to_pylist()], np.int32)
+        """Return the code of each name in an Arrow array, or -1 for a null or an unknown id."""
+        # Arrow builds its hash table anew on each call, so a few names are faster through the dict.
+        has_dict = "_codes" in vars(self)
+        if len(names) <= 64 or (has_dict and len(names) <= len(self) // 32):
+            return np.array([-1 if name is None else self.code(name) for name in names.to_pylist()], np.int32)
         codes = pc.index_in(names, value_set=self.names)
         if codes.null_count:
-            ours, theirs = self._canonical.names, canonical(names)
-            if ours is not self.names or theirs is not names:
-                codes = pc.coalesce(codes, pc.index_in(theirs, value_set=ours))
+            known = self._canonical.names
+            wanted = canonical(names)
+            if known is not self.names or wanted is not names:
+                codes = pc.coalesce(codes, pc.index_in(wanted, value_set=known))
         return np.asarray(codes.fill_null(-1))
 
     def translate(self, other: "Vocabulary", codes: Ints) -> Ints:
-        """Turn the other vocabulary's codes into ours; unknown ids and -1 give -1."""
+        """Turn codes of the other vocabulary, in any shape, into codes of this one.
+
+        Unknown ids and -1 give -1. The last mapping is kept, since batches often share a vocabulary.
+        """
         if other is self:
             return codes
-        known = self._translated
-        if known is None or known[0] is not other.names:
-            known = self._translated = (other.names, np.append(self.find(other.names), np.int32(-1)))
-        return known[1].take(codes, mode="wrap")
+        translation = self._last_translation  # read once, since another thread may replace it
+        if translation is None or translation[0] is not other.names:
+            translation = (other.names, np.append(self.find(other.names), np.int32(-1)))
+            self._last_translation = translation
+        return translation[1].take(codes, mode="wrap")
 
 
 class Actions(Protocol):
-    """Some entries of a vocabulary in each row. Only the action space knows what they mean."""
+    """Some entries of a vocabulary in each row: `Ids` or `Sets`. The action space knows what they mean."""
 
     @property
     def codes(self) -> Ints:
-        """Those of all the rows, end to end."""
+        """The codes of all the rows, end to end."""
 
     @property
-    def vocabulary(self) -> Vocabulary: ...
+    def vocabulary(self) -> Vocabulary:
+        """The vocabulary that the codes refer to."""
 
     @property
     def sizes(self) -> Ints:
-        """How many codes each row has."""
+        """The number of codes in each row, with shape (rows,)."""
 
     def owners(self) -> Ints:
-        """The row of each code."""
+        """Return the row of each code."""
 
     def __getitem__(self, rows: Index) -> Self: ...
 
-    def into(self, vocabulary: Vocabulary) -> Self: ...
+    def into(self, vocabulary: Vocabulary) -> Self:
+        """Return the same rows, coded by another vocabulary. An id that it lacks gets the code -1."""
 
-    def used(self) -> Vocabulary: ...
+    def used(self) -> Vocabulary:
+        """Return the part of the vocabulary that occurs in these rows."""
 
-    def texts(self) -> Column: ...
+    def texts(self) -> Column:
+        """Return each row as text, in an Arrow array."""
 
     def row_totals(self, values: Hashes) -> Hashes:
-        """From a value for each code to their sum in each row."""
+        """Sum one value for each code into one total for each row."""
 
     def as_ids(self) -> "Ids | None":
-        """For checks that count actions: None unless each is one entry."""
+        """Return the rows as `Ids`, or None if they are sets. This is for checks that count actions."""
 
 
 @dataclass(frozen=True)
 class Ids:
-    """One id for each row; the code -1 stands for an empty cell."""
+    """One id for each row."""
 
     codes: Ints
+    """The code of each row's id, or -1 for an empty cell or an unknown id, with shape (rows,)."""
     vocabulary: Vocabulary
+    """The vocabulary that the codes refer to."""
 
     def __getitem__(self, rows: Index) -> "Ids":
         return Ids(self.codes[rows], self.vocabulary)
 
     @property
     def sizes(self) -> Ints:
+        """The number of codes in each row, which is always 1."""
         return np.ones(len(self.codes), int)
 
     def owners(self) -> Ints:
+        """Return the row of each code, which is its own position."""
         return np.arange(len(self.codes))
 
     def row_totals(self, values: Hashes) -> Hashes:
+        """Return the values unchanged, since each row has one code."""
         return values
 
     def as_ids(self) -> "Ids":
+        """Return these same ids."""
         return self
 
     def into(self, vocabulary: Vocabulary) -> "Ids":
+        """Return the same ids, coded by another vocabulary. One that it lacks gets the code -1."""
         return Ids(vocabulary.translate(self.vocabulary, self.codes), vocabulary)
 
     def texts(self) -> Column:
+        """Return each row's id as text, with null for the code -1."""
         return self.vocabulary.names.take(pa.array(self.codes, mask=self.codes < 0))
 
     def used(self) -> Vocabulary:
+        """Return the part of the vocabulary that occurs in these rows."""
         return _used(self.codes, self.vocabulary)
 
     @staticmethod
     def join(parts: Sequence["Ids"]) -> "Ids":
-        """The parts share one vocabulary."""
+        """Concatenate the rows of several parts, which must share one vocabulary."""
         return Ids(np.concatenate([part.codes for part in parts]), parts[0].vocabulary)
 
 
 @dataclass(frozen=True)
 class Sets:
-    """A set of ids for each row: `codes[offsets[i]:offsets[i + 1]]`."""
+    """A set of ids for each row. Row i has the codes `codes[offsets[i]:offsets[i + 1]]`."""
 
     offsets: Ints
+    """The start of each row's codes, and the end of the last, with shape (rows + 1,)."""
     codes: Ints
+    """The codes of all the rows, end to end."""
     vocabulary: Vocabulary
+    """The vocabulary that the codes refer to."""
 
     @staticmethod
     def from_pairs(size: int, rows: Ints, codes: Ints, vocabulary: Vocabulary) -> "Sets":
-        """Repeats and negative codes are dropped."""
+        """Build `size` sets from pairs of a row and a code. Repeats and negative codes are dropped."""
         width = max(len(vocabulary), 1)
-        rows, codes = np.divmod(distinct((rows.astype(np.int64) * width + codes)[codes >= 0]), width)
+        pair_keys = rows.astype(np.int64) * width + codes
+        rows, codes = np.divmod(distinct(pair_keys[codes >= 0]), width)
         return Sets(np.searchsorted(rows, np.arange(size + 1)), codes.astype(np.int32), vocabulary)
 
     @cached_property
     def sizes(self) -> Ints:
+        """The size of each row's set, with shape (rows,)."""
         return np.diff(self.offsets)
 
     def owners(self) -> Ints:
-        """The row of each code."""
+        """Return the row of each code."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def row_totals(self, values: Hashes) -> Hashes:
+        """Sum one value for each code into one total for each row."""
         return run_totals(values, self.offsets)
 
     def as_ids(self) -> None:
-        return None
+        """Return None, since a set is no single id."""
 
     def __getitem__(self, rows: Index) -> "Sets":
         sizes = self.sizes[rows]
@@ -222,32 +265,36 @@ class Sets:
         return Sets(offsets, self.codes[places], self.vocabulary)
 
     def into(self, vocabulary: Vocabulary) -> "Sets":
+        """Return the same sets, coded by another vocabulary. A member that it lacks gets the code -1."""
         return Sets(self.offsets, vocabulary.translate(self.vocabulary, self.codes), vocabulary)
 
     def used(self) -> Vocabulary:
+        """Return the part of the vocabulary that occurs in these sets."""
         return _used(self.codes, self.vocabulary)
 
     def or_everything(self) -> "Sets":
-        """An empty set becomes the whole vocabulary."""
+        """Replace each empty set by the whole vocabulary."""
         if self.sizes.all():
             return self
-        count, rows = len(self.vocabulary), len(self.sizes)
+        count = len(self.vocabulary)
         everything = Sets(np.array([0, count]), np.arange(count, dtype=np.int32), self.vocabulary)
-        return Sets.join([self, everything])[np.where(self.sizes > 0, np.arange(rows), rows)]
+        extra_row = len(self.sizes)
+        return Sets.join([self, everything])[np.where(self.sizes > 0, np.arange(extra_row), extra_row)]
 
     def padded(self) -> Ints:
-        """Rows of equal length, filled up with -1."""
+        """Return the codes as a table with shape (rows, size of the largest set), padded with -1."""
         table = np.full((len(self.sizes), self.sizes.max(initial=1)), -1, np.int32)
         table[np.arange(table.shape[1]) < self.sizes[:, None]] = self.codes
         return table
 
     def holds(self, ids: Actions) -> Bools:
+        """Say whether each row's set contains that row's one id, with shape (rows,)."""
         owners = self.owners()
         hits = self.codes == ids.into(self.vocabulary).codes[owners]
         return np.bincount(owners[hits], minlength=len(self.sizes)) > 0
 
     def texts(self) -> Column:
-        """Each set as `a|b|c`."""
+        """Return each set as text, such as `a|b|c`."""
         lists = pa.ListArray.from_arrays(
             self.offsets.astype(np.int32), self.vocabulary.names.take(self.codes)
         )
@@ -255,11 +302,12 @@ class Sets:
 
     @staticmethod
     def join(parts: Sequence["Sets"]) -> "Sets":
-        """The parts share one vocabulary."""
+        """Concatenate the rows of several parts, which must share one vocabulary."""
         offsets = np.cumsum(np.concatenate([[0], *(part.sizes for part in parts)]))
         return Sets(offsets, np.concatenate([part.codes for part in parts]), parts[0].vocabulary)
 
 
 def _used(codes: Ints, vocabulary: Vocabulary) -> Vocabulary:
+    """Return the part of a vocabulary that these codes refer to: the same object, if that is all of it."""
     seen = occurring(codes, len(vocabulary))
     return vocabulary if seen.all() else Vocabulary(vocabulary.names.filter(seen))

@@ -24,16 +24,17 @@ from offpolicy.data.sources.files import codec_of, suffix_of
 from offpolicy.data.sources.listing import format_by_suffix
 from offpolicy.errors import InputError, require
 
-PLAIN = (".dat", ".data")
-"""Suffixes that say nothing of a table that is to be written."""
+NEUTRAL_SUFFIXES = (".dat", ".data")
+"""The suffixes that are read as Vowpal Wabbit's, but name no format for a table that is to be written."""
 OWNER_ONLY = 0o600
+"""The mode of a file that only its owner may read and write."""
 
 
 @contextmanager
 def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Give a part file to write, which replaces `path` once the block ends without an error.
+    """Give a temporary file to write, which atomically replaces `path` if the block ends without an error.
 
-    It is never more open than the file that it replaces.
+    Its permissions are never wider than those of the file that it replaces.
     """
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
@@ -48,9 +49,8 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
                 _copy_access(target, part)
             part.replace(target)
     except OSError as error:
-        raise InputError(
-            f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}."
-        ) from None
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"cannot write {path}: {cause}.") from None
 
 
 def _copy_access(old: Path, new: Path) -> None:
@@ -74,10 +74,10 @@ def write_csv(tables: Iterable[Table], stream: TextIO, separator: str = ",") -> 
 
 
 def _write_rows(columns: list[Column], stream: TextIO, separator: str) -> None:
-    """Arrow quotes all text or none, so it is told to only where some cell needs it."""
+    """Write columns as lines of CSV. Arrow quotes all text or none, so it quotes only if a cell needs it."""
     from pyarrow import csv
 
-    columns = list(map(_printable, columns))
+    columns = list(map(_csv_ready, columns))
     texts = (column for column in columns if parse.is_text(column.type))
     needs_quotes = any(matches(column, f'["\r\n,{separator}]').any() for column in texts)
     options = csv.WriteOptions(
@@ -88,11 +88,10 @@ def _write_rows(columns: list[Column], stream: TextIO, separator: str) -> None:
     stream.write(written.getvalue().decode())
 
 
-def _printable(column: Column) -> Column:
+def _csv_ready(column: Column) -> Column:
+    """Return a column as numbers, or as text that cannot run as a formula. A list becomes `a|b|c`."""
     if parse.is_list(column.type):  # in their own order, which a per-action list or a vector depends on
-        require(
-            not parse.has_names(column.type), "NamedPolicy values do not fit in a CSV cell. Write Parquet."
-        )
+        require(not parse.has_names(column.type), "Named values do not fit in a CSV cell. Write Parquet.")
         members = parse.texts(column.flatten())
         offsets = pa.array(np.append(0, np.cumsum(parse.sizes_of(column))), pa.int32())
         column = pc.binary_join(pa.ListArray.from_arrays(offsets, members.fill_null("")), "|")
@@ -111,45 +110,58 @@ def _json_records(tables: Iterable[Table]) -> Iterator[str]:
 
 
 def _json_ready(column: Column) -> Column:
+    """Return a column with null for NaN and infinity, and with dates and times as text."""
     if pa.types.is_floating(column.type):
         return pc.if_else(pc.is_finite(column), column, None)
     return column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
 
 
 def _write_text(tables: Iterable[Table], stream: TextIO, suffix: str) -> None:
+    """Write tables as JSON Lines, a JSON array, TSV or CSV, as the suffix says."""
     if suffix in (".jsonl", ".ndjson"):
         stream.writelines(f"{record}\n" for record in _json_records(tables))
     elif suffix == ".json":
         stream.write("[")
-        stream.writelines(f"{',' * (k > 0)}\n{record}" for k, record in enumerate(_json_records(tables)))
+        separator = "\n"
+        for record in _json_records(tables):
+            stream.write(separator + record)
+            separator = ",\n"
         stream.write("\n]\n")
     else:
         write_csv(tables, stream, "\t" if suffix in (".tsv", ".tab") else ",")
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    """Whether a table can be written in the format that this name asks for."""
+    """Refuse a file name whose suffix asks for a format that can only be read."""
+    is_read_only = format_by_suffix(str(path)) in ("excel", "vw", "dsjson", "journal")
     require(
-        format_by_suffix(str(path)) not in ("excel", "vw", "dsjson", "journal")
-        or suffix_of(str(path)) in PLAIN,
+        not is_read_only or suffix_of(str(path)) in NEUTRAL_SUFFIXES,
         f"cannot write a table as {path}. End its name in .csv, .tsv, .jsonl, .json, .parquet or .feather.",
     )
 
 
 def write_table(tables: Iterable[Table], path: str | os.PathLike[str]) -> None:
-    """In the format that the suffix names, or as CSV. There is at least one table."""
-    import pyarrow.parquet as pq
+    """Write the parts of a table as one file, in the format that its suffix names, or else as CSV.
 
+    There must be at least one part, and all must have the same columns.
+    """
     check_writable(path)
-    name, tables = str(path), iter(tables)
-    with whole_file(path) as scratch, pa.output_stream(scratch, codec_of(name)) as sink:
-        if opener := {"parquet": pq.ParquetWriter, "feather": pa.ipc.new_file}.get(
-            format_by_suffix(name) or ""
-        ):
-            first = next(tables)
-            with opener(sink, first.schema) as writer:
-                for table in chain([first], tables):
-                    writer.write_table(table.cast(first.schema))
+    name = str(path)
+    format = format_by_suffix(name)
+    with whole_file(path) as part, pa.output_stream(part, codec_of(name)) as sink:
+        if format in ("parquet", "feather"):
+            _write_typed(iter(tables), sink, format)
         else:
             with io.TextIOWrapper(sink, "utf-8", newline="") as stream:
                 _write_text(tables, stream, suffix_of(name))
+
+
+def _write_typed(tables: Iterator[Table], sink: pa.NativeFile, format: str) -> None:
+    """Write tables as Parquet or Feather, with the column types of the first."""
+    import pyarrow.parquet as pq
+
+    open_writer = pq.ParquetWriter if format == "parquet" else pa.ipc.new_file
+    first = next(tables)
+    with open_writer(sink, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.cast(first.schema))

@@ -12,10 +12,13 @@ from pathlib import Path
 from offpolicy.errors import InputError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""The error numbers of a full disk, a used-up quota, and a file that is too large."""
 _in_use: set[Path] = set()
+"""The temporary paths that have not been removed yet."""
 
 
 def _remove(path: Path) -> None:
+    """Remove a file or a folder, if it exists, and forget it."""
     shutil.rmtree(path, ignore_errors=True)
     with suppress(OSError):
         path.unlink()
@@ -48,7 +51,7 @@ def no_room(cause: object) -> InputError:
 
 @contextmanager
 def needing_room() -> Iterator[None]:
-    """Blame a full disk on the temporary folder."""
+    """Turn a full disk, within the block, into the error that names the temporary folder."""
     try:
         yield
     except OSError as error:

@@ -1,1 +1,1 @@
-"""Cells to numbers, ids, sets, times and features. Files, tables and requests are all read by this."""
+"""The parsing of cells into numbers, ids, sets, times and features, for files, tables and requests."""

@@ -6,13 +6,14 @@ import pyarrow.compute as pc
 from offpolicy.data.arrays import Bools, Column
 
 FORMULA = r"'*[=+\-@\t\r]"
+"""The start of text that a spreadsheet runs as a formula, after any apostrophes."""
 ERROR = (
     r"^(#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!|WERT!|BEZUG!|ZAHL!|VALEUR!|¡\w+!)"
     r"|#{6,}|Err:\d{3})$"
 )
-"""How spreadsheets write the result of a formula that failed. `#N/A` is not one: it means "missing"."""
+"""A spreadsheet's result for a formula that failed. `#N/A` is not one: it means "missing"."""
 LOST_DIGITS = r"^\d[.,]\d+[eE]\+(1[1-9]|[2-9]\d)$"
-"""How a spreadsheet writes a long id that it took for a number, as in 1.23457E+17."""
+"""A long id that a spreadsheet took for a number and rounded, as in 1.23457E+17."""
 
 
 def guard(texts: Column) -> Column:
@@ -30,5 +31,5 @@ def unguard(texts: Column) -> Column:
 
 def matches(texts: Column, pattern: str) -> Bools:
     """Say which cells match a pattern. An empty cell does not."""
-    found = pc.match_substring_regex(texts, pattern).fill_null(False)
-    return np.asarray(found.to_numpy(zero_copy_only=False))
+    is_match = pc.match_substring_regex(texts, pattern).fill_null(False)
+    return np.asarray(is_match.to_numpy(zero_copy_only=False))

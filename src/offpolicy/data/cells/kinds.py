@@ -1,4 +1,8 @@
-"""Whether a feature column holds numbers, categories, dates, text or lists, decided over all of its cells."""
+"""Guess whether a feature column holds numbers, categories, dates, text or lists.
+
+`profile` counts the kinds of cell in one batch. The profiles of all batches are added up, and
+`Profile.kind` decides, so that the guess rests on every cell.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -7,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offpolicy.data.arrays import Bools, Column, Floats
+from offpolicy.data.arrays import Bools, Column, Floats, Ints
 from offpolicy.data.cells import parse, spelling, times
 from offpolicy.data.cells.inspector import UNCLEAR_ZONE, Inspector
 from offpolicy.data.cells.parse import Kind
@@ -15,162 +19,204 @@ from offpolicy.data.cells.parse import Kind
 TIME_NAME = re.compile(
     r"(?i:(^|[\W_])(time|timestamp|datetime|date|day|dt|ts|at|epoch|ms|unix)($|[\W_]))|[a-z](At|Time|Date)"
 )
-"""Under such a name, a number that can be a recent time is taken for one."""
-MANY_VALUES, FEW_WORDS = 20, 5
-"""Numbers or dates with this many values are measurements, beside at most this many different words."""
-FEW_PHRASES, LONG_PHRASE, FRESH_SHARE = 50, 3, 0.1
-"""Text has more different phrases than this, and they are this long or this share of its cells is new."""
+"""The name of a column in which a number that can be a recent time is taken for one."""
+MANY_VALUES = 20
+"""The number of different values from which numbers or dates are taken for measurements."""
+FEW_WORDS = 5
+"""The most different words among measurements that are taken for strays, however often they occur."""
+FEW_PHRASES = 50
+"""The most different phrases that are always a category, and never free text."""
+LONG_PHRASE = 3
+"""The mean number of words from which phrases are free text."""
+FRESH_SHARE = 0.1
+"""The share of cells that occur only once, from which shorter phrases are free text too."""
+LEADING_ZERO = r"^\s*0\d+\s*$"
+"""A cell such as 007, which is a code and not a quantity."""
 
 
 @dataclass(frozen=True)
 class YesNoSpelling:
-    """How a column of yes and no spells them."""
+    """The words with which a column spells yes and no. Both are empty for any other column."""
 
     yes: tuple[str, ...] = ()
+    """The words that were read as 1."""
     no: tuple[str, ...] = ()
+    """The words that were read as 0."""
 
     @staticmethod
     def of(raw: Column, values: Floats) -> "YesNoSpelling":
-        """Nothing for any other column."""
+        """Find the spellings in a raw column, given the numbers as which its cells were read."""
         if pa.types.is_boolean(raw.type):
             return YesNoSpelling(("true",), ("false",))
-        if not parse.is_text(raw.type) or not all(
-            map(str.isalpha, raw.filter(~np.isnan(values))[:1].to_pylist())
-        ):
+        if not parse.is_text(raw.type):
             return YesNoSpelling()
-        yes, no = (tuple(parse.texts(raw.filter(values == side)).unique().to_pylist()) for side in (1, 0))
-        return YesNoSpelling(yes, no)
+        first_read = raw.filter(~np.isnan(values))[:1].to_pylist()
+        if first_read and not first_read[0].isalpha():
+            return YesNoSpelling()
+
+        def spellings_of(value: int) -> tuple[str, ...]:
+            return tuple(parse.texts(raw.filter(values == value)).unique().to_pylist())
+
+        return YesNoSpelling(yes=spellings_of(1), no=spellings_of(0))
 
     def __add__(self, other: "YesNoSpelling") -> "YesNoSpelling":
         return YesNoSpelling(
-            tuple(dict.fromkeys(self.yes + other.yes)), tuple(dict.fromkeys(self.no + other.no))
+            yes=tuple(dict.fromkeys(self.yes + other.yes)), no=tuple(dict.fromkeys(self.no + other.no))
         )
-
-    @property
-    def is_boolean(self) -> bool:
-        return all(word.lower() == "true" for word in self.yes)
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Counts of cells."""
+    """Counts of the kinds of cell in a column. Those of several batches are merged with `+`."""
 
     numbers: int = 0
+    """The number of cells that are numbers."""
     words: int = 0
+    """The number of filled cells that are neither numbers nor dates."""
     declared: Kind | None = None
-    """Set where the type, or a spelling such as 007, settles it."""
+    """The kind, if the caller, the column's type, or a spelling such as 007 settles it."""
     first_word: tuple[str, int, str] | None = None
-    """The source's name, the place and the text, to point at a stray word among numbers or dates."""
+    """The source's name, the place and the text of the first word, to point at one among numbers or dates."""
     vectors: int = 0
+    """The number of lists whose members seem to be measurements."""
     bags: int = 0
-    """Lists whose members seem to be measurements, and those where they seem to be words or ids."""
+    """The number of lists whose members seem to be words or ids."""
     dates: int = 0
+    """The number of cells that are dates, by their type or their spelling."""
     epochs: int = 0
-    """The numbers that can be times."""
+    """The number of numbers that can be recent times, in a column that is named like a time."""
     order: times.Order = field(default_factory=times.Order)
+    """The order of day and month that the dates show."""
     phrases: int = 0
-    """The words that seem to be free text."""
+    """The number of `words` that seem to be free text."""
     truth: YesNoSpelling = YesNoSpelling()
+    """The spellings of yes and no, if the column holds those."""
     is_varied: bool = False
     """Whether its numbers or dates have so many values that a category of them would teach nothing."""
     different_words: int = 0
-    """The most that one batch had."""
+    """The largest number of different words in one batch."""
     currencies: frozenset[str] = frozenset()
+    """The currencies in which its amounts are written."""
     case_twins: tuple[str, ...] = ()
-    """Two of its words that differ only in letter case."""
+    """Two of its words that differ only in letter case, if there are such."""
 
     def __add__(self, other: "Profile") -> "Profile":
         return Profile(
-            self.numbers + other.numbers,
-            self.words + other.words,
-            self.declared or other.declared,
-            self.first_word or other.first_word,
-            self.vectors + other.vectors,
-            self.bags + other.bags,
-            self.dates + other.dates,
-            self.epochs + other.epochs,
-            self.order + other.order,
-            self.phrases + other.phrases,
-            self.truth + other.truth,
-            self.is_varied or other.is_varied,
-            max(self.different_words, other.different_words),
-            self.currencies | other.currencies,
-            self.case_twins or other.case_twins,
+            numbers=self.numbers + other.numbers,
+            words=self.words + other.words,
+            declared=self.declared or other.declared,
+            first_word=self.first_word or other.first_word,
+            vectors=self.vectors + other.vectors,
+            bags=self.bags + other.bags,
+            dates=self.dates + other.dates,
+            epochs=self.epochs + other.epochs,
+            order=self.order + other.order,
+            phrases=self.phrases + other.phrases,
+            truth=self.truth + other.truth,
+            is_varied=self.is_varied or other.is_varied,
+            different_words=max(self.different_words, other.different_words),
+            currencies=self.currencies | other.currencies,
+            case_twins=self.case_twins or other.case_twins,
         )
 
     @property
     def kind(self) -> Kind:
+        """The kind of feature as which the column is read. A single word makes numbers a category."""
         if self.vectors or self.bags:
             return "vector" if self.vectors > self.bags else "sparse"
         if 2 * self.phrases > self.words + self.numbers:
             return "text"
-        if self.declared or self.words or self.order.doubt:
-            return self.declared or "category"
-        if self.epochs < self.numbers:
+        if self.declared:
+            return self.declared
+        if self.words or self.order.doubt:
+            return "category"
+        if self.epochs < self.numbers:  # some numbers can be no times
             return "category" if self.dates else "number"
         return self.order.kind if self.dates or self.epochs else "number"
 
     @property
     def nearly(self) -> str | None:
-        """What it would hold, but for a few stray words."""
+        """The word "dates" or "numbers", if a category mostly holds those. None for any other column."""
         if self.kind != "category" or self.declared or not self.words:
             return None
-        return "dates" if self.words <= self.dates else "numbers" if self.words <= self.numbers else None
+        if self.words <= self.dates:
+            return "dates"
+        if self.words <= self.numbers:
+            return "numbers"
+        return None
 
     @property
     def meant_kind(self) -> Kind:
-        """The kind of its cells that are not words."""
+        """The kind that the column would have without its stray words."""
         return self.order.kind if self.nearly == "dates" else "number"
 
     @property
     def is_spoiled(self) -> bool:
         """Whether it holds measurements, which a few stray words would turn into a useless category."""
-        are_few = self.different_words <= FEW_WORDS or 50 * self.words <= self.numbers + self.dates
-        return self.nearly is not None and self.is_varied and are_few
+        words_are_few = self.different_words <= FEW_WORDS or 50 * self.words <= self.numbers + self.dates
+        return self.nearly is not None and self.is_varied and words_are_few
 
 
 def holds_vectors(column: Column) -> bool:
-    """Whether lists hold measurements by position, rather than words or ids, however the numbers are spelled.
+    """Say whether a column's lists hold measurements by position, and not words or ids.
 
-    Whole numbers are ids if the lists vary in length, or if many different ones move between the positions
-    and none comes twice in a list.
+    The answer does not depend on whether the numbers are typed or are spelled as text.
     """
-    members = parse.lists(column) if not parse.has_names(column.type) else parse.sparse(column)
-    sizes, flat = parse.sizes_of(members), members.flatten()
     if parse.has_names(column.type):
-        by_position = np.array_equal(parse.numbers(flat.field("name"))[0], parse.positions(sizes))
-        return by_position and bool((parse.numbers(flat.field("value"))[0] != 1).any())
-    values, words = parse.numbers(flat)
-    if words is not None or not len(values):
+        return _is_named_by_position(parse.sparse(column))
+    listed = parse.lists(column)
+    values, is_word = parse.numbers(listed.flatten())
+    if is_word is not None or not len(values):
         return False
     if ((values < 0) | (values % 1 > 0)).any():
         return True
-    if (length := sizes.max()) == 1 or (sizes[sizes > 0] < length).any():
+    return not _are_lists_of_ids(values, parse.sizes_of(listed))
+
+
+def _is_named_by_position(features: Column) -> bool:
+    """Say whether named features are called 0, 1, 2 and so on in every row, and are not all 1."""
+    pairs = features.flatten()
+    names = parse.numbers(pairs.field("name"))[0]
+    if not np.array_equal(names, parse.positions(parse.sizes_of(features))):
         return False
+    return bool((parse.numbers(pairs.field("value"))[0] != 1).any())
+
+
+def _are_lists_of_ids(values: Floats, sizes: Ints) -> bool:
+    """Say whether whole numbers, given end to end with the size of each list, are ids.
+
+    They are if the lists have one member or vary in length. They also are if many different numbers move
+    between the positions, and none comes twice in a list.
+    """
+    length = sizes.max()
+    if length == 1 or (sizes[sizes > 0] < length).any():
+        return True
     table = values.reshape(-1, length)
-    moves = np.isin(table[:, 0], table[:, 1:]).any()
-    return not (moves and len(np.unique(table)) > 2 * length and np.diff(np.sort(table)).all())
+    if not np.isin(table[:, 0], table[:, 1:]).any():
+        return False
+    return bool(len(np.unique(table)) > 2 * length and np.diff(np.sort(table)).all())
 
 
 def _holds_lists(raw: Column) -> bool:
-    if parse.is_list(raw.type) or not parse.is_text(raw.type):
-        return parse.is_list(raw.type)
-    first = parse.texts(raw.drop_null()[:1])
-    return bool(
-        pc.all(parse.looks_like_list(first)).as_py()
-        and pc.all(parse.looks_like_list(parse.texts(raw))).as_py()
-    )
+    """Say whether a column has a list type, or is text whose filled cells are all lists in brackets."""
+    if parse.is_list(raw.type):
+        return True
+    if not parse.is_text(raw.type):
+        return False
+    first_cell = raw.drop_null()[:1]  # which rules out most columns at no cost
+    return all(pc.all(parse.looks_like_list(parse.texts(cells))).as_py() for cells in (first_cell, raw))
 
 
 def _holds_phrases(raw: Column) -> bool:
+    """Say whether cells are free text: many different phrases, which are long or often occur only once."""
     cells = parse.ids(raw)
-    names, filled = cells.vocabulary.names, cells.codes[cells.codes >= 0]
-    names = names.take(np.unique(filled))
-    if len(names) <= FEW_PHRASES:
+    codes = cells.codes[cells.codes >= 0]
+    phrases = cells.vocabulary.names.take(np.unique(codes))
+    if len(phrases) <= FEW_PHRASES:
         return False
-    lengths = np.asarray(pc.count_substring_regex(names[:1000], r"[^\s|]+"))
-    fresh = (np.bincount(filled) == 1).sum() >= FRESH_SHARE * len(filled)
-    return bool(np.median(lengths) >= 2 and (fresh or lengths.mean() >= LONG_PHRASE))
+    word_counts = np.asarray(pc.count_substring_regex(phrases[:1000], r"[^\s|]+"))
+    are_fresh = (np.bincount(codes) == 1).sum() >= FRESH_SHARE * len(codes)
+    return bool(np.median(word_counts) >= 2 and (are_fresh or word_counts.mean() >= LONG_PHRASE))
 
 
 def profile(inspector: Inspector, column: str, declared: Kind | None = None) -> Profile:
@@ -181,32 +227,44 @@ def profile(inspector: Inspector, column: str, declared: Kind | None = None) -> 
         return Profile(declared=declared)
     inspector.reject_failed_formulas(column)
     if _holds_lists(raw):
-        is_vector = inspector.read(holds_vectors, column)
-        filled = int(
-            np.count_nonzero(parse.sizes_of(inspector.feature(column, "vector" if is_vector else "sparse")))
-        )
-        return Profile(vectors=filled) if is_vector else Profile(bags=filled, declared="sparse")
+        return _profile_lists(inspector, column)
     if pa.types.is_dictionary(raw.type) and parse.is_number(raw.type.value_type):
         return Profile(declared="category")
     counted = ~(inspector.excused | inspector.bad)
     if times.is_date(raw.type):
         return Profile(dates=int(np.count_nonzero(parse.flags(raw.is_valid()) & counted)))
     if parse.is_text(raw.type) and times.is_written_out(raw.drop_null()[:64]):
-        return _of_dates(inspector, column, counted)
-    values, words = inspector.numbers_and_words(column)
+        return _profile_dates(inspector, column, counted)
+    return _profile_numbers(inspector, column, counted)
+
+
+def _profile_lists(inspector: Inspector, column: str) -> Profile:
+    """Profile a column of lists, as either vectors or bags of words or ids."""
+    is_vector = inspector.read(holds_vectors, column)
+    features = inspector.feature(column, "vector" if is_vector else "sparse")
+    filled = int(np.count_nonzero(parse.sizes_of(features)))
+    return Profile(vectors=filled) if is_vector else Profile(bags=filled, declared="sparse")
+
+
+def _profile_numbers(inspector: Inspector, column: str, counted: Bools) -> Profile:
+    """Profile the `counted` rows of a column of numbers, words or both."""
+    raw = inspector.raw(column)
+    values, is_word = inspector.numbers_and_words(column)
     is_number = np.isfinite(values) & counted
-    if words is not None and (words := words & counted).any():
-        if found := _of_words(inspector, column, words, np.where(is_number, values, np.nan)):
-            return found
-        inspector.numbers(column)  # to say which cell reads two ways
-    if _holds_codes(raw, values[is_number]):
+    if is_word is not None and (is_word & counted).any():
+        with_words = _profile_words(inspector, column, is_word & counted, np.where(is_number, values, np.nan))
+        if with_words is not None:
+            return with_words
+        inspector.numbers(column)  # to reject the cells that read two ways
+    numbers = values[is_number]
+    if _holds_codes(raw, numbers):
         return Profile(declared="category")
-    inspector.finite(values, column)
+    inspector.reject_huge(values, column)
     return Profile(
-        int(is_number.sum()),
-        epochs=int(times.are_recent(values[is_number]).sum()) if TIME_NAME.search(column) else 0,
+        numbers=len(numbers),
+        epochs=int(times.are_recent(numbers).sum()) if TIME_NAME.search(column) else 0,
         truth=YesNoSpelling.of(raw, values),
-        is_varied=_is_varied(values[is_number]),
+        is_varied=_is_varied(numbers),
         currencies=inspector.currencies(column),
     )
 
@@ -220,65 +278,75 @@ def _is_varied(values: Floats) -> bool:
 
 
 def _holds_codes(raw: Column, values: Floats) -> bool:
-    """Such as 007."""
+    """Say whether text that reads as these numbers has a leading zero, as in 007, which marks codes."""
     if parse.is_number(raw.type) or not (values >= 1).any():
         return False
-    return bool(pc.any(pc.match_substring_regex(raw.cast(pa.string()), r"^\s*0\d+\s*$")).as_py())
+    return _has_leading_zero(raw.cast(pa.string()))
 
 
-def _first(inspector: Inspector, column: str, strays: Bools) -> tuple[str, int, str] | None:
-    if not strays.any():
+def _has_leading_zero(texts: Column) -> bool:
+    """Say whether some cell is written like 007."""
+    return bool(pc.any(pc.match_substring_regex(texts, LEADING_ZERO)).as_py())
+
+
+def _first_word(inspector: Inspector, column: str, is_word: Bools) -> tuple[str, int, str] | None:
+    """Return the source's name, the place and the text of the first word, or None if there is none."""
+    if not is_word.any():
         return None
-    row = int(strays.argmax())
-    return (
-        inspector.source.name,
-        int(inspector.batch.places[row]),
-        str(inspector.raw(column)[row].as_py())[:40],
-    )
+    row = int(is_word.argmax())
+    text = str(inspector.raw(column)[row].as_py())[:40]
+    return inspector.source.name, int(inspector.batch.places[row]), text
 
 
-def _of_words(inspector: Inspector, column: str, words: Bools, values: Floats) -> Profile | None:
-    """None if all are numbers after all, though of a doubtful size."""
+def _profile_words(inspector: Inspector, column: str, is_word: Bools, values: Floats) -> Profile | None:
+    """Profile a column that has words, given its values, which are NaN except for the counted numbers.
+
+    Return None if the words are all numbers like 1.234, whose decimal mark is in doubt.
+    """
     raw = inspector.raw(column)
     written = raw.cast(pa.string())
-    different_words = parse.texts(written.filter(words).unique())
+    word_count = int(is_word.sum())
+    different_words = parse.texts(written.filter(is_word).unique())
     if spelling.reads_two_ways(different_words).all():
         return None
     currencies = spelling.currencies(different_words)
     if len(currencies) > 1 and spelling.are_amounts(different_words).mean() > 0.9:
         is_varied = len(different_words) >= MANY_VALUES
-        return Profile(words=int(words.sum()), is_varied=is_varied, currencies=currencies)
+        return Profile(words=word_count, is_varied=is_varied, currencies=currencies)
     is_number = ~np.isnan(values)
-    digits = written.filter(is_number)
-    digits = digits.filter(pc.match_substring_regex(digits, r"\d"))
-    is_code = bool(pc.any(pc.match_substring_regex(digits, r"^\s*0\d+\s*$")).as_py())
+    numerals = written.filter(is_number)
+    numerals = numerals.filter(pc.match_substring_regex(numerals, r"\d"))  # not yes or no
+    twins = parse.case_twins(different_words[:2000].unique())
     return Profile(
-        len(digits),
-        int(words.sum()),
-        "category" if is_code else None,
-        _first(inspector, column, words),
-        phrases=int(words.sum()) if _holds_phrases(raw) else 0,
+        numbers=len(numerals),
+        words=word_count,
+        declared="category" if _has_leading_zero(numerals) else None,
+        first_word=_first_word(inspector, column, is_word),
+        phrases=word_count if _holds_phrases(raw) else 0,
         is_varied=_is_varied(values[is_number]),
         different_words=len(different_words),
-        case_twins=tuple(parse.case_twins(different_words[:2000].unique())[:2].to_pylist()),
+        case_twins=tuple(twins[:2].to_pylist()),
     )
 
 
-def _of_dates(inspector: Inspector, column: str, counted: Bools) -> Profile:
+def _profile_dates(inspector: Inspector, column: str, counted: Bools) -> Profile:
+    """Profile the `counted` rows of a column in which some cells are written-out dates."""
     raw = inspector.raw(column)
     order = times.Order.of(raw.filter(counted))
     # While the order is in doubt, either one shows which cells are dates.
     moments = times.moments(raw, "month-first date" if order.kind == "date" else order.kind)
-    read = np.isfinite(moments)
-    if not read.all():
+    is_date = np.isfinite(moments)
+    if not is_date.all():
         inspector.reject(times.has_unclear_zone(raw), column, UNCLEAR_ZONE)
-    strays = counted & ~read & parse.filled(raw) & ~inspector.bad
+    is_word = counted & ~is_date & parse.filled(raw) & ~inspector.bad
+    word_count = int(is_word.sum())
+    is_free_text = 2 * word_count > counted.sum() and _holds_phrases(raw)
     return Profile(
-        words=int(strays.sum()),
-        first_word=_first(inspector, column, strays),
-        dates=int((counted & read).sum()),
+        words=word_count,
+        first_word=_first_word(inspector, column, is_word),
+        dates=int((counted & is_date).sum()),
         order=order,
-        phrases=int(strays.sum()) if 2 * strays.sum() > counted.sum() and _holds_phrases(raw) else 0,
-        is_varied=_is_varied(moments[counted & read]),
-        different_words=len(raw.filter(strays).unique()),
+        phrases=word_count if is_free_text else 0,
+        is_varied=_is_varied(moments[counted & is_date]),
+        different_words=len(raw.filter(is_word).unique()),
     )

@@ -1,4 +1,4 @@
-"""Dates and times, as seconds since 1970 in UTC, in the spellings that exports use."""
+"""Read dates and times, in the spellings that exports use, as seconds since 1970 in UTC."""
 
 import warnings
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from offpolicy.data.arrays import Bools, Column, Floats
 from offpolicy.data.cells import parse, zones
@@ -17,31 +18,44 @@ from offpolicy.data.cells.spelling import Mark
 from offpolicy.errors import InputError
 
 TWO_FIELDS = r"^(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})[-/.]\d{2}"
+"""The start of a date like 01/02/2024, whose first two fields are the day and the month in either order."""
 DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](\d\d|\d{4})|\d\d?\.\d\d?\.\d{4}"
     r"|\d{8}T\d{4}(\d\d)?Z?"
     r"|([a-z]+, )?(\d\d?[-/ ][a-z]{3,9}[-/ ,]+|[a-z]{3,9} \d\d?,? )(\d\d|\d{4}))($|[T ,:])"
 )
-"""How a date begins. A version such as 10.2.13 is none."""
+"""The start of any written-out date. A version such as 10.2.13 does not match."""
 CLOCK_AND_ZONE = r"(?i)^(?P<local>.*?\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m\b)?|.*) *(?P<zone>.*)$"
+"""A written time, split into everything up to the end of its clock, and the zone that follows."""
 COMPACT_YEARS = (1990, 2100)
-"""A number such as 2026070112 is a date and an hour only within these years."""
+"""The years within which a number such as 2026070112 is taken for a date and an hour."""
 EPOCH_UNITS = (1.0, 1e3, 1e6, 1e9)
+"""The number of seconds, milliseconds, microseconds and nanoseconds in a second."""
 EPOCH_SECONDS = (1e8, 1e10)
-"""From 1973 to 2286. A number in this range, in any of those units, can be a time."""
-SERIAL_OF_1970, SERIALS = 25_569, (10_000, 80_000)
+"""The years 1973 to 2286, in seconds. A number in this range, in any of those units, can be a time."""
+SERIAL_OF_1970 = 25_569
+"""The serial of 1 January 1970. A serial is a spreadsheet's date: a count of days."""
+SERIALS = (10_000, 80_000)
+"""The range of numbers that can be serials, from 1927 to 2119."""
+RECENT_SECONDS = (6e8, 2.6e9)
+"""The years 1989 to 2052, in seconds."""
 
 
 @dataclass(frozen=True)
 class Order:
-    """What some cells show about dates like 01/02/2024."""
+    """The order of day and month in dates like 01/02/2024, as far as some cells show it.
+
+    The evidence of several batches is merged with `+`, and the first that settles the order wins.
+    """
 
     kind: DateKind = "date"
+    """The order, or "date" if no cell has settled it."""
     doubtful: str | None = None
-    """A cell that can be read both ways."""
+    """The first cell that can be read both ways, if there is one."""
 
     @staticmethod
     def of(column: Column) -> "Order":
+        """Work out the order from a column. A field above 12 is a day, and dotted dates are day first."""
         if not parse.is_text(column.type):
             return Order()
         written = parse.texts(column)
@@ -61,6 +75,7 @@ class Order:
 
     @property
     def doubt(self) -> str | None:
+        """The message for a user if the order matters and is not settled, and otherwise None."""
         if self.kind != "date" or self.doubtful is None:
             return None
         return (
@@ -70,19 +85,23 @@ class Order:
 
 
 def order_of(files: Iterable[Iterable[Column]], where: str) -> DateKind:
-    """Say how dates like 01/02/2024 are read in a column, given its batches in each of some files.
+    """Work out how dates like 01/02/2024 are read in a column, or refuse if that stays in doubt.
 
     The first batch that can be read in only one way settles it. A file whose first batch has no such dates
     is not read further.
+
+    Args:
+        files: For each file, the column's batches.
+        where: The file and the column, to start an error message with.
     """
     order = Order()
     for batches in files:
         for column in batches:
-            found = Order.of(column)
-            order += found
+            order += Order.of(column)
             if order.kind != "date":
                 return order.kind
-            if order.doubtful is None and column.null_count < len(column) and not _has_two_fields(column):
+            has_cells = column.null_count < len(column)
+            if order.doubtful is None and has_cells and not _has_two_fields(column):
                 break
     if order.doubt:
         raise InputError(f"{where}: {order.doubt}")
@@ -90,10 +109,12 @@ def order_of(files: Iterable[Iterable[Column]], where: str) -> DateKind:
 
 
 def _has_two_fields(column: Column) -> bool:
+    """Say whether some cell is a date like 01/02/2024."""
     return parse.is_text(column.type) and bool(matches(parse.texts(column), TWO_FIELDS).any())
 
 
 def is_date(kind: pa.DataType) -> bool:
+    """Say whether an Arrow type is a timestamp or a date."""
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
@@ -116,22 +137,27 @@ def seconds(column: Column, kind: DateKind, mark: Mark = ".") -> Floats:
 
 
 def _of_timestamps(column: Column) -> Floats:
+    """Return Arrow timestamps or dates as seconds since 1970, with NaN for null."""
     return parse.numbers(column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()))[0] / 1e6
 
 
 def _with_compact_dates(values: Floats) -> Floats:
-    """Read numbers such as 20240331 and 202403311405 as seconds, if most that are so large are real dates."""
+    """Read numbers such as 20240331 and 202403311405 as seconds, if most numbers are such dates.
+
+    The rest then become NaN. Otherwise the values are returned as they are.
+    """
     for layout in ("%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"):
-        year = 100.0 ** (layout.count("%") - 1)
-        in_range = (values >= COMPACT_YEARS[0] * year) & (values < COMPACT_YEARS[1] * year)
-        if 2 * np.count_nonzero(in_range) > np.count_nonzero(values > 0):
-            digits = parse.texts(pa.array(values[in_range]))
-            dates = pc.strptime(digits, layout, "s", error_is_null=True)
-            is_real = parse.flags(pc.equal(pc.strftime(dates, layout), digits))
-            if is_real.mean() > 0.5:
-                values = np.full(len(values), np.nan)
-                values[in_range] = np.where(is_real, _of_timestamps(dates), np.nan)
-                break
+        one_year = 100.0 ** (layout.count("%") - 1)
+        in_range = (values >= COMPACT_YEARS[0] * one_year) & (values < COMPACT_YEARS[1] * one_year)
+        if 2 * np.count_nonzero(in_range) <= np.count_nonzero(values > 0):
+            continue
+        digits = parse.texts(pa.array(values[in_range]))
+        dates = pc.strptime(digits, layout, "s", error_is_null=True)
+        is_real = parse.flags(pc.equal(pc.strftime(dates, layout), digits))
+        if is_real.mean() > 0.5:
+            as_seconds = np.full(len(values), np.nan)
+            as_seconds[in_range] = np.where(is_real, _of_timestamps(dates), np.nan)
+            return as_seconds
     return values
 
 
@@ -144,12 +170,13 @@ def _year_first(cells: Column, kind: DateKind) -> Column:
     is_usable = matches(cells, DATE)
     if order.doubt:
         is_usable &= ~matches(cells, TWO_FIELDS)
+    # A year of two digits lies from 1969 to 2068.
     two_fields = r"^(\d\d?[-/.]\d\d?[-/.])"
     cells = pc.replace_substring_regex(cells, two_fields + r"(69|[7-9]\d)\b", r"\119\2")
     cells = pc.replace_substring_regex(cells, two_fields + r"(\d\d)\b", r"\120\2")
     rewritten = r"\3-\2-\1" if order.kind == "day-first date" else r"\3-\1-\2"
     cells = pc.replace_substring_regex(cells, r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})", rewritten)
-    is_usable &= ~matches(cells, r"^\d{4}[-/.](1[3-9]|[2-9]\d)")
+    is_usable &= ~matches(cells, r"^\d{4}[-/.](1[3-9]|[2-9]\d)")  # a month above 12
     return pc.if_else(is_usable, cells, None)
 
 
@@ -161,28 +188,41 @@ def _clock_and_zone(cells: Column) -> tuple[Column, Column]:
 
 
 def _of_spelled(cells: Column, kind: DateKind) -> Floats:
-    """Read written-out times with pandas. It is given no zones, because it drops those that it doubts."""
+    """Read written-out times as seconds since 1970, with NaN where a cell or its zone cannot be read."""
+    local, zone = _clock_and_zone(_year_first(cells, kind))
+    instants = _local_times(local)
+    for name in zone.unique().to_pylist():
+        rows = parse.flags(pc.equal(zone, name))
+        instants[rows] = _in_utc(instants[rows], name)
+    return _of_timestamps(pa.array(instants))
+
+
+def _local_times(cells: Column) -> NDArray[np.datetime64]:
+    """Read times without zones with pandas. It is given no zones, because it drops those that it doubts."""
     import pandas as pd
 
-    local, zone = _clock_and_zone(_year_first(cells, kind))
-    written = np.array(local.to_pylist(), object)
-    found = np.full(len(written), np.datetime64("NaT", "us"))
+    written = np.array(cells.to_pylist(), object)
+    local = np.full(len(written), np.datetime64("NaT", "us"))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that it found no format, and so reads cell by cell
         for layout in (None, "mixed"):  # the format of the first cell is fast, and "mixed" reads the rest
-            unread = np.isnat(found)
+            unread = np.isnat(local)
             read = pd.to_datetime(written[unread], format=layout, errors="coerce", utc=True)
-            found[unread] = read.tz_localize(None).to_numpy()
-    for name in zone.unique().to_pylist():
-        rows = parse.flags(pc.equal(zone, name))
-        if (offset := zones.seconds_ahead(name)) is not None:
-            found[rows] -= np.timedelta64(offset, "s")
-        elif zones.is_place(name):
-            placed = pd.DatetimeIndex(found[rows]).tz_localize(name, ambiguous="NaT", nonexistent="NaT")
-            found[rows] = placed.tz_convert(None).to_numpy()
-        else:
-            found[rows] = np.datetime64("NaT", "us")
-    return _of_timestamps(pa.array(found))
+            local[unread] = read.tz_localize(None).to_numpy()
+    return local
+
+
+def _in_utc(local: NDArray[np.datetime64], zone: str) -> NDArray[np.datetime64]:
+    """Convert local times to UTC. An unknown zone gives NaT, as does an hour that clocks skip or repeat."""
+    import pandas as pd
+
+    offset = zones.seconds_ahead(zone)
+    if offset is not None:
+        return local - np.timedelta64(offset, "s")
+    if zones.is_place(zone):
+        placed = pd.DatetimeIndex(local).tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+        return np.asarray(placed.tz_convert(None).to_numpy())
+    return np.full(len(local), np.datetime64("NaT", "us"))
 
 
 def has_unclear_zone(column: Column) -> Bools:
@@ -197,38 +237,42 @@ def has_unclear_zone(column: Column) -> Bools:
 
 
 def from_epoch(values: Floats, serials: bool = False) -> Floats:
-    """Turn seconds to nanoseconds since 1970 into seconds, and other numbers into NaN.
+    """Turn times since 1970 into seconds, guessing each one's unit from its size. Other numbers become NaN.
 
     With `serials`, a spreadsheet's count of days is a date too.
     """
     is_serial = serials & (values > SERIALS[0]) & (values < SERIALS[1])
-    found = np.where(is_serial, np.round((values - SERIAL_OF_1970) * 86400), np.nan)
+    as_seconds = np.where(is_serial, np.round((values - SERIAL_OF_1970) * 86400), np.nan)
     for unit in EPOCH_UNITS:
         fits = (values >= EPOCH_SECONDS[0] * unit) & (values < EPOCH_SECONDS[1] * unit)
-        found[fits] = values[fits] / unit
-    return found
+        as_seconds[fits] = values[fits] / unit
+    return as_seconds
 
 
 def are_recent(values: Floats) -> Bools:
     """Say which numbers, read as times, lie between 1989 and 2052."""
-    found = from_epoch(_with_compact_dates(values), serials=True)
-    return np.asarray((found > 6e8) & (found < 2.6e9))
+    as_seconds = from_epoch(_with_compact_dates(values), serials=True)
+    return np.asarray((as_seconds > RECENT_SECONDS[0]) & (as_seconds < RECENT_SECONDS[1]))
 
 
 def moments(column: Column, kind: DateKind, serials: bool = False) -> Floats:
-    """Read a column that must hold real times as seconds since 1970, with NaN for any other number."""
-    found = seconds(column, kind)
+    """Read a column that must hold real times as seconds since 1970.
+
+    Unlike `seconds`, this reads a plain number as `from_epoch` does, so one that can be no time is NaN.
+    """
+    values = seconds(column, kind)
     if is_date(column.type) or is_written_out(column):
-        return found
-    if (are_nanoseconds := found >= EPOCH_SECONDS[0] * 1e9).any():
+        return values
+    are_nanoseconds = values >= EPOCH_SECONDS[0] * 1e9
+    if are_nanoseconds.any():
         with suppress(pa.ArrowInvalid):  # a float cannot hold all their digits, so they are cut as integers
             nanoseconds = parse.texts(column).cast(pa.int64()).cast(pa.timestamp("ns"))
-            found = np.where(are_nanoseconds, _of_timestamps(nanoseconds), found)
-    return from_epoch(found, serials)
+            values = np.where(are_nanoseconds, _of_timestamps(nanoseconds), values)
+    return from_epoch(values, serials)
 
 
 def is_written_out(column: Column) -> bool:
-    """Whether some cell is text that begins as a date does."""
-    return parse.is_text(column.type) and bool(
-        pc.any(pc.match_substring_regex(parse.texts(column), DATE)).as_py()
-    )
+    """Say whether some cell is text that begins as a date does."""
+    if not parse.is_text(column.type):
+        return False
+    return bool(pc.any(pc.match_substring_regex(parse.texts(column), DATE)).as_py())

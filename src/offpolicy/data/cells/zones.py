@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 OFFSET = re.compile(r"(?:UTC|GMT)? ?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?( ?[(\[]?[A-Z].*)?")
+"""An offset such as +01:00 or GMT-5, perhaps followed by the zone's name."""
 HOURS_AHEAD = {
     "": 0,
     "Z": 0,
@@ -38,14 +39,15 @@ HOURS_AHEAD = {
 def seconds_ahead(zone: str) -> int | None:
     """Return how far a zone with a fixed offset is ahead of UTC, or None for any other text."""
     zone = zone.upper().removeprefix("(").removesuffix(")")
-    if found := OFFSET.fullmatch(zone):
-        seconds = 3600 * int(found["hours"]) + 60 * int(found["minutes"] or 0)
-        return seconds if found["sign"] == "+" else -seconds
+    if offset := OFFSET.fullmatch(zone):
+        seconds = 3600 * int(offset["hours"]) + 60 * int(offset["minutes"] or 0)
+        return seconds if offset["sign"] == "+" else -seconds
     return 3600 * HOURS_AHEAD[zone] if zone in HOURS_AHEAD else None
 
 
 @cache
 def _places() -> set[str]:
+    """Return the names of the zones that are places, from the system's time zone database."""
     import zoneinfo
 
     return {name for name in zoneinfo.available_timezones() if "/" in name}

@@ -1,1 +1,1 @@
-"""One reader for each format. Each yields raw Arrow columns and can say where a row came from."""
+"""One reader for each format. Each yields raw Arrow columns, and can say where a row came from."""

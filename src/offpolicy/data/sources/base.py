@@ -1,4 +1,4 @@
-"""What every reader provides."""
+"""The interface of a reader: a `Source` yields the raw columns of one table in batches."""
 
 import re
 from abc import ABC, abstractmethod
@@ -18,26 +18,32 @@ from offpolicy.data.notices import Notice
 from offpolicy.errors import require
 
 BATCH_ROWS = 1 << 17
+"""The most rows in a batch."""
 BATCH_CELLS = 1 << 22
+"""The most cells in a batch, so that a wide table has fewer rows in each."""
 INDEX_COLUMN = re.compile(r"unnamed:_\d+(\.\d+)?|_index_level_\d+_")
 """The key of a column in which pandas saved its index."""
 
 
 def batch_rows(columns: int) -> int:
+    """Return the number of rows for a batch of so many columns."""
     return max(min(BATCH_ROWS, BATCH_CELLS // max(columns, 1)), 256)
 
 
 @dataclass(frozen=True)
 class Batch:
+    """Some rows of a source, not yet parsed or checked."""
+
     columns: Mapping[str, Column]
+    """An Arrow array for each column that was asked for, and perhaps for others."""
     places: Ints
-    """What `Source.where` needs to find each row again."""
+    """A number for each row, such as its line, from which `Source.where` can name it. Shape (rows,)."""
     faults: Mapping[int, str] = field(default_factory=dict)
-    """What is wrong with each malformed row, by its position in the batch."""
+    """The problem of each malformed row, by the row's position in the batch."""
     unlabelled: Bools | None = None
-    """Rows that the format itself marks as having no outcome."""
+    """A mask of the rows that the format itself marks as having no outcome, if it marks any."""
     parsed: dict[tuple[str, str], Any] = field(default_factory=dict, init=False, repr=False)
-    """What has been made of each column so far, so that none is parsed twice."""
+    """The inspector's cache of parsed columns, by form and name, so that none is parsed twice."""
 
     def __len__(self) -> int:
         return len(self.places)
@@ -48,72 +54,92 @@ class Delays:
     """A sample of the rewards that have come, with the times of their decisions and of their arrival."""
 
     decided: Floats
+    """The time of each reward's decision, in seconds since 1970."""
     arrived: Floats
+    """The time at which each reward arrived."""
     action: list[str]
+    """The action of each reward's decision."""
     last: float
     """The time of the latest decision or reward."""
 
 
 class Source(ABC):
-    """A table in a file or in memory."""
+    """A table in a file or in memory, which can be read any number of times.
+
+    A new format sets `name` and `columns`, and implements `batches` and perhaps `where`. The other attributes
+    say what a format knows beyond its cells, and their defaults suit a plain table. Pass any new attribute
+    on in `wrappers.Wrapper` too.
+    """
 
     name: str
+    """The name that messages use: a file's, as the user wrote it."""
     columns: list[str]
+    """The names of its columns, in its own spelling and order."""
+
+    # How its cells are written.
+
+    is_text: bool = False
+    """Whether its numbers may come as text, as in a CSV."""
     decimal_mark: Mark = "."
-    """For a cell such as 1.234, where its column does not settle it."""
+    """The decimal mark of a cell such as 1.234, where its column does not settle that."""
+    coded: tuple[str, ...] = ()
+    """The columns of plain text that it hands over dictionary-encoded, for speed."""
+    omits_empty_cells: bool = False
+    """Whether a column that it lacks is merely empty in every row, as in JSON."""
+    lacking: tuple[str, ...] = ()
+    """The columns that only the log's other files have. They read as empty here."""
+    is_final: bool = False
+    """Whether it is a record that nobody can mend or export again, as a journal is."""
+
+    # The columns that the format itself defines.
+
     defaults: Mapping[str, str] = {}
-    """The columns that the format itself gives a role."""
+    """The column for each role that the format assigns, such as {"loss": "cost"}."""
     bookkeeping: tuple[str, ...] = ()
-    """Columns of the format itself that are features only if asked for."""
+    """The format's own columns that are features only if the user asks for them."""
+    clock: str | None = None
+    """The format's own column with each decision's time."""
+    unexplored: str | None = None
+    """The column with the probability that a row's logger would have given its action without exploring."""
+
+    # What the format knows of the actions.
+
+    space: str | None = None
+    """The `ActionSpace.name` of its actions, if the format records that."""
     describes_actions: bool = False
     """Whether an action's id spells out its features, as in Vowpal Wabbit."""
-    space: str | None = None
-    """The name of the action space, where the format says."""
+    logged_range: tuple[float, float] | None = None
+    """The least and the greatest logged action, if the format says that actions are amounts."""
     points: tuple[float, ...] = ()
     """The exact amounts that the format knows to have a probability of their own."""
-    unexplored: str | None = None
-    """A column with the probability that a row's logger would have given its action without exploring."""
-    awaits_rewards: bool = False
-    """Whether an empty reward means that none has come yet."""
-    clock: str | None = None
-    """A column of the format itself with each decision's time."""
-    is_final: bool = False
-    """Whether it is a record that nobody can mend or export again."""
-    omits_empty_cells: bool = False
-    """Whether a column that it lacks is merely empty in every row."""
     whole_slates: bool = False
     """Whether each of its batches is known to hold whole slates."""
+
+    # What the format knows of the rewards.
+
     slate_rewards: bool = False
-    """Whether a reward is that of the whole slate."""
-    logged_range: tuple[float, float] | None = None
-    """Of the actions, where the format says that they are amounts."""
-    is_text: bool = False
-    """Whether its numbers come as text, as in a CSV."""
-    coded: tuple[str, ...] = ()
-    """Plain text that it hands over as a dictionary, for speed."""
-    lacking: tuple[str, ...] = ()
-    """Columns that only the other files have. They read as empty here."""
+    """Whether a reward is that of the whole slate, and not of one position."""
+    awaits_rewards: bool = False
+    """Whether an empty reward means that none has come yet."""
+
+    # What a format implements or overrides.
+
+    @abstractmethod
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        """Yield all the rows in order, with at least these columns, named in the source's own spelling."""
+
+    def where(self, place: int) -> str:
+        """Name a row for a message, given its number in `Batch.places`."""
+        return f"{self.name}, line {place}"
 
     @property
     def notices(self) -> list[Notice]:
-        """What was passed over in reading it."""
+        """The warnings about what was passed over in reading it."""
         return []
 
-    def delays(self) -> "Delays | None":
+    def delays(self) -> Delays | None:
         """Return how long its rewards took to come, if the format records that."""
         return None
-
-    @abstractmethod
-    def batches(self, columns: Sequence[str]) -> Iterator[Batch]: ...
-
-    def cells(self, name: str) -> Iterator[Column]:
-        """Yield one column in batches, or nothing if the source lacks it."""
-        for column in self.present([name]):
-            for batch in self.batches([column]):
-                yield batch.columns[column]
-
-    def where(self, place: int) -> str:
-        return f"{self.name}, line {place}"
 
     def count_rows(self) -> int | None:
         """Return the number of rows, if that is known without reading them."""
@@ -124,40 +150,55 @@ class Source(ABC):
         return False
 
     def pieces(self) -> list["Source"]:
-        """Parts that can be read at the same time."""
+        """Split the source into consecutive parts that can be read at the same time."""
         return [self]
+
+    # Looking up columns.
 
     @cached_property
     def _by_key(self) -> dict[str, str]:
+        """Each column's name, under its key and under its exact name, which takes precedence."""
         return {key(name): name for name in self.columns} | {name: name for name in self.columns}
 
     def find(self, name: str) -> str | None:
-        """This source's spelling of a column's name."""
+        """Return the source's spelling of a column's name, or None if it has no such column."""
         return self._by_key[name] if name in self._by_key else self._by_key.get(key(name))
 
-    def family(self, name: str) -> dict[str, str]:
-        """The columns `name_<action>` and `name.<action>`, each with its action."""
-        stem = re.compile(
-            r"[\s_]+".join(map(re.escape, re.split(r"[\s_]+", name))) + "[_. ](.+)", re.IGNORECASE
-        )
-        return {column: found[1] for column in self.columns if (found := stem.fullmatch(column))}
-
     def present(self, names: Iterable[str]) -> list[str]:
-        """Its spellings of those that it has."""
-        return list(dict.fromkeys(found for name in names if (found := self.find(name)) is not None))
+        """Return the source's spellings of those of these columns that it has, without repeats."""
+        spellings = map(self.find, names)
+        return list(dict.fromkeys(name for name in spellings if name is not None))
+
+    def family(self, name: str) -> dict[str, str]:
+        """Find the columns `name_<action>` and `name.<action>`, and return the action of each."""
+        words = map(re.escape, re.split(r"[\s_]+", name))
+        pattern = re.compile(r"[\s_]+".join(words) + "[_. ](.+)", re.IGNORECASE)
+        matches = filter(None, map(pattern.fullmatch, self.columns))
+        return {match[0]: match[1] for match in matches}
 
     def behind(self, kinds: Kinds) -> list[str]:
-        """The columns from which these features are read."""
-        families = (self.family(name) for name, kind in kinds.items() if kind == "per-action")
-        return self.present([*kinds, *(column for family in families for column in family)])
+        """Return the columns from which these features are read. A per-action feature may have several."""
+        names = list(kinds)
+        for name, kind in kinds.items():
+            if kind == "per-action":
+                names += self.family(name)
+        return self.present(names)
+
+    def cells(self, name: str) -> Iterator[Column]:
+        """Yield one column in batches, or nothing if the source lacks it."""
+        column = self.find(name)
+        if column is not None:
+            for batch in self.batches([column]):
+                yield batch.columns[column]
 
 
 def key(name: str) -> str:
-    """`Click Count` and `click_count` name the same column."""
+    """Return the form in which names of columns are compared: `Click Count` is `click_count`."""
     return re.sub(r"[\s_]+", "_", name.strip()).casefold()
 
 
 def check_names(source: str, names: Sequence[str]) -> None:
+    """Refuse the named source if it has too many columns, or two with the same name."""
     require(len(names) <= limits.COLUMNS, f"{source} has more than {limits.COLUMNS:,} columns, the limit.")
     seen: set[str] = set()
     for name in names:
@@ -166,14 +207,16 @@ def check_names(source: str, names: Sequence[str]) -> None:
 
 
 def flattened(table: Table) -> Table:
-    """Nested records become columns such as `user.age`."""
+    """Turn nested records into columns such as `user.age`."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
     return table
 
 
 def arrays_of(table: Table, columns: Sequence[str]) -> dict[str, Column]:
-    chunked = {name: table.column(name) for name in columns}
-    return {
-        name: plain(c.chunk(0) if c.num_chunks == 1 else c.combine_chunks()) for name, c in chunked.items()
-    }
+    """Return these columns of a table, each as one Arrow array of a type that the parser knows."""
+    arrays = {}
+    for name in columns:
+        chunked = table.column(name)
+        arrays[name] = plain(chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks())
+    return arrays

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,20 +16,27 @@ from offpolicy.data.cells.formulas import unguard
 from offpolicy.data.notices import Notice
 from offpolicy.data.sources import layout
 from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names
-from offpolicy.data.sources.dialects import CsvSql, Dialect, Trial, connect, try_dialect
+from offpolicy.data.sources.dialects import CsvSql, Dialect, TrialRead, connect, try_dialect
 from offpolicy.data.sources.files import File
 from offpolicy.errors import InputError, require
 
 SEPARATORS = ",;\t|"
+"""The characters that may separate cells. Where they tie, the earlier one wins."""
 HEAD_LINES = 200
-ROW, SHORT, LONG, BLANK, NO_ROW = range(5)
-"""The shapes that a record can have."""
+"""The number of first lines from which the separator, the header and the decimal mark are guessed."""
+# The shapes that a record can have. Those below BLANK are always rows of the table.
+ROW = 0
+SHORT = 1
+LONG = 2
+BLANK = 3
+NO_ROW = 4  # a total, or a repeated header
 FAULTS = {
     SHORT: (
         "the row has fewer cells than the header.\nLook for a cut-off line, or a quote that is never closed."
     ),
     LONG: "the row has more cells than the header.\nPut quotes around a cell that holds the separator.",
 }
+"""The problem of a row with each bad shape."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,9 @@ class Head:
     lines: list[int]
     """The line on which each record starts."""
     rows: list[list[str]]
+    """The trimmed cells of each record."""
     header_place: int
+    """The header's position among the records."""
 
     @property
     def header(self) -> list[str]:
@@ -60,9 +69,11 @@ def read_head(file: File, expected: Collection[str]) -> Head:
         records = list(Dialect(separator).records(lines))
         rows = [[cell.strip() for cell in record] for _, record in records]
         require(any(map(any, rows)), f"{file.name} is empty.")
-        heads.append(Head(separator, [line for line, _ in records], rows, layout.find_header(rows, expected)))
+        starts = [line for line, _ in records]
+        heads.append(Head(separator, starts, rows, header_place=layout.find_header(rows, expected)))
 
     def rank(head: Head) -> tuple[int, int]:
+        """Prefer the header that names most columns, and then the separator that splits most rows."""
         split_rows = sum(len(row) > 1 for row in head.rows) if len(head.header) > 1 else 0
         return layout.count_named(head.header, expected), split_rows
 
@@ -70,12 +81,17 @@ def read_head(file: File, expected: Collection[str]) -> Head:
 
 
 class Delimited(Source):
-    """A text file whose cells are parted by commas, semicolons, tabs or bars."""
+    """A text file whose cells are separated by commas, semicolons, tabs or bars.
+
+    Args:
+        file: The file.
+        expected: Columns that the table should have, by which its header and separator are found.
+        keeps_blanks: Whether a row of empty cells counts as data, if every column has other empty cells.
+    """
 
     is_text = True
 
     def __init__(self, file: File, expected: Collection[str], keeps_blanks: bool = False) -> None:
-        """With `keeps_blanks`, a row of empty cells counts as data if every column has other empty cells."""
         self.file = file
         self.name = file.name
         self.keeps_blanks = keeps_blanks
@@ -86,13 +102,13 @@ class Delimited(Source):
         self.header: list[str] = unguard(pa.array(head.header)).to_pylist()
         self.columns = [name for name in self.header if name]
         check_names(self.name, self.columns)
-        cells = (cell for row in head.rows[head.header_place + 1 :] for cell in row)
+        cells = chain.from_iterable(head.rows[head.header_place + 1 :])
         # Files with semicolons are written with either mark, so there a cell must show it.
         self.decimal_mark = layout.mark_shown(cells, otherwise=None if head.separator == ";" else ".")
 
     @cached_property
-    def _trial(self) -> Trial:
-        """The trial read in the file's own dialect."""
+    def _trial(self) -> TrialRead:
+        """The trial read in the file's own dialect. Broken quotes and a different second header raise."""
         import duckdb
 
         try:
@@ -112,9 +128,10 @@ class Delimited(Source):
             raise layout.second_header(f"{self.name}, line {line}")
         return trial
 
-    def _best_trial(self, unify_newlines: bool) -> Trial:
+    def _best_trial(self, unify_newlines: bool) -> TrialRead:
         """Return the first clean trial, or else that of the usual dialect, whose ragged rows are bad rows."""
-        usual, trials = Dialect(self.separator), []
+        usual = Dialect(self.separator)
+        trials = []
         with self.file.as_utf8(unify_newlines) as path:
             for dialect in (usual, *usual.alternatives()):
                 trial = try_dialect(path, CsvSql(dialect, self.header), self.header_line, self.header_place)
@@ -125,6 +142,7 @@ class Delimited(Source):
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
+        """Turn a library's error within the block into an `InputError` that gives its likely cause."""
         import duckdb
 
         try:
@@ -136,7 +154,7 @@ class Delimited(Source):
 
     @property
     def notices(self) -> list[Notice]:
-        """Warnings of a total that was left out, and of cells that span several lines."""
+        """The warnings about a total that was left out, and about cells that span several lines."""
         trial = self._trial
         notices = [layout.total_left_out(self.name)] if trial.ends_in_total else []
         if trial.first_several_lines is not None:
@@ -149,6 +167,7 @@ class Delimited(Source):
         return notices
 
     def _line_of(self, place: int, dialect: Dialect) -> int:
+        """Return the line on which a record starts, by reading the file up to it."""
         records = islice(dialect.records(self.file.lines()), place + 1)
         return max((line for line, _ in records), default=0)
 
@@ -162,7 +181,8 @@ class Delimited(Source):
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """Yield the rows below the header, without empty rows, repeated headers or a total."""
-        columns = self.columns if self.keeps_blanks else columns
+        if self.keeps_blanks:  # every column has a say in whether blank rows are data
+            columns = self.columns
         start = 0
         for raw in self._records(columns):
             places = np.arange(start, start + raw.num_rows)
@@ -171,25 +191,33 @@ class Delimited(Source):
             is_row = (shape < BLANK) | ((shape == BLANK) & self._blanks_are_data(raw, shape, places))
             kept = is_row & (places > self.header_place)
             if not kept.all():
-                raw, places, shape = raw.filter(kept), places[kept], shape[kept]
+                raw = raw.filter(kept)
+                places = places[kept]
+                shape = shape[kept]
             ragged = np.flatnonzero((shape == SHORT) | (shape == LONG))
             if len(places):
                 cells = {name: self._cells(raw.column(index)) for index, name in enumerate(columns)}
                 yield Batch(cells, places, {int(row): FAULTS[shape[row]] for row in ragged})
 
     def _cells(self, raw: Column) -> Column:
+        """Trim a column's cells, and take off any quotes that DuckDB left and any guard against formulas."""
         cells = parse.texts(raw)
         if not self._trial.dialect.quote:  # so that a cell reads alike whatever the other rows hold
             cells = parse.texts(pc.replace_substring_regex(cells, '^"([^"]*)"$', r"\1"))
         return unguard(cells)
 
     def _blanks_are_data(self, raw: Table, shape: Ints, places: Ints) -> Bools | bool:
+        """Say which records count as rows if they are blank, or False if none does.
+
+        A blank record must have all its cells, and every column must have empty cells in other rows too.
+        """
         if not self.keeps_blanks or not (shape == BLANK).any():
             return False
         filled = raw.filter((shape != BLANK) & (places > self.header_place))
-        plausible = len(self.columns) == 1 or all(parse.texts(c).null_count for c in filled.columns[:-1])
-        whole = pc.is_valid(raw.column(len(self.columns) - 1))
-        return parse.flags(whole) & plausible
+        columns = filled.columns[:-1]  # the last one holds the shapes
+        is_plausible = len(self.columns) == 1 or all(parse.texts(column).null_count for column in columns)
+        has_every_cell = pc.is_valid(raw.column(len(self.columns) - 1))
+        return parse.flags(has_every_cell) & is_plausible
 
     def _records(self, columns: Sequence[str]) -> Iterator[Table]:
         """Yield these columns of every record, followed by its shape."""

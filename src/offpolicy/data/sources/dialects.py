@@ -15,15 +15,18 @@ from offpolicy.data.sources.layout import TOTAL
 
 @dataclass(frozen=True)
 class Dialect:
-    """The separator and the quoting of a CSV file. Without a quote, a quote is an ordinary letter."""
+    """The separator and the quoting of a CSV file."""
 
     separator: str
+    """The character between cells."""
     quote: str = '"'
+    """The character around a quoted cell, or "" if a quote is an ordinary letter."""
     escape: str = '"'
+    """The character before a quote that is inside a quoted cell."""
 
     def alternatives(self) -> list["Dialect"]:
         """Return the other ways to quote: as Spark does, and not at all, as in a database's dump."""
-        return [Dialect(self.separator, escape="\\"), Dialect(self.separator, "", "")]
+        return [Dialect(self.separator, escape="\\"), Dialect(self.separator, quote="", escape="")]
 
     def records(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
         """Yield each record with its first line's number, for finding a header and for messages.
@@ -64,6 +67,7 @@ def connect() -> Any:
 
 
 def _literal(text: str) -> str:
+    """Quote text as an SQL string."""
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -77,13 +81,16 @@ class CsvSql:
 
     dialect: Dialect
     header: Sequence[str]
+    """The cells of the header. An unnamed column has the name ""."""
 
     @property
     def _separator(self) -> str:
+        """The separator, as an SQL string."""
         return _literal(self.dialect.separator)
 
     @property
     def _cells(self) -> list[str]:
+        """The SQL names of the cells, with the spare one last."""
         return [f"c{index}" for index in range(len(self.header) + 1)]
 
     def table(self, path: Path, strict: bool) -> str:
@@ -99,27 +106,28 @@ class CsvSql:
 
     @property
     def line(self) -> str:
-        """The record's cells, joined by the separator."""
+        """The expression for a record's cells, joined by the separator."""
         return f"concat_ws({self._separator}, {', '.join(self._cells)})"
 
     @property
     def _last(self) -> str:
+        """The SQL name of the last column that has a name in the header."""
         return f"c{max(index for index, name in enumerate(self.header) if name)}"
 
     @property
     def is_blank(self) -> str:
-        """Whether every cell is empty."""
+        """The test for a record whose cells are all empty."""
         every = ", ".join(self._cells)
         return f"CASE WHEN trim({self._last}) <> '' THEN false ELSE trim(concat({every})) = '' END"
 
     @property
     def is_short(self) -> str:
-        """Whether the record ends before the last named column."""
+        """The test for a record that ends before the last named column."""
         return f"{self._last} IS NULL"
 
     @property
     def is_long(self) -> str:
-        """Whether the record goes on past the header."""
+        """The test for a record that goes on past the header."""
         return f"coalesce(trim({self._cells[-1]}) <> '', false)"
 
     def is_total(self, line: str) -> str:
@@ -129,11 +137,13 @@ class CsvSql:
         return f"regexp_matches({line}, {_literal(pattern)})"
 
     def _names_in(self, line: str) -> str:
+        """Return the expression for the list of a line's filled cells, in lower case and unquoted."""
         cells = f"string_split(lower({line}), {self._separator})"
         return f"list_filter(list_transform({cells}, lambda x: trim(x, ' \"\ufeff')), lambda x: x <> '')"
 
     @property
     def _own_names(self) -> str:
+        """The expression for the list of the header's own names, in the same form."""
         return self._names_in(_literal(self.dialect.separator.join(self.header)))
 
     def is_header(self, line: str) -> str:
@@ -145,7 +155,7 @@ class CsvSql:
         return f"CASE WHEN {quick_test} THEN {shared} > {max(len(names) // 2, 1)} ELSE false END"
 
     def is_other_header(self, line: str) -> str:
-        """Return the test for such a record that is not the same as the header."""
+        """Return the test for a record that `is_header`, but differs from the file's first header."""
         return f"CASE WHEN {self.is_header(line)} THEN {self._names_in(line)} <> {self._own_names} END"
 
     def swallows_rows(self, line: str) -> str:
@@ -155,6 +165,7 @@ class CsvSql:
         """
 
         def is_whole_row(index: int) -> str:
+            """Return the test for the record's line at this index, where 1 is the first and -1 the last."""
             cells = f"string_split(regexp_split_to_array({line}, '[\\r\\n]+')[{index}], {self._separator})"
             numbers = f"list_filter({cells}, lambda x: regexp_full_match(trim(x), '[-+\\d.,]+'))"
             return f"len({cells}) = {len(self.header)} AND len({numbers}) > 0"
@@ -164,23 +175,30 @@ class CsvSql:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """What a strict read in one dialect found. A place counts the records from 0, empty lines aside."""
+class TrialRead:
+    """The findings of a strict read in one dialect. A place counts records from 0, without empty lines."""
 
     dialect: Dialect
     broken_line: int | None
     """The first line whose quotes make no sense."""
     ragged: int
-    """How many rows have another number of cells than the header."""
+    """The number of rows with another number of cells than the header."""
     first_swallowing: int | None
+    """The place of the first record in which stray quotes seem to have joined several rows."""
     several_lines: int
-    """How many rows have a cell with a line break."""
+    """The number of rows that have a cell with a line break."""
     first_several_lines: int | None
+    """The place of the first of those."""
     repeated_headers: int
+    """The number of records below the header that are headers too."""
     first_other_header: int | None
+    """The place of the first of those that differs from the header."""
     totals: int
+    """The number of rows that are labelled as a total."""
     last_total: int | None
+    """The place of the last of those."""
     last_place: int | None
+    """The place of the last row that is not blank."""
 
     @property
     def quotes_fit(self) -> bool:
@@ -189,7 +207,7 @@ class Trial:
 
     @property
     def is_clean(self) -> bool:
-        """Whether the rows also have the header's width."""
+        """Whether the quotes fit, and every row has the header's width."""
         return self.quotes_fit and not self.ragged
 
     @property
@@ -198,24 +216,37 @@ class Trial:
         return self.totals == 1 and self.last_total == self.last_place
 
 
-def try_dialect(path: Path, sql: CsvSql, header_line: int, header_place: int) -> Trial:
-    """Read a whole file strictly, and count what is odd below its header."""
+def try_dialect(path: Path, sql: CsvSql, header_line: int, header_place: int) -> TrialRead:
+    """Read a whole UTF-8 file strictly, and count what is odd below its header.
+
+    Args:
+        path: The file.
+        sql: The SQL for the dialect to try.
+        header_line: The header's line, counted from 1.
+        header_place: The header's position among the records, counted from 0.
+    """
+    # The columns are named as the fields of `TrialRead`.
+    query = f"""SELECT
+            count(*) FILTER (is_ragged) AS ragged,
+            min(place) FILTER ({sql.swallows_rows("line")}) AS first_swallowing,
+            count(*) FILTER (has_break) AS several_lines,
+            min(place) FILTER (has_break) AS first_several_lines,
+            count(*) FILTER ({sql.is_header("line")}) AS repeated_headers,
+            min(place) FILTER ({sql.is_other_header("line")}) AS first_other_header,
+            count(*) FILTER (is_total) AS totals,
+            max(place) FILTER (is_total) AS last_total,
+            max(place) AS last_place
+        FROM (
+            SELECT row_number() OVER () - 1 AS place, {sql.line} AS line, {sql.is_blank} AS is_blank,
+                {sql.is_short} OR {sql.is_long} AS is_ragged, {sql.is_total("line")} AS is_total,
+                contains(line, chr(10)) OR contains(line, chr(13)) AS has_break
+            FROM {sql.table(path, strict=True)}
+        ) WHERE place > {header_place} AND NOT is_blank"""
     rejected = f"FROM reject_errors WHERE line > {header_line} AND error_type"
     with connect() as connection:
-        (counts,) = connection.sql(
-            f"""SELECT count(*) FILTER (is_ragged),
-                    min(place) FILTER ({sql.swallows_rows("line")}),
-                    count(*) FILTER (has_break), min(place) FILTER (has_break),
-                    count(*) FILTER ({sql.is_header("line")}),
-                    min(place) FILTER ({sql.is_other_header("line")}),
-                    count(*) FILTER (is_total), max(place) FILTER (is_total), max(place)
-                FROM (
-                    SELECT row_number() OVER () - 1 AS place, {sql.line} AS line, {sql.is_blank} AS is_blank,
-                        {sql.is_short} OR {sql.is_long} AS is_ragged, {sql.is_total("line")} AS is_total,
-                        contains(line, chr(10)) OR contains(line, chr(13)) AS has_break
-                    FROM {sql.table(path, strict=True)}
-                ) WHERE place > {header_place} AND NOT is_blank"""
-        ).fetchall()
+        answer = connection.sql(query)
+        findings = dict(zip(answer.columns, answer.fetchall()[0], strict=True))
         ((broken_line,),) = connection.sql(f"SELECT min(line) {rejected} <> 'TOO MANY COLUMNS'").fetchall()
         ((too_long,),) = connection.sql(f"SELECT count(*) {rejected} = 'TOO MANY COLUMNS'").fetchall()
-    return Trial(sql.dialect, broken_line, counts[0] + too_long, *counts[1:])
+    findings["ragged"] += too_long
+    return TrialRead(dialect=sql.dialect, broken_line=broken_line, **findings)

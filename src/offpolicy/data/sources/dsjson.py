@@ -1,4 +1,8 @@
-"""Vowpal Wabbit's decision-service JSON."""
+"""Read Vowpal Wabbit's decision-service JSON, which has one event on each line.
+
+A record holds its context under "c", with the actions in "_multi" and any slots in "_slots". Its label is in
+keys that start with "_label", or in "_outcomes" for slots.
+"""
 
 import json
 import math
@@ -7,41 +11,52 @@ from collections.abc import Iterator
 from typing import Any
 
 from offpolicy.data.sources.events import (
+    SLATE_KINDS,
     Event,
     EventSource,
     Features,
     MalformedError,
     Slot,
     action_id,
-    number,
-    positions,
-    told_apart,
-    whole,
-    within_slots,
+    as_ccb_slots,
+    finite_number,
+    slate_events,
+    whole_number,
+    with_repeats_numbered,
 )
 from offpolicy.data.sources.files import File
 from offpolicy.data.sources.jsonl import NOT_AN_OBJECT, nested_too_deep, too_deep
 
-REPEATED = "\0"
+JsonObject = dict[str, Any]
+
+REPEAT_MARK = "\0"
+"""The character between a repeated key and the count that makes it unique."""
 
 
-def _keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Vowpal Wabbit reads a key as often as it comes, so each repeat gets a mark to tell it apart."""
+def _keeping_repeats(pairs: list[tuple[str, Any]]) -> JsonObject:
+    """Build a JSON object whose repeated keys are made unique, since Vowpal Wabbit reads them all."""
     node = dict(pairs)
-    if len(node) < len(pairs):
-        node, seen = {}, Counter[str]()
-        for name, value in pairs:
-            node[name + (f"{REPEATED}{seen[name]}" if seen[name] else "")] = value
-            seen[name] += 1
+    if len(node) == len(pairs):
+        return node
+    node = {}
+    seen: Counter[str] = Counter()
+    for name, value in pairs:
+        unique_name = f"{name}{REPEAT_MARK}{seen[name]}" if seen[name] else name
+        node[unique_name] = value
+        seen[name] += 1
     return node
 
 
-def flatten(node: dict[str, Any], space: str = "") -> Features:
-    """An object or array is a namespace, text is a category, and keys that start with `_` are notes."""
+def flatten(node: JsonObject, namespace: str = "") -> Features:
+    """Turn a JSON object into features, as Vowpal Wabbit does.
+
+    A nested object or array is a namespace, and text is a category. Keys that start with `_` are not
+    features, except that each word of `_text` is one.
+    """
     features: Features = []
-    prefix = f"{space}^" if space else ""
-    for marked, value in node.items():
-        name = marked.partition(REPEATED)[0]
+    prefix = f"{namespace}^" if namespace else ""
+    for unique_name, value in node.items():
+        name = unique_name.partition(REPEAT_MARK)[0]
         if name == "_text" and isinstance(value, str):
             features += [(prefix + word, 1.0) for word in value.split()]
         elif name.startswith("_") or value is None or value is False:
@@ -49,115 +64,149 @@ def flatten(node: dict[str, Any], space: str = "") -> Features:
         elif isinstance(value, dict):
             features += flatten(value, name)
         elif isinstance(value, list):
-            for place, member in enumerate(value):
-                features += flatten(member if isinstance(member, dict) else {f"[{place}]": member}, name)
+            for index, member in enumerate(value):
+                features += flatten(member if isinstance(member, dict) else {f"[{index}]": member}, name)
         elif isinstance(value, str):
             features.append((f"{prefix}{name}={value}", 1.0))
         elif not (isinstance(value, float) and math.isnan(value)):
-            features.append((prefix + name, number(value, name)))
+            features.append((prefix + name, finite_number(value, name)))
+    # JSON can spell half of a surrogate pair, which Arrow would refuse.
     return [(name.encode(errors="replace").decode(), value) for name, value in features]
 
 
 def _is_bookkeeping(record: Any) -> bool:
-    """A checkpoint, or a reward that came too late to be joined to its event."""
+    """Say whether a line is a checkpoint, or a reward that came too late to be joined to its event."""
     if isinstance(record, dict):
         return "c" not in record and not any(name.startswith(("_label", "_multi")) for name in record)
     return isinstance(record, list) and all(map(_is_bookkeeping, record))
 
 
-def _objects(node: Any, name: str) -> list[dict[str, Any]]:
-    found = node.get(name) if isinstance(node, dict) else None
-    if not isinstance(found, list) or not all(isinstance(one, dict) for one in found):
+def _objects(node: JsonObject, name: str) -> list[JsonObject]:
+    """Return the list of objects under a key, which must have one."""
+    members = node.get(name)
+    if not isinstance(members, list) or not all(isinstance(member, dict) for member in members):
         raise MalformedError(f'the event has no list of objects under "{name}".')
-    return found
+    return members
 
 
-def _weight(record: dict[str, Any]) -> float:
-    dropped = number(record.get("pdrop", 0), "pdrop")
+def _action_ids(actions: list[JsonObject]) -> list[str]:
+    """Return a distinct id for each action of an event."""
+    return with_repeats_numbered(action_id(flatten(action)) for action in actions)
+
+
+def _weight(record: JsonObject) -> float:
+    """Return an event's sampling weight, from the probability `pdrop` with which such events were dropped."""
+    dropped = finite_number(record.get("pdrop", 0), "pdrop")
     if not 0 <= dropped < 1:
         raise MalformedError(f"pdrop is {dropped:g}, which is not in [0, 1).")
     return 1 / (1 - dropped)
 
 
-def _of_choice(line: int, record: dict[str, Any], context: dict[str, Any]) -> Event:
+def _cost(node: JsonObject) -> float | None:
+    """Return the cost of a record or of a slot's outcome, or None if it has none."""
+    cost = node.get("_label_cost")
+    return None if cost is None else finite_number(cost, "_label_cost")
+
+
+def _is_skipped(record: JsonObject) -> bool:
+    """Say whether the service marked an event as not to be learned from, so that its label is ignored."""
+    return record.get("_skipLearn") is True
+
+
+def _read_choice(line: int, record: JsonObject, context: JsonObject) -> Event:
+    """Read a `cb` event, which takes one of its listed actions."""
     actions = _objects(context, "_multi")
-    event = Event(line, flatten(context), told_apart(action_id(flatten(action)) for action in actions))
-    if record.get("_label_cost") is None or record.get("_skipLearn") is True:
+    event = Event(line, features=flatten(context), eligible=_action_ids(actions))
+    if record.get("_label_cost") is None or _is_skipped(record):
         return event
-    place = record.get("_labelIndex")
-    if place is None:
-        place = number(record.get("_label_Action"), "_label_Action") - 1
-    if place not in range(len(actions)):
-        raise MalformedError(f"_labelIndex is {str(place)[:40]}, but the event has {len(actions)} actions.")
-    event.action, event.weight = event.eligible[int(place)], _weight(record)
-    event.cost = number(record["_label_cost"], "_label_cost")
-    event.propensity = number(record.get("_label_probability"), "_label_probability")
+    index = record.get("_labelIndex")
+    if index is None:
+        index = finite_number(record.get("_label_Action"), "_label_Action") - 1
+    if index not in range(len(actions)):
+        raise MalformedError(f"_labelIndex is {str(index)[:40]}, but the event has {len(actions)} actions.")
+    event.action = event.eligible[int(index)]
+    event.weight = _weight(record)
+    event.cost = _cost(record)
+    event.propensity = finite_number(record.get("_label_probability"), "_label_probability")
     return event
 
 
-def _of_amount(line: int, record: dict[str, Any], context: dict[str, Any]) -> Event:
-    event, label = Event(line, flatten(context), weight=_weight(record)), record.get("_label_ca")
-    if isinstance(label, dict) and label.get("cost") is not None and record.get("_skipLearn") is not True:
-        amount, event.cost, event.propensity = (
-            number(label.get(name), name) for name in ("action", "cost", "pdf_value")
-        )
-        event.action = repr(amount)
+def _read_amount(line: int, record: JsonObject, context: JsonObject) -> Event:
+    """Read a `ca` event, whose action is an amount and whose propensity is a density."""
+    event = Event(line, features=flatten(context), weight=_weight(record))
+    label = record.get("_label_ca")
+    if isinstance(label, dict) and label.get("cost") is not None and not _is_skipped(record):
+        event.action = repr(finite_number(label.get("action"), "action"))
+        event.cost = finite_number(label.get("cost"), "cost")
+        event.propensity = finite_number(label.get("pdf_value"), "pdf_value")
     return event
 
 
-def _of_slots(line: int, record: dict[str, Any], context: dict[str, Any], kind: str) -> list[Event]:
-    """An outcome names the chosen action and its probability, alone or first in a list."""
-    actions, slots = _objects(context, "_multi"), []
-    outcomes = (
-        _objects(record, "_outcomes")
-        if "_outcomes" in record and record.get("_skipLearn") is not True
-        else []
-    )
-    for place_of_slot, described in enumerate(_objects(context, "_slots")):
-        included = described.get("_inc")
-        slot = Slot(line, [whole(place, "_inc") for place in included] if isinstance(included, list) else [])
-        for outcome in outcomes[place_of_slot : place_of_slot + 1]:
-            chosen, chance = (
-                next(iter(one), None) if isinstance(one := outcome.get(name), list) else one
-                for name in ("_a", "_p")
-            )
-            slot.chosen, slot.propensity = whole(chosen, "_a"), number(chance, "_p")
-            slot.cost = (
-                None if outcome.get("_label_cost") is None else number(outcome["_label_cost"], "_label_cost")
-            )
-        slots.append(slot)
+def _first_if_list(value: Any) -> Any:
+    """Return a list's first member, or None if it is empty. Return any other value as it is."""
+    return next(iter(value), None) if isinstance(value, list) else value
+
+
+def _read_slot(line: int, description: JsonObject, outcome: JsonObject | None) -> Slot:
+    """Read one slot. Its outcome names the chosen action and its probability, alone or first in a list."""
+    included = description.get("_inc")
+    eligible = [whole_number(index, "_inc") for index in included] if isinstance(included, list) else []
+    slot = Slot(line, eligible)
+    if outcome is not None:
+        slot.chosen = whole_number(_first_if_list(outcome.get("_a")), "_a")
+        slot.propensity = finite_number(_first_if_list(outcome.get("_p")), "_p")
+        slot.cost = _cost(outcome)
+    return slot
+
+
+def _read_slate(line: int, record: JsonObject, context: JsonObject, kind: str) -> list[Event]:
+    """Read a `ccb` or `slates` event, as one event for each position."""
+    actions = _objects(context, "_multi")
+    has_outcomes = "_outcomes" in record and not _is_skipped(record)
+    outcomes = _objects(record, "_outcomes") if has_outcomes else []
+    slots = []
+    for index, description in enumerate(_objects(context, "_slots")):
+        outcome = outcomes[index] if index < len(outcomes) else None
+        slots.append(_read_slot(line, description, outcome))
     if kind == "slates":
-        cost = None if record.get("_label_cost") is None else number(record["_label_cost"], "_label_cost")
-        slots = within_slots(slots, [whole(action.get("_slot_id"), "_slot_id") for action in actions], cost)
-    return positions(
-        flatten(context), told_apart(action_id(flatten(action)) for action in actions), slots, _weight(record)
-    )
+        cost = _cost(record)
+        slot_of_action = [whole_number(action.get("_slot_id"), "_slot_id") for action in actions]
+        slots = as_ccb_slots(slots, slot_of_action, cost)
+    return slate_events(flatten(context), _action_ids(actions), slots, _weight(record))
 
 
 def parse_events(line: int, text: str, kind: str) -> list[Event]:
+    """Parse one line of a file of this kind: into one event, one for each slot, or none for bookkeeping."""
     try:
         record = json.loads(text, object_pairs_hook=_keeping_repeats)
     except ValueError:
         raise MalformedError(NOT_AN_OBJECT) from None
     if _is_bookkeeping(record):
         return []
-    if not isinstance(record, dict) or not isinstance(context := record.get("c", record), dict):
+    context = record.get("c", record) if isinstance(record, dict) else None
+    if not isinstance(context, dict):
         raise MalformedError('the event has no context under "c".')
-    if (own := _kind_of(text)) not in (kind, None):
-        raise MalformedError(f"this is a {own} event, in a file of {kind} events.")
-    if kind in ("ccb", "slates"):
-        return _of_slots(line, record, context, kind)
-    return [(_of_amount if kind == "ca" else _of_choice)(line, record, context)]
+    line_kind = _kind_of(text)
+    if line_kind not in (kind, None):
+        raise MalformedError(f"this is a {line_kind} event, in a file of {kind} events.")
+    if kind in SLATE_KINDS:
+        return _read_slate(line, record, context, kind)
+    if kind == "ca":
+        return [_read_amount(line, record, context)]
+    return [_read_choice(line, record, context)]
 
 
 def _kind_of(text: str) -> str | None:
+    """Tell the kind of a line's event from the keys that it mentions, or return None if they do not say."""
     if '"_slots"' in text:
         return "slates" if '"_slot_id"' in text else "ccb"
-    return "ca" if '"_label_ca"' in text else "cb" if '"_multi"' in text else None
+    if '"_label_ca"' in text:
+        return "ca"
+    return "cb" if '"_multi"' in text else None
 
 
 def json_lines(file: File) -> Iterator[tuple[int, str]]:
-    """Yield the lines that are not empty, each with its number."""
+    """Yield the lines that are not empty, each after its number. Refuse one that is nested too deep."""
     for line, text in enumerate(file.lines(), 1):
         if too_deep(text):
             raise nested_too_deep(f"{file.name}, line {line}")
@@ -166,12 +215,16 @@ def json_lines(file: File) -> Iterator[tuple[int, str]]:
 
 
 class DecisionJson(EventSource):
+    """A file of decision-service JSON. The first line that shows a kind of event settles the file's."""
+
     def __init__(self, file: File) -> None:
-        kind = next(filter(None, (_kind_of(text) for _, text in json_lines(file))), "ca")
-        super().__init__(file, lists_actions=kind != "ca", kind=kind)
+        kinds = (_kind_of(text) for _, text in json_lines(file))
+        kind = next(filter(None, kinds), "ca")  # only an amount's context needs no "_multi"
+        super().__init__(file, kind, lists_actions=kind != "ca")
         self.defaults = {**self.defaults, "weight": "weight"}
 
     def events(self) -> Iterator[Event]:
+        """Yield the events of each line, or one event with the fault if the line is malformed."""
         for line, text in json_lines(self.file):
             try:
                 yield from parse_events(line, text, self.kind)

@@ -1,4 +1,8 @@
-"""What Vowpal Wabbit's formats share: events, and their form as an ordinary table."""
+"""What Vowpal Wabbit's text and JSON formats share: events, and their form as an ordinary table.
+
+Vowpal Wabbit's names for the kinds of event are used here: `cb` takes one action, `ca` an amount, and `ccb`
+and `slates` fill several slots. `ccb` has a cost for each slot, and `slates` one for the whole slate.
+"""
 
 import math
 from abc import abstractmethod
@@ -15,7 +19,7 @@ from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.sources.files import File
 
 Features = list[tuple[str, float]]
-"""Pairs of `namespace^name` and value."""
+"""A list of features, each a pair of `namespace^name` and a value."""
 
 TYPES = {
     "action": pa.string(),
@@ -27,8 +31,18 @@ TYPES = {
     "slate": pa.int64(),
     "position": pa.int64(),
 }
-SLOT = ("slate", "position")
+"""The Arrow type of each column that events can have. A column is the `Event` field of the same name."""
+SLATE_COLUMNS = ("slate", "position")
+"""The columns that only slates have."""
 ESCAPES = str.maketrans({mark: f"%{ord(mark):02X}" for mark in "%|: \t\n\r#"})
+"""A table for `str.translate` that escapes the characters with a meaning in an action's id."""
+
+SLATE_KINDS = ("ccb", "slates")
+"""The kinds of event that fill several slots."""
+BATCH_VALUES = 1 << 20
+"""The rough number of features and eligible actions in a batch."""
+EVENT_OVERHEAD = 20
+"""The number of such values that an event counts as, before its own."""
 
 
 class MalformedError(ValueError):
@@ -37,20 +51,32 @@ class MalformedError(ValueError):
 
 @dataclass
 class Event:
+    """One row of the table: a decision, or one position of a slate."""
+
     line: int
+    """The line of the file that a message about it should name."""
     features: Features = field(default_factory=list)
+    """The features of the context."""
     eligible: list[str] = field(default_factory=list)
+    """The ids of the eligible actions, or none if the event does not list them."""
     action: str | None = None
+    """The action that was taken, or None if the event has no label."""
     cost: float | None = None
+    """The cost, which is a negative reward."""
     propensity: float | None = None
+    """The probability of the action, or the density at an amount."""
     weight: float = 1.0
+    """The sampling weight: the inverse of the probability that the event was kept."""
     fault: str | None = None
+    """The problem of an event that is malformed."""
     slate: int = 0
+    """The number of its slate, counted through the file."""
     position: int = 1
-    """A slate has one of these for each position."""
+    """The position in its slate, from 1."""
 
 
-def number(text: object, what: str) -> float:
+def finite_number(text: object, what: str) -> float:
+    """Convert text or a JSON value to a float, or raise `MalformedError`. `what` names it there."""
     try:
         value = float(text)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
@@ -61,13 +87,16 @@ def number(text: object, what: str) -> float:
 
 
 def action_id(features: Features) -> str:
-    """An action is its features, so its id spells them out: `Action^article=sports price:0.5`."""
+    """Return an action's id, which spells out its features, as in `Action^article=sports price:0.5`.
+
+    These formats give an action no other identity. An action without features is "#".
+    """
     words = (name.translate(ESCAPES) + ("" if value == 1 else f":{value:.9g}") for name, value in features)
     return " ".join(words) or "#"
 
 
-def told_apart(actions: Iterable[str]) -> list[str]:
-    """Identical actions in one event get ` #2`, ` #3` and so on."""
+def with_repeats_numbered(actions: Iterable[str]) -> list[str]:
+    """Tell identical actions in one event apart, by ending the repeats with ` #2`, ` #3` and so on."""
     actions = list(actions)
     if len(set(actions)) == len(actions):
         return actions
@@ -80,104 +109,152 @@ def told_apart(actions: Iterable[str]) -> list[str]:
 
 
 def action_features(action: str) -> Features:
-    """The inverse of `action_id`, with names left escaped. Other text gives features that match nothing."""
+    """Recover the features from an `action_id`, with their names still escaped.
+
+    Any other text gives features that match nothing.
+    """
     if ":" not in action and "#" not in action:
         return [(word, 1.0) for word in action.split(" ")]
     pairs = (word.partition(":") for word in action.split(" ") if not word.startswith("#"))
     try:
-        return [(name, number(value or 1, name)) for name, _, value in pairs]
+        return [(name, finite_number(value or 1, name)) for name, _, value in pairs]
     except MalformedError:
         return []
 
 
 @dataclass
 class Slot:
+    """One position of a slate, as the file describes it. Actions are indices into the event's list."""
+
     line: int
+    """The line on which it is described."""
     eligible: list[int]
-    """Places among the event's actions; none for all of them."""
+    """The actions that may fill it, or none if all may."""
     chosen: int | None = None
+    """The action that filled it, or None if it has no label."""
     cost: float | None = None
+    """The cost of that action."""
     propensity: float | None = None
+    """The probability of that action, given the slots before."""
 
 
-def positions(features: Features, actions: list[str], slots: list[Slot], weight: float = 1.0) -> list[Event]:
-    """A slate's events. Its labelled slots end at the first without a label. A slot's own features are its
-    position.
+def slate_events(
+    features: Features, actions: list[str], slots: list[Slot], weight: float = 1.0
+) -> list[Event]:
+    """Return one event for each position of a slate.
+
+    The slate ends before its first slot without a label. If that is its very first, all the slots become
+    events without labels. A slot's own features are not kept: its position stands for them.
+
+    Args:
+        features: The features that all the positions share.
+        actions: The ids of the event's actions, which the slots refer to.
+        slots: The slots, in order.
+        weight: The sampling weight of the slate.
     """
-    labelled = list(takewhile(lambda slot: slot.chosen is not None and slot.cost is not None, slots))
     if not slots or not actions:
         raise MalformedError("the event needs both actions and slots.")
+    labelled = list(takewhile(lambda slot: slot.chosen is not None and slot.cost is not None, slots))
     events = []
     for position, slot in enumerate(labelled or slots, 1):
-        for place in (*slot.eligible, slot.chosen or 0):
-            if place not in range(len(actions)):
-                raise MalformedError(f"a slot names the action {place}, but the event has {len(actions)}.")
-        eligible = [actions[place] for place in slot.eligible] or actions
+        for index in (*slot.eligible, slot.chosen or 0):
+            if index not in range(len(actions)):
+                raise MalformedError(f"a slot names the action {index}, but the event has {len(actions)}.")
+        eligible = [actions[index] for index in slot.eligible] or actions
         event = Event(slot.line, features, eligible, weight=weight, position=position)
         if labelled and slot.chosen is not None:
-            event.action, event.cost, event.propensity = actions[slot.chosen], slot.cost, slot.propensity
+            event.action = actions[slot.chosen]
+            event.cost = slot.cost
+            event.propensity = slot.propensity
         events.append(event)
     return events
 
 
-def within_slots(slots: list[Slot], owners: list[int], cost: float | None) -> list[Slot]:
-    """In the `slates` format each action belongs to one slot, which counts among its own, and all share the
-    cost.
+def as_ccb_slots(slots: list[Slot], slot_of_action: list[int], cost: float | None) -> list[Slot]:
+    """Rewrite the slots of a `slates` event, in place, as a `ccb` event would give them, and return them.
+
+    In `slates`, each action belongs to one slot, a label counts only among that slot's actions, and all
+    the slots share one cost.
     """
     for number, slot in enumerate(slots):
-        slot.eligible, slot.cost = [place for place, owner in enumerate(owners) if owner == number], cost
-        if not slot.eligible or (slot.chosen or 0) not in range(len(slot.eligible)):
+        slot.eligible = [index for index, owner in enumerate(slot_of_action) if owner == number]
+        slot.cost = cost
+        if (slot.chosen or 0) not in range(len(slot.eligible)):
             raise MalformedError(
                 f"slot {number} has {len(slot.eligible)} actions, which is too few for its label."
             )
-        slot.chosen = None if slot.chosen is None else slot.eligible[slot.chosen]
+        if slot.chosen is not None:
+            slot.chosen = slot.eligible[slot.chosen]
     return slots
 
 
-def whole(text: object, what: str) -> int:
-    if not (value := number(text, what)).is_integer():
+def whole_number(text: object, what: str) -> int:
+    """Convert text or a JSON value to an integer, or raise `MalformedError`. `what` names it there."""
+    value = finite_number(text, what)
+    if not value.is_integer():
         raise MalformedError(f"{what} is {value:g}, which is not a whole number.")
     return int(value)
 
 
 class EventSource(Source):
-    def __init__(self, file: File, lists_actions: bool, lists_offers: bool = False, kind: str = "cb") -> None:
-        """`kind` is Vowpal Wabbit's own word: cb, ccb, slates or ca."""
-        self.file, self.name, self.describes_actions = file, file.name, lists_actions
-        self.kind, is_slate = kind, kind in ("ccb", "slates")
-        absent = [*(() if lists_actions or lists_offers else ["eligible"]), *(() if is_slate else SLOT)]
-        self.columns = [name for name in TYPES if name not in absent]
-        self.defaults, self.bookkeeping = (
-            {"loss": "cost"} | {name: name for name in SLOT if is_slate},
-            ("weight",),
-        )
-        self.whole_slates, self.slate_rewards = True, kind == "slates"
-        if kind == "ca" and (amounts := [float(one.action) for one in self.events() if one.action]):
-            self.logged_range = min(amounts), max(amounts)
+    """A file of Vowpal Wabbit events, as a table. A subclass parses the events. A place is a line.
+
+    Args:
+        file: The file.
+        kind: The kind of its events: cb, ccb, slates or ca.
+        lists_actions: Whether each event lists its actions with their features.
+        lists_eligible: Whether events list their eligible actions by number instead.
+    """
+
+    bookkeeping = ("weight",)
+    whole_slates = True
+
+    def __init__(self, file: File, kind: str, lists_actions: bool, lists_eligible: bool = False) -> None:
+        self.file = file
+        self.name = file.name
+        self.kind = kind
+        self.describes_actions = lists_actions
+        self.slate_rewards = kind == "slates"
+        self.columns = [name for name in TYPES if name not in SLATE_COLUMNS]
+        self.defaults = {"loss": "cost"}
+        if not (lists_actions or lists_eligible):
+            self.columns.remove("eligible")
+        if kind in SLATE_KINDS:
+            self.columns += SLATE_COLUMNS
+            self.defaults = {**self.defaults, "slate": "slate", "position": "position"}
+        if kind == "ca":
+            amounts = [float(event.action) for event in self.events() if event.action]
+            self.logged_range = (min(amounts), max(amounts)) if amounts else None
 
     @abstractmethod
-    def events(self) -> Iterator[Event]: ...
+    def events(self) -> Iterator[Event]:
+        """Yield the file's events in order. A malformed one is yielded with its `fault`, not raised."""
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        run: list[Event] = []
-        size, slates = 0, -1
+        """Yield the events, with their slates numbered, in batches that never split a slate."""
+        events: list[Event] = []
+        values = 0
+        slate = -1
         for event in self.events():
             if event.position == 1:
-                slates += 1
-                if size > 1 << 20:
-                    yield _batch(run, columns)
-                    run, size = [], 0
-            event.slate = slates
-            run.append(event)
-            size += 20 + len(event.eligible) + len(event.features)
-        if run:
-            yield _batch(run, columns)
+                slate += 1
+                if values > BATCH_VALUES:
+                    yield _batch(events, columns)
+                    events = []
+                    values = 0
+            event.slate = slate
+            events.append(event)
+            values += EVENT_OVERHEAD + len(event.eligible) + len(event.features)
+        if events:
+            yield _batch(events, columns)
 
 
 def _batch(events: list[Event], columns: Sequence[str]) -> Batch:
+    """Turn events into a batch with these columns."""
+    cells = {name: pa.array([getattr(event, name) for event in events], TYPES[name]) for name in columns}
     return Batch(
-        {name: pa.array([getattr(event, name) for event in events], TYPES[name]) for name in columns},
-        np.array([event.line for event in events]),
-        {row: event.fault for row, event in enumerate(events) if event.fault},
-        np.array([event.cost is None and not event.fault for event in events]),
+        columns=cells,
+        places=np.array([event.line for event in events]),
+        faults={row: event.fault for row, event in enumerate(events) if event.fault},
+        unlabelled=np.array([event.cost is None and not event.fault for event in events]),
     )

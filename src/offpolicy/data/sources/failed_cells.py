@@ -7,10 +7,12 @@ import zipfile
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from offpolicy.errors import require
+from offpolicy.errors import InputError, require
 
 UNCOMPUTED = "a formula that was never computed.\nOpen the workbook in a spreadsheet, and save it again."
+"""The end of the message for a formula with no stored result."""
 MEND = "Mend the formula, or empty the cell."
+"""The advice for a formula whose result is an error."""
 Place = tuple[int, int]
 """A cell's row and column, from 0."""
 
@@ -25,6 +27,7 @@ def _place(reference: str) -> Place:
 
 
 def _sheet_xml(archive: zipfile.ZipFile, book: ElementTree.Element, sheet: str) -> bytes:
+    """Return the XML of the named sheet, by following the workbook's link to it."""
     entry = next(entry for entry in book.iterfind(".//{*}sheet") if entry.get("name") == sheet)
     link_id = next(value for name, value in entry.items() if name.endswith("}id"))
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
@@ -33,7 +36,7 @@ def _sheet_xml(archive: zipfile.ZipFile, book: ElementTree.Element, sheet: str) 
 
 
 def _cells(xml: bytes) -> Iterator[tuple[Place, ElementTree.Element]]:
-    """Yield every cell of a sheet. One without a reference follows the one before."""
+    """Yield every cell of a sheet with its place. A cell without a reference follows the one before."""
     row = -1
     for _, element in ElementTree.iterparse(io.BytesIO(xml)):
         if element.tag.endswith("}row"):
@@ -46,7 +49,7 @@ def _cells(xml: bytes) -> Iterator[tuple[Place, ElementTree.Element]]:
 
 
 def in_xlsx(archive: zipfile.ZipFile, sheet: str) -> dict[Place, str]:
-    """Say what is wrong with each such cell of one sheet."""
+    """Return the problem of each cell in one sheet that holds an error or an uncomputed formula."""
     book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     xml = _sheet_xml(archive, book, sheet)
     if not re.search(rb"""t=["']e["']|<(\w+:)?f[ >/]""", xml):
@@ -65,10 +68,11 @@ def in_xlsx(archive: zipfile.ZipFile, sheet: str) -> dict[Place, str]:
 
 
 def refuse_in_ods(archive: zipfile.ZipFile, name: str) -> None:
-    """Refuse an OpenDocument workbook that has such cells, or cells that are merged downwards."""
+    """Refuse an OpenDocument workbook with errors, uncomputed formulas, or cells merged downwards."""
     xml = archive.read("content.xml").decode()
     error = re.search(r'value-type="error"[^>]*>\s*<text:p>([^<]*)', xml)
-    require(not error, f"{name} has a cell with the error {error and error[1]}.\n{MEND}")
+    if error:
+        raise InputError(f"{name} has a cell with the error {error[1]}.\n{MEND}")
     formulas = re.findall(r"<table:table-cell [^>]*table:formula=[^>]*>", xml)
     require(all("value-type" in cell for cell in formulas), f"{name} has a cell with {UNCOMPUTED}")
     require(

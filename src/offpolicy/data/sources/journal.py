@@ -8,19 +8,25 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from offpolicy.data import limits
+from offpolicy.data.arrays import Column
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.sources.base import Batch, Delays, Source, batch_rows, check_names, key
+from offpolicy.data.sources.journal_snapshot import DecisionColumns, JournalSnapshot
 from offpolicy.data.sources.tables import json_column
 from offpolicy.errors import InputError, require
 
 FORMAT_VERSION = 2
+"""The newest format of a journal that this version can read, and the one that it writes."""
 APPLICATION_ID = 0x6F66706C
+"""The number that marks an SQLite file as a journal: the letters "ofpl"."""
 SCHEMA = f"""
     BEGIN;
     CREATE TABLE loggers (
@@ -37,6 +43,7 @@ SCHEMA = f"""
     PRAGMA user_version = 1;
     COMMIT;
 """
+"""The script that creates a journal in format 1."""
 TO_FORMAT_2 = (
     """CREATE TABLE names (
         name TEXT PRIMARY KEY, decision INTEGER NOT NULL REFERENCES decisions) WITHOUT ROWID""",
@@ -46,38 +53,46 @@ TO_FORMAT_2 = (
     "CREATE TABLE slots (decision INTEGER PRIMARY KEY REFERENCES decisions, position INTEGER NOT NULL)",
     "PRAGMA user_version = 2",
 )
-"""Callers' own ids for decisions, amounts added to rewards, and the positions of slates, whose decisions have
-consecutive numbers. Nothing of format 1 changes.
+"""The statements that take a journal from format 1 to format 2, which only adds tables.
+
+They hold callers' own ids for decisions, amounts added to rewards, and the positions of slates. The decisions
+of one slate have consecutive numbers.
 """
 SIDE_FILES = ("-wal", "-shm")
 """SQLite's endings for the files that are part of a journal while it is open."""
 SLOT = {"slate": "decision_slate", "position": "decision_position"}
+"""The column for each role of a slate's row, in a journal that has slates."""
 OWN_COLUMNS = ("action", "reward", "propensity", "logger", "decision_time")
-"""A context may not use these keys, nor `eligible`, nor one that starts with `propensity_`."""
+"""The columns that every journal has, besides the keys of its contexts."""
 INNER_MARKS = re.compile(r"[\x00\x1f]")
-"""Control characters that mark the columns which offpolicy derives."""
-SAMPLED_DELAYS = 200_000
+"""The control characters that mark the columns which offpolicy derives."""
+
 MOST_KEYS = limits.COLUMNS // 2
-FREE_CELLS, CELLS_PER_VALUE = 1_000_000, 100
-"""Reading may cost this many cells, and this many more for each value that was sent."""
+"""The most context keys that become columns."""
+FREE_CELLS = 1_000_000
+"""The number of cells, empty ones included, that the contexts may always take up as a table."""
+CELLS_PER_VALUE = 100
+"""The number of further cells that they may take up for each value that was sent."""
+MOST_BATCH_ROWS = 1 << 14
+"""The most decisions in a batch. Their contexts are parsed as Python objects, which are large."""
 
 
 def is_reserved(name: str) -> bool:
-    """Say whether a context may not have this key."""
-    is_own = key(name) in (*OWN_COLUMNS, *SLOT.values(), "eligible", "") or key(name).startswith(
-        "propensity_"
-    )
-    return is_own or bool(INNER_MARKS.search(name))
+    """Say whether a context may not have this key, because it would clash with a column of the journal."""
+    column = key(name)
+    is_own = column in (*OWN_COLUMNS, *SLOT.values(), "eligible", "")
+    return is_own or column.startswith("propensity_") or bool(INNER_MARKS.search(name))
 
 
 def _is_an_id(value: object) -> bool:
+    """Say whether a JSON value is a number, or text that is not blank."""
     return isinstance(value, str | int | float) and bool(str(value).strip())
 
 
 def check_format(connection: sqlite3.Connection, name: str) -> int:
-    (application,), (version,) = (
-        connection.execute(f"PRAGMA {p}").fetchone() for p in ("application_id", "user_version")
-    )
+    """Return the named journal's format version. Refuse another kind of file, or a newer format."""
+    (application,) = connection.execute("PRAGMA application_id").fetchone()
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
     require(application == APPLICATION_ID, f"{name} is an SQLite file but not an offpolicy journal.")
     require(
         version <= FORMAT_VERSION,
@@ -89,30 +104,38 @@ def check_format(connection: sqlite3.Connection, name: str) -> int:
 
 @dataclass(frozen=True)
 class Served:
-    """A logger of the journal."""
+    """A logging policy of the journal: one policy, served with one rate of exploration."""
 
     number: int
+    """Its key in the table `loggers`."""
     name: str
+    """Its name in the log's `logger` column."""
     explore: float
+    """The probability with which it explores."""
     item: str | None
+    """The context key that holds the current item, if the policy has one."""
     space: str
+    """The `ActionSpace.name` of its actions."""
     own_actions: int | None = None
-    """For a model of the user's own, which is not stored: how many actions it explores among."""
+    """The number of actions that it explores among, if it is a user's own model, which is not stored."""
 
     @staticmethod
     def of(number: int, name: str, explore: float, columns: str) -> "Served":
+        """Build a logger from those fields of its row in the table `loggers`."""
         stored = json.loads(columns)
+        space_in_format_1 = "label-sets" if stored["label_sets"] else "choice"
         return Served(
-            number,
-            name,
-            explore,
-            stored["item"],
-            stored.get("space", "label-sets" if stored["label_sets"] else "choice"),
-            stored.get("own_actions"),
+            number=number,
+            name=name,
+            explore=explore,
+            item=stored["item"],
+            space=stored.get("space", space_in_format_1),
+            own_actions=stored.get("own_actions"),
         )
 
     @property
     def columns(self) -> str:
+        """The JSON text that is stored in the field `columns` of its row."""
         return json.dumps(
             {
                 "item": self.item,
@@ -122,160 +145,174 @@ class Served:
             }
         )
 
+    @property
+    def points(self) -> list[float]:
+        """The exact amounts in the name of its space, which is "amount LOW HIGH POINT...", if it has any."""
+        return [float(point) for point in self.space.split()[3:]]
+
 
 class Journal(Source):
-    """The journal as it stood when opened: rows only ever get added, so every pass sees the same ones."""
+    """A journal's decisions as a log, as it stood when it was opened. A place is a decision's number.
+
+    Each key of the contexts becomes a column, after the `OWN_COLUMNS`.
+
+    Attributes:
+        path: The absolute path of the SQLite file.
+        loggers: The logging policies that have made a decision, oldest first.
+        has_slates: Whether any decision is a position of a slate.
+        last_decision: The number of the last decision, which is also the number of rows.
+    """
 
     awaits_rewards = True
     is_final = True
+    whole_slates = True
     clock = "decision_time"
     bookkeeping: tuple[str, ...] = ("decision_time",)
 
     def __init__(self, path: Path, name: str) -> None:
-        self.path, self.name = path, name
+        self.path = path
+        self.name = name
         with self.connect() as connection:
             connection.execute("BEGIN")  # one view of all the tables
-            self.last_addition, self.has_slates = 0, False
-            if check_format(connection, name) >= 2:
-                ((self.last_addition,),) = connection.execute(
-                    "SELECT coalesce(max(number), 0) FROM additions"
-                )
-                self.has_slates = bool(connection.execute("SELECT 1 FROM slots").fetchone())
-            self.last_decision, self.last_reward = connection.execute(
-                "SELECT (SELECT max(number) FROM decisions), (SELECT coalesce(max(number), 0) FROM rewards)"
-            ).fetchone()
-            require(self.last_decision, f"{name} holds no decisions yet.")
-            upto = [self.last_decision]
-            self.loggers = [
-                Served.of(*row)
-                for row in connection.execute(
-                    "SELECT number, name, explore, columns FROM loggers WHERE number IN "
-                    "(SELECT logger FROM decisions WHERE number <= ?) ORDER BY number",
-                    upto,
-                )
-            ]
-            item = next((served.item for served in reversed(self.loggers) if served.item), "item")
-            counts, always_has_item = Counter[str](), True
-            for (text,) in connection.execute("SELECT context FROM decisions WHERE number <= ?", upto):
-                context = json.loads(text)
-                counts.update(context.keys())
-                always_has_item = always_has_item and _is_an_id(context.get(item))
-            eligible = connection.execute(
-                "SELECT 1 FROM decisions WHERE eligible IS NOT NULL AND number <= ?", upto
-            ).fetchone()
-        kept = {name for name in self._affordable(counts) if not INNER_MARKS.search(name)}
-        self.context_keys = [name for name in counts if name in kept]
-        self.rare_keys = [name for name in counts if name not in kept]
-        self.columns = [*OWN_COLUMNS, *(["eligible"] if eligible else []), *self.context_keys]
-        is_plain = self.loggers[0].space == "choice" and not self.has_slates
-        self.defaults = {"item": item} if always_has_item and is_plain else {}
-        self.space, self.whole_slates = self.loggers[0].space, True
-        self.points = tuple(float(point) for served in self.loggers for point in served.space.split()[3:])
+            self._snapshot = JournalSnapshot.take(connection, check_format(connection, name))
+            require(self._snapshot.last_decision, f"{name} holds no decisions yet.")
+            self.loggers = [Served.of(*row) for row in self._snapshot.loggers(connection)]
+            item_key = self._item_key()
+            key_counts, always_has_item = _count_keys(self._snapshot.contexts(connection), item_key)
+            has_eligible = self._snapshot.has_eligible(connection)
+        self.has_slates = self._snapshot.has_slates
+        self.last_decision = self._snapshot.last_decision
+        self.space = self.loggers[0].space
+        self.points = tuple(chain.from_iterable(served.points for served in self.loggers))
+        self._choose_context_keys(key_counts)
+        self._set_columns(has_eligible)
         if self.has_slates:
-            self.columns, self.defaults = [*self.columns, *SLOT.values()], {**self.defaults, **SLOT}
-        check_names(name, self.columns)
+            self.defaults = dict(SLOT)
+        elif always_has_item and self.space == "choice":
+            self.defaults = {"item": item_key}
+
+    def _item_key(self) -> str:
+        """Return the context key for the current item, as the latest logger that has one names it."""
+        return next((served.item for served in reversed(self.loggers) if served.item), "item")
+
+    def _choose_context_keys(self, key_counts: Counter[str]) -> None:
+        """Split the contexts' keys into those that become columns and those that are left out."""
+        kept = {name for name in self._affordable_keys(key_counts) if not INNER_MARKS.search(name)}
+        self._context_keys = [name for name in key_counts if name in kept]
+        self._rare_keys = [name for name in key_counts if name not in kept]
+
+    def _affordable_keys(self, key_counts: Counter[str]) -> set[str]:
+        """Return every key if the table can afford that, and otherwise only the common and the needed ones.
+
+        Each key is a column of every row, so callers who make keys up would make reading quadratic.
+        """
+        rows = self.last_decision
+        affordable_cells = FREE_CELLS + CELLS_PER_VALUE * key_counts.total()
+        if len(key_counts) <= MOST_KEYS and len(key_counts) * rows <= affordable_cells:
+            return set(key_counts)
+        least = max(rows / CELLS_PER_VALUE, 2)
+        common = {name for name, count in key_counts.most_common(MOST_KEYS) if count >= least}
+        return self.needed_keys(key_counts) | common
 
     def needed_keys(self, sent: Iterable[str]) -> set[str]:
-        """Those that are columns however rare they are."""
+        """Return those of the sent keys that must be columns however rare they are. A subclass has some."""
         return set()
 
-    def _affordable(self, counts: Counter[str]) -> set[str]:
-        """Every key is a column of every row, so callers who make keys up must not make reading quadratic."""
-        rows = self.last_decision
-        if len(counts) <= MOST_KEYS and len(counts) * rows <= FREE_CELLS + CELLS_PER_VALUE * counts.total():
-            return set(counts)
-        least = max(rows / CELLS_PER_VALUE, 2)
-        return self.needed_keys(counts) | {
-            name for name, count in counts.most_common(MOST_KEYS) if count >= least
-        }
-
-    @property
-    def notices(self) -> list[Notice]:
-        message = (
-            f"Context keys that hardly any decision has are left out: {listed(self.rare_keys, 3)}. "
-            "Send such names as the members of one list."
-        )
-        return (
-            [Notice("rare-keys", message, "Context keys that hardly any decision has are left out.")]
-            if self.rare_keys
-            else []
-        )
+    def _set_columns(self, has_eligible: bool) -> None:
+        """List the columns: the journal's own, the context keys, and those of slates."""
+        self.columns = list(OWN_COLUMNS)
+        if has_eligible:
+            self.columns.append("eligible")
+        self.columns += self._context_keys
+        if self.has_slates:
+            self.columns += SLOT.values()
+        check_names(self.name, self.columns)
 
     @contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:
+        """Open the file for reading only. SQLite's errors within the block become an `InputError`."""
         # SQLite makes side files even to read. Where it cannot, and no server has made them, nothing writes.
-        frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
-        address = f"{self.path.as_uri()}?{'immutable=1' if frozen else 'mode=ro'}"
+        is_frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
+        mode = "immutable=1" if is_frozen else "mode=ro"
         try:
-            with closing(sqlite3.connect(address, uri=True)) as connection:
+            with closing(sqlite3.connect(f"{self.path.as_uri()}?{mode}", uri=True)) as connection:
                 check_format(connection, self.name)
                 yield connection
         except (sqlite3.Error, json.JSONDecodeError) as error:
             raise InputError(f"cannot read the journal {self.name}: {error}.") from None
 
+    @property
+    def notices(self) -> list[Notice]:
+        """The warning about context keys that were left out, if any were."""
+        if not self._rare_keys:
+            return []
+        fact = "Context keys that hardly any decision has are left out"
+        message = f"{fact}: {listed(self._rare_keys, 3)}. Send such names as the members of one list."
+        return [Notice("rare-keys", message, _without_cells=f"{fact}.")]
+
     def where(self, place: int) -> str:
+        """Name a row by its decision's number."""
         return f"{self.name}, decision {place}"
 
     def delays(self) -> Delays | None:
-        """Rewards of 0 are left out: a caller may send those when its own timer runs out."""
-        if self.last_reward == self.last_decision and not self.last_addition:  # nothing more can come
+        """Return a sample of the rewards' delays, or None if no reward has come or none is outstanding."""
+        if self._snapshot.is_fully_rewarded:
             return None
-        tables = {"rewards": self.last_reward, "additions": self.last_addition}
-        arrivals = []
         with self.connect() as connection:
-            (last,) = connection.execute(
-                "SELECT max(time) FROM decisions WHERE number <= ?", [self.last_decision]
-            ).fetchone()
-            for table, count in tables.items():
-                if not count:
-                    continue
-                query = f"""SELECT d.time, r.time, d.action
-                    FROM {table} r JOIN decisions d ON d.number = r.decision
-                    WHERE r.number <= ? AND r.number % ? = 0 AND r.reward <> 0"""
-                arrivals += connection.execute(query, [count, count // SAMPLED_DELAYS + 1]).fetchall()
-                (latest,) = connection.execute(
-                    f"SELECT max(time) FROM {table} WHERE number <= ?", [count]
-                ).fetchone()
-                last = max(last, latest)
-        if not arrivals:
-            return None
-        decided, arrived, actions = zip(*arrivals, strict=True)
-        return Delays(np.array(decided), np.array(arrived), list(actions), last)
+            return self._snapshot.delays(connection)
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        reward = "r.reward"
-        if self.last_addition:
-            added = f"""(SELECT sum(reward) FROM additions
-                WHERE decision = d.number AND number <= {self.last_addition})"""
-            reward = f"coalesce(r.reward + {added}, r.reward, {added})"
-        position = (
-            "coalesce((SELECT position FROM slots WHERE decision = d.number), 1)" if self.has_slates else 1
-        )
-        most = min(batch_rows(len(columns)), 1 << 14)
-        query = f"""
-            SELECT d.number, d.action, {reward}, d.propensity, l.name, d.time, d.eligible, d.context,
-                {position}
-            FROM decisions d JOIN loggers l ON l.number = d.logger
-            LEFT JOIN rewards r ON r.decision = d.number AND r.number <= ?
-            WHERE d.number > ? AND d.number <= ?
-            ORDER BY d.number LIMIT {most}"""
-        after, wanted = 0, set(self.context_keys).intersection(columns)
+        """Yield the decisions in order, with the journal's own columns and those that are asked for."""
+        most = min(batch_rows(len(columns)), MOST_BATCH_ROWS)
+        wanted_keys = set(self._context_keys).intersection(columns)
         with self.connect() as connection:
-            while rows := connection.execute(query, [self.last_reward, after, self.last_decision]).fetchall():
-                if self.has_slates and len(rows) == most:
-                    rows = rows[: -rows[-1][-1]]  # the last slate may go on in the next batch
-                numbers, *own, eligible, contexts, positions = zip(*rows, strict=True)
-                found = {name: pa.array(values) for name, values in zip(OWN_COLUMNS, own, strict=True)}
+            for decisions in self._snapshot.decisions(connection, most):
+                cells = _own_cells(decisions)
                 if self.has_slates:
-                    found |= {
-                        SLOT["slate"]: pa.array(np.subtract(numbers, positions)),
-                        SLOT["position"]: pa.array(positions),
-                    }
+                    cells |= _slate_cells(decisions)
                 if "eligible" in columns:
-                    found["eligible"] = pa.array(
-                        [offer and json.loads(offer) for offer in eligible], pa.list_(pa.string())
-                    )
-                parsed = json.loads(f"[{','.join(contexts)}]") if wanted else []
-                found |= {name: json_column([context.get(name) for context in parsed]) for name in wanted}
-                after = numbers[-1]
-                yield Batch(found, np.array(numbers))
+                    cells["eligible"] = _eligible_cells(decisions)
+                cells |= _context_cells(decisions, wanted_keys)
+                yield Batch(cells, np.array(decisions.number))
+
+
+def _count_keys(contexts: Iterable[dict[str, Any]], item_key: str) -> tuple[Counter[str], bool]:
+    """Return the number of contexts that have each key, and whether all have an id under `item_key`."""
+    key_counts: Counter[str] = Counter()
+    always_has_item = True
+    for context in contexts:
+        key_counts.update(context.keys())
+        always_has_item = always_has_item and _is_an_id(context.get(item_key))
+    return key_counts, always_has_item
+
+
+def _own_cells(decisions: DecisionColumns) -> dict[str, Column]:
+    """Return the `OWN_COLUMNS` of some decisions."""
+    return {
+        "action": pa.array(decisions.action),
+        "reward": pa.array(decisions.reward),
+        "propensity": pa.array(decisions.propensity),
+        "logger": pa.array(decisions.logger),
+        "decision_time": pa.array(decisions.time),
+    }
+
+
+def _slate_cells(decisions: DecisionColumns) -> dict[str, Column]:
+    """Return each decision's slate and position. A slate's id is the number before its first decision's."""
+    return {
+        SLOT["slate"]: pa.array(np.subtract(decisions.number, decisions.position)),
+        SLOT["position"]: pa.array(decisions.position),
+    }
+
+
+def _eligible_cells(decisions: DecisionColumns) -> Column:
+    """Return each decision's list of eligible actions, or null if it had none."""
+    return pa.array([text and json.loads(text) for text in decisions.eligible], pa.list_(pa.string()))
+
+
+def _context_cells(decisions: DecisionColumns, keys: set[str]) -> dict[str, Column]:
+    """Return a column for each of these context keys."""
+    if not keys:
+        return {}
+    contexts = json.loads(f"[{','.join(decisions.context)}]")  # one call is faster than one for each
+    return {name: json_column([context.get(name) for context in contexts]) for name in keys}

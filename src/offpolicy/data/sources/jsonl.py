@@ -19,9 +19,11 @@ from offpolicy.data.sources.files import File
 from offpolicy.errors import InputError, require
 
 NOT_AN_OBJECT = "the line is not a JSON object.\nWrite one whole object on each line."
+"""The problem of a line that does not parse."""
 STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+"""A JSON string, inside which brackets do not count."""
 MOST_RECORDS = 1 << 14
-"""How many records are parsed at once."""
+"""The most records that are parsed at once."""
 
 
 def too_deep(text: str) -> bool:
@@ -41,20 +43,26 @@ def nested_too_deep(where: str) -> InputError:
 class Json(Source):
     """A file of JSON objects, one on each line or all in one array.
 
-    Nested objects become columns such as `user.age`. A key that an object lacks is an empty cell.
+    Nested objects become columns such as `user.age`. A key that an object lacks is an empty cell. Opening it
+    reads the whole file once, to find every key.
+
+    Attributes:
+        is_array: Whether the file is one array.
+        pointers: The JSON pointer (RFC 6901) of each column.
+        lists: The columns that hold arrays.
     """
 
     omits_empty_cells = True
     is_text = True
 
     def __init__(self, file: File, is_array: bool) -> None:
-        """Read the whole file once, to find every key."""
         self.file = file
         self.name = file.name
         self.is_array = is_array
         self.pointers: dict[str, str] = {}
         self.lists: set[str] = set()
-        for answer in self._ask("SELECT json_group_structure(line) FROM objects WHERE line IS NOT NULL"):
+        query = "SELECT json_group_structure(line) FROM objects WHERE line IS NOT NULL"
+        for answer in self._query_batches(query):
             self._add_columns(json.loads(answer.column(0)[0].as_py() or "{}"), ())
         if not self.pointers:
             file.check_lines()
@@ -63,6 +71,7 @@ class Json(Source):
         check_names(self.name, self.columns)
 
     def _add_columns(self, structure: Any, keys: tuple[str, ...]) -> None:
+        """Add a column for each leaf of a structure that DuckDB found under this path of keys."""
         column = ".".join(keys)
         if isinstance(structure, dict):
             for name, inner in structure.items():
@@ -98,7 +107,7 @@ class Json(Source):
                 what = "one whole JSON array of objects" if self.is_array else "JSON Lines"
                 raise InputError(f"{self.name} is not {what}: {cause}") from None
 
-    def _ask(self, query: str, rows: int = MOST_RECORDS, **values: Any) -> Iterator[Table]:
+    def _query_batches(self, query: str, rows: int = MOST_RECORDS, **values: Any) -> Iterator[Table]:
         """Run a query on each batch of records. `objects.line` is null where a record is no object."""
         objects = "WITH objects AS (SELECT if(starts_with(text, '{'), text::JSON, NULL) AS line FROM raw) "
         start = 0
@@ -124,7 +133,9 @@ class Json(Source):
             SELECT line IS NULL AS is_bad, json_extract_string(line, $paths) AS cell FROM objects)"""
         paths = [self.pointers[name] for name in columns] or ["/"]
         start = 0
-        for answer in self._ask(query, min(batch_rows(len(self.columns)), MOST_RECORDS), paths=paths):
+        for answer in self._query_batches(
+            query, min(batch_rows(len(self.columns)), MOST_RECORDS), paths=paths
+        ):
             faults = dict.fromkeys(np.flatnonzero(answer.column(0).to_numpy()).tolist(), NOT_AN_OBJECT)
             arrays = {name: answer.column(index).combine_chunks() for index, name in enumerate(columns, 1)}
             yield Batch(arrays, np.arange(start, start + len(answer)), faults)

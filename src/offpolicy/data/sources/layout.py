@@ -10,7 +10,7 @@ from offpolicy.data.sources.base import key
 from offpolicy.errors import InputError
 
 HEADER_ROWS = 50
-"""The header is among this many first rows."""
+"""The number of first rows among which the header is looked for."""
 TOTAL = r"(grand total|total général|totals?|totaal|totale|sum|summe|summa|gesamt|average|mean):?"
 """A pattern for the first filled cell of a row that sums up the others, in lower case."""
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,18 @@ from offpolicy.data.sources.files import File
 from offpolicy.errors import InputError, require
 
 PIECE_ROWS = 1 << 20
+"""The rough number of rows in each piece of a Parquet file that is read on its own."""
 
 
 class ArrowFile(Source):
     """A file that PyArrow reads with its types: what Parquet and Feather share."""
 
     format: str
+    """The format's name, for messages."""
 
     def __init__(self, file: File) -> None:
-        self.file, self.name = file, file.name
+        self.file = file
+        self.name = file.name
 
     @contextmanager
     def _path(self) -> Iterator[Path]:
@@ -42,10 +46,12 @@ class ArrowFile(Source):
                 ) from None
 
     def _set_columns(self, schema: Any) -> None:
+        """Take the names of the columns from the file's schema, with nested records flattened."""
         self.columns = flattened(schema.empty_table()).column_names
         check_names(self.name, self.columns)
 
     def where(self, place: int) -> str:
+        """Name a row by its number, counted from 1."""
         return f"{self.name}, row {place + 1}"
 
 
@@ -53,6 +59,10 @@ class Parquet(ArrowFile):
     """A Parquet file, whose row groups can be read at the same time.
 
     `pyarrow.dataset` would do this too, but it imports pandas, which doubles the time to start.
+
+    Attributes:
+        groups: The row groups that this source reads: all of them, or a consecutive run for a piece.
+        starts: The first row of every group in the file, and last the number of rows.
     """
 
     format = "Parquet"
@@ -60,7 +70,8 @@ class Parquet(ArrowFile):
     def __init__(self, file: File) -> None:
         super().__init__(file)
         with self._open() as opened:
-            schema, metadata = opened.schema_arrow, opened.metadata
+            schema = opened.schema_arrow
+            metadata = opened.metadata
         self._set_columns(schema)
         # Text is read as a dictionary, which is how Parquet stores ids.
         self.coded = tuple(field.name for field in schema if field.type in (pa.string(), pa.large_string()))
@@ -69,6 +80,7 @@ class Parquet(ArrowFile):
 
     @contextmanager
     def _open(self, **options: Any) -> Iterator[Any]:
+        """Open the file as a `pyarrow.parquet.ParquetFile`, with these further options."""
         import pyarrow.parquet as pq
 
         with (
@@ -82,23 +94,24 @@ class Parquet(ArrowFile):
         return int(np.diff(self.starts)[self.groups].sum())
 
     def pieces(self) -> list[Source]:
+        """Split the file into runs of row groups, unless each would have to unpack the whole file."""
         if self.file.zipped or not self.groups:
             return [self]
-        runs: dict[int, list[int]] = {}
-        for group in self.groups:
-            runs.setdefault(self.starts[group] // PIECE_ROWS, []).append(group)
-        pieces = [copy.copy(self) for _ in runs]
-        for piece, groups in zip(pieces, runs.values(), strict=True):
-            piece.groups = groups
-        return [*pieces]
+        pieces: list[Source] = []
+        for _, groups in groupby(self.groups, key=lambda group: self.starts[group] // PIECE_ROWS):
+            piece = copy.copy(self)
+            piece.groups = list(groups)
+            pieces.append(piece)
+        return pieces
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        """Yield these columns of the source's row groups."""
         if not self.groups:
             return
         start = int(self.starts[self.groups[0]])
         with self._open(read_dictionary=[name for name in self.coded if name in columns]) as opened:
-            read = list(columns) or self.columns[:1]
-            for batch in opened.iter_batches(batch_rows(len(read)), self.groups, read, use_threads=False):
+            names = list(columns) or self.columns[:1]  # one column is needed to count the rows
+            for batch in opened.iter_batches(batch_rows(len(names)), self.groups, names, use_threads=False):
                 table = flattened(pa.Table.from_batches([batch]))
                 yield Batch(arrays_of(table, columns), np.arange(start, start + batch.num_rows))
                 start += batch.num_rows
@@ -116,10 +129,12 @@ class Feather(ArrowFile):
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
+        """Open the file with Arrow's reader of record batches."""
         with self._path() as path, pa.memory_map(str(path)) as mapped:
             yield pa.ipc.open_file(mapped)
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        """Yield these columns of each record batch, in slices of a bounded size."""
         start = 0
         with self._open() as opened:
             for number in range(opened.num_record_batches):
@@ -129,6 +144,7 @@ class Feather(ArrowFile):
 
 
 def _sliced(table: Table, columns: Sequence[str], first: int = 0) -> Iterator[Batch]:
+    """Yield these columns of a table in batches, with places that count up from `first`."""
     step = batch_rows(len(columns))
     for start in range(0, table.num_rows, step):
         part = table.slice(start, step)
@@ -151,27 +167,31 @@ class Memory(Source):
         check_names(name, self.columns)
 
     def where(self, place: int) -> str:
+        """Name a row by its number, counted from 1."""
         return f"{self.name}, row {place + 1}"
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        """Yield these columns in slices of a bounded size."""
         return _sliced(self.table, columns)
 
 
 def _to_arrow(data: Any) -> Table:
+    """Convert any table that `Memory` takes to an Arrow table, without importing pandas or Polars."""
     if isinstance(data, list):
-        data = {
-            name: [row.get(name) for row in data] for name in dict.fromkeys(n for row in data for n in row)
-        }
-    if isinstance(data, Mapping) or hasattr(data, "iloc"):
+        names = dict.fromkeys(chain.from_iterable(data))
+        data = {name: [row.get(name) for row in data] for name in names}
+    is_pandas = hasattr(data, "iloc")
+    if isinstance(data, Mapping) or is_pandas:
         pairs = list(data.items())
         return pa.table([column_of(values) for _, values in pairs], names=[str(name) for name, _ in pairs])
-    if hasattr(data, "get_columns"):
+    is_polars = hasattr(data, "get_columns")
+    if is_polars:
         _refuse_unexportable(data.schema)
     return pa.table(data)
 
 
 def _refuse_unexportable(schema: Mapping[str, Any]) -> None:
-    """Arrow has no 128-bit integers, and would get Polars' Python objects as their addresses."""
+    """Refuse Polars' 128-bit integers, which Arrow lacks, and its objects, which would be addresses."""
     for name, kind in schema.items():
         require(
             str(kind) not in ("Object", "Int128", "UInt128"),
@@ -180,20 +200,29 @@ def _refuse_unexportable(schema: Mapping[str, Any]) -> None:
 
 
 def column_of(values: Any) -> Column:
-    """Python columns can mix numbers with words; as text, the odd cell is then found like any other."""
+    """Convert a list, a NumPy or Arrow array, or a pandas or Polars series to one Arrow array.
+
+    Values of mixed types become text, so that a word among numbers is then found as it is in a file.
+    """
     if hasattr(values, "to_arrow"):
         values = values.to_arrow()
-    kind = getattr(values, "dtype", None)
-    members = getattr(getattr(kind, "categories", None), "dtype", kind)
-    if str(members).startswith(("interval", "period")):
+    if _holds_intervals(values):
         values = values.astype(str).where(values.notna(), None)
-    try:
-        column = (
-            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
-        )
-    except (pa.ArrowException, TypeError, OverflowError):
-        column = pa.array([_as_text(value) for value in values], pa.string())
-    return plain(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        try:
+            values = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, TypeError, OverflowError):
+            values = pa.array([_as_text(value) for value in values], pa.string())
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    return plain(values)
+
+
+def _holds_intervals(values: Any) -> bool:
+    """Say whether these are pandas' intervals or periods, or categories of those, as `pandas.cut` gives."""
+    dtype = getattr(values, "dtype", None)
+    categories = getattr(dtype, "categories", None)
+    return str(getattr(categories, "dtype", dtype)).startswith(("interval", "period"))
 
 
 def is_missing(value: Any) -> bool:
@@ -204,7 +233,7 @@ def is_missing(value: Any) -> bool:
 
 
 def _as_text(value: Any) -> str | None:
-    """Spelled as `parse.texts` would spell it in a column of its own type."""
+    """Spell a Python value as `parse.texts` would spell it in a column of its own type."""
     if is_missing(value):
         return None
     if isinstance(value, list | tuple | set):
@@ -215,17 +244,21 @@ def _as_text(value: Any) -> str | None:
 
 
 def json_column(values: Sequence[Any], kind: Kind | None = None) -> Column:
-    """Of one key in several requests, some of which may hold pairs of a name and a value."""
+    """Convert the values that one key has in several JSON requests to an Arrow array.
+
+    If any is a list of objects with a name and a value, all become named features of the type `parse.SPARSE`.
+
+    Args:
+        values: The key's value in each request, or None.
+        kind: The feature's kind, if a policy has fixed it.
+    """
     if kind == "category":
         return pa.array([_as_text(value) for value in values], pa.string())
-    named = [isinstance(value, list) and bool(value) and isinstance(value[0], dict) for value in values]
-    unnamed = column_of(
-        [None if has_names else value for value, has_names in zip(values, named, strict=True)]
-    )
-    if not any(named):
+    is_named = [isinstance(value, list) and bool(value) and isinstance(value[0], dict) for value in values]
+    unnamed = column_of([None if named else value for value, named in zip(values, is_named, strict=True)])
+    if not any(is_named):
         return unnamed
-    pairs = pa.array(
-        [value if has_names else None for value, has_names in zip(values, named, strict=True)], parse.SPARSE
-    )
+    of_named = [value if named else None for value, named in zip(values, is_named, strict=True)]
+    pairs = pa.array(of_named, parse.SPARSE)
     is_vector = kind == "vector" if kind else holds_vectors(unnamed)
-    return pc.if_else(named, pairs, parse.vector(unnamed)[0] if is_vector else parse.sparse(unnamed))
+    return pc.if_else(is_named, pairs, parse.vector(unnamed)[0] if is_vector else parse.sparse(unnamed))
