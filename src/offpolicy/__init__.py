@@ -1,7 +1,20 @@
-"""Turn logs of past decisions into a better policy, and learn whether it is safe to ship.
+"""Off-policy evaluation and learning for contextual bandits.
 
-The public API is `__all__` and nothing else. Names are imported on first use, so that the command
-line starts quickly.
+From a log of past decisions, `learn` fits a better policy, and `evaluate` estimates what any policy would
+have earned and whether it is safe to ship. A log has a row for each decision: its context, the action, the
+reward, and the propensity, which is the probability with which that action was chosen.
+
+    >>> import numpy as np
+    >>> import offpolicy as op
+    >>> rng = np.random.default_rng(0)  # a simulated A/B test, in which mail works better
+    >>> action = rng.choice(["mail", "call"], 2000)
+    >>> reward = rng.binomial(1, np.where(action == "mail", 0.6, 0.2))
+    >>> log = {"action": action, "reward": reward, "propensity": [0.5] * 2000}
+    >>> op.evaluate(log, "always:mail").decision
+    'ship'
+
+The public API is `__all__` and nothing else. Names are imported on first use, so that the command line starts
+quickly.
 """
 
 from importlib import import_module
@@ -11,29 +24,53 @@ from offpolicy.errors import InputError
 
 if TYPE_CHECKING:
     from offpolicy.api.checking import CheckResult, check
-    from offpolicy.api.comparing import compare, plan
+    from offpolicy.api.comparing import compare
     from offpolicy.api.evaluating import evaluate
     from offpolicy.api.explaining import explain
     from offpolicy.api.joining import join
     from offpolicy.api.learning import learn
     from offpolicy.api.own import as_policy
+    from offpolicy.api.planning import plan
     from offpolicy.api.policy import Choice, Policy, load
     from offpolicy.api.reading import Demos, Log, read_demos, read_log
     from offpolicy.api.results import Evaluation, Explanation, Leaderboard, LearnResult, Plan
+    from offpolicy.data.notices import Notice
+    from offpolicy.evaluation.analyses.checkup import ActionFacts, LoggerFacts
+    from offpolicy.evaluation.analyses.leaderboard import Standing
+    from offpolicy.evaluation.results import Change, Comparison, Diagnostics, Guarded, LoggerComparison, Look
+    from offpolicy.learning.results import Behaviour, Candidate, Point, RowCounts, Share, Transfer
+    from offpolicy.learning.rules.explaining import Segment
 
 __version__ = "0.4.0"
 __all__ = [
+    "ActionFacts",
+    "Behaviour",
+    "Candidate",
+    "Change",
     "CheckResult",
     "Choice",
+    "Comparison",
     "Demos",
+    "Diagnostics",
     "Evaluation",
     "Explanation",
+    "Guarded",
     "InputError",
     "Leaderboard",
     "LearnResult",
     "Log",
+    "LoggerComparison",
+    "LoggerFacts",
+    "Look",
+    "Notice",
     "Plan",
+    "Point",
     "Policy",
+    "RowCounts",
+    "Segment",
+    "Share",
+    "Standing",
+    "Transfer",
     "as_policy",
     "check",
     "compare",
@@ -46,26 +83,43 @@ __all__ = [
     "read_demos",
     "read_log",
 ]
-_HOMES = {
-    "checking": ("CheckResult", "check"),
-    "comparing": ("compare", "plan"),
-    "evaluating": ("evaluate",),
-    "explaining": ("explain",),
-    "joining": ("join",),
-    "learning": ("learn",),
-    "own": ("as_policy",),
-    "policy": ("Choice", "Policy", "load"),
-    "reading": ("Demos", "Log", "read_demos", "read_log"),
-    "results": ("Evaluation", "Explanation", "Leaderboard", "LearnResult", "Plan"),
+_NAMES_BY_MODULE = {
+    "offpolicy.api.checking": ("CheckResult", "check"),
+    "offpolicy.api.comparing": ("compare",),
+    "offpolicy.api.evaluating": ("evaluate",),
+    "offpolicy.api.explaining": ("explain",),
+    "offpolicy.api.joining": ("join",),
+    "offpolicy.api.learning": ("learn",),
+    "offpolicy.api.own": ("as_policy",),
+    "offpolicy.api.planning": ("plan",),
+    "offpolicy.api.policy": ("Choice", "Policy", "load"),
+    "offpolicy.api.reading": ("Demos", "Log", "read_demos", "read_log"),
+    "offpolicy.api.results": ("Evaluation", "Explanation", "Leaderboard", "LearnResult", "Plan"),
+    "offpolicy.data.notices": ("Notice",),
+    "offpolicy.evaluation.analyses.checkup": ("ActionFacts", "LoggerFacts"),
+    "offpolicy.evaluation.analyses.leaderboard": ("Standing",),
+    "offpolicy.evaluation.results": (
+        "Change",
+        "Comparison",
+        "Diagnostics",
+        "Guarded",
+        "LoggerComparison",
+        "Look",
+    ),
+    "offpolicy.learning.results": ("Behaviour", "Candidate", "Point", "RowCounts", "Share", "Transfer"),
+    "offpolicy.learning.rules.explaining": ("Segment",),
 }
+"""Where each public name is imported from when it is first used."""
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
+    """Import a public name."""
+    for module, names in _NAMES_BY_MODULE.items():
         if name in names:
-            return getattr(import_module(f"offpolicy.api.{module}"), name)
+            return getattr(import_module(module), name)
     raise AttributeError(f"module 'offpolicy' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
+    """List the public names, also those that have not been imported yet."""
     return [*__all__, "__version__"]

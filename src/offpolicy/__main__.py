@@ -1,4 +1,4 @@
-"""`python -m offpolicy`."""
+"""The entry point of `python -m offpolicy`."""
 
 from offpolicy.cli.main import main
 

@@ -1,8 +1,5 @@
 """Python users are told of keywords, and users of the command line of flags."""
 
-import subprocess
-import sys
-
 import pytest
 from worlds import shop
 
@@ -16,7 +13,8 @@ def test_errors_and_warnings_name_keywords():
     with pytest.raises(op.InputError, match='pass reward="Was Clicked"'):
         op.read_log(TABLE)
     (warning,) = op.check(op.read_log(TABLE, reward="Was Clicked")).warnings
-    assert 'ignore="row_id"' in warning.message and "--" not in warning.message
+    assert 'ignore="row_id"' in warning.message
+    assert "--" not in warning.message
 
 
 def test_the_command_line_names_flags(cli):
@@ -30,11 +28,3 @@ def test_the_command_line_names_flags(cli):
 def test_users_text_stays_as_it_is():
     message = 'The cell "--ignore x" is odd. Pass --label-sets, --time or `--default-reward 0`.'
     assert advice(message) == 'The cell "--ignore x" is odd. Pass label_sets=True, time= or default_reward=0.'
-
-
-def test_serving_a_policy_loads_no_training_code():
-    code = (
-        "import sys, offpolicy.policies.file; print([m for m in sys.modules if 'learning' in m or m == "
-        "'numba'])"
-    )
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "[]"

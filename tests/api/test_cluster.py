@@ -12,6 +12,8 @@ from worlds import FIXED, carousel, learned, prices, shop, shop_contexts
 import offpolicy as op
 from offpolicy.api.cluster import RemoteShards
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client():
@@ -59,7 +61,8 @@ def test_a_worker_killed_midway(client, folder, monkeypatch):
 
     monkeypatch.setattr(RemoteShards, "total", sabotaged)
     there = fitted(op.read_log(folder, cluster=client.scheduler.address), "wcrm")
-    assert len(steps) > 6 and there == pytest.approx(fitted(op.read_log(folder), "wcrm"), abs=1e-3)
+    assert len(steps) > 6
+    assert there == pytest.approx(fitted(op.read_log(folder), "wcrm"), abs=1e-3)
 
 
 def test_a_bad_row_on_a_worker_is_located(client, tmp_path):

@@ -26,6 +26,7 @@ def loaded(program, folder, *arguments):
     return modules & set(HEAVY.split())
 
 
+@pytest.mark.slow
 def test_loading_and_deciding_with_every_kind_of_policy():
     assert loaded(DECIDE, ROOT / "tests/stored/v2") <= {"pandas", "scipy.special"}
 

@@ -58,11 +58,11 @@ def test_probabilities():
     mix = op.as_policy(lambda rows: shop_policy(rows, 2.0), actions=ACTIONS, probabilities=True)
     assert ips(mix) == pytest.approx(ips(target_probability=shop_target(TABLE)))
     fitted = LogisticRegression().fit(TABLE[["y", "x"]], best(TABLE))
-    chances = fitted.predict_proba(TABLE[["y", "x"]])[
+    probabilities = fitted.predict_proba(TABLE[["y", "x"]])[
         np.arange(3000), np.searchsorted(fitted.classes_, TABLE.action)
     ]
     assert ips(op.as_policy(fitted, actions=ACTIONS[::-1], probabilities=True)) == pytest.approx(
-        ips(target_probability=chances)
+        ips(target_probability=probabilities)
     )
 
 
@@ -91,7 +91,8 @@ def test_lightgbm_with_categories_on_a_csv(tmp_path):
 
 def test_a_leaked_outcome_stops_the_gate():
     result = op.evaluate(op.read_log(TABLE.assign(paid=TABLE.reward * 5)), best)
-    assert result.decision == "do-not-ship" and "outcome-as-feature" in codes(result)
+    assert result.decision == "do-not-ship"
+    assert "outcome-as-feature" in codes(result)
 
 
 def at_row_8(rows):
@@ -142,6 +143,7 @@ def test_it_is_a_policy_in_all_but_save(tmp_path):
         op.as_policy(best).sample(contexts, explore=0.1)
 
 
+@pytest.mark.slow
 def test_names_on_the_command_line(cli, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     Path("team_rules.py").write_text(
@@ -164,10 +166,8 @@ def test_names_on_the_command_line(cli, monkeypatch):
     found = cli(
         "learn log.csv --ignore p --method dr --l2 0.001 --against action:rule -o a.policy --json"
     ).json
-    assert (
-        found["evaluation"]["against"]["name"] == "rule"
-        and len(op.load("a.policy").top(shop_contexts(1))) == 1
-    )
+    assert found["evaluation"]["against"]["name"] == "rule"
+    assert len(op.load("a.policy").top(shop_contexts(1))) == 1
     assert cli("predict python:team_rules:east log.csv").out.splitlines()[1] == f"1,{table.rule[0]},1"
     assert cli("evaluate odd.csv --policy uniform --against python:never_imported:x").status == 0
     for line in (
@@ -176,6 +176,15 @@ def test_names_on_the_command_line(cli, monkeypatch):
         "evaluate log.csv --policy logger:v9",
     ):
         assert cli(line).status == 2
+
+
+def test_an_unnamed_baseline_is_called_the_other_one():
+    log, policy = op.read_log(TABLE.assign(**{"the policy": "c"})), learned("linear")[0].policy
+    names = [
+        op.evaluate(log, "uniform", against=baseline, estimator="ips").baseline
+        for baseline in (policy, lambda rows: best(rows), best, "action:the policy")
+    ]
+    assert names == ["the other policy", "the other function", "best", "the policy"]
 
 
 def test_two_policies_may_read_one_column_differently():
@@ -197,14 +206,14 @@ def test_the_users_reward_model():
     model = DummyRegressor(strategy="constant", constant=0.25)
     assert op.evaluate(log, best, estimator="dm", reward_model=model).value == pytest.approx(0.25)
     found = op.evaluate(log, best, estimator="dr", reward_model=model)
-    assert found.value == pytest.approx(0.25 + np.mean(weight * (TABLE.reward - 0.25))) and not hasattr(
-        model, "constant_"
-    )
+    assert found.value == pytest.approx(0.25 + np.mean(weight * (TABLE.reward - 0.25)))
+    assert not hasattr(model, "constant_")
     assert covers(op.evaluate(log, best, reward_model=LogisticRegression()).interval, 0.73)
     with pytest.raises(op.InputError, match="The reward model DummyRegressor raised"):
         op.evaluate(log, best, reward_model=DummyRegressor(strategy="none"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_decide_is_sample_on_one_row(kind):
@@ -231,10 +240,11 @@ def test_decide_across_threads():
     policy, context = learned("trees")[0].policy, {"x": 0.3, "y": 0.2, "city": "Oslo"}
     with ThreadPoolExecutor(8) as pool:
         made = list(pool.map(lambda _: policy.decide(context, explore=0.4), range(2000)))
-    chances = 0.1 + 0.6 * policy.probability([context] * 4, ACTIONS)
-    for action, chance in zip(ACTIONS, chances, strict=True):
+    probabilities = 0.1 + 0.6 * policy.probability([context] * 4, ACTIONS)
+    for action, probability in zip(ACTIONS, probabilities, strict=True):
         taken = [one.propensity for one in made if one.action == action]
-        assert np.allclose(taken, chance) and abs(len(taken) / 2000 - chance) < 0.06
+        assert np.allclose(taken, probability)
+        assert abs(len(taken) / 2000 - probability) < 0.06
     with pytest.raises(op.InputError, match='no column "y"'):
         policy.decide({"x": 1, "city": "Oslo"})
 

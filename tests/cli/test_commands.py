@@ -27,9 +27,11 @@ def test_help_loads_no_numerics():
         text=True,
         check=True,
     )
-    assert "evaluate" in done.stdout and not any(name in done.stderr for name in ("numpy", "scipy", "numba"))
+    assert "evaluate" in done.stdout
+    assert not any(name in done.stderr for name in ("numpy", "scipy", "numba"))
 
 
+@pytest.mark.slow
 def test_learn_prints_the_contracts_json(cli, files):
     found = cli(f"learn log.csv --ignore new {FIXED} -o b.policy --json --report b.html").json
     assert found["rows"] == {"train": 1600, "validation": 0, "test": 400}
@@ -37,15 +39,16 @@ def test_learn_prints_the_contracts_json(cli, files):
     assert {"rows", "value", "weight", "lift", "lift_interval", "verdict"} <= set(
         found["evaluation"]["loggers"]["v0"]
     )
-    assert "offpolicy learn log.csv" in Path("b.html").read_text() and op.load("b.policy").actions == list(
-        ACTIONS
-    )
+    assert "offpolicy learn log.csv" in Path("b.html").read_text()
+    assert op.load("b.policy").actions == list(ACTIONS)
 
 
 def test_a_policy_that_fails_the_gate_is_not_written(cli, files):
     before = Path("a.policy").read_bytes()
     ran = cli(f"learn log.csv --ignore new {FIXED} --temperature 1000 --require better -o a.policy")
-    assert ran.status == 1 and "not met" in ran.out and Path("a.policy").read_bytes() == before
+    assert ran.status == 1
+    assert "not met" in ran.out
+    assert Path("a.policy").read_bytes() == before
 
 
 def test_evaluate_is_a_gate_and_equals_the_library(cli, files):
@@ -76,8 +79,10 @@ def test_a_late_bad_context_leaves_the_old_output(cli, files):
     Path("many.csv").write_text("x,y,city\n" + "1,2,Oslo\n" * 70_000 + "tall,2,Oslo\n")
     Path("out.csv").write_text("old")
     ran = cli("predict a.policy many.csv -o out.csv --force")
-    assert ran.status == 2 and 'line 70002, column "x"' in ran.err
-    assert Path("out.csv").read_text() == "old" and not list(Path().glob(".*"))
+    assert ran.status == 2
+    assert 'line 70002, column "x"' in ran.err
+    assert Path("out.csv").read_text() == "old"
+    assert not list(Path().glob(".*"))
 
 
 def test_stream(cli):
@@ -105,9 +110,15 @@ def test_stream(cli):
         ("learn log.csv -o b.policy --test 0 --require better", "--test above 0"),
         ("learn -o b.policy", "Nothing to learn from"),
         ("predict a.policy people.csv --sample --probabilities", "only one of"),
+        ("predict a.policy people.csv --top 0", "--top must be at least 1."),
+        ("check log.csv --threads 0", "--threads must be at least 1."),
+        ("compare log.csv", "--policy"),
+        ("join log.csv --events log.csv -o joined.csv", "--on"),
         ("stream a.policy x", "needs an embedding policy"),
     ],
 )
 def test_misuse(line, message, cli, files):
     ran = cli(line)
-    assert ran.status == 2 and message in ran.err and not ran.out
+    assert ran.status == 2
+    assert message in ran.err
+    assert not ran.out

@@ -30,11 +30,13 @@ def logs(cli):
     table[:50].to_csv("precious.csv", index=False)
 
 
+@pytest.mark.slow
 def test_a_policy_that_shipped_is_replaced_only_by_one_that_ships(cli, logs):
     assert cli(f"learn good.csv {SHARP} -o live.policy").status == 0
     for options in ("noise.csv", "good.csv --test 0"):
         ran = cli(f"learn {options} {SHARP} -o live.policy")
-        assert ran.status == 1 and "a policy that shipped" in ran.err
+        assert ran.status == 1
+        assert "a policy that shipped" in ran.err
         assert op.load("live.policy").decision == "ship"
     assert cli(f"learn good.csv {SHARP} --seed 1 -o live.policy").status == 0
     assert cli("predict live.policy good.csv").err == ""
@@ -43,9 +45,11 @@ def test_a_policy_that_shipped_is_replaced_only_by_one_that_ships(cli, logs):
     assert "did not ship" in cli("predict live.policy good.csv").err
     assert cli(f"learn noise.csv {SHARP} -o live.policy").status == 0
     ran = cli(f"learn noise.csv {SHARP} -o live.policy --against ./live.policy")
-    assert ran.status == 1 and "the baseline" in ran.err
+    assert ran.status == 1
+    assert "the baseline" in ran.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -63,7 +67,9 @@ def test_an_output_replaces_its_own_kind_and_no_other(cli, logs, line):
     learned("linear")[0].policy.save("a.policy")
     before = Path("precious.csv").read_bytes()
     ran = cli(line.replace("OUT", "precious.csv"))
-    assert ran.status == 2 and "--force" in ran.err and Path("precious.csv").read_bytes() == before
+    assert ran.status == 2
+    assert "--force" in ran.err
+    assert Path("precious.csv").read_bytes() == before
     Path("out.csv").touch()
     assert [cli(line.replace("OUT", "out.csv")).status for _ in range(2)] == [0, 0]
 
@@ -75,6 +81,7 @@ def test_force_never_writes_over_an_input(cli, logs):
     assert cli(f"learn good.csv {SHARP} -o precious.csv --force").status == 0
 
 
+@pytest.mark.slow
 def test_python_is_as_careful(cli, logs):
     shipped = op.learn(op.read_log("good.csv"), method="dr", **FIXED | {"temperature": 0.01})
     for write in (shipped.policy.save, shipped.report, shipped.evaluation.report):
@@ -100,6 +107,7 @@ def test_a_part_file_is_no_more_open_than_what_it_replaces(mode, tmp_path):
 
 
 @posix_only
+@pytest.mark.slow
 def test_sigterm_leaves_nothing_behind(cli, tmp_path):
     """The model hangs while a part file and an unpacked copy of the contexts are open."""
     Path("slow.py").write_text(
@@ -116,7 +124,8 @@ def test_sigterm_leaves_nothing_behind(cli, tmp_path):
             time.sleep(0.05)
         left = [*scratch.iterdir(), *Path().glob(".*.part")]
         job.terminate()
-    assert len(left) == 2 and job.returncode == -signal.SIGTERM
+    assert len(left) == 2
+    assert job.returncode == -signal.SIGTERM
     assert not any(path.exists() for path in left)
 
 
@@ -136,4 +145,6 @@ def test_a_temporary_folder_without_room_is_named(cli, logs, line):
         capture_output=True,
         text=True,
     )
-    assert ran.returncode == 2 and "TMPDIR" in ran.stderr and "Traceback" not in ran.stderr
+    assert ran.returncode == 2
+    assert "TMPDIR" in ran.stderr
+    assert "Traceback" not in ran.stderr

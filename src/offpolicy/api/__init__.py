@@ -1,1 +1,1 @@
-"""The public verbs and their results."""
+"""The public functions and classes. They translate what users pass, and the layers below do the work."""

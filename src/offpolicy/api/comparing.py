@@ -1,41 +1,29 @@
-"""`compare` and `plan`."""
+"""The public function `compare`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from offpolicy.api import naming, own
-from offpolicy.api.evaluating import call_text, grows
-from offpolicy.api.policy import Policy
-from offpolicy.api.reading import Log, usable
-from offpolicy.api.results import Leaderboard, Plan
+from offpolicy.api import own
+from offpolicy.api.evaluating import call_text
+from offpolicy.api.preparing import prepare
+from offpolicy.api.reading import LOG_ARGUMENT, PROGRESS_ARGUMENT, LogLike, as_log
+from offpolicy.api.results import Leaderboard
 from offpolicy.data.sources.listing import is_path
-from offpolicy.data.workers import Progress, Threads, silent
-from offpolicy.errors import require as insist
-from offpolicy.evaluation.analyses import planning
+from offpolicy.data.workers import Progress, silent
+from offpolicy.errors import require
 from offpolicy.evaluation.analyses.leaderboard import MOST_POLICIES, leaderboard
-from offpolicy.evaluation.config import EvaluationConfig
-from offpolicy.evaluation.judging.evaluator import measure_policies, prepare_study
-from offpolicy.evaluation.measuring.study import SAMPLE_ROWS
-from offpolicy.learning.single_action import action_ranks
-from offpolicy.models.encoding.rows import Encoding
+from offpolicy.options.declare import from_arguments
+from offpolicy.options.docstrings import documented
+from offpolicy.options.judging import USUAL_LEVEL, EstimatorName, EvaluationOptions
+from offpolicy.options.running import RunOptions
 
 
-def _by_name(policies: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
-    if isinstance(policies, Mapping):
-        return {str(name): policy for name, policy in policies.items()}
-    insist(isinstance(policies, list | tuple), "Pass the policies as a dict by name, or as a list.")
-    names = [str(one) if is_path(one) else own.as_policy(one)._name for one in policies]
-    repeated = next((name for name in names if names.count(name) > 1), None)
-    insist(repeated is None, f'Two of the policies are called "{repeated}". Give each once, or its own name.')
-    return dict(zip(names, policies, strict=True))
-
-
-def compare(
-    log: Log,
+@documented(EvaluationOptions, RunOptions, log=LOG_ARGUMENT, progress=PROGRESS_ARGUMENT)
+def compare(  # noqa: D417
+    log: LogLike,
     policies: Mapping[str, Any] | Sequence[Any],
     *,
     against: Any = None,
@@ -43,101 +31,89 @@ def compare(
     cost: Mapping[Any, float] | str | None = None,
     budget: float | None = None,
     anytime: bool | None = None,
-    estimator: str = "auto",
-    level: float = 0.95,
-    require: str | None = None,
+    estimator: EstimatorName = "auto",
+    level: float = USUAL_LEVEL,
+    require: Literal["better"] | None = None,
     reward_model: Any = None,
     seed: int = 0,
     threads: int | None = None,
     cluster: str | None = None,
     progress: Progress = silent,
 ) -> Leaderboard:
-    """Judge several policies in one pass, with intervals that hold all at once.
+    """Evaluate several policies in one pass over a log, and rank them.
 
-    Each is anything that `evaluate` takes as a policy. Lifts are over `against`, or else a version in use.
+    The confidence intervals hold all at once, so picking the best of many does not flatter it.
+
+    Args:
+        policies: Up to 50 policies, as a list or as a dict by name. Each is anything that `evaluate` takes as
+            its `policy`.
+
+    Returns:
+        Each policy's value, lift and decision, and which is best. `to_pandas()` gives them as a table.
+
+    Raises:
+        InputError: The log is bad, an option is out of range, two policies have one name, or a policy does
+            not fit the log.
+
+    Examples:
+        >>> import numpy as np
+        >>> import offpolicy as op
+        >>> rng = np.random.default_rng(0)  # a simulated A/B test, in which mail works better
+        >>> action = rng.choice(["mail", "call"], 2000)
+        >>> reward = rng.binomial(1, np.where(action == "mail", 0.6, 0.2))
+        >>> log = {"action": action, "reward": reward, "propensity": [0.5] * 2000}
+        >>> board = op.compare(log, ["always:call", "always:mail"])
+        >>> board.best
+        'always:mail'
+        >>> board.to_pandas()["value"].round(1).to_dict()
+        {'always:mail': 0.6, 'always:call': 0.2}
     """
-    given = _by_name(policies)
-    insist(
-        1 <= len(given) <= MOST_POLICIES,
-        f"compare takes from 1 to {MOST_POLICIES} policies, not {len(given)}.",
-    )
-    data = naming.with_columns(log, usable(log, cluster, threads), [*given.values(), against])
-    anytime = grows(data) if anytime is None else anytime
-    config = EvaluationConfig(
-        estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model
-    )
-    data, config = naming.with_limits(log, data, config, guard, cost, budget)
+    options = from_arguments(EvaluationOptions, locals())
+    run = from_arguments(RunOptions, locals())
+    by_name = _by_name(policies)
+    log = as_log(log, cluster, threads)
+
     with threadpool_limits(1):
-        subjects = []
-        for name, one in given.items():
-            one = (
-                own.renamed(own.as_policy(one), name) if isinstance(one, Policy) or own.is_model(one) else one
-            )
-            subjects.append(replace(naming.named(one, log, data), name=name))
-        config = replace(config, against=naming.against(against, log, data))
-        study = prepare_study(data, subjects, config, Threads(threads), progress)
-        board = leaderboard(measure_policies(study, subjects, config, Threads(threads), progress), config)
-    options = {
-        "policies": ", ".join(given),
+        given = [_under_name(policy, name) for name, policy in by_name.items()]
+        prepared = prepare(log, given, options, run, progress)
+        named = [replace(policy, name=name) for name, policy in zip(by_name, prepared.policies, strict=True)]
+        prepared = replace(prepared, policies=named)
+        board = leaderboard(prepared.measure(), prepared.config)
+
+    shown_options = {
+        "policies": ", ".join(by_name),
         "against": against,
         "guard": guard or None,
         "cost": cost,
         "budget": budget,
-        "anytime": anytime or None,
+        "anytime": prepared.config.anytime or None,
         "level": level,
         "seed": seed,
     }
-    return Leaderboard(**vars(replace(board, _call=call_text("compare", log, options))))
+    return Leaderboard(**vars(replace(board, _call=call_text("compare", log, shown_options))))
 
 
-def plan(
-    log: Log,
-    policy: Any,
-    *,
-    lift: float,
-    explore: float | None = None,
-    against: Any = None,
-    level: float = 0.95,
-    seed: int = 0,
-    threads: int | None = None,
-    cluster: str | None = None,
-    progress: Progress = silent,
-) -> Plan:
-    """How many decisions would show this lift four times in five: logged as this log was, or in a live test.
-
-    With `explore`, `rows` is for the log that the policy would write with that exploration, used to judge
-    the best single action; and `cost` is the reward given up for each decision.
-    """
-    insist(
-        0 < lift < np.inf, f"--lift is the gain for each decision that is worth finding, above 0, not {lift}."
-    )
-    insist(explore is None or 0 < explore <= 1, f"--explore is a share above 0 and at most 1, not {explore}.")
-    insist(
-        explore is None or against is None,
-        "--explore plans a log against its own policy, so it takes no --against.",
-    )
-    config = EvaluationConfig(level=level, seed=abs(seed))
-    data = naming.with_columns(log, usable(log, cluster, threads), [policy, against])
-    with threadpool_limits(1):
-        subjects = [naming.named(policy, log, data)]
-        config, target = replace(config, against=naming.against(against, log, data)), subjects[0].target
-        if explore is not None:
-            insist(
-                target.has_full_distribution,
-                f"--explore needs all of a policy's probabilities, which {policy} does not give.",
+def _by_name(policies: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
+    """Return the policies by their names, and refuse too many of them, or two of one name."""
+    if isinstance(policies, Mapping):
+        by_name = {str(name): policy for name, policy in policies.items()}
+    else:
+        require(isinstance(policies, list | tuple), "Pass the policies as a dict by name, or as a list.")
+        by_name = {}
+        for policy in policies:
+            name = str(policy) if is_path(policy) else own.as_policy(policy)._name
+            require(
+                name not in by_name,
+                f'Two of the policies are called "{name}". Give each once, or its own name.',
             )
-            insist(
-                data.space.is_single_choice,
-                "--explore plans for the best single action, so not for label sets, slates or amounts.",
-            )
-            subjects.append(naming.named("uniform", log, data))
-        study = prepare_study(data, subjects, config, Threads(threads), progress)
-        cases = measure_policies(study, subjects, config, Threads(threads), progress)
-        if explore is None:
-            return Plan(**vars(planning.plan(cases[0], lift)))
-        sample = study.log.sample(SAMPLE_ROWS, target.need, config.seed)
-        ranks = action_ranks(Encoding.fit(data, sample, {}).decisions(sample, np.zeros(len(sample), int)))
-        sizes = planning.plan_exploring(
-            cases[0], cases[1], sample, target, int(ranks.argmax()), lift, explore
-        )
-    return Plan(**vars(sizes))
+            by_name[name] = policy
+    require(
+        1 <= len(by_name) <= MOST_POLICIES,
+        f"compare takes from 1 to {MOST_POLICIES} policies, not {len(by_name)}.",
+    )
+    return by_name
+
+
+def _under_name(policy: Any, name: str) -> Any:
+    """Rename a `Policy` or a model, so that its errors have the user's name for it. Text stays as it is."""
+    return own.renamed(own.as_policy(policy), name) if own.is_model(policy) else policy

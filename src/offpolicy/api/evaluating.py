@@ -1,86 +1,37 @@
-"""`evaluate`."""
+"""The public function `evaluate`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from offpolicy.api import naming
-from offpolicy.api.reading import Log, usable, with_target
+from offpolicy.api.naming import POLICY_ARGUMENT
+from offpolicy.api.outside import OutsidePolicy
+from offpolicy.api.preparing import prepare
+from offpolicy.api.reading import LOG_ARGUMENT, PROGRESS_ARGUMENT, Log, LogLike, as_log
 from offpolicy.api.results import Evaluation
-from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.sources.base import Batch
-from offpolicy.data.sources.tables import Memory, column_of
-from offpolicy.data.workers import Progress, Threads, silent
-from offpolicy.errors import require as insist
-from offpolicy.evaluation.config import EvaluationConfig
-from offpolicy.evaluation.judging.evaluator import early_findings, measure_policies, prepare_study
-from offpolicy.evaluation.measuring.study import Study
-from offpolicy.evaluation.targets import ActionTarget, NamedPolicy, ProbabilityTarget
-from offpolicy.logs.columns.roles import ACTION_OF, PROBABILITY_OF
-from offpolicy.logs.log import LogData
+from offpolicy.data.workers import Progress, silent
+from offpolicy.errors import require
+from offpolicy.evaluation.judging.evaluator import early_findings
+from offpolicy.options.declare import from_arguments
+from offpolicy.options.docstrings import documented
+from offpolicy.options.judging import USUAL_LEVEL, EstimatorName, EvaluationOptions
+from offpolicy.options.running import RunOptions
 
 
-def grows(data: LogData) -> bool:
-    """Say whether the log is a journal, which gains rows and is looked at again."""
-    return any(piece.source.awaits_rewards for piece in data.pieces)
-
-
-def _column(values: Any, name: str, data: LogData) -> Inspector:
-    column = column_of(values)
-    insist(
-        len(column) == data.length,
-        f"{name} has {len(column):,} values, but the log has {data.length:,} rows.",
-    )
-    return Inspector(Memory({name: column}, "the array"), Batch({name: column}, np.arange(len(column))))
-
-
-def _subject(log: Log, data: LogData, probability: Any, action: Any) -> tuple[LogData, NamedPolicy]:
-    """An outside target, given as a column's name or as an array."""
-    if isinstance(probability, str):
-        data = with_target(log, data, PROBABILITY_OF, probability, "--target-probability")
-        return data, NamedPolicy(probability, ProbabilityTarget(PROBABILITY_OF + probability))
-    if isinstance(action, str):
-        data = with_target(log, data, ACTION_OF, action, "--target-action")
-        return data, NamedPolicy(action, ActionTarget(ACTION_OF + action, data.space))
-    if probability is not None:
-        inspector = _column(probability, "target_probability", data)
-        subject = NamedPolicy(
-            "the target",
-            ProbabilityTarget(
-                data.space.read_propensities(inspector, "target_probability", may_be_zero=True), data.space
-            ),
-        )
-    else:
-        inspector = _column(action, "target_action", data)
-        subject = NamedPolicy(
-            "the target", ActionTarget(data.space.read(inspector, "target_action"), data.space)
-        )
-    inspector.insist()
-    return data, subject
-
-
-def call_text(verb: str, log: Log | None, options: dict[str, Any]) -> str:
-    """For the foot of a report made from Python."""
-    shown = [
-        f"{name}={value!r}"
-        for name, value in options.items()
-        if isinstance(value, str | int | float | list | tuple | dict) and name != "given"
-    ]
-    return f"offpolicy.{verb}({', '.join([repr(log), *shown])})"
-
-
-def evaluate(
-    log: Log,
+@documented(
+    EvaluationOptions, RunOptions, log=LOG_ARGUMENT, policy=POLICY_ARGUMENT, progress=PROGRESS_ARGUMENT
+)
+def evaluate(  # noqa: D417
+    log: LogLike,
     policy: Any = None,
     *,
     target_probability: Any = None,
     target_action: Any = None,
-    estimator: str = "auto",
-    level: float = 0.95,
-    require: str | None = None,
+    estimator: EstimatorName = "auto",
+    level: float = USUAL_LEVEL,
+    require: Literal["better"] | None = None,
     against: Any = None,
     guard: Sequence[str] | str = (),
     cost: Mapping[Any, float] | str | None = None,
@@ -92,50 +43,54 @@ def evaluate(
     cluster: str | None = None,
     progress: Progress = silent,
 ) -> Evaluation:
-    """Judge one target on a log.
+    """Estimate from a log what a policy would earn, compare it with a baseline, and decide whether to ship.
 
-    The target is a policy, your own function or model, or any name that docs/reference.md lists; or an
-    outside model's probability of each logged action, or an outside rule's action, as a column's name or
-    an array. `against` is a logger, another policy or "log"; by default the baseline is the version in use
-    that is hardest to beat. With `require="better"`, the result's `passed` says
-    whether its `decision` is to ship. With `anytime`, which is the default on a journal, the intervals
-    hold however often you look.
-    `guard`, `cost` and `budget` are as docs/campaigns.md describes them.
-    `reward_model` is a scikit-learn regressor, whose clones are cross-fitted in place of ours.
+    Give exactly one of `policy`, `target_probability` and `target_action`.
+
+    Args:
+        target_probability: In place of a policy, its probability of each logged action: a column's name, or
+            an array with a value for each row of the log.
+        target_action: In place of a policy, the action that it would take in each row, likewise.
+
+    Returns:
+        The policy's value and its lift over the baseline, with their intervals, the decision and any
+        warnings. A log that cannot judge the policy gives the verdict "unsupported", and no error.
+
+    Raises:
+        InputError: The log is bad, an option is out of range, or the policy does not fit the log.
+
+    Examples:
+        >>> import numpy as np
+        >>> import offpolicy as op
+        >>> rng = np.random.default_rng(0)  # a simulated A/B test, in which mail works better
+        >>> action = rng.choice(["mail", "call"], 2000)
+        >>> reward = rng.binomial(1, np.where(action == "mail", 0.6, 0.2))
+        >>> log = {"action": action, "reward": reward, "propensity": [0.5] * 2000}
+        >>> result = op.evaluate(log, "always:mail")
+        >>> round(result.value, 1), round(result.lift, 1), result.decision
+        (0.6, 0.2, 'ship')
     """
-    given = [policy, target_probability, target_action]
-    insist(
-        sum(target is not None for target in given) == 1,
-        "Name one target: --policy, --target-probability or --target-action.",
-    )
-    usable(log, cluster, threads)
-    anytime = grows(log._data) if anytime is None else anytime
-    asked = EvaluationConfig(
-        estimator, level, require, seed=abs(seed), anytime=anytime, reward_model=reward_model
-    )
-
-    def prepared(log: Log) -> tuple[Study, NamedPolicy, EvaluationConfig]:
-        data = naming.with_columns(log, usable(log, cluster, threads), [policy, against])
-        data, config = naming.with_limits(log, data, asked, guard, cost, budget)
-        if policy is None:
-            data, subject = _subject(log, data, target_probability, target_action)
-        else:
-            subject = naming.named(policy, log, data)
-        config = replace(config, against=naming.against(against, log, data))
-        return prepare_study(data, [subject], config, Threads(threads), progress), subject, config
+    options = from_arguments(EvaluationOptions, locals())
+    run = from_arguments(RunOptions, locals())
+    target = _only_target(policy, target_probability, target_action)
+    log = as_log(log, cluster, threads)
 
     with threadpool_limits(1):
         early = None
-        if preview := log._preview:
-            early = early_findings(*prepared(log), Threads(threads), progress)
-            early = early if preview.was_foreseen else None
+        preview = log._preview
+        if preview is not None:
+            # The rows are checked in the same pass that sums them. The sums can be kept only if the first
+            # rows had shown every action and logger; otherwise the checked log gets a pass of its own.
+            first = prepare(log, [target], options, run, progress)
+            findings = early_findings(first.study, first.policies[0], first.config, first.threads, progress)
+            early = findings if preview.was_foreseen else None
             log = Log(preview.completed(), log._sources)
-        study, subject, config = prepared(log)
-        found = measure_policies(study, [subject], config, Threads(threads), progress, early=early)[
-            0
-        ].judgement()
-    options = {
-        "target": subject.name,
+        prepared = prepare(log, [target], options, run, progress)
+        (case,) = prepared.measure(early)
+        judgement = case.judgement()
+
+    shown_options = {
+        "target": prepared.policies[0].name,
         "estimator": estimator,
         "level": level,
         "against": against,
@@ -143,9 +98,27 @@ def evaluate(
         "cost": cost,
         "budget": budget,
         "require": require,
-        "anytime": anytime or None,
+        "anytime": prepared.config.anytime or None,
         "seed": seed,
     }
-    return Evaluation(
-        **vars(replace(found, _details=replace(found._details, call=call_text("evaluate", log, options))))
-    )
+    details = replace(judgement._details, call=call_text("evaluate", log, shown_options))
+    return Evaluation(**vars(replace(judgement, _details=details)))
+
+
+def _only_target(policy: Any, probability: Any, action: Any) -> Any:
+    """Return what is to be evaluated, as `prepare` takes it, and refuse a call with none or with several."""
+    given = [target for target in (policy, probability, action) if target is not None]
+    require(len(given) == 1, "Name one target: --policy, --target-probability or --target-action.")
+    return OutsidePolicy(probability, action) if policy is None else policy
+
+
+def call_text(verb: str, log: Log | None, options: dict[str, Any]) -> str:
+    """Spell out a call of a public function, for the foot of a report that is made from Python.
+
+    Only options with plain values are shown. The key "given" is left out, since it only groups others.
+    """
+    arguments = [repr(log)]
+    for name, value in options.items():
+        if isinstance(value, str | int | float | list | tuple | dict) and name != "given":
+            arguments.append(f"{name}={value!r}")
+    return f"offpolicy.{verb}({', '.join(arguments)})"

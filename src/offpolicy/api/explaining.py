@@ -1,145 +1,260 @@
-"""`explain`."""
+"""The public function `explain`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from offpolicy.api import naming
-from offpolicy.api.reading import Log, usable
+from offpolicy.api.preparing import PreparedEvaluation, prepare
+from offpolicy.api.reading import LOG_ARGUMENT, LogLike, as_log
 from offpolicy.api.results import Explanation
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.workers import Threads
 from offpolicy.errors import require
 from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.evaluation.gate.requirements import OWN_LOG
 from offpolicy.evaluation.guards import Guard
 from offpolicy.evaluation.judging.choices import choices_of
-from offpolicy.evaluation.judging.evaluator import measure_policies, prepare_study
+from offpolicy.evaluation.judging.evaluator import measure_policies
 from offpolicy.evaluation.measuring.study import SAMPLE_ROWS, Study
+from offpolicy.evaluation.results import Decision, Judgement, SampledChoices
 from offpolicy.evaluation.targets import NamedPolicy, PolicyTarget
 from offpolicy.learning.rules import handover, tree_search
-from offpolicy.learning.rules.explaining import explainer_of
+from offpolicy.learning.rules.explaining import Explainer, Segments, explainer_of
 from offpolicy.learning.rules.handover import SqlTarget
 from offpolicy.learning.rules.sql import in_sql
 from offpolicy.learning.rules.sql_columns import spellings_of
 from offpolicy.logs.checks.fingerprint import total_hash
 from offpolicy.logs.log import LogData
 from offpolicy.logs.splits import FOLDS
+from offpolicy.options.declare import from_arguments
+from offpolicy.options.docstrings import documented
+from offpolicy.options.judging import USUAL_LEVEL, EvaluationOptions
+from offpolicy.options.running import RunOptions
 from offpolicy.policies.rules import tests
 from offpolicy.reporting.headline import headline
 
 MOST_SCORES = 50_000_000
-"""Rows × actions from which the segments are found."""
+"""The most rows × actions from which the segments are found."""
 
 
-def _held_out(study: Study, subject: NamedPolicy) -> tuple[Study, list[Notice]]:
-    """Return the rows that the policy did not learn from, if they can be found in this log."""
-    log, need = study.log, subject.target.need
-    if subject.fingerprint is None:
-        return study, []
-    traces = log.total(partial(subject.fingerprint.traces, need.features), need)
-    if traces is None or not subject.fingerprint.recognises(traces):
-        return study, []
-    if subject.tested is not None:
-        tested = log.where(partial(subject.tested.split.among, range(FOLDS, FOLDS + 1)))
-        if (tested.total(partial(total_hash, need.features), need) or 0) % 2**64 == subject.tested.total:
-            return study.part(tested, need), []
-    message = (
-        "The policy learned from these rows, so the lifts flatter it. Explain it on a later log, or on "
-        "this one exactly as `learn` read it, with a --test above 0."
-    )
-    return study, [Notice(OWN_LOG, message)]
-
-
-def _with_own_limits(
-    subject: NamedPolicy, log: Log, data: LogData, config: EvaluationConfig
-) -> tuple[LogData, EvaluationConfig, list[str]]:
-    """Add the policy's own costs and guards, and return also the guarded outcomes that the log lacks."""
-    pricing = subject.target.policy.pricing if isinstance(subject.target, PolicyTarget) else None
-    columns = {text: Guard.parse(text).column for text in subject.guards}
-    guards = [text for text in columns if all(source.find(columns[text]) for source in log._sources)]
-    costs = {name: pricing.cost_of(name) for name in data.actions.tolist()} if pricing else None
-    budget = pricing.budget if pricing else None
-    data, config = naming.with_limits(log, data, config, guards, costs, budget)
-    return data, config, [column for text, column in columns.items() if text not in guards]
-
-
-def explain(
+@documented(EvaluationOptions, RunOptions, log=LOG_ARGUMENT, policy=naming.POLICY_ARGUMENT)
+def explain(  # noqa: D417
     policy: Any,
-    log: Log,
+    log: LogLike,
     *,
     against: Any = None,
     depth: int = tree_search.USUAL_DEPTH,
-    level: float = 0.95,
+    level: float = USUAL_LEVEL,
     force: bool = False,
     seed: int = 0,
     threads: int | None = None,
     cluster: str | None = None,
 ) -> Explanation:
-    """Who gets what: the policy as a few segments of this log, each with its lift, and as one SQL expression.
+    """Describe a policy as a few segments of a log, each with its action and its lift, and as SQL.
 
-    The lifts are over the same baseline as in `evaluate`: `against`, or else the version in use.
-    On the log that the policy learned from, the lifts come from the rows that `learn` kept for its test.
-    Where the SQL is not the policy, it is judged on those rows too, with the policy's own costs and guards.
-    Unless it ships or `force` is given, `sql` is then None.
+    The segments are the leaves of a small decision tree that imitates the policy. Their lifts are over the
+    same baseline as in `evaluate`. On the log that the policy learned from, they come from the rows that
+    `learn` held out for its test.
+
+    Where the SQL differs from the policy, it is evaluated on those rows as a policy of its own, with the
+    policy's costs and guards.
+
+    Args:
+        depth: The most conditions in a segment's rule, which is the depth of the tree.
+        force: Whether to give the SQL even if it differs from the policy and does not ship. Otherwise `sql`
+            is then None.
+
+    Returns:
+        The segments, how closely they follow the policy, and the SQL. `to_pandas()` gives a table.
+
+    Raises:
+        InputError: The log is bad; the policy does not fit it, or is only a column of probabilities; or the
+            actions are label sets, slates or amounts.
+
+    Examples:
+        >>> import numpy as np
+        >>> import offpolicy as op
+        >>> rng = np.random.default_rng(0)  # a simulated A/B test, in which calls work better in Oslo
+        >>> city = rng.choice(["Oslo", "Lima"], 2000, p=[0.7, 0.3])
+        >>> action = rng.choice(["mail", "call"], 2000)
+        >>> reward = rng.binomial(1, np.where((city == "Oslo") == (action == "call"), 0.6, 0.2))
+        >>> log = {"city": city, "action": action, "reward": reward, "propensity": [0.5] * 2000}
+        >>> def by_city(rows):
+        ...     return rows["city"].map({"Lima": "mail", "Oslo": "call"})
+        >>> op.explain(by_city, log).to_pandas()[["rule", "action"]]
+                   rule action
+        0  city is Oslo   call
+        1  city is Lima   mail
     """
+    options = EvaluationOptions(against=against, level=level, anytime=False)
+    run = from_arguments(RunOptions, locals())
     tree_search.check_depth(depth)
-    config, data = (
-        EvaluationConfig(level=level, seed=abs(seed)),
-        naming.with_columns(log, usable(log, cluster, threads), [policy, against]),
-    )
+    log = as_log(log, cluster, threads)
     require(
-        data.space.is_single_choice,
-        "explain tells of single actions, and not of label sets, slates or amounts.",
+        log._data.space.is_single_choice,
+        "explain describes single actions, and not label sets, slates or amounts.",
     )
     with threadpool_limits(1):
-        subject = naming.named(policy, log, data)
-        data, limited, unguarded = _with_own_limits(subject, log, data, config)
+        prepared = prepare(log, [policy], options, run)
+        constraints = _constraints_of_policy(prepared)
+        prepared = replace(prepared, data=constraints.data)
         require(
-            subject.target.has_full_distribution,
+            prepared.policies[0].target.has_full_distribution,
             f"{policy} does not say which action a row gets, so it cannot be explained.",
         )
-        config = replace(config, against=naming.against(against, log, data))
-        study = prepare_study(data, [subject], config, Threads(threads))
-        data = replace(study.log, kinds={**study.log.kinds, **subject.target.need.features})
-        choices = choices_of(
-            subject.target, data.sample(SAMPLE_ROWS, study.need, config.seed), data, MOST_SCORES
-        )
-        explainer = explainer_of(choices, depth, data.roles.columns.get("item"))
-        judged, warnings = _held_out(study, subject)
-        unmarked = replace(subject, fingerprint=None)
-        (case,) = measure_policies(judged, [unmarked], config, Threads(threads), background=study)
-        segmenting = case.judgement()._details.segmenting
-        assert segmenting is not None
-        sums = judged.log.total(partial(explainer.sums, segmenting), study.need | segmenting.need)
-        assert sums is not None
-        told = explainer.told(choices, level, [*warnings, *study.notices], segmenting, sums)
-        spellings = spellings_of(log._sources, tests(explainer.tree))
-        told = replace(told, sql=in_sql(explainer.tree, explainer.actions, spellings))
-        sql = SqlTarget.of(explainer, choices)
-        if choices.rows.contexts.eligible is not None and (
-            count := study.log.total(sql.ineligible_rows, sql.need)
-        ):
+        segments = _explained(prepared, constraints, depth, force)
+    return Explanation(**vars(segments))
+
+
+@dataclass(frozen=True)
+class _PolicyConstraints:
+    """The guards, costs and budget that a policy was learned with, which its SQL must keep to as well.
+
+    Attributes:
+        data: The log's data, with the guarded columns as outcomes.
+        config: The configuration with those constraints, and as yet no baseline.
+        missing_outcomes: The guarded columns that this log lacks.
+    """
+
+    data: LogData
+    config: EvaluationConfig
+    missing_outcomes: list[str]
+
+
+@dataclass(frozen=True)
+class _TestRows:
+    """The rows of the log on which lifts are estimated.
+
+    Attributes:
+        study: Those rows: the ones that the policy did not learn from, as far as they can be told.
+        prepared: The evaluation of the whole log, which gives the reward model and the warnings.
+        notices: A warning if the policy did learn from these rows.
+    """
+
+    study: Study
+    prepared: PreparedEvaluation
+    notices: list[Notice]
+
+    def judge(self, policy: NamedPolicy, config: EvaluationConfig) -> Judgement:
+        """Evaluate a policy on these rows."""
+        whole = self.prepared
+        (case,) = measure_policies(self.study, [policy], config, whole.threads, background=whole.study)
+        return case.judgement()
+
+
+def _constraints_of_policy(prepared: PreparedEvaluation) -> _PolicyConstraints:
+    """Apply the prepared policy's own constraints to the log."""
+    (policy,) = prepared.policies
+    guards = []
+    missing_outcomes = []
+    for text in dict.fromkeys(policy.guards):
+        column = Guard.parse(text).column
+        if all(source.find(column) for source in prepared.log._sources):
+            guards.append(text)
+        else:
+            missing_outcomes.append(column)
+    pricing = policy.target.policy.pricing if isinstance(policy.target, PolicyTarget) else None
+    costs = {name: pricing.cost_of(name) for name in prepared.data.actions.tolist()} if pricing else None
+    budget = pricing.budget if pricing else None
+    data, config = naming.with_limits(
+        prepared.log, prepared.data, prepared.config_without_baseline, guards, costs, budget
+    )
+    return _PolicyConstraints(data, config, missing_outcomes)
+
+
+def _explained(
+    prepared: PreparedEvaluation, constraints: _PolicyConstraints, depth: int, force: bool
+) -> Segments:
+    """Fit the tree, estimate its segments' lifts, and add the SQL unless it is to be withheld."""
+    (policy,) = prepared.policies
+    study = prepared.study
+    policy_features = policy.target.need.features
+    data = replace(study.log, kinds={**study.log.kinds, **policy_features})
+    sample = data.sample(SAMPLE_ROWS, study.need, prepared.config.seed)
+    choices = choices_of(policy.target, sample, data, MOST_SCORES)
+    explainer = explainer_of(choices, depth, data.roles.columns.get("item"))
+
+    test_rows = _test_rows(prepared)
+    segments = _with_lifts(explainer, choices, test_rows)
+
+    spellings = spellings_of(prepared.log._sources, tests(explainer.tree))
+    segments = replace(segments, sql=in_sql(explainer.tree, explainer.actions, spellings))
+    decision_and_reason = _decision_on_sql(explainer, choices, segments, test_rows, constraints)
+    if decision_and_reason is not None:
+        segments = handover.judged(segments, *decision_and_reason, force)
+    segments = handover.unless_unreadable(segments, spellings.values(), force)
+
+    usable_features = tree_search.usable(data.kinds)
+    left_out = [name for name in policy_features if name not in usable_features]
+    if left_out:
+        message = f"Segments are made of numbers and categories, so they leave out {listed(left_out)}."
+        segments = replace(segments, warnings=[*segments.warnings, Notice("unused-features", message)])
+    return segments
+
+
+def _test_rows(prepared: PreparedEvaluation) -> _TestRows:
+    """Return the whole log or, if the policy learned from it, the rows that `learn` held out."""
+    (policy,) = prepared.policies
+    study = prepared.study
+    need = policy.target.need
+    if policy.fingerprint is None:
+        return _TestRows(study, prepared, [])
+    traces = study.log.total(partial(policy.fingerprint.traces, need.features), need)
+    if traces is None or not policy.fingerprint.recognises(traces):
+        return _TestRows(study, prepared, [])
+    if policy.tested is not None:
+        # The same split gives the same rows only if the log is read as it was then, which their hash shows.
+        held_out = study.log.where(partial(policy.tested.split.among, range(FOLDS, FOLDS + 1)))
+        hash_of_rows = held_out.total(partial(total_hash, need.features), need) or 0
+        if hash_of_rows % 2**64 == policy.tested.total:
+            return _TestRows(study.part(held_out, need), prepared, [])
+    message = (
+        "The policy learned from these rows, so the lifts flatter it. Explain it on a later log, or on "
+        "this one exactly as `learn` read it, with a --test above 0."
+    )
+    return _TestRows(study, prepared, [Notice(OWN_LOG, message)])
+
+
+def _with_lifts(explainer: Explainer, choices: SampledChoices, test_rows: _TestRows) -> Segments:
+    """Return the tree's segments, each with its lift on the test rows."""
+    prepared = test_rows.prepared
+    # `_test_rows` has dealt with rows that the policy learned from, so the evaluation need not look for them.
+    policy = replace(prepared.policies[0], fingerprint=None)
+    segmenting = test_rows.judge(policy, prepared.config)._details.segmenting
+    assert segmenting is not None
+    sums = test_rows.study.log.total(
+        partial(explainer.sums, segmenting), prepared.study.need | segmenting.need
+    )
+    assert sums is not None
+    notices = [*test_rows.notices, *prepared.study.notices]
+    return explainer.told(choices, prepared.config.level, notices, segmenting, sums)
+
+
+def _decision_on_sql(
+    explainer: Explainer,
+    choices: SampledChoices,
+    segments: Segments,
+    test_rows: _TestRows,
+    constraints: _PolicyConstraints,
+) -> tuple[Decision, str] | None:
+    """Decide whether the SQL may ship, and say why. Return None if it does what the policy does."""
+    prepared = test_rows.prepared
+    sql = SqlTarget.of(explainer, choices)
+    if choices.rows.contexts.eligible is not None:
+        count = prepared.study.log.total(sql.ineligible_rows, sql.need)
+        if count:
             reason = (
                 f"It knows nothing of eligible actions, and gives {count:,} rows one that they may not have."
             )
-            told = handover.judged(told, "do-not-ship", reason, force)
-        elif not told.is_faithful and (unguarded or warnings):
-            reason = f"The log lacks the guarded {listed(unguarded)}." if unguarded else warnings[0].message
-            told = handover.judged(told, "keep-testing", reason, force)
-        elif not told.is_faithful:
-            limited = replace(limited, against=config.against)
-            (case,) = measure_policies(
-                judged, [NamedPolicy("the SQL", sql)], limited, Threads(threads), background=study
-            )
-            found = case.judgement()
-            told = handover.judged(told, found.decision, headline(found), force)
-    told = handover.unless_unreadable(told, spellings.values(), force)
-    if untold := [
-        name for name in subject.target.need.features if name not in tree_search.usable(data.kinds)
-    ]:
-        message = f"Segments are made of numbers and categories, so they leave out {listed(untold)}."
-        told = replace(told, warnings=[*told.warnings, Notice("unused-features", message)])
-    return Explanation(**vars(told))
+            return "do-not-ship", reason
+    if segments.is_faithful:
+        return None
+    if constraints.missing_outcomes:
+        return "keep-testing", f"The log lacks the guarded {listed(constraints.missing_outcomes)}."
+    if test_rows.notices:
+        return "keep-testing", test_rows.notices[0].message
+    config = replace(constraints.config, against=prepared.config.against)
+    judgement = test_rows.judge(NamedPolicy("the SQL", sql), config)
+    return judgement.decision, headline(judgement)

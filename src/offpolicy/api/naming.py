@@ -1,20 +1,20 @@
-"""From the ways in which a policy may be named to what is judged."""
+"""From the ways in which a user names a policy, a baseline or a constraint, to what an evaluation takes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from offpolicy.actions import CHOICE
-from offpolicy.actions.amounts import Amount
+from offpolicy.actions.uses import Use
 from offpolicy.api import own
+from offpolicy.api.adapting import adapted_to_log
+from offpolicy.api.late_roles import with_outcome, with_target
 from offpolicy.api.policy import Policy, load
-from offpolicy.api.reading import Log, with_outcome, with_target
+from offpolicy.api.reading import Log
 from offpolicy.data.notices import listed
-from offpolicy.data.sources.base import key
 from offpolicy.data.sources.listing import is_path
-from offpolicy.errors import require, warn
+from offpolicy.errors import require
 from offpolicy.evaluation.baselines import WHOLE_LOG
 from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.evaluation.guards import Guard
@@ -25,151 +25,98 @@ from offpolicy.evaluation.targets import (
     PolicyTarget,
     ProbabilityTarget,
 )
-from offpolicy.logs.batches.histories import HISTORY
 from offpolicy.logs.columns.roles import ACTION_OF, PROBABILITY_OF
 from offpolicy.logs.costs import Costs
-from offpolicy.logs.loading.contexts import Schema
 from offpolicy.logs.log import LogData
-from offpolicy.policies.amounts import OwnAmounts
 from offpolicy.policies.baselines import baseline, is_baseline
-from offpolicy.policies.own import OwnScorer
-from offpolicy.policies.policy import StochasticPolicy
 
-LOGGER = "logger:"
-NAMES = (
+WAYS_TO_NAME = (
     "a policy file, a baseline (uniform, popularity, repeat, always:ACTION), logger:NAME, action:COL, "
     "probability:COL or python:MODULE:NAME"
 )
+"""The ways to name a policy, as an error message lists them."""
+POLICY_ARGUMENT = (
+    "A `Policy` or the path of its file; a function or model, as `as_policy` takes it; or one of the names "
+    '"uniform", "popularity" (the log\'s own mix of actions), "repeat" (the current item again), '
+    '"always:ACTION", "logger:NAME" (a logger of this log), "action:COL" (a column with the action that it '
+    'takes), "probability:COL" (a column with its probability of the logged action) and "python:MODULE:NAME".'
+)
+"""The description of a parameter that takes a policy."""
 
 
-def _after(prefix: str, given: Any) -> str | None:
-    named = isinstance(given, str) and given.startswith(prefix) and not os.path.isfile(given)
-    return given.removeprefix(prefix) if named else None
+def _after_prefix(prefix: str, given: Any) -> str | None:
+    """Return what follows the prefix in a name such as "action:COL", or else None.
+
+    A file of that very name comes first, so it gives None too.
+    """
+    if isinstance(given, str) and given.startswith(prefix) and not os.path.isfile(given):
+        return given.removeprefix(prefix)
+    return None
 
 
-def with_columns(log: Log, data: LogData, givens: Sequence[Any]) -> LogData:
-    """The columns that are named as policies stop being features. This comes before any is `named`."""
-    for given in givens:
-        for kind in (ACTION_OF, PROBABILITY_OF):
-            if (column := _after(kind, given)) is not None and given not in data.roles.columns:
-                data = with_target(log, data, kind, column, f'"{given}" names it.')
+def with_columns(log: Log, data: LogData, policies: Sequence[Any]) -> LogData:
+    """Give their roles to the columns that these policies name, as "action:COL" does.
+
+    They then stop being features. Call this before any of the policies is `named`, so that no model of the
+    user's own gets such a column.
+    """
+    for given in policies:
+        for prefix in (ACTION_OF, PROBABILITY_OF):
+            column = _after_prefix(prefix, given)
+            if column is not None and given not in data.roles.columns:
+                data = with_target(log, data, prefix, column, f'"{given}" names it.')
     return data
 
 
-def _logger(name: str, data: LogData) -> int:
+def _logger_code(name: str, data: LogData) -> int:
+    """Return a logger's code, and refuse a name that the log does not have."""
     code = data.loggers.code(name)
     require(code >= 0, f'The log has no logger "{name}". Its loggers are {listed(data.loggers.tolist())}.')
     return code
 
 
 def named(given: Any, log: Log, data: LogData) -> NamedPolicy:
+    """Resolve anything that `POLICY_ARGUMENT` describes into a policy that can be evaluated on this log."""
     if is_baseline(given):
         return NamedPolicy(given, PolicyTarget(baseline(given, data)))
-    if (column := _after(ACTION_OF, given)) is not None:
+    if (column := _after_prefix(ACTION_OF, given)) is not None:
         return NamedPolicy(column, ActionTarget(given, data.space))
-    if (column := _after(PROBABILITY_OF, given)) is not None:
+    if (column := _after_prefix(PROBABILITY_OF, given)) is not None:
         return NamedPolicy(column, ProbabilityTarget(given))
-    if (name := _after(LOGGER, given)) is not None:
-        code = _logger(name, data)
-        return NamedPolicy(given, LoggerTarget(code))
+    if (logger := _after_prefix(own.LOGGER, given)) is not None:
+        return NamedPolicy(given, LoggerTarget(_logger_code(logger, data)))
     if own.is_import(given):
-        return _of_policy(own.imported(given), log, data)
+        return adapted_to_log(own.imported(given), log, data)
     if is_path(given):
-        require(os.path.exists(given), f'"{given}" is not {NAMES}.')
-        return _of_policy(load(given), log, data)
-    return _of_policy(own.as_policy(given), log, data)
-
-
-def _of_policy(policy: Policy, log: Log, data: LogData) -> NamedPolicy:
-    name, judged = policy._name, policy._for_log(data.action_features)
-    if isinstance(judged.scorer, OwnScorer):
-        judged = _with_frame(judged, judged.scorer, data)
-    if judged.space is CHOICE and data.space.is_slate:  # it fills a slate with its best items, in turn
-        judged = replace(judged, space=data.space)
-    require(data.space.accepts(judged.space), f"{name} chooses {judged.space.description}.")
-    require(
-        data.has_items or not judged.schema.item,
-        f"{name} follows an item. Name the log's column with --item.",
-    )
-    for source in log._sources:
-        judged.schema.insist_on(source, f"{name} was learned with it.")
-    if judged.schema.item and not judged.schema.takes_frame:
-        _check_listener(name, judged.schema, data)
-    outcomes = [one for one in data.roles.other_outcomes if key(one) in map(key, judged.schema.features)]
-    require(not outcomes, f"{name} uses {listed(outcomes)}, which is an outcome and so not known beforehand.")
-    require(
-        "time" in data.roles.columns or not judged.schema.time,
-        f"{name} uses the age of a date. Name the column with each decision's time, as in "
-        f"`--time {log._sources[0].clock or judged.schema.time}`.",
-    )
-    saved = policy._saved
-    return NamedPolicy(name, PolicyTarget(judged), saved.fingerprint, saved.tested, saved.guards)
-
-
-def _check_listener(name: str, schema: Schema, data: LogData) -> None:
-    """An embedding must be judged on all that it will see."""
-    has_history = HISTORY in data.roles.columns
-    require(
-        not data.roles.estimates_propensity or not (schema.features or (schema.history and has_history)),
-        f"{name} looks at more than the item, while `--propensity estimate` only counts what followed each "
-        "item. Judge it on a log that has its propensities.",
-    )
-    if schema.history and not has_history:
-        column = next((one for one in data.kinds if key(one) == key(schema.history)), None)
-        require(column is None, f"{name} looks at the history. Name its column, as in `--history {column}`.")
-        warn(
-            f"{name} looks at the history, and this log has none, so the verdict covers only choices made "
-            "without one."
-        )
-
-
-def _with_frame(policy: StochasticPolicy, scorer: OwnScorer, data: LogData) -> StochasticPolicy:
-    """It gets the log's features, or the columns that it names, but never what came of the decision."""
-    roles = data.roles
-    require(
-        data.space.is_enumerable, f"{scorer.name} must choose one action. Judge label sets as action:COL."
-    )
-    features = [
-        *data.pieces[0].source.behind(data.kinds),
-        *filter(None, map(roles.columns.get, ("item", HISTORY))),
-        *roles.taken_from_features,
-    ]
-    columns = tuple(features) if scorer.columns is None else scorer.columns
-    for role in ("action", "propensity", *roles.outcomes):
-        require(
-            key(roles.columns.get(role, "\0")) not in map(key, columns),
-            f'{scorer.name} uses "{roles.columns.get(role)}", which is not known before the decision.',
-        )
-    texts = {key(name) for name, kind in data.kinds.items() if kind in ("category", "text")}
-    texts |= {key(roles.columns[HISTORY])} if HISTORY in roles.columns else set()
-    schema = replace(policy.schema, raw={name: key(name) in texts for name in columns})
-    scorer = replace(scorer, columns=columns)
-    if isinstance(data.space, Amount):
-        return StochasticPolicy(schema, data.space, OwnAmounts(scorer, data.space))
-    return replace(policy, schema=schema, scorer=scorer)
+        require(os.path.exists(given), f'"{given}" is not {WAYS_TO_NAME}.')
+        return adapted_to_log(load(given), log, data)
+    return adapted_to_log(own.as_policy(given), log, data)
 
 
 def against(given: Any, log: Log, data: LogData) -> NamedPolicy | str | None:
-    """Resolve `--against`. A logger's name comes before `log`, a baseline or a file of the same name."""
+    """Resolve `--against` into a policy, a logger's name or `WHOLE_LOG`; or None if it was not given.
+
+    A logger's name comes before `log`, a built-in policy or a file of the same name.
+    """
     if given is None:
         return None
-    if isinstance(given, str) and (code := data.loggers.code(given)) >= 0:
-        return data.loggers[code]
-    if isinstance(given, str) and given == WHOLE_LOG:
-        return WHOLE_LOG
-    if (name := _after(LOGGER, given)) is not None:
-        return data.loggers[_logger(name, data)]
-    prefixed = isinstance(given, str) and given.startswith((ACTION_OF, PROBABILITY_OF, own.PYTHON))
+    if not is_path(given):
+        policy = own.as_policy(given)
+        return replace(adapted_to_log(policy, log, data), name=policy._name_as_baseline)
+    if isinstance(given, str):
+        code = data.loggers.code(given)
+        if code >= 0:
+            return data.loggers[code]
+        if given == WHOLE_LOG:
+            return WHOLE_LOG
+    if (logger := _after_prefix(own.LOGGER, given)) is not None:
+        return data.loggers[_logger_code(logger, data)]
+    has_prefix = isinstance(given, str) and given.startswith((ACTION_OF, PROBABILITY_OF, own.PYTHON))
     require(
-        not is_path(given) or prefixed or is_baseline(given) or os.path.exists(given),
-        f'--against: "{given}" is not a logger ({listed(data.loggers.tolist())}), log, {NAMES}.',
+        has_prefix or is_baseline(given) or os.path.exists(given),
+        f'--against: "{given}" is not a logger ({listed(data.loggers.tolist())}), log, {WAYS_TO_NAME}.',
     )
-    found = named(given, log, data)
-    return (
-        replace(found, name=found.name.replace("the ", "the other "))
-        if found.name in ("the policy", "the function")
-        else found
-    )
+    return named(given, log, data)
 
 
 def file_of(given: Any) -> Path | None:
@@ -180,15 +127,27 @@ def file_of(given: Any) -> Path | None:
 
 
 def with_limits(
-    log: Log, data: LogData, config: EvaluationConfig, guard: Any, cost: Any, budget: float | None
+    log: Log,
+    data: LogData,
+    config: EvaluationConfig,
+    guard: Sequence[str] | str | None,
+    cost: Mapping[Any, float] | str | None,
+    budget: float | None,
 ) -> tuple[LogData, EvaluationConfig]:
-    """A guarded column is an outcome, whether or not the log was read with it as one."""
-    require(
-        not cost or not data.space.is_continuous, "--cost does not go with amounts. Take it off the reward."
-    )
-    require(budget is None or not data.space.is_slate, "--budget does not go with slates.")
+    """Add the constraints to an evaluation: the guards, the costs and the budget, as the user gave them.
+
+    Returns:
+        The log's data, in which each guarded column is an outcome whether or not it was read as one; and the
+        configuration with the constraints.
+    """
+    if cost:
+        data.space.require(Use.COSTS, "Subtract the cost from the reward.")
+    if budget is not None:
+        data.space.require(Use.BUDGET)
+    guard_texts = [guard] if isinstance(guard, str) else guard or ()
     guards = []
-    for one in map(Guard.parse, [guard] if isinstance(guard, str) else guard or ()):
-        data, column = with_outcome(log, data, one.column, f'The guard "{one.text}" names it.')
-        guards.append(replace(one, column=column))
+    for text in guard_texts:
+        parsed = Guard.parse(text)
+        data, column = with_outcome(log, data, parsed.column, f'The guard "{parsed.text}" names it.')
+        guards.append(replace(parsed, column=column))
     return data, replace(config, guards=tuple(guards), costs=Costs.of(cost, budget, data.actions))

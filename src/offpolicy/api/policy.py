@@ -1,125 +1,96 @@
-"""The public face of a policy."""
+"""The public class `Policy`, and the function `load`."""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path as FilePath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from offpolicy.actions.base import ChosenActions
-from offpolicy.api.coverage import Coverage
-from offpolicy.api.predictions import one_for_each_row
-from offpolicy.api.reading import Demos, Log, Path, usable
+from offpolicy.actions.uses import Use
+from offpolicy.api import cautions, embeddings, picks, predictions
+from offpolicy.api.predictor import Predictor
+from offpolicy.api.reading import Demos, LogLike, Path, as_log
 from offpolicy.api.replacing import POLICY, check_kind, check_successor
-from offpolicy.data import limits
-from offpolicy.data.arrays import Column, Floats, Table
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.arrays import Floats, Table
 from offpolicy.data.hashing import uniform
-from offpolicy.data.notices import listed
 from offpolicy.data.output import whole_file
-from offpolicy.data.sources.base import Source, key
-from offpolicy.data.sources.opening import Hints, open_sources
-from offpolicy.data.sources.tables import column_of
-from offpolicy.errors import InputError, require, warn
-from offpolicy.logs.batches.histories import HISTORY
-from offpolicy.logs.batches.rows import Contexts
-from offpolicy.logs.columns.roles import require_features
-from offpolicy.logs.loading.contexts import read_action_features, read_by_source, read_contexts
-from offpolicy.logs.log import NeededColumns
-from offpolicy.models.encoding.ordinal import ORDINAL_PREFIX
-from offpolicy.models.scoring.embedding import Queries
+from offpolicy.errors import InputError, require
 from offpolicy.options.declare import Names, names
-from offpolicy.policies import file, slates
-from offpolicy.policies.embedding import Embedded, EmbeddingScorer, stream
-from offpolicy.policies.features import FeatureScorer
+from offpolicy.options.docstrings import documented
+from offpolicy.policies import file
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.quick import QuickDecider
 
-Pick = Callable[[StochasticPolicy, Contexts], Iterator[ChosenActions]]
-
-
-def _check_length(policy: StochasticPolicy, length: int) -> None:
-    require(
-        policy.space.has_eligible_actions,
-        "A slate is made of single items, so --top does not go with this policy.",
-    )
-    require(1 <= length <= limits.POSITIONS, f"--top must be from 1 to {limits.POSITIONS} for a slate.")
-
-
-def best(k: int) -> Pick:
-    require(k >= 1, "--top must be at least 1.")
-
-    def pick(policy: StochasticPolicy, contexts: Contexts) -> Iterator[ChosenActions]:
-        if not policy.space.is_slate:
-            return policy.top(contexts, k)
-        _check_length(policy, k)
-        return iter([slates.best(policy, contexts, k)])
-
-    return pick
-
-
-def check_exploring(policy: StochasticPolicy, explore: float, has_offers: bool) -> None:
-    require(0 <= explore <= 1, f"--explore is a share of the decisions, from 0 to 1, not {explore}.")
-    require(
-        has_offers or len(policy.actions) or not explore,
-        "To explore, a function needs the list of its actions: as_policy(function, actions=[...]).",
-    )
-
-
-def drawn(seed: int | None, explore: float = 0.0, top: int | None = None) -> Pick:
-    """A row's draw depends on its number and the seed alone, not on how the rows are batched."""
-    salt = secrets.randbits(62) if seed is None else seed
-
-    def pick(policy: StochasticPolicy, contexts: Contexts) -> Iterator[ChosenActions]:
-        check_exploring(
-            policy, explore, contexts.eligible is not None and bool(contexts.eligible.sizes.all())
-        )
-        draws = uniform(contexts.number, salt)
-        if top is None and not policy.space.is_slate:
-            return policy.sample(contexts, draws, explore)
-        require(policy.budget is None, "This policy keeps to a budget for one action, so it draws no slates.")
-        _check_length(policy, length := policy.schema.positions if top is None else top)
-        return iter([slates.drawn(policy, contexts, length, draws, explore)])
-
-    return pick
-
-
-def every(policy: StochasticPolicy, contexts: Contexts) -> Iterator[ChosenActions]:
-    return policy.probabilities(contexts)
+takes_contexts = documented(
+    contexts="A path; or a pandas, Polars or Arrow table, a dict of columns or a list of dicts. It has the "
+    "columns that the policy was learned with, and may have a column `eligible` with each row's eligible "
+    "actions. Other columns are ignored.",
+    keep="Columns of the contexts to copy into the result, such as an id.",
+    action_features="A path or a table of new actions with their features, for a policy that was learned "
+    "with action features.",
+    force="Whether to go on, with a warning, with contexts that the policy's verdict does not cover: those "
+    "without the eligible actions that it was judged among, or with a feature far off its old scale.",
+)
+"""A decorator that describes the parameters which the methods of `Policy` have in common."""
 
 
 @dataclass(frozen=True)
 class Choice:
-    """One decision. Log its propensity with it."""
+    """One decision, as `Policy.decide` returns it. Log the propensity along with the action.
+
+    Attributes:
+        action: The action's id as text, or an amount as a number. For a slate, its first item.
+        propensity: The probability with which that action was drawn, exploration included. For an amount it
+            is a density.
+        actions: A slate's items, from the top. Empty for a single action.
+        propensities: The probability of each of those items, given the items above it.
+    """
 
     action: Any
-    """An id as text, or an amount; of a slate, the first item."""
     propensity: float
     actions: tuple[str, ...] = ()
-    """Of a slate, from the top."""
     propensities: tuple[float, ...] = ()
-    """Each given the items above."""
 
 
 class Policy:
-    """A probability over actions for each context, from `learn`, `load` or `as_policy`.
+    """A rule that gives each context a probability distribution over actions.
 
-    `contexts` is a path, a pandas, Polars or Arrow table, or a list of dicts. Extra columns are ignored.
+    `learn`, `load` and `as_policy` make one. `predict` and `predict_proba` answer in pandas or NumPy, as in
+    scikit-learn. `top`, `sample`, `probabilities` and `expected` give long Arrow tables, as the command
+    `predict` does. `decide` is for one request at a time.
+
+    Examples:
+        >>> import pandas as pd
+        >>> import offpolicy as op
+        >>> policy = op.as_policy(lambda rows: (rows.age > 40).astype(int), actions=[0, 1])
+        >>> customers = pd.DataFrame({"age": [23, 57]}, index=["ann", "bob"])
+        >>> customers.assign(offer=policy.predict(customers))
+             age  offer
+        ann   23      0
+        bob   57      1
     """
 
     def __init__(
         self,
         saved: file.StoredPolicy,
-        name: str = "the policy",
+        name: str | None = None,
         own_file: FilePath | None = None,
         baseline_file: FilePath | None = None,
     ) -> None:
-        self._saved, self._name = saved, name
-        self._file, self._baseline_file = own_file, baseline_file
+        self._saved = saved
+        noun = "function" if saved.policy.schema.takes_frame else "policy"
+        self._name = name or f"the {noun}"
+        """What messages and results call it."""
+        self._name_as_baseline = name or f"the other {noun}"
+        """What they call it where another policy is compared with it."""
+        self._file = own_file
+        """The file that it was loaded from."""
+        self._baseline_file = baseline_file
+        """The file of the baseline that it was judged against when it was learned."""
 
     def __repr__(self) -> str:
         policy = self._saved.policy
@@ -127,19 +98,27 @@ class Policy:
 
     @property
     def actions(self) -> list[str]:
-        """The ids of the actions, or labels, that it knows."""
+        """The ids of the actions that the policy knows, as text. For label sets, the labels."""
         return self._saved.policy.actions.tolist()
 
     @property
     def decision(self) -> str | None:
-        """The decision that it got when it was learned: None if it had no test, or its file does not say."""
+        """The decision that it got when it was learned: "ship", "keep-testing" or "do-not-ship".
+
+        It is None if the policy had no test, or if its file is from a release that did not record it.
+        """
         return None if self._saved.decision == file.UNKNOWN else self._saved.decision
 
     def save(self, path: Path, *, force: bool = False) -> None:
-        """Write the policy to a file.
+        """Write the policy to a file, which `load` reads.
 
-        Unless `force` is given, it replaces only another policy; and one that shipped, or that was its
-        baseline, only if it ships itself.
+        Args:
+            path: The file. It is replaced whole or not at all.
+            force: Whether to replace any file. Otherwise only another policy is replaced; and one that
+                shipped, or that was this policy's baseline, only if this policy ships.
+
+        Raises:
+            InputError: The file may not be replaced, or the policy is a model of your own.
         """
         if not force:
             target = FilePath(path)
@@ -148,32 +127,100 @@ class Policy:
         with whole_file(path) as scratch:
             file.write(self._saved, scratch)
 
-    def predict(
+    @takes_contexts
+    def predict(  # noqa: D417
         self, contexts: Any, *, seed: int = 0, action_features: Any = None, force: bool = False
     ) -> Any:
-        """Choose each row's action as the policy was judged: its first choice, or a repeatable draw.
+        """Choose one action for each row, in the way in which the policy was judged.
 
-        For a pandas table it gives a Series on the same index, and otherwise an array. Whole numbers come
-        back as such, and a slate as a list. Contexts that the verdict does not cover are refused, here and
-        in the other methods, unless `force` is given.
+        That is its first choice, or a repeatable draw for a policy that needs draws, as under a budget.
+
+        Args:
+            seed: The seed of any draws. A row's draw depends on the seed and on its place in the table.
+
+        Returns:
+            For a pandas table, a Series on the same index; otherwise a NumPy array. Actions are integers if
+            all their ids are whole numbers, and otherwise text, so "007" stays as it is. An amount is a
+            float, a set of labels is text such as "a|b", and a slate is a list.
+
+        Raises:
+            InputError: A column is missing, a cell is bad, or the verdict does not cover these contexts.
+
+        Examples:
+            >>> import offpolicy as op
+            >>> policy = op.as_policy(lambda rows: (rows.age > 40).astype(int), actions=[0, 1])
+            >>> policy.predict({"age": [23, 57, 35]})
+            array([0, 1, 0])
         """
-        picks = pa.concat_tables(self._predict(contexts, self._as_judged(seed), (), action_features, force))
-        return one_for_each_row(picks, self._saved.policy.actions, contexts)
+        chosen = self._table(contexts, picks.as_judged(self._saved, seed), (), action_features, force)
+        return predictions.action_of_each_row(chosen, self._saved.policy, contexts)
 
-    def _as_judged(self, seed: int) -> Pick:
-        return drawn(seed) if self._saved.needs_draws else best(self._saved.policy.schema.positions or 1)
+    @takes_contexts
+    def predict_proba(self, contexts: Any, *, action_features: Any = None, force: bool = False) -> Any:
+        """Return the probability of every action in every row.
 
-    def top(
+        An action that is not eligible in a row has probability 0 there. For label sets, a column is a label's
+        probability of being on, so rows need not sum to 1. For slates, they are those of the top position.
+
+        Returns:
+            For a pandas table, a DataFrame on the same index with a column for each action, named as
+            `predict` gives it. Otherwise a NumPy array of shape (rows, actions), whose columns are in the
+            order of `actions`.
+
+        Raises:
+            InputError: The policy chooses amounts, which have a density; the result would have over 100
+                million cells; an array would need a column for an action that `actions` lacks; or the
+                contexts are refused as in `predict`.
+
+        Examples:
+            >>> import pandas as pd
+            >>> import offpolicy as op
+            >>> policy = op.as_policy(
+            ...     lambda rows: [[0.6, 0.2, 0.2]] * len(rows), actions=["a", "b", "c"], probabilities=True
+            ... )
+            >>> policy.predict_proba(pd.DataFrame({"age": [23, 57], "eligible": ["a|b|c", "b|c"]}))
+            action    a    b    c
+            0       0.6  0.2  0.2
+            1       0.0  0.5  0.5
+        """
+        require(
+            not self._saved.policy.space.is_continuous,
+            "predict_proba does not go with amounts, which have a density and no list of actions. Use "
+            "probability(contexts, amounts) for the density, or predict(contexts).",
+        )
+        predictor = Predictor(self._saved, self._name, action_features=action_features, force=force)
+        matrix, actions = predictor.probability_matrix(contexts)
+        return predictions.labelled_matrix(matrix, actions, self._saved.policy.actions, contexts)
+
+    @takes_contexts
+    def top(  # noqa: D417
         self, contexts: Any, k: int = 1, *, keep: Names = (), action_features: Any = None, force: bool = False
     ) -> Table:
-        """The k most probable actions of each row, best first: `row` (from 1), `action`, `probability`.
+        """Rank each row's most probable actions.
 
-        A slate policy gives its best slate of k items, with their `position`.
+        Args:
+            k: How many actions each row gets. A policy for slates gives its best slate of that length.
+
+        Returns:
+            An Arrow table with the columns `row` (from 1), `action` (as text) and `probability`, and for
+            slates `position`. Each row's best action comes first.
+
+        Raises:
+            InputError: The contexts are refused as in `predict`.
+
+        Examples:
+            >>> import offpolicy as op
+            >>> policy = op.as_policy(
+            ...     lambda rows: [[0.1, 0.6, 0.3]] * len(rows), actions=["a", "b", "c"], probabilities=True
+            ... )
+            >>> policy.top([{"age": 23}], k=2).select(["row", "action"]).to_pydict()
+            {'row': [1, 1], 'action': ['b', 'c']}
         """
-        self._warn_of_ties()
-        return pa.concat_tables(self._predict(contexts, best(k), names(keep), action_features, force))
+        cautions.warn_if_ranking_ignores_budget(self._saved, self._name)
+        return self._table(contexts, picks.best(k), keep, action_features, force)
 
-    def sample(
+    @takes_contexts
+    def sample(  # noqa: D417
         self,
         contexts: Any,
         seed: int | None = None,
@@ -184,279 +231,270 @@ class Policy:
         action_features: Any = None,
         force: bool = False,
     ) -> Table:
-        """One draw for each row; its `probability` is the propensity to log. Fresh unless seeded.
+        """Draw one action for each row, with the propensity to log.
 
-        `explore` is the share of the rows that get a random eligible action, within any budget.
-        With `top`, or from a slate policy, it draws a slate; each probability is then given the items above.
+        Args:
+            seed: The seed of the draws. By default they are fresh on every call.
+            top: The length of a slate to draw for each row. A policy for slates draws one anyway.
+            explore: The share of the rows that get a random eligible action, within any budget.
+
+        Returns:
+            An Arrow table with the columns `row` (from 1), `action` and `probability`, which is the
+            propensity. Slates also have `position`, and each probability is given the items above.
+
+        Raises:
+            InputError: The policy cannot draw such a slate, or the contexts are refused as in `predict`.
+
+        Examples:
+            >>> import offpolicy as op
+            >>> policy = op.as_policy(lambda rows: ["a"] * len(rows), actions=["a", "b"])
+            >>> policy.sample([{"age": 23}], seed=0, explore=0.5).column_names
+            ['row', 'action', 'probability']
         """
-        return pa.concat_tables(
-            self._predict(contexts, drawn(seed, explore, top), names(keep), action_features, force)
-        )
+        return self._table(contexts, picks.drawn(seed, explore, top), keep, action_features, force)
 
     def decide(
         self,
-        context: Mapping[str, Any],
+        context: Mapping[str, Any] | Any,
         eligible: Any = None,
         explore: float = 0.0,
         *,
         top: int | None = None,
         seed: int | None = None,
     ) -> Choice:
-        """Like `sample`, for one context and much faster. Any thread may call it."""
+        """Draw an action for one context, as `sample` does but much faster. Any thread may call it.
+
+        Args:
+            context: The features by name, as a dict or as a row of a pandas table.
+            eligible: The actions to choose among, as a list or as "a|b|c". By default those that the context
+                lists under `eligible`, or else all.
+            explore: The probability of taking a random eligible action, within any budget.
+            top: The length of a slate to draw. A policy for slates draws one anyway.
+            seed: The seed of the draw. By default it is fresh on every call.
+
+        Returns:
+            The action, with its id as text, and the propensity to log with it.
+
+        Raises:
+            InputError: A feature is missing or bad, or `eligible` is empty or does not go with the policy.
+
+        Examples:
+            >>> import offpolicy as op
+            >>> policy = op.as_policy(lambda rows: ["a"] * len(rows), actions=["a", "b"])
+            >>> choice = policy.decide({"age": 23})
+            >>> choice.action, choice.propensity
+            ('a', 1.0)
+        """
         if not isinstance(context, Mapping):
-            raise InputError(f"decide takes one context as a dict, not a {type(context).__name__}.")
-        policy = self._saved.policy
+            context = _row_as_dict(context)
+        eligible_column = self._saved.policy.schema.eligible or "eligible"
         if eligible is None:
-            eligible = context.get(policy.schema.eligible or "eligible", context.get("eligible"))
+            eligible = context.get(eligible_column, context.get("eligible"))
         elif not isinstance(eligible, str):
             eligible = list(eligible)
             require(
                 eligible, "eligible= is empty, so there is nothing to choose. Pass None for every action."
             )
+        if top is None:
+            choice = self._decide_quickly(context, eligible, explore, seed)
+            if choice is not None:
+                return choice
+
+        row = dict(context)
+        if eligible is not None:
+            self._saved.policy.space.require(Use.ELIGIBLE, "Leave eligible= out.")
+            row[eligible_column] = eligible
+        if not row:
+            row["propensity"] = None  # a table needs a column to have a row, and no policy reads this one
+        return _choice_of(self.sample([row], seed, top=top, explore=explore, force=True))
+
+    def _decide_quickly(
+        self, context: Mapping[str, Any], eligible: Any, explore: float, seed: int | None
+    ) -> Choice | None:
+        """Decide without building a table. Return None for whatever needs `sample`, or its messages."""
+        needs_no_eligible = eligible is None and not self._saved.within_eligible
+        has_plain_eligible = isinstance(eligible, list) or needs_no_eligible
+        if self._quick is None or not has_plain_eligible or not 0 <= explore <= 1:
+            return None
+        # With a seed, this is the number that `sample` draws for its first row.
         draw = secrets.randbits(53) * 2.0**-53 if seed is None else float(uniform(np.zeros(1, int), seed)[0])
-        plain = isinstance(eligible, list) or (eligible is None and not self._saved.within_eligible)
-        if (
-            self._quick
-            and plain
-            and top is None
-            and 0 <= explore <= 1
-            and (made := self._quick.decide(context, eligible, explore, draw))
-        ):
-            return Choice(*made)
-        require(
-            eligible is None or policy.space.has_eligible_actions,
-            "eligible= does not apply to this kind of action.",
-        )
-        eligible_cell = {} if eligible is None else {policy.schema.eligible or "eligible": eligible}
-        row = {**context, **eligible_cell} or {"propensity": None}
-        picks = self.sample([row], seed, top=top, explore=explore, force=True)
-        actions, chances = (tuple(picks[name].to_pylist()) for name in ("action", "probability"))
-        return Choice(
-            actions[0], chances[0], *((actions, chances) if "position" in picks.column_names else ())
-        )
+        action_and_propensity = self._quick.decide(context, eligible, explore, draw)
+        return None if action_and_propensity is None else Choice(*action_and_propensity)
 
     @cached_property
     def _quick(self) -> QuickDecider | None:
+        """The fast path of `decide`, if this kind of policy has one."""
         return QuickDecider.of(self._saved.policy)
 
+    @takes_contexts
     def probabilities(
         self, contexts: Any, *, keep: Names = (), action_features: Any = None, force: bool = False
     ) -> Table:
-        """Every action with a probability above zero; for label sets, each label's chance of being on."""
-        return pa.concat_tables(self._predict(contexts, every, names(keep), action_features, force))
+        """List each row's actions that have a probability above zero: the long form of `predict_proba`.
 
+        Returns:
+            An Arrow table with the columns `row` (from 1), `action` and `probability`. For label sets it has
+            each label's probability of being on, and for amounts the density on a grid.
+
+        Raises:
+            InputError: The contexts are refused as in `predict`.
+        """
+        return self._table(contexts, picks.every, keep, action_features, force)
+
+    @takes_contexts
     def expected(
         self, contexts: Any, *, keep: Names = (), action_features: Any = None, force: bool = False
     ) -> Table:
-        """Each eligible action's expected reward, or loss, before costs: `row`, `action`, `expected`."""
-        return pa.concat_tables(self._expected(contexts, names(keep), action_features, force))
+        """Predict the reward, or the loss, of each eligible action in each row, before costs.
+
+        Returns:
+            An Arrow table with the columns `row` (from 1), `action` and `expected`.
+
+        Raises:
+            InputError: The policy has no reward model, or the contexts are refused as in `predict`.
+        """
+        predictor = Predictor(self._reward_model, self._name, action_features=action_features, force=force)
+        return pa.concat_tables(predictor.expected_rewards(contexts, names(keep)))
 
     @cached_property
-    def _rewards(self) -> "Policy":
+    def _reward_model(self) -> file.StoredPolicy:
+        """The policy's reward model, as a policy whose scores are the expected rewards."""
         rewards = self._saved.reward_policy(self._name)
-        return Policy(file.StoredPolicy(rewards, self._saved.method, scales=self._saved.scales), self._name)
+        return file.StoredPolicy(rewards, self._saved.method, scales=self._saved.scales)
 
-    def _expected(
-        self,
-        contexts: Any,
-        keep: Sequence[str],
-        action_features: Any,
-        force: bool,
-        format: str | None = None,
-        encoding: str | None = None,
-    ) -> Iterator[Table]:
-        return self._rewards._predict(
-            contexts, StochasticPolicy.scores, keep, action_features, force, format, encoding, "expected"
-        )
+    @takes_contexts
+    def probability(self, contexts: Any, actions: Any, *, action_features: Any = None) -> Floats:  # noqa: D417
+        """Return the probability of one given action in each row.
 
-    def probability(self, contexts: Any, actions: Any, *, action_features: Any = None) -> Floats:
-        """Of one action for each row, as a NumPy array.
+        Args:
+            actions: One action for each row, such as a log's column of actions.
 
-        For an amount it is the density, and for a slate the chance of the top position.
+        Returns:
+            A NumPy array of shape (rows,). For an amount it holds the density, and for a slate the
+            probability of that item at the top position.
+
+        Raises:
+            InputError: A column is missing, a cell is bad, or the numbers of rows and actions differ.
+
+        Examples:
+            >>> import offpolicy as op
+            >>> policy = op.as_policy(lambda rows: (rows.age > 40).astype(int), actions=[0, 1])
+            >>> policy.probability({"age": [23, 57]}, [1, 1])
+            array([0., 1.])
         """
-        policy, column = self._with(action_features), column_of(actions)
-        given, parts, count = policy.space.parse(column), [np.zeros(0)], 0
-        for batch, _ in self._read(policy, self._open(contexts), (), None):
-            count += len(batch)
-            if count <= len(column):
-                parts.append(policy.probability(batch, given[batch.number]))
-        require(
-            count == len(column),
-            f"There are {count:,} contexts but {len(column):,} actions. Give one for each row.",
-        )
-        return np.asarray(np.concatenate(parts) / policy.space.units(given))
+        predictor = Predictor(self._saved, self._name, action_features=action_features)
+        return predictor.probability_of(contexts, actions)
+
+    def _table(
+        self, contexts: Any, pick: picks.Pick, keep: Names, action_features: Any, force: bool
+    ) -> Table:
+        """Return the picked actions of all the contexts as one table."""
+        predictor = Predictor(self._saved, self._name, action_features=action_features, force=force)
+        return pa.concat_tables(predictor.tables(contexts, pick, names(keep)))
 
     def stream(
         self, item: str, n: int = 20, seed: int = 0, *, context: Mapping[str, Any] | None = None
     ) -> list[str]:
-        """The next n items, each drawn after those before. None comes twice while others are on offer.
+        """Draw a sequence of items from an embedding policy, each given those before it.
 
-        `context` may give the listener's features, and the `history` before this item.
+        No item comes twice while others are left to choose.
+
+        Args:
+            item: The id of the item to start from. It is not part of the result.
+            n: How many items to draw.
+            seed: The seed of the draws.
+            context: The user's features by name, and under `history` the items before `item`.
+
+        Returns:
+            The ids of the items, in order.
+
+        Raises:
+            InputError: The policy is not an embedding.
         """
-        require(n >= 0, "The length of a stream must not be negative.")
-        self._embedding("stream")
-        if self._saved.within_eligible:
-            warn(
-                f"{self._name} was learned and judged among each row's eligible actions. A stream has none, "
-                "and plays nothing twice, so the verdict does not cover these choices."
-            )
-        policy, given = self._saved.policy, {key(name): value for name, value in (context or {}).items()}
-        schema = replace(policy.schema, eligible=None, history=policy.schema.history or HISTORY)
-        taken = [*schema.features, *schema.history_names, *filter(None, [schema.time])]
-        if unused := [name for name in context or () if key(name) not in map(key, taken)]:
-            warn(f"{self._name} does not use {listed(unused)}. It looks at {listed(taken)}.")
-        row = dict.fromkeys(schema.features) | {
-            name: given[key(name)] for name in taken if key(name) in given
-        }
-        ((start, _),) = read_contexts(self._open([row | {str(schema.item): str(item)}]), schema)
-        return list(stream(policy, start, n, np.random.default_rng(abs(seed))))
+        return embeddings.stream(self._saved, self._name, item, n, seed, context or {})
 
-    def vectors(self, domain: str | None = None) -> dict[str, Floats]:
-        """Each id's learned vector in the domain "log" or "demos"; by default the log's, if there was one."""
-        vectors = self._embedding("vectors").vectors
-        domain = domain or list(vectors)[-1]
-        require(
-            domain in vectors, f'This policy has vectors for {" and ".join(vectors)}, not for "{domain}".'
-        )
-        return dict(zip(self.actions, vectors[domain].copy(), strict=False))
+    def vectors(self, domain: Literal["log", "demos"] | None = None) -> dict[str, Floats]:
+        """Return the item vectors of an embedding policy.
 
-    def log_likelihood(self, log: Log | Demos) -> float:
-        """The mean of log P(action, reward | item) over a log, or of log P(action | item) over demos.
+        Args:
+            domain: Which of an item's two vectors to give: that fitted to the "log", or to the "demos". By
+                default the log's, if there was a log.
 
-        These are the paper's eq. 1 and 3, over all items and at temperature 1. A reward counts as +1 if
-        it is above the mean of the log that the policy learned from, and otherwise as -1. A policy that
-        holds no such mean uses this log's.
+        Returns:
+            Each item's vector, by its id.
+
+        Raises:
+            InputError: The policy is not an embedding, or has no vectors for that domain.
         """
-        scorer = self._embedding("log_likelihood")
+        return embeddings.vectors(self._saved.policy, domain)
+
+    def log_likelihood(self, log: LogLike | Demos) -> float:
+        """Measure how well an embedding policy's model fits a log or demos.
+
+        These are eq. 1 and 3 of the paper on collective noise-contrastive estimation, over all items and at
+        temperature 1. A reward counts as +1 if it is above the mean of the log that the policy learned from,
+        and otherwise as -1. A policy that holds no such mean uses this log's.
+
+        Args:
+            log: `Demos`; or a log with an item column, as a `Log` or as anything that `read_log` takes.
+
+        Returns:
+            The mean of log P(action, reward | item) over a log, or of log P(action | item) over demos.
+
+        Raises:
+            InputError: The policy is not an embedding, or the log lacks the item or a feature.
+        """
+        scorer = embeddings.scorer_of(self._saved.policy, "log_likelihood")
         if isinstance(log, Demos):
-            history = log._data.histories(scorer.items)
-            queries = Queries(history.plays, history.codes(scorer.tables.memory))
-            action = scorer.items.translate(log._data.items, log._data.action)
-            return float(scorer.tables.log_conditional(queries, action).mean())
-        data, total = usable(log, None, None), 0.0
-        require(data.has_items, "log_likelihood needs a log with an item column.")
-        mean = data.whole.reward / data.whole.weight if scorer.mean_reward is None else scorer.mean_reward
-        schema = self._saved.policy.schema
-        for source in log._sources:
-            require_features(source, schema.features, "The policy was learned with it.")
-        for rows in (
-            rows for piece in data.pieces for rows in data.reader.read(piece, NeededColumns(schema.features))
-        ):
-            action, liked = rows.action.into(scorer.items).codes, np.where(rows.reward > mean, 1.0, -1.0)
-            total += rows.weight @ scorer.tables.log_joint(scorer.queries(rows.contexts), action, liked)
-        return float(total / data.whole.weight)
+            return embeddings.log_likelihood_of_demos(scorer, log)
+        return embeddings.log_likelihood_of_log(self._saved.policy, scorer, as_log(log))
 
-    def _warn_of_ties(self) -> None:
-        if self._saved.needs_draws and self._saved.policy.budget is not None:
-            warn(f"A ranking does not keep to the budget of {self._name}. Plain predict does, by drawing.")
 
-    def _embedding(self, what: str) -> EmbeddingScorer:
-        if not isinstance(scorer := self._saved.policy.scorer, EmbeddingScorer):
-            raise InputError(
-                f"{what} needs an embedding policy, learned from demos or from a log with an item column."
-            )
-        return scorer
-
-    @property
-    def _action_kinds(self) -> Kinds:
-        """Of the features of the actions that it uses."""
-        scorer = self._saved.policy.scorer
-        if isinstance(scorer, Embedded) and scorer.descriptions:
-            return scorer.descriptions.catalogue.encoder.kinds
-        kinds = scorer.encoding.action_encoder.kinds if isinstance(scorer, FeatureScorer) else {}
-        return {} if all(name.startswith(ORDINAL_PREFIX) for name in kinds) else kinds
-
-    def _with(
-        self, action_features: Any, encoding: str | None = None, column: str | None = None
-    ) -> StochasticPolicy:
-        policy = self._saved.policy
-        if action_features is None:
-            return policy
-        if not self._action_kinds or not isinstance(policy.scorer, FeatureScorer | Embedded):
-            raise InputError("This policy was learned without --action-features, so it cannot use them.")
-        schema = policy.schema
-        table = read_action_features(
-            action_features, column or schema.action, encoding, self._action_kinds, schema.item
+def _row_as_dict(row: Any) -> dict[str, Any]:
+    """Return a row of a pandas table as a dict, and refuse anything else."""
+    if not predictions.is_pandas(row, "Series"):
+        raise InputError(
+            f"decide takes one context as a dict or a pandas row, not a {type(row).__name__}. For a table, "
+            "use predict or sample."
         )
-        return replace(policy, scorer=policy.scorer.with_actions(table))
+    return dict(row.to_dict())
 
-    def _open(
-        self, contexts: Any, keep: Sequence[str] = (), format: str | None = None, encoding: str | None = None
-    ) -> list[Source]:
-        policy = self._saved.policy
-        spelled = isinstance(policy.scorer, FeatureScorer) and policy.scorer.spelled
-        hints = Hints([*policy.schema.names, *keep], keeps_blanks=True, lists_actions=spelled)
-        return open_sources(contexts, hints, format=format, encoding=encoding)
 
-    def _read(
-        self,
-        policy: StochasticPolicy,
-        sources: Sequence[Source],
-        keep: Sequence[str],
-        coverage: Coverage | None,
-    ) -> Iterator[tuple[Contexts, dict[str, Column]]]:
-        """With one warning for each thing that was passed over, and for each column that has drifted."""
-        for notice in (one for source in sources for one in source.notices):
-            warn(notice.message)
-        said: set[str] = set()
-        for source, batch, kept in read_by_source(sources, policy.schema, keep):
-            if coverage:
-                coverage.check(source, batch)
-            for name, message in policy.scorer.drift(batch).items():
-                if name not in said:
-                    said.add(name)
-                    warn(message)
-            yield batch, kept
+def _choice_of(drawn: Table) -> Choice:
+    """Turn what `sample` gives for one row into a `Choice`."""
+    actions = tuple(drawn["action"].to_pylist())
+    propensities = tuple(drawn["probability"].to_pylist())
+    if "position" not in drawn.column_names:
+        return Choice(actions[0], propensities[0])
+    return Choice(actions[0], propensities[0], actions=actions, propensities=propensities)
 
-    def _predict(
-        self,
-        contexts: Any,
-        pick: Pick,
-        keep: Sequence[str],
-        action_features: Any,
-        force: bool,
-        format: str | None = None,
-        encoding: str | None = None,
-        title: str = "probability",
-    ) -> Iterator[Table]:
-        """At least one table."""
-        policy, empty = self._with(action_features, encoding), True
-        sources = self._open(contexts, keep, format, encoding)
-        if not all(source.present([policy.schema.eligible or "eligible", "eligible"]) for source in sources):
-            is_limited = isinstance(policy.scorer, EmbeddingScorer) and policy.scorer.support is not None
-            if is_limited and len(policy.actions) > len(self._saved.policy.actions):
-                warn(
-                    f"{self._name} plays only the pairs that its log had, so the new items will not come up. "
-                    'List them in a column "eligible", or learn with `--support all`.'
-                )
-        titles = {name: f"{name}_kept" if name in ("row", "action", title) else name for name in keep}
-        for batch, kept in self._read(policy, sources, keep, Coverage(self._saved, self._name, force)):
-            for picks in pick(policy, batch):
-                own = {
-                    "row": batch.number[picks.rows] + 1,
-                    "action": picks.actions,
-                    title: picks.probability,
-                }
-                own |= {"position": picks.position} if isinstance(picks, slates.Placed) else {}
-                titles |= {name: f"{name}_kept" for name in own if name in titles}
-                empty = False
-                yield pa.table(own | {titles[name]: column.take(picks.rows) for name, column in kept.items()})
-        if empty:
-            fields = [("row", pa.int64()), ("action", pa.string()), (title, pa.float64())]
-            yield pa.schema(fields + [(name, pa.string()) for name in titles.values()]).empty_table()
 
-    def _for_log(self, action_features: Table | None) -> StochasticPolicy:
-        """With the features that a log gives of its actions, if the policy can use them."""
-        scorer = self._saved.policy.scorer
-        if (
-            action_features is None
-            or not self._action_kinds
-            or (isinstance(scorer, FeatureScorer) and scorer.spelled)
-        ):
-            return self._saved.policy
-        return self._with(action_features, column=action_features.column_names[0])
+def check_exploring(policy: StochasticPolicy, explore: float, has_offers: bool) -> None:
+    """Refuse to serve with a share of exploration that is not from 0 to 1."""
+    picks.check_explore(explore)
 
 
 def load(path: Path) -> Policy:
-    """Open a policy file. Nothing in it is unpickled or run."""
-    return Policy(file.read(FilePath(path), str(path)), str(path), FilePath(path).resolve())
+    """Read a policy from its file. Nothing in the file is unpickled or run.
+
+    Args:
+        path: A file that `Policy.save` or the command `learn` wrote, in this release or an earlier one.
+
+    Returns:
+        The policy.
+
+    Raises:
+        InputError: The file is missing or damaged, is no policy, or is from a later release.
+
+    Examples:
+        >>> import numpy as np
+        >>> import offpolicy as op
+        >>> rng = np.random.default_rng(0)  # a simulated A/B test, in which mail works better
+        >>> action = rng.choice(["mail", "call"], 2000)
+        >>> reward = rng.binomial(1, np.where(action == "mail", 0.6, 0.2))
+        >>> log = {"action": action, "reward": reward, "propensity": [0.5] * 2000}
+        >>> op.learn(op.read_log(log), method="rules").policy.save("mail.policy")
+        >>> op.load("mail.policy").decide({}).action
+        'mail'
+    """
+    return Policy(file.read(FilePath(path), str(path)), str(path), own_file=FilePath(path).resolve())

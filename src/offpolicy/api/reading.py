@@ -1,12 +1,13 @@
-"""`read_log` and `read_demos`."""
+"""The public functions `read_log` and `read_demos`, and what they return."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
-from offpolicy.api.cluster import workers_for
+from offpolicy.actions.uses import Use
+from offpolicy.api.cluster import moved_to, workers_for
 from offpolicy.data.arrays import Table
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.notices import Notice, listed
@@ -28,13 +29,22 @@ from offpolicy.options.reading import ReadingOptions
 from offpolicy.options.running import RunOptions
 
 Path = str | os.PathLike[str]
+"""A file's name, as the public functions take it."""
 
 
 class Log:
-    """A checked log, made by `read_log`. Large files are read again, in batches, whenever it is used."""
+    """A log of past decisions that has been read and checked. `read_log` makes one.
+
+    `len(log)` is its number of rows. Large files are not held in memory, but read again in batches whenever
+    the log is used.
+    """
 
     def __init__(self, data: LogData, sources: Sequence[Source], preview: Preview | None = None) -> None:
-        self._data, self._sources, self._preview = data, sources, preview
+        self._data = data
+        self._sources = sources
+        """The files or tables that it was read from."""
+        self._preview = preview
+        """Set if only the first rows have been checked, so that `evaluate` checks the rest as it sums."""
 
     def __len__(self) -> int:
         return self._data.length
@@ -48,7 +58,10 @@ class Log:
 
 
 class Demos:
-    """Pairs of an item and what came next, made by `read_demos`."""
+    """Demonstrations: sequences or baskets of items that people made, without rewards.
+
+    `read_demos` makes them. `len(demos)` is the number of pairs of an item and the item that came next.
+    """
 
     def __init__(self, data: demos.DemoData) -> None:
         self._data = data
@@ -60,7 +73,7 @@ class Demos:
         return f"Demos({len(self):,} pairs, {len(self._data.items):,} items)"
 
 
-LogLike = Log | Any
+LogLike: TypeAlias = Log | Any
 """A `Log`, or anything that `read_log` takes."""
 LOG_ARGUMENT = "A `Log`, or anything that `read_log` takes, which is then read with its defaults."
 """The description of a parameter of that type."""
@@ -107,55 +120,40 @@ def read_log(  # noqa: D417
 ) -> Log:
     """Read and check a log of past decisions.
 
+    A log has a row for each decision, with the action that was taken, its reward and its propensity. Columns
+    that have no role are the features of the context. Where several columns can be named, pass a list, or one
+    text with commas.
+
     Args:
         source: A path, a pattern, a folder or a list of them; or a pandas, Polars or Arrow table, a dict of
             columns or a list of dicts.
+
+    Returns:
+        The log, for `check`, `learn`, `evaluate`, `compare`, `plan` and `explain`.
+
+    Raises:
+        InputError: A column is missing or unclear, or a row is bad. The message gives the file, the line and
+            the column, and says what to do.
+
+    Examples:
+        >>> import offpolicy as op
+        >>> table = {
+        ...     "age": [23, 57, 35, 41],
+        ...     "variant": ["a", "b", "b", "a"],
+        ...     "click": [0, 1, 0, 1],
+        ... }
+        >>> op.read_log(table, action="variant", reward="click", propensity=0.5)
+        Log(4 rows, 2 actions, 1 loggers, 1 features)
     """
     return open_log(source, from_arguments(ReadingOptions, locals()), cluster, threads)
 
 
 def as_log(given: LogLike, cluster: str | None = None, threads: int | None = None) -> Log:
-    """Return a log argument as a `Log`. Anything else is read by `read_log`, with its defaults."""
+    """Return a log argument as a `Log`. Anything else is read as by `read_log`, with its defaults."""
     if isinstance(given, Log):
         return given
     require(not isinstance(given, Demos), "Expected a log, not Demos. Demos go to learn(demos=...).")
     return open_log(given, ReadingOptions(), cluster, threads)
-
-
-def _journal(file: File) -> Source:
-    from offpolicy.api.journal import ReplayedJournal
-
-    return ReplayedJournal(file)
-
-
-def _widest(sources: Sequence[Source]) -> tuple[float, float]:
-    ends = [end for source in sources for end in source.logged_range or ()]
-    return min(ends), max(ends)
-
-
-def _assumed_range(low: float, high: float) -> Notice:
-    message = (
-        f"The file does not say its range, so that of its amounts is used: {low:.12g}:{high:.12g}. "
-        "Pass --action-range, so that a policy fits later logs too."
-    )
-    return Notice("assumed-range", message)
-
-
-def _undescribed(actions: Vocabulary, table: Table, what: str) -> list[str]:
-    described = Vocabulary(table.column(0).combine_chunks())
-    lacking: list[str] = actions.names.filter(described.find(actions.names) < 0).to_pylist()
-    require(
-        len(lacking) < len(actions),
-        f"The action features describe none of {what}, such as {listed(lacking, 3)}. Spell the ids alike.",
-    )
-    return lacking
-
-
-def _require_categories(categorical: Sequence[str], source: Source, action_columns: Sequence[str]) -> None:
-    """Refuse a name in --categorical that is a column of neither the log nor its action features."""
-    for name in categorical:
-        if key(name) not in map(key, action_columns):
-            column_for(source, name, "--categorical")
 
 
 def open_log(
@@ -169,94 +167,134 @@ def open_log(
 ) -> Log:
     """Open and check a log.
 
-    With `skim`, the features are looked at in the first rows only. With `may_preview`, the rows of a long log
-    may be left for `evaluate` to check as it sums them.
+    Args:
+        source: Anything that `read_log` takes.
+        options: How to read it.
+        cluster: The Dask cluster that reads it, if any.
+        threads: The number of threads, or of a local cluster's workers.
+        skim: Whether to look at the features in the first rows only.
+        may_preview: Whether the rows of a long log may be left for `evaluate` to check as it sums them.
     """
-    action_features, format, encoding = options.action_features, options.format, options.encoding
-    hints = Hints(options.expected_columns())
-    sources = aligned(
-        open_sources(source, hints, format=format, encoding=encoding, hold=cluster is None, journal=_journal)
+    sources = open_sources(
+        source,
+        Hints(options.expected_columns()),
+        format=options.format,
+        encoding=options.encoding,
+        hold=cluster is None,
+        journal=_open_journal,
     )
+    sources = aligned(sources)
     if options.action_range is None and all(source.logged_range for source in sources):
-        options = replace(options, action_range=_widest(sources))
-        sources[0] = Widened(sources[0], {}, [_assumed_range(*_widest(sources))])
+        low, high = _range_of_amounts(sources)
+        options = replace(options, action_range=(low, high))
+        sources[0] = Widened(sources[0], {}, [_assumed_range_notice(low, high)])
     roles = reading.roles_of(sources, cast(Any, options))
     if roles.space.is_slate:
         sources, roles = slates.prepared(sources, roles)
-    if action_features is None:
-        _require_categories(options.categorical, sources[0], ())
+    has_action_features = options.action_features is not None
+    if not has_action_features:
+        _require_categorical_columns(options.categorical, sources[0], action_columns=())
+
     workers = workers_for(cluster, threads)
-    if may_preview and action_features is None and (preview := Preview.of(sources, roles, workers)):
-        return Log(preview.log, sources, preview)
+    if may_preview and not has_action_features:
+        preview = Preview.of(sources, roles, workers)
+        if preview is not None:
+            return Log(preview.log, sources, preview)
     data = reading.read(sources, roles, workers, skim)
-    if action_features is not None:
-        require(
-            roles.space.has_eligible_actions,
-            "--action-features describes single actions, so it does not go with --label-sets or "
-            "--action-range.",
-        )
-        table = read_action_features(
-            action_features,
-            roles.columns["action"],
-            encoding,
-            item=roles.columns.get("item"),
-            categorical=options.categorical,
-        )
-        _require_categories(options.categorical, sources[0], table.column_names)
-        lacking = _undescribed(data.actions, table, "the log's actions")
-        message = f"The action features have no row for {listed(lacking)}, whose features count as empty."
-        notices = (*data.notices, *([Notice("undescribed-actions", message)] if lacking else []))
-        data = replace(data, action_features=table, notices=notices)
+    if has_action_features:
+        data = _with_action_features(data, sources[0], options)
     elif sources[0].describes_actions:
         data = replace(data, action_features=spelled_features(data.actions))
     return Log(data, sources)
 
 
-def usable(log: Log, cluster: str | None, threads: int | None, waiting_is_fine: bool = False) -> LogData:
-    """The log's data, set to run where this call asks."""
-    require(
-        isinstance(log, Log), f"Expected a Log, not a {type(log).__name__}. Make one with offpolicy.read_log."
+def _open_journal(file: File) -> Source:
+    """Open a server's journal. Its module loads policies, so it is imported only when there is one."""
+    from offpolicy.api.journal import ReplayedJournal
+
+    return ReplayedJournal(file)
+
+
+def _range_of_amounts(sources: Sequence[Source]) -> tuple[float, float]:
+    """Return the least and the greatest amount in files whose format says that their actions are amounts."""
+    ends: list[float] = []
+    for source in sources:
+        ends.extend(source.logged_range or ())
+    return min(ends), max(ends)
+
+
+def _assumed_range_notice(low: float, high: float) -> Notice:
+    """Return the warning that the range of the amounts was taken from the log itself."""
+    message = (
+        f"The file does not say its range, so that of its amounts is used: {low:.12g}:{high:.12g}. "
+        "Pass --action-range, so that a policy fits later logs too."
     )
-    data = log._data
+    return Notice("assumed-range", message)
+
+
+def _with_action_features(data: LogData, source: Source, options: ReadingOptions) -> LogData:
+    """Read the table of action features, and add it to the log with a warning of any action that it lacks."""
+    data.space.require(Use.ACTION_FEATURES, "It describes single actions.")
+    table = read_action_features(
+        options.action_features,
+        data.roles.columns["action"],
+        options.encoding,
+        item=data.roles.columns.get("item"),
+        categorical=options.categorical,
+    )
+    _require_categorical_columns(options.categorical, source, action_columns=table.column_names)
+    notices = list(data.notices)
+    undescribed = _undescribed_actions(data.actions, table, "the log's actions")
+    if undescribed:
+        message = f"The action features have no row for {listed(undescribed)}, whose features count as empty."
+        notices.append(Notice("undescribed-actions", message))
+    return replace(data, action_features=table, notices=tuple(notices))
+
+
+def _undescribed_actions(actions: Vocabulary, action_features: Table, what: str) -> list[str]:
+    """Return the actions that have no row in a table of action features, and refuse it if none has one.
+
+    `what` is what the message calls the actions.
+    """
+    described = Vocabulary(action_features.column(0).combine_chunks())
+    undescribed: list[str] = actions.names.filter(described.find(actions.names) < 0).to_pylist()
     require(
-        waiting_is_fine or not data.waiting or (data.roles.skip_bad_rows and data.tallies),
+        len(undescribed) < len(actions),
+        f"The action features describe none of {what}, such as {listed(undescribed, 3)}. "
+        "Spell the ids alike.",
+    )
+    return undescribed
+
+
+def _require_categorical_columns(
+    categorical: Sequence[str], source: Source, action_columns: Sequence[str]
+) -> None:
+    """Refuse a name in --categorical that is a column of neither the log nor its action features."""
+    for name in categorical:
+        if key(name) not in map(key, action_columns):
+            column_for(source, name, "--categorical")
+
+
+def usable(log: Log, cluster: str | None, threads: int | None, waiting_is_fine: bool = False) -> LogData:
+    """Return a log's data, set to run on the cluster or the threads that a call asks for.
+
+    A journal in which decisions still wait for their rewards is refused, unless `waiting_is_fine` or those
+    rows are skipped.
+    """
+    data = log._data
+    skips_waiting_rows = data.roles.skip_bad_rows and data.tallies
+    require(
+        waiting_is_fine or not data.waiting or skips_waiting_rows,
         f"{log._sources[0].name}: {data.waiting:,} decisions have no reward yet.\n"
         "If that means that nothing happened, pass `--default-reward 0`; to leave them out, "
         "pass --skip-bad-rows.",
     )
-    moves = cluster is not None or (threads is not None and not data.workers.remote)
-    return replace(data, workers=workers_for(cluster, threads)) if moves else data
+    workers = moved_to(data.workers, cluster, threads)
+    return data if workers is data.workers else replace(data, workers=workers)
 
 
-def with_target(log: Log, data: LogData, kind: str, column: str, option: str) -> LogData:
-    """Give a column the part of a target. It is then no feature, so it enters no model."""
-    found, *_ = (column_for(source, column, option) for source in log._sources)
-    return _without_feature(log, data.with_roles({kind + column: found}), found)
-
-
-def with_outcome(log: Log, data: LogData, column: str, option: str) -> tuple[LogData, str]:
-    """The log with this column among its outcomes, and its spelling of it."""
-    found, *_ = (column_for(source, column, option) for source in log._sources)
-    if found in data.roles.other_outcomes:
-        return data, found
-    reader = replace(data.reader, roles=data.roles.with_outcomes([found]))
-    return _without_feature(log, replace(data, reader=reader), found), found
-
-
-def _without_feature(log: Log, data: LogData, found: str) -> LogData:
-    """Where bad rows are dropped, its new role may find more of them."""
-    if data.roles.skip_bad_rows:
-        roles = replace(data.roles, features=tuple(name for name in data.roles.features if name != found))
-        data = replace(
-            reading.read(log._sources, roles, data.workers, data.skimmed),
-            action_features=data.action_features,
-        )
-    kinds = {name: kind for name, kind in data.kinds.items() if name != found}
-    notices = tuple(notice for notice in data.notices if notice._feature != found)
-    return replace(data, kinds=kinds, notices=notices)
-
-
-def read_demos(
+@documented(ReadingOptions)
+def read_demos(  # noqa: D417
     source: Any,
     *,
     encoding: str | None = None,
@@ -264,22 +302,38 @@ def read_demos(
     categorical: Names = (),
     case_sensitive: bool = False,
 ) -> Demos:
-    """Read sequences or baskets that people made.
+    """Read demonstrations: sequences or baskets of items that people made, such as playlists.
 
-    `source` is a `.txt` with one sequence a line and tabs between the ids; a file or table with the
-    columns `sequence,item` or `item,action`; several such files; or a list of lists of ids. Baskets, whose
-    order means nothing, are a table with the columns `basket,item`, or a list of sets.
-    `action_features` describes the items, for learning without a log.
+    `learn` fits item embeddings to them, alone or together with a log.
+
+    Args:
+        source: For sequences: a `.txt` file with one sequence a line and tabs between the ids; a file or
+            table with the columns `sequence,item` or `item,action`; or a list of lists of ids. For baskets,
+            whose order means nothing: a file or table with the columns `basket,item`, or a list of sets. A
+            list of paths reads several files.
+        action_features: A path or a table with the items' own features, one row for each item. It is for
+            learning without a log; with one, pass it to `read_log`.
+        categorical: Columns of `action_features` that are categories, even if they look like numbers.
+
+    Returns:
+        The demos, for `learn` and `Policy.log_likelihood`.
+
+    Raises:
+        InputError: A column is missing or a row is bad, or `action_features` describes none of the items.
+
+    Examples:
+        >>> import offpolicy as op
+        >>> op.read_demos([["intro", "verse", "chorus"], ["verse", "chorus", "outro"]])
+        Demos(4 pairs, 4 items)
     """
     data = demos.read(source, encoding)
-    for notice in [] if case_sensitive else misreads.check_letter_case(data.items, "The demos"):
-        warn(notice.message)
+    if not case_sensitive:
+        for notice in misreads.check_letter_case(data.items, "The demos"):
+            warn(notice.message)
     if action_features is not None:
-        data = replace(
-            data,
-            action_features=read_action_features(
-                action_features, "action", encoding, item="item", categorical=names(categorical)
-            ),
+        table = read_action_features(
+            action_features, "action", encoding, item="item", categorical=names(categorical)
         )
-        _undescribed(data.items, data.action_features, "the demos' items")
+        _undescribed_actions(data.items, table, "the demos' items")
+        data = replace(data, action_features=table)
     return Demos(data)

@@ -1,1 +1,1 @@
-"""One file for each command: parse, call the library, print."""
+"""The command line. Each command is a module that declares its flags, calls the library and prints."""

@@ -1,76 +1,46 @@
-"""`offpolicy compare`."""
+"""The command `offpolicy compare`."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
-import typer
+from offpolicy.cli.flags import command
+from offpolicy.cli.shared import POLICY_NAMES, LogPaths, OutputOptions, read_log, report_and_exit
+from offpolicy.options.declare import Option, Repeated, as_arguments
+from offpolicy.options.judging import EvaluationOptions
+from offpolicy.options.reading import ReadingOptions
+from offpolicy.options.running import RunOptions
 
-from offpolicy.cli.options import (
-    POLICY_NAMES,
-    Against,
-    Anytime,
-    Budget,
-    Cost,
-    Estimator,
-    Force,
-    Guards,
-    Json,
-    Level,
-    LogPaths,
-    Reading,
-    Report,
-    Require,
-    Seed,
-    ThreadCount,
-    reads_a_log,
+
+@command(
+    "offpolicy compare log.csv --policy a.policy --policy b.policy",
+    "offpolicy compare log.csv --policy always:mail --policy always:call --json",
+    "offpolicy compare log.csv --policy a.policy --policy uniform --against v2",
 )
-
-
-@reads_a_log
 def compare(
     logs: LogPaths,
-    reading: Reading,
-    policy: Annotated[list[str], typer.Option(metavar="NAME", help=f"Give it once for each. {POLICY_NAMES}")],
-    against: Against = None,
-    guard: Guards = None,
-    cost: Cost = None,
-    budget: Budget = None,
-    anytime: Anytime = None,
-    estimator: Estimator = "auto",
-    level: Level = 0.95,
-    require: Require = None,
-    report: Report = None,
-    force: Force = False,
-    json: Json = False,
-    seed: Seed = 0,
-    threads: ThreadCount = None,
+    policy: Annotated[
+        Sequence[str],
+        Option(
+            f"A policy to evaluate; repeat it for each: {POLICY_NAMES}.", "NAME", repeated=Repeated.VALUES
+        ),
+    ],
+    judging: EvaluationOptions,
+    output: OutputOptions,
+    reading: ReadingOptions,
+    run: RunOptions,
 ) -> None:
     """Rank several policies on a log, with intervals that hold all at once."""
     from offpolicy.api import comparing
     from offpolicy.api.replacing import REPORT
     from offpolicy.cli import outputs, terminal
 
-    inputs = outputs.files_of([*logs, *policy, against, reading.action_features], reading.format is not None)
-    outputs.check_outputs([(report, REPORT)], inputs, force)
-    log = reading.read(logs, threads)
-    with terminal.working("Judging") as progress:
+    named_inputs: list[Path | str | None] = [*logs, *policy, judging.against, reading.action_features]
+    inputs = outputs.files_of(named_inputs, any_suffix=reading.format is not None)
+    outputs.check_outputs([(output.report, REPORT)], inputs, output.force)
+    log = read_log(logs, reading, run)
+    with terminal.working("Evaluating") as progress:
         result = comparing.compare(
-            log,
-            policy,
-            against=against,
-            guard=guard or (),
-            cost=",".join(cost or ()),
-            budget=budget,
-            anytime=anytime,
-            estimator=estimator,
-            level=level,
-            require=require,
-            seed=seed,
-            threads=threads,
-            progress=progress,
+            log, policy, seed=run.seed, threads=run.threads, progress=progress, **as_arguments(judging)
         )
-    if report:
-        result.report(report, command=terminal.command_line(), force=force)
-    terminal.show(result, json)
-    if report:
-        terminal.note(f"Wrote {report}.")
-    raise typer.Exit(int(result.passed is False))
+    report_and_exit(result, output, failed=result.passed is False)

@@ -95,7 +95,7 @@ def _parameter_of(declaration: Declaration) -> inspect.Parameter:
     flag = typer.Option(
         *spellings,
         help=option.help,
-        metavar=option.metavar,
+        metavar=option.metavar or "",
         rich_help_panel=option.panel.value,
         show_default=default is not None and flag_type is not bool,
     )
@@ -114,7 +114,7 @@ def _value_of(declaration: Declaration, parsed: Any) -> Any:
     repeated = declaration.option.repeated
     if repeated is None:
         return parsed
-    if not parsed:
+    if not parsed:  # Typer has already refused a missing flag that has no default
         return declaration.default
     if repeated is Repeated.VALUES:
         return list(parsed)

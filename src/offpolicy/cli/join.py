@@ -1,37 +1,43 @@
-"""`offpolicy join`."""
+"""The command `offpolicy join`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from offpolicy.cli.options import CaseSensitive, Encoding, Force, listed
+from offpolicy.cli.flags import command
+from offpolicy.cli.shared import OUTPUT_FLAGS, Force
+from offpolicy.options.declare import Option, Repeated
+from offpolicy.options.joining import JoinOptions
+
+if TYPE_CHECKING:
+    from offpolicy.logs.joining.join import Join
 
 
+@command(
+    "offpolicy join sent.csv --events orders.csv --on user -o log.csv",
+    "offpolicy join sent.csv --events orders.csv --on user --window 7d -o log.csv",
+    "offpolicy join sent/ --events orders/ --on user --time sent,paid -o log.csv",
+)
 def join(
     decisions: Annotated[
-        list[Path], typer.Argument(metavar="DECISIONS...", help="Files or folders.", show_default=False)
+        list[Path],
+        typer.Argument(
+            metavar="DECISIONS...", help="Files or folders with a row for each decision.", show_default=False
+        ),
     ],
-    events: Annotated[list[Path], typer.Option(metavar="FILE", help="What happened; may be repeated.")],
-    on: Annotated[
-        list[str], typer.Option(metavar="COL", help="Ties an event to its decision, as a user does.")
+    events: Annotated[
+        Sequence[Path],
+        Option(
+            "A file or folder with a row for each thing that happened. It may be repeated.",
+            "FILE",
+            repeated=Repeated.VALUES,
+            flag_type=Path,
+        ),
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="LOG", help="The log to write.")],
-    time: Annotated[
-        str | None,
-        typer.Option(metavar="COL", help="The time in both tables, or A,B for each. Default: found."),
-    ] = None,
-    window: Annotated[
-        str | None, typer.Option(metavar="7d", help="How long after a decision an event still counts.")
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The events are complete up to it. Default: the last.")
-    ] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Columns of the events that are not to be summed.")
-    ] = None,
-    case_sensitive: CaseSensitive = False,
-    encoding: Encoding = None,
+    output: Annotated[Path, Option("The log to write.", "LOG", flags=OUTPUT_FLAGS)],
+    options: JoinOptions,
     force: Force = False,
 ) -> None:
     """Join decisions with the events that followed them, into a log."""
@@ -43,20 +49,25 @@ def join(
     outputs.check_outputs([(output, JOINED_LOG)], outputs.files_of([*decisions, *events]), force)
     check_writable(output)
     with terminal.working("Joining"):
-        terms = joining.terms_of(window, until, listed(ignore), case_sensitive)
-        joined = joining.prepare(decisions, events, listed(on), time, terms, encoding)
+        joined = joining.open_join(decisions, events, options)
         write_table(joined.tables(), output)
+    for line in _account_of(joined, output):
+        terminal.say(line)
+    joining.warn_if_unmatched(joined)
+
+
+def _account_of(joined: "Join", output: Path) -> list[str]:
+    """Return the lines that say what was joined, what was left out, and how to read the new log."""
     tally = joined.tally
-    terminal.say(
+    lines = [
         f"Wrote {output}: {tally.decisions:,} decisions, with {tally.matched:,} of {tally.events:,} events."
-    )
+    ]
     if joined.decisions.time:
-        terminal.say(f"Times: {joined.decisions.time} of the decisions, {joined.events.time} of the events.")
-    for omission in tally.omissions:
-        terminal.say(omission)
+        lines.append(f"Times: {joined.decisions.time} of the decisions, {joined.events.time} of the events.")
+    lines += tally.omissions
     if joined.not_summed:
-        terminal.say(f"Not summed, because they hold no amounts: {', '.join(joined.not_summed)}.")
-    terminal.say(
+        lines.append(f"Not summed, because they hold no amounts: {', '.join(joined.not_summed)}.")
+    lines.append(
         f"New columns: {', '.join(joined.titles)}. Name one with --reward, and the others with --outcomes."
     )
-    joining.warn_if_unmatched(joined)
+    return lines

@@ -111,7 +111,7 @@ class Reading(ReadingOptions):
 
 
 def listed(values: Sequence[str] | None) -> list[str]:
-    """An option may be repeated, and each value may name several things with commas."""
+    """Return the names in a repeated option, of which each value may name several with commas."""
     return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
 
 

@@ -1,4 +1,4 @@
-"""Where a command may write."""
+"""The checks on where a command may write, made before it does any work."""
 
 import io
 import os
@@ -28,10 +28,16 @@ def is_same_file(first: Path, second: Path) -> bool:
 
 
 def files_of(inputs: Iterable[Path | str | None], any_suffix: bool = False) -> list[Path]:
-    """Return the files that these inputs stand for: themselves, those in a folder, and a journal's parts."""
-    named = [Path(path) for path in inputs if path]
-    files = [file for path in named for file in (path, *below(path, any_suffix)[0])]
-    return files + [Path(f"{path}{part}") for path in named for part in SIDE_FILES]
+    """Return the files that these inputs stand for: themselves, those in a folder, and a journal's parts.
+
+    With `any_suffix`, as under `--format`, a folder's files count whatever their suffix is.
+    """
+    files = []
+    for path in map(Path, filter(None, inputs)):
+        in_folder = below(path, any_suffix)[0]
+        side_files = [Path(f"{path}{ending}") for ending in SIDE_FILES]
+        files += [path, *in_folder, *side_files]
+    return files
 
 
 def check_outputs(

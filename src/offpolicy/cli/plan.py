@@ -1,55 +1,52 @@
-"""`offpolicy plan`."""
+"""The command `offpolicy plan`."""
 
 from typing import Annotated
 
-import typer
+from offpolicy.cli.flags import command
+from offpolicy.cli.shared import POLICY_NAMES, Json, LogPaths, read_log
+from offpolicy.options.declare import Option
+from offpolicy.options.judging import USUAL_LEVEL, Against, Level
+from offpolicy.options.reading import ReadingOptions
+from offpolicy.options.running import RunOptions
 
-from offpolicy.cli.options import (
-    POLICY_NAMES,
-    Against,
-    Json,
-    Level,
-    LogPaths,
-    Reading,
-    Seed,
-    ThreadCount,
-    reads_a_log,
+
+@command(
+    "offpolicy plan pilot.csv --policy new.policy --lift 0.005",
+    "offpolicy plan pilot.csv --policy always:mail --lift 0.01 --against v2",
+    "offpolicy plan pilot.csv --policy new.policy --lift 0.005 --explore 0.1",
 )
-
-
-@reads_a_log
 def plan(
     logs: LogPaths,
-    reading: Reading,
-    policy: Annotated[str, typer.Option(metavar="NAME", help=POLICY_NAMES)],
+    *,
+    policy: Annotated[str, Option(f"The policy to plan for: {POLICY_NAMES}.", "NAME")],
     lift: Annotated[
-        float, typer.Option(metavar="X", help="The gain for each decision that is worth finding.")
+        float, Option("The least gain per decision that is worth detecting, in the reward's units.", "X")
     ],
     explore: Annotated[
         float | None,
-        typer.Option(metavar="E", help="Plan the log that the policy would write, exploring so much."),
+        Option("Plan the log that the policy itself would write, with this share of random decisions.", "E"),
     ] = None,
     against: Against = None,
-    level: Level = 0.95,
+    level: Level = USUAL_LEVEL,
     json: Json = False,
-    seed: Seed = 0,
-    threads: ThreadCount = None,
+    reading: ReadingOptions,
+    run: RunOptions,
 ) -> None:
-    """Say how many decisions would show a lift, and what exploring costs."""
-    from offpolicy.api import comparing
+    """Estimate how many decisions would detect a lift, and what exploring costs."""
+    from offpolicy.api import planning
     from offpolicy.cli import terminal
 
-    log = reading.read(logs, threads)
+    log = read_log(logs, reading, run)
     with terminal.working("Planning") as progress:
-        result = comparing.plan(
+        result = planning.plan(
             log,
             policy,
             lift=lift,
             explore=explore,
             against=against,
             level=level,
-            seed=seed,
-            threads=threads,
+            seed=run.seed,
+            threads=run.threads,
             progress=progress,
         )
     terminal.show(result, json)

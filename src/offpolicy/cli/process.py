@@ -8,25 +8,34 @@ import sys
 from collections.abc import Sequence
 
 COLLECTED_AFTER = 100_000
-"""New objects. Imports make that many, and Python's default would search them for cycles a hundred times."""
+"""The number of new objects after which Python looks for cycles.
+
+Imports alone make that many, so the default would search them a hundred times.
+"""
+LARGE_BLOCK_BYTES = 16 << 20
+"""The size of the block that teaches glibc to keep freed memory."""
 
 
 class _NoPandas:
-    """An import hook."""
+    """An import hook under which pandas seems not to be installed."""
 
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:
+        """Refuse pandas, and leave every other module to the other finders."""
         if name == "pandas":
             raise ModuleNotFoundError(name)
 
 
-def _spare_arrow_pandas() -> None:
-    """Wherever pandas is installed, PyArrow imports it to ask whether a list is a Series, which is a quarter
-    of a short command. Told once that there is none, it looks again only when a frame is wanted.
+def _keep_arrow_from_importing_pandas() -> None:
+    """Make PyArrow believe that pandas is absent, until a DataFrame is really wanted.
+
+    Wherever pandas is installed, PyArrow imports it to ask whether a list is a Series, and that takes a
+    quarter of a short command's time. Told once that there is none, it does not ask again.
     """
     import pyarrow
 
-    sys.meta_path.insert(0, hook := _NoPandas())
+    hook = _NoPandas()
+    sys.meta_path.insert(0, hook)
     try:
         pyarrow.array([])
     finally:
@@ -34,10 +43,12 @@ def _spare_arrow_pandas() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """glibc keeps freed memory up to twice the largest block that it has had back. Without this one, every
-    batch's temporaries go back to the system and are faulted in again, which is a fifth of a pass.
+    """Allocate and free one large block, so that glibc keeps freed memory for reuse.
+
+    It keeps up to twice the largest block that it has had back. Without this one, every batch's temporaries
+    go back to the system and are faulted in again, which takes a fifth of a pass's time.
     """
-    bytes(16 << 20)
+    bytes(LARGE_BLOCK_BYTES)
 
 
 def _stop(number: int, _: object) -> None:
@@ -50,7 +61,7 @@ def _stop(number: int, _: object) -> None:
 
 
 def _clean_up_when_stopped() -> None:
-    """A signal that the caller has set aside, as `nohup` does, stays so."""
+    """Handle the signals that end a process, except one that the caller ignores, as `nohup` does."""
     for name in ("SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number is not None and signal.getsignal(number) == signal.SIG_DFL:
@@ -65,4 +76,4 @@ def prepare() -> None:
     gc.set_threshold(COLLECTED_AFTER)
     atexit.register(gc.freeze)  # or Python would search everything for cycles once more, as it ends
     _keep_freed_memory()
-    _spare_arrow_pandas()
+    _keep_arrow_from_importing_pandas()

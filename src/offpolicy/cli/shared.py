@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 NOT_SHIPPING = 1
 """The exit status when a policy did not pass a gate. Nothing else ends with it."""
+OUTPUT_FLAGS = ("--output", "-o")
+"""The spellings of the flag that names what a command writes."""
 POLICY_NAMES = (
     "a policy file; uniform, popularity, repeat or always:ACTION; logger:NAME, action:COL or "
     "probability:COL; or python:MODULE:NAME"

@@ -16,8 +16,10 @@ The field gives the name, the type and the default, and a `Literal` type gives t
 `from_arguments`.
 """
 
+import inspect
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import MISSING
 from enum import Enum
 from numbers import Integral
 from types import NoneType, UnionType
@@ -79,12 +81,14 @@ class Range(NamedTuple):
 
     def in_words(self) -> str:
         """Describe the range, as in "from 0 to 1" or "above 0"."""
-        lower = f"above {self.low:g}" if self.excludes_low else f"at least {self.low:g}"
+        low = f"{self.low:,.10g}"
+        high = f"{self.high:,.10g}"
+        lower = f"above {low}" if self.excludes_low else f"at least {low}"
         if self.high == math.inf:
             return lower
         if not self.excludes_low and not self.excludes_high:
-            return f"from {self.low:g} to {self.high:g}"
-        upper = f"under {self.high:g}" if self.excludes_high else f"at most {self.high:g}"
+            return f"from {low} to {high}"
+        upper = f"under {high}" if self.excludes_high else f"at most {high}"
         return f"{lower} and {upper}"
 
 
@@ -121,7 +125,7 @@ class Declaration(NamedTuple):
     Attributes:
         name: The Python keyword.
         types: The types that it takes, without None.
-        default: Its value when it is not given.
+        default: Its value when it is not given, or `inspect.Parameter.empty` if it must be given.
         option: The rest.
     """
 
@@ -186,7 +190,8 @@ def declarations(record: Any) -> dict[str, Declaration]:
     """Return the options of a record's class by name, in the order of its fields."""
     declared = {}
     for field in record.__dataclass_fields__.values():
-        declaration = declaration_of(field.name, field.type, field.default)
+        default = inspect.Parameter.empty if field.default is MISSING else field.default
+        declaration = declaration_of(field.name, field.type, default)
         if declaration is not None:
             declared[field.name] = declaration
     return declared

@@ -1,4 +1,4 @@
-"""The `Args:` section of a public function's docstring, written from the declarations of its options."""
+"""The parts of public docstrings that are written from declarations, so that each stands only once."""
 
 import inspect
 import re
@@ -10,6 +10,7 @@ from offpolicy.errors import advice
 from offpolicy.options.declare import Declaration, declarations
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
 
 WIDTH = 100
 """The most characters in a line that is written here."""
@@ -94,3 +95,14 @@ def documented(*records: type, **shared: str) -> Callable[[Function], Function]:
         return function
 
     return decorate
+
+
+def inherits_attributes(subclass: Class) -> Class:
+    """Put the `Attributes:` of a class's bases into its own docstring, so that `help()` shows them all."""
+    if subclass.__doc__ is None:  # Python was started with -OO
+        return subclass
+    attributes: dict[str, str] = {}
+    for ancestor in reversed(subclass.__mro__):
+        attributes |= entries_of(inspect.cleandoc(ancestor.__doc__ or ""), "Attributes")
+    subclass.__doc__ = with_entries(inspect.cleandoc(subclass.__doc__), "Attributes", attributes)
+    return subclass
