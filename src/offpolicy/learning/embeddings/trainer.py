@@ -1,4 +1,10 @@
-"""Collective NCE: steps on the demos and on the log, mixed by the task weight α."""
+"""Run the epochs of collective NCE: steps on the demos and on the log, mixed by the task weight α.
+
+The kernel gives every pair the same weight, so the weights of Zhang, Paquet and Hofmann's eqs. 10 to 12 are
+made by sampling. The log gets a share α of the steps and the demos the rest. Under objective 2, the log's
+pairs are drawn in proportion to r / P_D. On average an epoch then follows the gradient of eq. 6, or of eq. 9
+with the rewards scaled so that r / P_D has a mean of 1. `objectives.py` states both.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,40 +13,64 @@ import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.workers import Progress, Threads
-from offpolicy.learning.embeddings.examples import arranged, joined, shuffled
+from offpolicy.learning.embeddings import packing
 from offpolicy.learning.embeddings.kernel import step as kernel
 from offpolicy.learning.embeddings.kernel.layout import BIAS, BLOCK, SQUARES, TOUCHED, Shape
-from offpolicy.learning.embeddings.kernel.vectors import LANES, aligned
-from offpolicy.learning.embeddings.noise import Alias
+from offpolicy.learning.embeddings.kernel.vectors import LANES, aligned, round_up
+from offpolicy.learning.embeddings.objectives import task_weights
 from offpolicy.learning.embeddings.pairs import HeldPairs, Pairs
+from offpolicy.learning.embeddings.sampling import AliasSampler
 from offpolicy.learning.results import Point
 from offpolicy.models.scoring.embedding import EmbeddingTables
 
-RATE, FIRST_SQUARES = 0.3, 0.1
-"""Adagrad's. With them a row's first step is about its gradient, which suited every catalogue tried."""
-FIRST_LENGTH = 0.5
-"""Of the cube from which a vector is drawn, in units of 1 / √dim: scores then start near the biases."""
-FIRST_WEIGHT, FIRST_WEIGHT_SQUARES = 0.3, 100.0
-"""Of an earlier item's vector. Every pair pulls on these weights, so their first steps must be short."""
+RATE = 0.3
+"""Adagrad's learning rate."""
+INITIAL_SQUARES = 0.1
+"""The start of Adagrad's sums. A row's first step is then about its gradient, which suited every catalogue
+tried."""
+INITIAL_SPREAD = 0.5
+"""The side of the cube from which a vector is drawn, in units of 1 / √dim. Scores then start near the
+biases."""
+INITIAL_DISTANCE_WEIGHT = 0.3
+"""The weight that an earlier item's vector starts with, at every distance."""
+INITIAL_DISTANCE_SQUARES = 100.0
+"""The start of Adagrad's sums for those weights. Every pair moves them, so their first steps must be
+short."""
+ROWS_AT_ONCE = 1 << 16
+"""The number of rows that are initialised together, which bounds the temporary memory."""
 THREADED_ITEMS = 50_000
-"""Below this, cores fight over the same rows and one thread is faster than two."""
-EPOCHS, MOST_PAIRS = (3, 60), 150_000_000
-"""The budget of one fit whose epochs are not given."""
-LEAST_GAIN, PATIENCE = 1e-3, 3
-"""Training stops after so many epochs that did not add this many nats."""
-NOISE_AT_ONCE = 1 << 17
-"""Draws, which then stay in a core's cache until the kernel has used them."""
-TURNS = 16
-"""An epoch has at least so many pieces for each thread, so that they end at about the same time."""
-
-
-def task_weights(alpha: float) -> tuple[float, float]:
-    """Of the demos' objective and of the log's (Zhang, Paquet and Hofmann, eqs. 6 and 9)."""
-    return 1 - alpha, alpha
+"""The smallest catalogue that uses threads. Below it, cores fight over the same rows and one is faster."""
+EPOCH_RANGE = (3, 60)
+"""The bounds on the budget of epochs, where their number is not given."""
+MOST_PAIRS = 150_000_000
+"""The budget of pairs over all epochs, within those bounds."""
+LEAST_GAIN = 1e-3
+"""The least rise in the validation log-likelihood, in nats, that counts as progress."""
+PATIENCE = 3
+"""The number of epochs without progress after which training stops."""
+NEGATIVES_AT_ONCE = 1 << 17
+"""The number of negatives that are drawn together. So many stay in a core's cache until they are used."""
+LEAST_CHUNKS = 16
+"""The least number of chunks of an epoch for each thread, so that the threads end at about the same time."""
 
 
 @dataclass(frozen=True)
 class Config:
+    """The hyperparameters of an embedding.
+
+    Attributes:
+        dim: The length of an item's vector.
+        negatives: The number k of noise items that each pair is contrasted with.
+        alpha: The weight α of the log in eqs. 6 and 9. The demos get 1 - α.
+        l2: Eq. 16's λ₁, the L2 penalty on vectors and biases.
+        tie: Eq. 16's λ₂, the penalty on the distance between an item's vectors in the two domains.
+        nce_loss: The sampled objective: "ranking", or "binary" for the paper's eq. 14.
+        tables: "separate" gives an item one vector as a context and another as an action. "shared" gives it
+            one for both, as in the paper.
+        epochs: The number of epochs, or None to stop early by the validation likelihood.
+        memory: The most earlier items that a context includes, besides the current one.
+    """
+
     dim: int = 32
     negatives: int = 30
     alpha: float = 1.0
@@ -53,133 +83,218 @@ class Config:
 
 
 class Trainer:
-    """The last domain is the one that the policy is for."""
+    """An embedding in training, which starts at random. `kernel/layout.py` describes its arrays.
+
+    Args:
+        size: The number of items.
+        domains: The pairs of one domain, or of the demos and then the log. The policy is for the last.
+        config: The hyperparameters.
+        rng: The source of all randomness.
+        threads: The most threads to use. They update the state without locks.
+
+    Attributes:
+        shape: The sizes and settings that the kernel needs.
+        state: The items' rows, flattened.
+        rows: A view of `state` with shape (rows, stride).
+        distances: The rows for the history's distances and lengths, with shape (2 · memory, stride).
+        repeats: Each domain's term for repeating the current item, and its sum of squared gradients.
+        noise_samplers: Each domain's sampler of negatives.
+        pair_samplers: Each domain's sampler of pairs, or None where its pairs have no weights.
+        block_counts: The number of blocks that each domain gets in an epoch.
+        packed: Each domain's pairs, as the kernel takes them.
+    """
 
     def __init__(
         self, size: int, domains: Sequence[Pairs], config: Config, rng: np.random.Generator, threads: int
     ) -> None:
-        self.size, self.domains, self.config, self.rng = size, domains, config, rng
+        self.size = size
+        self.domains = domains
+        self.config = config
+        self.rng = rng
         self.threads = Threads(threads if size >= THREADED_ITEMS else 1)
-        width, contexts = -(-config.dim // LANES) * LANES, size if config.tables == "separate" else 0
-        binary = config.nce_loss == "binary"
+
+        context_rows = size if config.tables == "separate" else 0
+        earlier_rows = size if config.memory else 0
         self.shape = Shape(
-            width,
-            len(domains),
-            contexts,
-            binary,
-            RATE,
-            float(config.l2),
-            float(config.tie),
-            1 / config.dim,
-            config.memory,
-            size + contexts,
+            width=round_up(config.dim, LANES),
+            domains=len(domains),
+            context_start=context_rows,
+            binary=config.nce_loss == "binary",
+            rate=RATE,
+            l2=float(config.l2),
+            tie=float(config.tie),
+            square_scale=1 / config.dim,
+            memory=config.memory,
+            earlier_start=size + context_rows,
         )
-        self.state = aligned((size + contexts + (size if config.memory else 0)) * self.shape.stride)
+        self.state = self._initial_state(size + context_rows + earlier_rows)
         self.rows = self.state.reshape(-1, self.shape.stride)
-        for start in range(0, len(self.rows), 1 << 16):
-            part = self.rows[start : start + (1 << 16)]
-            first = (rng.random((len(part), config.dim), np.float32) - 0.5) * (
-                FIRST_LENGTH / np.sqrt(config.dim)
-            )
-            for domain in range(len(domains)):
-                part[:, domain * width : domain * width + config.dim] = first
-        self.extras = self.rows[:, len(domains) * width :]
-        self.extras[:, SQUARES] = FIRST_SQUARES
-        self.distances = np.zeros((2 * config.memory, self.shape.stride), np.float32)
-        self.distances[: config.memory, : len(domains) * width] = FIRST_WEIGHT
-        self.distances[:, len(domains) * width + SQUARES] = FIRST_WEIGHT_SQUARES
-        self.repeats = np.array([0, 1, 0, 1], np.float32)
-        self.noise = [
-            Alias(pairs.exposure.counts if pairs.exposure else pairs.noise(size)) for pairs in domains
+        self.distances = self._initial_distances()
+        self.repeats = self._initial_repeats()
+
+        self.noise_samplers = [
+            AliasSampler(pairs.exposure.counts if pairs.exposure else pairs.smoothed_action_counts(size))
+            for pairs in domains
         ]
-        self.repeats[: 2 * len(domains) : 2] = [
-            pairs.exposure.repeat if pairs.exposure else 0 for pairs in domains
+        self.pair_samplers = [
+            None if pairs.weight is None else AliasSampler(pairs.weight) for pairs in domains
+        ]
+        shares = (1.0,) if len(domains) == 1 else task_weights(config.alpha)
+        pair_count = sum(map(len, domains))
+        self.block_counts = [max(int(np.ceil(share * pair_count / BLOCK)), 1) for share in shares]
+        self.packed = [
+            packing.pack(pairs, packing.shuffled_order(pairs, config.memory, rng), config.memory, rng)
+            for pairs in domains
         ]
 
-        total = sum(map(len, domains))
-        shares = (1.0,) if len(domains) == 1 else task_weights(config.alpha)
-        self.blocks = [max(int(np.ceil(share * total / BLOCK)), 1) for share in shares]
-        self.drawn = [None if pairs.weight is None else Alias(pairs.weight) for pairs in domains]
-        self.examples = [
-            arranged(pairs, shuffled(pairs, config.memory, rng), config.memory, rng) for pairs in domains
-        ]
+    def _vector_columns(self, domain: int) -> slice:
+        """Return the columns of a row that hold its vector in this domain, without the padding."""
+        start = domain * self.shape.width
+        return slice(start, start + self.config.dim)
+
+    def _initial_state(self, row_count: int) -> Floats:
+        """Return rows with small random vectors, which are the same in both domains, and biases of zero."""
+        dim = self.config.dim
+        state = aligned(row_count * self.shape.stride)
+        rows = state.reshape(-1, self.shape.stride)
+        for start in range(0, row_count, ROWS_AT_ONCE):
+            part = rows[start : start + ROWS_AT_ONCE]
+            vectors = (self.rng.random((len(part), dim), np.float32) - 0.5) * (INITIAL_SPREAD / np.sqrt(dim))
+            for domain in range(len(self.domains)):
+                part[:, self._vector_columns(domain)] = vectors
+        rows[:, self.shape.extras_start + SQUARES] = INITIAL_SQUARES
+        return state
+
+    def _initial_distances(self) -> Floats:
+        """Return rows that weigh every distance alike, with no repeat terms and gains of 1."""
+        shape = self.shape
+        distances = np.zeros((2 * shape.memory, shape.stride), np.float32)
+        distances[: shape.memory, : shape.extras_start] = INITIAL_DISTANCE_WEIGHT
+        distances[:, shape.extras_start + SQUARES] = INITIAL_DISTANCE_SQUARES
+        return distances
+
+    def _initial_repeats(self) -> Floats:
+        """Return repeat terms that start from the exposure's, or from 0, each with a sum of squares of 1."""
+        repeats = np.array([0, 1, 0, 1], np.float32)
+        for domain, pairs in enumerate(self.domains):
+            if pairs.exposure:
+                repeats[2 * domain] = pairs.exposure.repeat
+        return repeats
 
     def epoch(self) -> None:
-        """As many steps as there are pairs in both domains."""
-        for domain, (pairs, drawn) in enumerate(zip(self.domains, self.drawn, strict=True)):
-            if drawn is not None:
-                order = drawn.draw(self.blocks[domain] * BLOCK, self.rng)
-                self.examples[domain] = arranged(pairs, order, self.config.memory, self.rng)
-        examples, offsets = joined(self.examples), np.cumsum([0, *(len(own.items) for own in self.examples)])
-        starts = np.concatenate(
-            [
-                offset + BLOCK * np.resize(self.rng.permutation(len(own.items) // BLOCK), count)
-                for offset, own, count in zip(offsets, self.examples, self.blocks, strict=False)
-            ]
-        )
-        self.rng.shuffle(starts)
-        count, k = self.threads.count, self.config.negatives
-        step = max(NOISE_AT_ONCE // k, 1)
-        if count > 1:
-            step = min(step, len(starts) // (count * TURNS) + 1)
-        firsts = iter(range(0, len(starts), step))  # shared, so that no thread waits for a slower one
+        """Train on as many pairs as all the domains hold together."""
+        self._resample_weighted_pairs()
+        pairs = packing.concatenate(self.packed)
+        starts = self._shuffled_block_starts()
+        second_domain_start = len(self.packed[0].items)
+        chunk_size = self._chunk_size(len(starts))
+        chunk_starts = iter(range(0, len(starts), chunk_size))  # shared, so no thread waits for a slower one
 
-        def run(rng: np.random.Generator) -> tuple[Floats, Floats]:
-            """Every step changes the repeat terms and the distances, so each thread has a copy of them."""
-            own, work = (_private(self.repeats), _private(self.distances)), kernel.scratch(self.shape, k)
-            for first in firsts:
-                chosen = starts[first : first + step]
-                now = first + 1 + np.arange(len(chosen))
-                domain = (chosen >= offsets[1]).astype(np.int8)
-                noise, times = self._noise(domain, rng), now.astype(np.float32)
-                kernel.train(self.state, *own, examples, chosen, domain, noise, times, self.shape, work)
-            return own
+        def run_thread(rng: np.random.Generator) -> tuple[Floats, Floats]:
+            """Train on chunks until none is left, and return this thread's repeat terms and distances.
 
-        repeats, distances = zip(*self.threads.map(run, self.rng.spawn(count)), strict=True)
-        self.repeats, self.distances = (
-            np.mean(repeats, axis=0),
-            np.mean(distances, axis=0).reshape(self.distances.shape),
-        )
+            Every step changes those two, so each thread has a copy of them.
+            """
+            repeats = _unshared_copy(self.repeats)
+            distances = _unshared_copy(self.distances)
+            work = kernel.allocate(self.shape, self.config.negatives)
+            for chunk_start in chunk_starts:
+                chunk = starts[chunk_start : chunk_start + chunk_size]
+                domains = (chunk >= second_domain_start).astype(np.int8)
+                noise = self._draw_negatives(domains, rng)
+                clock = (chunk_start + 1 + np.arange(len(chunk))).astype(np.float32)
+                kernel.train(
+                    self.state, repeats, distances, pairs, chunk, domains, noise, clock, self.shape, work
+                )
+            return repeats, distances
+
+        copies = self.threads.map(run_thread, self.rng.spawn(self.threads.count))
+        thread_repeats, thread_distances = zip(*copies, strict=True)
+        self.repeats = np.mean(thread_repeats, axis=0)
+        self.distances = np.mean(thread_distances, axis=0).reshape(self.distances.shape)
         for rows in (self.rows, self.distances):  # the clock starts again, so that a float32 can count it
-            rows[:, len(self.domains) * self.shape.width + TOUCHED] -= len(starts)
+            rows[:, self.shape.extras_start + TOUCHED] -= len(starts)
 
-    def _noise(self, domain: Ints, rng: np.random.Generator) -> Ints:
-        """The negatives of blocks in these domains."""
-        k = self.config.negatives
-        noise = np.empty((len(domain), k), np.int32)
-        for number, (alias, pairs) in enumerate(zip(self.noise, self.domains, strict=True)):
-            ours = domain == number
-            noise[ours] = alias.draw(int(ours.sum()) * k, rng, pairs.reward is not None).reshape(-1, k)
+    def _resample_weighted_pairs(self) -> None:
+        """Draw an epoch's pairs afresh in each domain that has weights. This is eq. 12's factor r / P_D."""
+        for domain, sampler in enumerate(self.pair_samplers):
+            if sampler is not None:
+                order = sampler.draw(self.block_counts[domain] * BLOCK, self.rng)
+                self.packed[domain] = packing.pack(self.domains[domain], order, self.config.memory, self.rng)
+
+    def _shuffled_block_starts(self) -> Ints:
+        """Return the first pair of each of an epoch's blocks, as an index into the domains' joined pairs.
+
+        A domain's blocks are repeated or left out to give it its share: the α or 1 - α of eqs. 10 to 12.
+        """
+        by_domain = []
+        domain_start = 0
+        for packed, count in zip(self.packed, self.block_counts, strict=True):
+            blocks = np.resize(self.rng.permutation(len(packed.items) // BLOCK), count)
+            by_domain.append(domain_start + BLOCK * blocks)
+            domain_start += len(packed.items)
+        starts = np.concatenate(by_domain)
+        self.rng.shuffle(starts)
+        return starts
+
+    def _chunk_size(self, block_count: int) -> int:
+        """Return how many of an epoch's blocks go into one call of the kernel."""
+        size = max(NEGATIVES_AT_ONCE // self.config.negatives, 1)
+        if self.threads.count > 1:
+            size = min(size, block_count // (self.threads.count * LEAST_CHUNKS) + 1)
+        return size
+
+    def _draw_negatives(self, block_domains: Ints, rng: np.random.Generator) -> Ints:
+        """Draw the negatives of blocks in these domains, as signed codes with shape (blocks, negatives).
+
+        Eq. 1 is normalised over both rewards, so where the pairs have rewards, each negative draws one too.
+        """
+        negatives = self.config.negatives
+        noise = np.empty((len(block_domains), negatives), np.int32)
+        for domain, sampler in enumerate(self.noise_samplers):
+            in_domain = block_domains == domain
+            has_rewards = self.domains[domain].reward is not None
+            drawn = sampler.draw(int(in_domain.sum()) * negatives, rng, signed=has_rewards)
+            noise[in_domain] = drawn.reshape(-1, negatives)
         return noise
 
     def tables(self, domain: int = -1) -> EmbeddingTables:
-        """A copy. The bias is log q plus its learned part; an unseen id has no vector and the least bias."""
-        domain, shape = domain % len(self.domains), self.shape
-        ours = slice(domain * shape.width, domain * shape.width + self.config.dim)
+        """Return a copy of one domain's model, by default the last's.
 
-        def table(start: int) -> Floats:
-            return np.pad(self.rows[start : start + self.size, ours], [(0, 1), (0, 0)])
+        An item's bias is its log-probability under the noise, plus the part that was learned. Each table gets
+        a last row for an id that was never seen, with a vector of zeros and the least bias.
+        """
+        shape = self.shape
+        domain %= len(self.domains)
+        vector_columns = self._vector_columns(domain)
+        bias_column = shape.extras_start + BIAS + domain
 
-        action = table(0)
-        bias = (
-            np.log(self.noise[domain].probabilities).astype(np.float32)
-            + self.extras[: self.size, BIAS + domain]
-        )
-        context = table(shape.contexts) if shape.contexts else action
+        def table_from(first_row: int) -> Floats:
+            return np.pad(self.rows[first_row : first_row + self.size, vector_columns], [(0, 1), (0, 0)])
+
+        action = table_from(0)
+        log_noise = np.log(self.noise_samplers[domain].probabilities).astype(np.float32)
+        bias = log_noise + self.rows[: self.size, bias_column]
         tables = EmbeddingTables(
-            context, action, np.append(bias, bias.min()), float(self.repeats[2 * domain])
+            context=table_from(shape.context_start) if shape.context_start else action,
+            action=action,
+            bias=np.append(bias, bias.min()),
+            repeat=float(self.repeats[2 * domain]),
         )
         if not shape.memory:
             return tables
-        distances, gains = np.split(self.distances[:, ours].copy(), 2)
-        repeats = self.distances[: shape.memory, shape.domains * shape.width + BIAS + domain].copy()
+        distance_weights, gains_less_one = np.split(self.distances[:, vector_columns].copy(), 2)
         return replace(
-            tables, earlier=table(shape.earlier), distances=distances, repeats=repeats, gains=1 + gains
+            tables,
+            earlier=table_from(shape.earlier_start),
+            distances=distance_weights,
+            repeats=self.distances[: shape.memory, bias_column].copy(),
+            gains=1 + gains_less_one,
         )
 
 
-def _private(values: Floats) -> Floats:
-    """A flat copy that shares no cache line with another."""
+def _unshared_copy(values: Floats) -> Floats:
+    """Return a flat copy that shares no cache line with another array."""
     copy = aligned(values.size + LANES)[: values.size]
     copy[:] = values.ravel()
     return copy
@@ -187,31 +302,61 @@ def _private(values: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Trained:
+    """A trained embedding.
+
+    Attributes:
+        tables: The model of each domain, in the trainer's order.
+        epochs: The number of epochs after which those models were taken.
+        curve: The validation log-likelihood after every epoch that was run. It is empty without validation.
+    """
+
     tables: list[EmbeddingTables]
-    """By domain."""
     epochs: int
     curve: list[Point]
 
     @property
     def fit(self) -> float:
+        """The validation log-likelihood of the last domain's model."""
         return self.curve[self.epochs - 1].validation_fit
 
 
 def train(trainer: Trainer, held: HeldPairs | None, progress: Progress) -> Trained:
-    """Exactly the configured epochs, or until the validation fit stops rising."""
-    given, domains = trainer.config.epochs, range(len(trainer.domains))
-    most = given or int(np.clip(MOST_PAIRS // (sum(trainer.blocks) * BLOCK), *EPOCHS))
+    """Train for the configured number of epochs, or else until the validation likelihood stops rising.
+
+    Args:
+        trainer: The embedding to train.
+        held: The last domain's validation pairs. With None, training never stops early.
+        progress: A function that is told of each epoch as it begins.
+
+    Returns:
+        The best epoch's model under early stopping, and otherwise the last epoch's.
+    """
+    given_epochs = trainer.config.epochs
+    pairs_per_epoch = sum(trainer.block_counts) * BLOCK
+    most_epochs = given_epochs or int(np.clip(MOST_PAIRS // pairs_per_epoch, *EPOCH_RANGE))
+    budget = f"{most_epochs}" if given_epochs else f"at most {most_epochs}"
+    domains = range(len(trainer.domains))
+
     curve: list[Point] = []
-    best, record, gained_at = Trained([], 0, curve), -np.inf, 0
-    for epoch in range(1, most + 1):
-        progress(f"epoch {epoch} of {'' if given else 'at most '}{most}")
+    best: Trained | None = None
+    fit_at_last_gain = -np.inf
+    epoch_of_last_gain = 0
+    for epoch in range(1, most_epochs + 1):
+        progress(f"epoch {epoch} of {budget}")
         trainer.epoch()
-        if held is not None:
-            curve.append(Point(epoch, held.fit(tables := trainer.tables())))
-            if not given and (not best.tables or curve[-1].validation_fit > best.fit):
-                best = Trained([*(trainer.tables(domain) for domain in domains[:-1]), tables], epoch, curve)
-            if curve[-1].validation_fit > record + LEAST_GAIN:
-                record, gained_at = curve[-1].validation_fit, epoch
-            if not given and epoch - gained_at >= PATIENCE:
-                break
-    return best if best.tables else Trained([trainer.tables(domain) for domain in domains], most, curve)
+        if held is None:
+            continue
+        last_tables = trainer.tables()
+        fit = held.fit(last_tables)
+        curve.append(Point(epoch, fit))
+        if given_epochs:
+            continue
+        if best is None or fit > best.fit:
+            other_tables = [trainer.tables(domain) for domain in domains[:-1]]
+            best = Trained([*other_tables, last_tables], epoch, curve)
+        if fit > fit_at_last_gain + LEAST_GAIN:
+            fit_at_last_gain = fit
+            epoch_of_last_gain = epoch
+        if epoch - epoch_of_last_gain >= PATIENCE:
+            break
+    return best or Trained([trainer.tables(domain) for domain in domains], most_epochs, curve)

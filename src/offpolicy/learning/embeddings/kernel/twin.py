@@ -1,117 +1,181 @@
-"""The NCE step in plain NumPy: the definition that the kernel is tested against."""
+"""The NCE step in plain NumPy: the definition that the compiled kernel is tested against.
+
+A step on one block of pairs goes up the gradient of a sampled objective from `objectives.py`, by Adagrad, and
+then applies eq. 16's penalties to the rows that it touched. `layout.py` describes the arrays. A name such as
+`grad_x` is the gradient of the block's objective with respect to x.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, log_expit, softmax
 
 from offpolicy.data.arrays import Floats, Ints
-from offpolicy.learning.embeddings.kernel.layout import BIAS, BLOCK, SQUARES, TOUCHED, Examples, Shape
+from offpolicy.learning.embeddings.kernel.layout import BIAS, BLOCK, SQUARES, TOUCHED, PackedPairs, Shape
+from offpolicy.learning.embeddings.objectives import binary_gradient, proximal_step, ranking_gradient
 from offpolicy.models.scoring.embedding import latest_plays, pair_score
 
 
-def binary_objective(positive: Floats, negatives: Floats) -> Floats:
-    """The log-probability of telling each pair from its noise (Zhang, Paquet and Hofmann, eq. 14).
+@dataclass(frozen=True)
+class _RowGradient:
+    """The gradient in the vector and the bias of one row, which is a view into the model."""
 
-    Here and below, the scores have had log q taken off.
+    row: Floats
+    grad_vector: Floats
+    grad_bias: float
+
+
+def _decode(codes: Ints) -> tuple[Ints, Ints]:
+    """Split signed codes into their items and their rewards of ±1."""
+    return np.where(codes < 0, ~codes, codes), np.where(codes < 0, -1, 1)
+
+
+def _histories(pairs: PackedPairs, first: int, memory: int) -> tuple[Ints, Ints]:
+    """Return the index in `plays` of each earlier item of a block, and the item itself.
+
+    Both have shape (pairs, distances), with the latest first, and -1 where there is none.
     """
-    shift = np.log(negatives.shape[1])
-    return np.asarray(log_expit(positive - shift) + log_expit(shift - negatives).sum(axis=1))
-
-
-def binary_slopes(positive: Floats, negatives: Floats) -> tuple[Floats, Floats]:
-    """Its gradient in the scores (Zhang, Paquet and Hofmann, eq. 15)."""
-    shift = np.log(negatives.shape[1])
-    return expit(shift - positive), -expit(negatives - shift)
-
-
-def ranking_slopes(positive: Floats, negatives: Floats) -> tuple[Floats, Floats]:
-    """Of the log-probability of picking the pair out of the k + 1 (Ma and Collins, 2018).
-
-    Unlike eq. 14, it does not need the model to normalise itself.
-    """
-    chances = softmax(np.column_stack([positive, negatives]), axis=1)
-    return 1 - chances[:, 0], -chances[:, 1:]
-
-
-def penalised(vectors: Floats, step: float, l2: float, tie: float) -> Floats:
-    """An item's vector in each domain, after a proximal step on the penalties of eq. 16.
-
-    It minimises |w - vectors|² / (2·step) + λ₁·Σ|w|² + λ₂·|wᵖ - wʳ|² (Zhang, Paquet and Hofmann).
-    """
-    mean = vectors.mean(axis=0)
-    return np.asarray(mean / (1 + 2 * step * l2) + (vectors - mean) / (1 + 2 * step * (l2 + 2 * tie)))
-
-
-def _update(row: Floats, domain: int, slope: Floats, in_bias: float, now: float, shape: Shape) -> None:
-    vectors, extras = (
-        row[: shape.domains * shape.width].reshape(shape.domains, -1),
-        row[shape.domains * shape.width :],
-    )
-    extras[SQUARES] += (slope @ slope + in_bias**2) * shape.per_square
-    rate = shape.rate / np.sqrt(extras[SQUARES])
-    vectors[domain] += rate * slope
-    extras[BIAS + domain] += rate * in_bias
-    # For all the time since the row was last touched: a decay on each touch would punish popular items most.
-    step = rate * BLOCK * max(now - extras[TOUCHED], 0)
-    vectors[:] = penalised(vectors, step, shape.l2, shape.tie)
-    extras[BIAS : BIAS + shape.domains] /= 1 + 2 * step * shape.l2
-    extras[TOUCHED] = max(now, extras[TOUCHED])  # another thread may be further on
-
-
-def _histories(examples: Examples, first: int, memory: int) -> tuple[Ints, Ints]:
-    """Pairs × distances: each earlier item's place in `plays`, and the item; -1 for none."""
     if not memory:
         return np.zeros((BLOCK, 0), int), np.zeros((BLOCK, 0), int)
-    ends, depths = (part[first : first + BLOCK, None] for part in (examples.ends, examples.depths))
+    ends = pairs.ends[first : first + BLOCK, None]
+    depths = pairs.depths[first : first + BLOCK, None]
     places = np.where(np.arange(memory) < depths, ends - 1 - np.arange(memory), -1)
-    return places, np.append(examples.plays, -1)[places]
+    return places, np.append(pairs.plays, -1)[places]
+
+
+def _block_gradient(
+    rows: Floats,
+    distance_rows: Floats,
+    repeat: float,
+    pairs: PackedPairs,
+    first: int,
+    noise: Ints,
+    domain: int,
+    shape: Shape,
+) -> tuple[list[_RowGradient], float]:
+    """Differentiate the sampled objective of the block that begins at the pair `first`.
+
+    Returns:
+        The gradients of the rows, in the order in which they are to be applied, and the gradient of the term
+        for repeating the current item. An item that comes twice in the block has two entries.
+    """
+    item = pairs.items[first : first + BLOCK]
+    action, reward = _decode(pairs.actions[first : first + BLOCK])
+    negative, negative_reward = _decode(noise)
+    places, history = _histories(pairs, first, shape.memory)
+    vector_columns = slice(domain * shape.width, (domain + 1) * shape.width)
+    bias_column = shape.extras_start + BIAS + domain
+    vectors = rows[:, vector_columns]
+    bias = rows[:, bias_column]
+
+    # The context vector is the current item's plus the weighted earlier items', times a short history's gain.
+    earlier = vectors[shape.earlier_start + history] * (history >= 0)[..., None]
+    weights, gains = np.split(distance_rows[:, vector_columns], 2)
+    has_length = (places >= 0).sum(axis=1)[:, None] == np.arange(shape.memory)
+    summed = vectors[shape.context_start + item] + (earlier * weights).sum(axis=1)
+    gain = 1 + has_length @ gains
+    context = gain * summed
+
+    # Eq. 2, with a term for repeating the current item or an earlier one. The bias leaves out log P_n.
+    played = latest_plays(item, history)
+    repeat_terms = np.append(repeat, distance_rows[: shape.memory, bias_column])
+    action_repeats = played == action[:, None]
+    negative_repeats = played[:, None] == negative[:, None]
+    action_products = (context * vectors[action]).sum(axis=1) + action_repeats @ repeat_terms
+    negative_products = context @ vectors[negative].T + negative_repeats @ repeat_terms
+    action_scores = pair_score(reward, action_products, bias[action])
+    negative_scores = pair_score(negative_reward, negative_products, bias[negative])
+
+    # The chain rule, back through the same steps.
+    gradient = binary_gradient if shape.binary else ranking_gradient
+    grad_action_scores, grad_negative_scores = gradient(action_scores, negative_scores)
+    grad_action_products = reward * grad_action_scores
+    grad_negative_products = negative_reward * grad_negative_scores
+    grad_repeat_terms = grad_action_products @ action_repeats
+    grad_repeat_terms += np.tensordot(grad_negative_products, negative_repeats)
+    grad_actions = grad_action_products[:, None] * context
+    grad_negatives = grad_negative_products.T @ context
+    grad_context = (
+        grad_action_products[:, None] * vectors[action] + grad_negative_products @ vectors[negative]
+    )
+    grad_summed = gain * grad_context
+    grad_gains = has_length.T @ (grad_context * summed)
+    grad_weights = (grad_summed[:, None] * earlier).sum(axis=0)
+    slots = np.unique(places[history >= 0])
+    grad_slots = np.tensordot(slots[:, None, None] == places, grad_summed[:, None] * weights)
+
+    row_gradients = [
+        *_by_row(rows, shape.context_start + item, grad_summed),
+        *_by_row(rows, action, grad_actions, grad_action_scores),
+        *_by_row(rows, negative, grad_negatives, grad_negative_scores.sum(axis=0)),
+        *_by_row(rows, shape.earlier_start + pairs.plays[slots], grad_slots),
+        *_by_row(distance_rows, np.arange(shape.memory), grad_weights, grad_repeat_terms[1:]),
+        *_by_row(distance_rows, shape.memory + np.arange(shape.memory), grad_gains),
+    ]
+    return row_gradients, grad_repeat_terms[0]
+
+
+def _by_row(
+    table: Floats, indices: Ints, grad_vectors: Floats, grad_biases: Floats | None = None
+) -> list[_RowGradient]:
+    """Pair these rows of a table with their gradients. Rows whose bias is not used get 0 for it."""
+    if grad_biases is None:
+        grad_biases = np.zeros(len(indices))
+    return [
+        _RowGradient(table[index], grad_vector, grad_bias)
+        for index, grad_vector, grad_bias in zip(indices, grad_vectors, grad_biases, strict=True)
+    ]
+
+
+def _update_row(gradient: _RowGradient, domain: int, now: float, shape: Shape) -> None:
+    """Take an Adagrad step on one row in place, and then a proximal step on eq. 16's penalties."""
+    vectors = gradient.row[: shape.extras_start].reshape(shape.domains, -1)
+    extras = gradient.row[shape.extras_start :]
+    biases = extras[BIAS : BIAS + shape.domains]
+
+    square = gradient.grad_vector @ gradient.grad_vector + gradient.grad_bias**2
+    extras[SQUARES] += square * shape.square_scale
+    rate = shape.rate / np.sqrt(extras[SQUARES])
+    vectors[domain] += rate * gradient.grad_vector
+    biases[domain] += rate * gradient.grad_bias
+
+    # The penalties are due for every pair since the row was last touched. A fixed decay on each touch would
+    # shrink popular items most.
+    pairs_since = BLOCK * max(now - extras[TOUCHED], 0)
+    vectors[:], biases[:] = proximal_step(vectors, biases, rate * pairs_since, shape.l2, shape.tie)
+    extras[TOUCHED] = max(now, extras[TOUCHED])  # another thread may be further on
 
 
 def train(
     state: Floats,
     repeats: Floats,
     distances: Floats,
-    examples: Examples,
+    pairs: PackedPairs,
     starts: Ints,
     domains: Ints,
     noise: Ints,
     clock: Floats,
     shape: Shape,
 ) -> None:
-    rows, spans = state.reshape(-1, shape.stride), distances.reshape(-1, shape.stride)
-    for first, domain, drawn, now in zip(starts, domains, noise, clock, strict=True):
-        item, taken = examples.items[first : first + BLOCK], examples.actions[first : first + BLOCK]
-        action, reward = np.where(taken < 0, ~taken, taken), np.where(taken < 0, -1, 1)
-        negative, sign = np.where(drawn < 0, ~drawn, drawn), np.where(drawn < 0, -1, 1)
-        ours, bias_at = (
-            slice(domain * shape.width, (domain + 1) * shape.width),
-            shape.domains * shape.width + BIAS + domain,
-        )
-        vectors, bias, repeat = rows[:, ours], rows[:, bias_at], repeats[2 * domain : 2 * domain + 2]
-        places, history = _histories(examples, first, shape.memory)
-        earlier = vectors[shape.earlier + history] * (history >= 0)[..., None]
-        weights, gains = np.split(spans[:, ours].copy(), 2)
-        lengths = (places >= 0).sum(axis=1)[:, None] == np.arange(shape.memory)
-        summed, gain = vectors[shape.contexts + item] + (earlier * weights).sum(axis=1), 1 + lengths @ gains
-        u, v, n = gain * summed, vectors[action], vectors[negative]
-        played, terms = latest_plays(item, history), np.append(repeat[0], spans[: shape.memory, bias_at])
-        repeated, repeated_noise = played == action[:, None], played[:, None] == negative[:, None]
+    """Take one step on each of some blocks, changing `state`, `repeats` and `distances` in place.
 
-        own = pair_score(reward, (u * v).sum(axis=1) + repeated @ terms, bias[action])
-        others = pair_score(sign, u @ n.T + repeated_noise @ terms, bias[negative])
-        in_own, in_others = (binary_slopes if shape.binary else ranking_slopes)(own, others)
-        pull, push = reward * in_own, sign * in_others
-        in_u, in_terms = pull[:, None] * v + push @ n, pull @ repeated + np.tensordot(push, repeated_noise)
-        in_summed, slots = gain * in_u, np.unique(places[history >= 0])
-        in_slots = np.tensordot(slots[:, None, None] == places, in_summed[:, None] * weights)
-        for table, targets, in_vectors, in_biases in (
-            (rows, shape.contexts + item, in_summed, np.zeros(BLOCK)),
-            (rows, action, pull[:, None] * u, in_own),
-            (rows, negative, push.T @ u, in_others.sum(axis=0)),
-            (rows, shape.earlier + examples.plays[slots], in_slots, np.zeros(len(slots))),
-            (spans, range(shape.memory), (in_summed[:, None] * earlier).sum(axis=0), in_terms[1:]),
-            (spans[shape.memory :], range(shape.memory), lengths.T @ (in_u * summed), np.zeros(shape.memory)),
-        ):
-            for target, in_vector, in_bias in zip(targets, in_vectors, in_biases, strict=True):
-                _update(table[target], domain, in_vector, in_bias, now, shape)
-        repeat[1] += in_terms[0] ** 2
-        repeat[0] += shape.rate * in_terms[0] / np.sqrt(repeat[1])
+    Args:
+        state: The items' rows.
+        repeats: The terms for repeating the current item.
+        distances: The rows for the history's distances and lengths.
+        pairs: The examples of all domains.
+        starts: The first pair of each block, with shape (blocks,).
+        domains: The domain of each block.
+        noise: The signed codes of each block's k negatives, with shape (blocks, k).
+        clock: The time of each block's step, counted in blocks.
+        shape: The model's sizes and settings.
+    """
+    rows = state.reshape(-1, shape.stride)
+    distance_rows = distances.reshape(-1, shape.stride)
+    for first, domain, block_noise, now in zip(starts, domains, noise, clock, strict=True):
+        row_gradients, grad_repeat = _block_gradient(
+            rows, distance_rows, repeats[2 * domain], pairs, first, block_noise, domain, shape
+        )
+        for gradient in row_gradients:
+            _update_row(gradient, domain, now, shape)
+        repeats[2 * domain + 1] += grad_repeat**2
+        repeats[2 * domain] += shape.rate * grad_repeat / np.sqrt(repeats[2 * domain + 1])

@@ -1,5 +1,10 @@
-"""The parts of a fitted reward model, put side by side as one embedding."""
+"""Put the parts of a fitted reward model side by side, so that it scores as one embedding does.
 
+A sum of dot products is one dot product of the concatenated vectors. So each part of the model adds some
+columns to the tables, and deciding needs no code beyond `EmbeddingTables`.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,12 +13,19 @@ from offpolicy.data.arrays import Floats
 from offpolicy.learning.embeddings.reward import lazy
 from offpolicy.models.scoring.embedding import MANY_ITEMS, EmbeddingTables
 
-BY_ITEM = ("context", "action", "earlier")
-
 
 @dataclass
 class Block:
-    """Some columns of the tables. A part that is None adds nothing to the scores."""
+    """Some columns of each table of an `EmbeddingTables`. A part that is None adds nothing to the scores.
+
+    Attributes:
+        action: Each item's vector as an action, with shape (items + 1, columns).
+        context: Each item's vector as the current item, likewise.
+        earlier: Each item's vector as an earlier item, likewise.
+        distances: The weights on an earlier item's vector, with shape (memory, columns) or (memory, 1).
+        gains: The factors on the context vector of a short history, likewise.
+        listener: What each encoded user feature adds to the context vector, with shape (features, columns).
+    """
 
     action: Floats
     context: Floats | None = None
@@ -25,42 +37,87 @@ class Block:
 
 @dataclass
 class Assembly:
+    """A fitted reward model, to which the terms add their parts.
+
+    Attributes:
+        bias: Each item's main effect as an action.
+        repeat: The effect of choosing the current item again.
+        level: The intercept plus each item's main effect as the current item. Like `moods`, it changes the
+            predicted reward but not the choice.
+        repeats: The effect of choosing again the item at each distance.
+        moods: The main effect of each encoded user feature.
+        blocks: The groups of columns whose dot products make up the rest of the score.
+    """
+
     bias: Floats
     repeat: float
     level: Floats
-    """Each item's own. Like `moods`, it matters to the reward but not to the choice."""
     repeats: Floats | None = None
     moods: Floats | None = None
     blocks: list[Block] = field(default_factory=list)
 
-    def block(self, action: Floats) -> Block:
-        """The one with this table for the actions, which is added if there is none."""
-        if not any(block.action is action for block in self.blocks):
-            self.blocks.append(Block(action))
-        return next(block for block in self.blocks if block.action is action)
+    def block_for(self, action: Floats) -> Block:
+        """Return the block that has this very table for the actions, adding one if there is none."""
+        for block in self.blocks:
+            if block.action is action:
+                return block
+        self.blocks.append(Block(action))
+        return self.blocks[-1]
 
-    def _joined(self, name: str, whole: bool = True, filler: float = 0) -> Floats | None:
-        parts = [getattr(block, name) for block in self.blocks]
-        if not (rows := max(0 if part is None else len(part) for part in parts)):
+    def _item_table(self, parts: Sequence[Floats | None], whole: bool) -> Floats | None:
+        """Join the blocks' parts of a table of items. A large one stays lazy unless it must be `whole`."""
+        rows = _most_rows(parts)
+        if not rows:
             return None
-        blanks = (np.broadcast_to(filler, (rows, block.action.shape[1])) for block in self.blocks)
         filled = [
-            blank if part is None else part if name in BY_ITEM else np.broadcast_to(part, blank.shape)
-            for part, blank in zip(parts, blanks, strict=True)
+            lazy.zeros(rows, block.action.shape[1]) if part is None else part
+            for part, block in zip(parts, self.blocks, strict=True)
         ]
-        table = lazy.joined(filled)
-        return table if name in BY_ITEM and rows > MANY_ITEMS and not whole else table[:]
+        table = lazy.hstack(filled)
+        return table if rows > MANY_ITEMS and not whole else table[:]
+
+    def _small_table(self, parts: Sequence[Floats | None], filler: float = 0) -> Floats | None:
+        """Join the blocks' parts of any other table, each spread over its block's columns."""
+        rows = _most_rows(parts)
+        if not rows:
+            return None
+        filled = [
+            np.broadcast_to(filler if part is None else part, (rows, block.action.shape[1]))
+            for part, block in zip(parts, self.blocks, strict=True)
+        ]
+        return lazy.hstack(filled)[:]
 
     def tables(self, whole: bool = True) -> EmbeddingTables:
-        """Unless they must be `whole`, a large catalogue's are lazy, and good only for scoring."""
+        """Return the model as an embedding, without its `level` and `moods`.
+
+        Args:
+            whole: Whether to write out every row. If not, a large catalogue's tables are lazy, and good only
+                for scoring.
+        """
         if all(block.context is None for block in self.blocks):
-            self.blocks.append(Block(nothing := np.zeros((len(self.bias), 1)), nothing))
-        context, action, earlier = (self._joined(name, whole) for name in ("context", "action", "earlier"))
-        distances = self._joined("distances")
-        assert context is not None and action is not None
-        repeats = np.zeros(len(distances)) if self.repeats is None and distances is not None else self.repeats
-        gains, listener = self._joined("gains", filler=1), self._joined("listener")
-        bias = self.bias.astype(np.float32)
+            zeros = np.zeros((len(self.bias), 1))
+            self.blocks.append(Block(action=zeros, context=zeros))
+        context = self._item_table([block.context for block in self.blocks], whole)
+        action = self._item_table([block.action for block in self.blocks], whole)
+        assert context is not None
+        assert action is not None
+        distances = self._small_table([block.distances for block in self.blocks])
+        repeats = self.repeats
+        if repeats is None and distances is not None:  # their number tells the tables' memory
+            repeats = np.zeros(len(distances))
         return EmbeddingTables(
-            context, action, bias, self.repeat, earlier, distances, repeats, gains, listener
+            context=context,
+            action=action,
+            bias=self.bias.astype(np.float32),
+            repeat=self.repeat,
+            earlier=self._item_table([block.earlier for block in self.blocks], whole),
+            distances=distances,
+            repeats=repeats,
+            gains=self._small_table([block.gains for block in self.blocks], filler=1),
+            listener=self._small_table([block.listener for block in self.blocks]),
         )
+
+
+def _most_rows(parts: Sequence[Floats | None]) -> int:
+    """Return the number of rows of the longest part, or 0 if all are None."""
+    return max(0 if part is None else len(part) for part in parts)

@@ -1,7 +1,7 @@
-"""Tables of items whose rows are made only when they are asked for.
+"""Tables of items whose rows are computed only when they are asked for.
 
-Tuning builds dozens of models and scores a few rows with each. At a million items, one written out in full
-takes a gigabyte.
+Tuning builds dozens of models and scores a few rows with each. At a million items, one model written out in
+full takes a gigabyte.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,8 +14,13 @@ from offpolicy.data.arrays import Floats, Index, Ints, blocks
 
 
 @dataclass(frozen=True)
-class Lazy:
-    """It stands in for an array that is only ever indexed by rows."""
+class LazyTable:
+    """A stand-in for a two-dimensional array that is only ever indexed by rows. `table[:]` writes it out.
+
+    Attributes:
+        shape: The number of rows and of columns.
+        rows: A function from a flat array of row numbers, none of them negative, to those rows.
+    """
 
     shape: tuple[int, int]
     rows: Callable[[Ints], Floats]
@@ -28,40 +33,45 @@ class Lazy:
             return self.rows(codes.ravel() % len(self)).reshape(*codes.shape, self.shape[1])
         codes = np.arange(len(self))[codes]
         table = np.empty((len(codes), self.shape[1]), np.float32)
-        for run in blocks(*table.shape):
-            table[run] = self.rows(codes[run])
+        for block in blocks(*table.shape):
+            table[block] = self.rows(codes[block])
         return table
 
 
 def lazy(size: int, width: int, rows: Callable[[Ints], Any]) -> Floats:
-    return cast(Floats, Lazy((size, width), rows))
+    """Return a `LazyTable` with shape (size, width), typed as the array that it stands in for."""
+    return cast(Floats, LazyTable((size, width), rows))
 
 
 def scaled(table: Floats, factor: Any) -> Floats:
+    """Return `factor * table` as a lazy table."""
     return lazy(len(table), table.shape[1], lambda codes: factor * table[codes])
 
 
 def patched(table: Floats, codes: Ints, rows: Floats) -> Floats:
-    """The table with other rows for these codes."""
-    places = np.full(len(table), -1, np.int32)
-    places[codes] = np.arange(len(codes))
+    """Return a lazy table that equals `table`, except that it has these rows for these codes."""
+    patch_of_code = np.full(len(table), -1, np.int32)
+    patch_of_code[codes] = np.arange(len(codes))
 
-    def made(asked: Ints) -> Floats:
-        found, at = table[asked], places[asked]
-        found[at >= 0] = rows[at[at >= 0]]
-        return found
+    def rows_for(asked: Ints) -> Floats:
+        result = table[asked]
+        patches = patch_of_code[asked]
+        is_patched = patches >= 0
+        result[is_patched] = rows[patches[is_patched]]
+        return result
 
-    return lazy(len(table), table.shape[1], made)
+    return lazy(len(table), table.shape[1], rows_for)
 
 
 def zeros(size: int, width: int) -> Floats:
+    """Return a read-only table of zeros that takes no memory."""
     return np.broadcast_to(np.float32(0), (size, width))
 
 
-def joined(parts: Sequence[Floats]) -> Floats:
-    """Side by side."""
-    return lazy(
-        len(parts[0]),
-        sum(part.shape[1] for part in parts),
-        lambda codes: np.hstack([part[codes] for part in parts], dtype=np.float32, casting="unsafe"),
-    )
+def hstack(parts: Sequence[Floats]) -> Floats:
+    """Return a lazy float32 table that has these tables side by side."""
+
+    def rows_for(asked: Ints) -> Floats:
+        return np.hstack([part[asked] for part in parts], dtype=np.float32, casting="unsafe")
+
+    return lazy(len(parts[0]), sum(part.shape[1] for part in parts), rows_for)

@@ -1,7 +1,8 @@
-"""What the reward model may add for the history, the listener and the items' descriptions.
+"""The terms that a reward model may add for the history, the user's features and the items' descriptions.
 
-Each term is linear in its weights, and can be written into the tables of an embedding. A space is a table
-of vectors by item: the demos', the offers', or the traits of the descriptions.
+Each term is linear in its weights, and can be written into the tables of an embedding. A space is a table of
+item vectors: those of the demos, those of the eligible sets, or the traits, which are the principal
+components of the items' descriptions.
 """
 
 from abc import ABC, abstractmethod
@@ -17,218 +18,287 @@ from offpolicy.learning.embeddings.reward import lazy
 from offpolicy.learning.embeddings.reward.assembly import Assembly, Block
 from offpolicy.models.scoring.embedding import EmbeddingTables, Queries, latest_plays
 
-MOST_FAVOURED, MOST_FAVOURING = 5_000, 128
-"""Only the most logged items get weights of their own, and only for the commonest values of features."""
-OWN_SHARE = 0.3
-"""A distance's own weight is on this scale, beside those that the distances share."""
+MOST_CROSSED_ITEMS = 5_000
+"""The number of most logged items whose ids are crossed with the user's features."""
+MOST_FAVOURING = 128
+"""The number of commonest encoded user columns that are crossed with those ids."""
+SINGLE_DISTANCE_SCALE = 0.3
+"""The scale of a weight for one distance alone, beside those that the distances share. It is shrunk more."""
 
 
-def dots(left: Floats, right: Floats, item: Ints, action: Ints) -> Floats:
+def pair_dots(left: Floats, right: Floats, item: Ints, action: Ints) -> Floats:
+    """Return left[item] · right[action] for each row."""
     return np.asarray(np.einsum("nd,nd->n", left.take(item, axis=0), right.take(action, axis=0)))
 
 
-class Design:
-    """The score of row n is (left[n] - centre) · W · right[n], without the rows × weights matrix."""
+class BilinearDesign:
+    """A design matrix in factored form: the score of row n is (left[n] - centre) · W · right[n].
+
+    The matrix of rows × weights is never built, and a sparse `left` stays sparse although it is centred.
+
+    Args:
+        left: The left factors, with shape (rows, a).
+        right: The right factors, with shape (rows, b). By default it is one column of ones.
+        centre: What is subtracted from every row of `left`, with shape (a,). By default it is zero.
+
+    Attributes:
+        shape: The shape (a, b) of the weights W.
+    """
 
     def __init__(self, left: Matrix, right: Floats | None = None, centre: Floats | None = None) -> None:
+        if right is None:
+            right = np.ones((left.shape[0], 1), np.float32)
+        if centre is None:
+            centre = np.zeros(left.shape[1], np.float32)
         self.left = left.astype(np.float32, copy=False)
-        self.right = (
-            np.ones((left.shape[0], 1), np.float32) if right is None else right.astype(np.float32, copy=False)
-        )
-        self.centre = np.zeros(left.shape[1], np.float32) if centre is None else centre.astype(np.float32)
-        self.shape = left.shape[1], self.right.shape[1]
+        self.right = right.astype(np.float32, copy=False)
+        self.centre = centre.astype(np.float32)
+        self.shape = left.shape[1], right.shape[1]
 
     def scores(self, weights: Floats) -> Floats:
+        """Return each row's score under these weights, which may be flattened."""
         table = weights.reshape(self.shape).astype(np.float32)
         return np.asarray(np.einsum("nk,nk->n", self.left @ table - self.centre @ table, self.right))
 
-    def gradient(self, errors: Floats) -> Floats:
-        pulls = errors.astype(np.float32)[:, None] * self.right
-        return np.asarray(self.left.T @ pulls - np.outer(self.centre, pulls.sum(axis=0)), float)
+    def gradient(self, residuals: Floats) -> Floats:
+        """Return a loss's gradient in the weights, from its gradient in each row's score."""
+        weighted_right = residuals.astype(np.float32)[:, None] * self.right
+        from_centre = np.outer(self.centre, weighted_right.sum(axis=0))
+        return np.asarray(self.left.T @ weighted_right - from_centre, float)
 
-    def squares(self, weight: Floats) -> Floats:
-        """For each weight, the weighted sum of the squares of what it multiplies."""
-        sizes, centre = weight[:, None] * self.right**2, self.centre[:, None]
-        total = (
-            (self.left * self.left).T @ sizes
-            - 2 * centre * (self.left.T @ sizes)
-            + centre**2 * sizes.sum(axis=0)
+    def squares(self, row_weight: Floats) -> Floats:
+        """Return for each weight the weighted sum, over the rows, of the square of what it multiplies."""
+        right_squares = row_weight[:, None] * self.right**2
+        centre = self.centre[:, None]
+        total = (  # (left - centre)², multiplied out
+            (self.left * self.left).T @ right_squares
+            - 2 * centre * (self.left.T @ right_squares)
+            + centre**2 * right_squares.sum(axis=0)
         )
         return np.asarray(total.clip(min=0))
 
 
 class Term(ABC):
+    """An optional part of the reward model's score."""
+
     @abstractmethod
-    def design(self, queries: Queries, action: Ints) -> Design: ...
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return what the term's weights multiply in these rows."""
 
     @abstractmethod
     def add_to(self, model: Assembly, weights: Floats) -> None:
-        """The weights have the design's shape."""
+        """Write the term into a model, with fitted weights that have its design's shape."""
 
 
-def _profiles(memory: int) -> Floats:
-    """Distances × weights: one weight for all, one that fades, and one for each."""
-    return np.column_stack([np.ones(memory), 1 / np.arange(1, memory + 1), OWN_SHARE * np.eye(memory)])
+def _distance_basis(memory: int) -> Floats:
+    """Return a basis for an effect that depends on the distance, with shape (memory, memory + 2).
+
+    Its columns are a constant, 1 / distance, and one for each distance alone.
+    """
+    fading = 1 / np.arange(1, memory + 1)
+    return np.column_stack([np.ones(memory), fading, SINGLE_DISTANCE_SCALE * np.eye(memory)])
+
+
+def _add_to_contexts(model: Assembly, space: Floats, vectors: Floats) -> None:
+    """Add these to the vectors of the current items, in the block whose actions' vectors are `space`."""
+    block = model.block_for(space)
+    block.context = vectors if block.context is None else vectors + block.context
 
 
 @dataclass(frozen=True, eq=False)
 class Replays(Term):
-    """The action was last played so many items ago."""
+    """The effect of repeating one of the `memory` earlier items, by how long ago it last came."""
 
     memory: int
 
-    def design(self, queries: Queries, action: Ints) -> Design:
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the distance basis at the action's latest play, or zeros if it is not in the history."""
         assert queries.history is not None
-        again = latest_plays(queries.item, queries.history)[:, 1:] == action[:, None]
-        return Design(sparse.csr_array(again) @ sparse.csr_array(_profiles(self.memory)))
+        is_repeat = latest_plays(queries.item, queries.history)[:, 1:] == action[:, None]
+        return BilinearDesign(sparse.csr_array(is_repeat) @ sparse.csr_array(_distance_basis(self.memory)))
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
-        model.repeats = _profiles(self.memory) @ weights[:, 0]
+        """Set the model's repeat term for each distance."""
+        model.repeats = _distance_basis(self.memory) @ weights[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
 class Echoes(Term):
-    """The action is like the item so many ago."""
+    """The similarity in a `space` between the action and each of the `memory` earlier items."""
 
     memory: int
     space: Floats
 
-    def design(self, queries: Queries, action: Ints) -> Design:
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the similarities at all distances, projected on the distance basis."""
         assert queries.history is not None
-        alike = np.column_stack([dots(self.space, self.space, items, action) for items in queries.history.T])
-        return Design(alike @ _profiles(self.memory))
+        similarities = [pair_dots(self.space, self.space, items, action) for items in queries.history.T]
+        return BilinearDesign(np.column_stack(similarities) @ _distance_basis(self.memory))
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
-        block = model.block(self.space)
-        block.earlier, block.distances = self.space, _profiles(self.memory) @ weights
+        """Give the earlier items their vectors in the space, with a weight for each distance."""
+        block = model.block_for(self.space)
+        block.earlier = self.space
+        block.distances = _distance_basis(self.memory) @ weights
 
 
 @dataclass(frozen=True, eq=False)
 class Sequel(Term):
-    """In the demos, the action tends to follow this history."""
+    """The score that the `demos`' embedding gives to the action after this history, with one weight."""
 
     demos: EmbeddingTables
 
-    def design(self, queries: Queries, action: Ints) -> Design:
-        return Design(np.einsum("nd,nd->n", self.demos.vectors(queries), self.demos.action[action])[:, None])
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the product of the demos' vectors for the context and for the action."""
+        products = np.einsum("nd,nd->n", self.demos.vectors(queries), self.demos.action[action])
+        return BilinearDesign(products[:, None])
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
-        demos = self.demos
-        model.blocks.append(
-            Block(
-                lazy.scaled(demos.action, weights), demos.context, demos.earlier, demos.distances, demos.gains
-            )
+        """Add the demos' tables as a block, with the actions' vectors times the weight."""
+        block = Block(
+            action=lazy.scaled(self.demos.action, weights),
+            context=self.demos.context,
+            earlier=self.demos.earlier,
+            distances=self.demos.distances,
+            gains=self.demos.gains,
         )
+        model.blocks.append(block)
 
 
 @dataclass(frozen=True, eq=False)
 class Appeal(Term):
-    """Items of this description are liked, whatever came before."""
+    """The item main effect: what the action's description adds to the reward, whatever came before.
+
+    Attributes:
+        descriptions: The items' encoded descriptions, with shape (items + 1, columns).
+    """
 
     descriptions: Matrix
 
-    def design(self, queries: Queries, action: Ints) -> Design:
-        return Design(self.descriptions[action])
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the description of each row's action."""
+        return BilinearDesign(self.descriptions[action])
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
+        """Add each item's effect to its bias."""
         model.bias += self.descriptions @ weights[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
 class Likeness(Term):
-    """The action's traits are like the current item's."""
+    """The similarity between the action's `traits` and the current item's, with one weight."""
 
     traits: Floats
 
-    def design(self, queries: Queries, action: Ints) -> Design:
-        return Design(dots(self.traits, self.traits, queries.item, action)[:, None])
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the dot product of the two items' traits."""
+        return BilinearDesign(pair_dots(self.traits, self.traits, queries.item, action)[:, None])
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
-        block = model.block(self.traits)
-        block.context = weights * self.traits + (0 if block.context is None else block.context)
+        """Add the weighted traits to the current items' vectors."""
+        _add_to_contexts(model, self.traits, weights * self.traits)
 
 
 @dataclass(frozen=True, eq=False)
 class Affinity(Term):
-    """These traits go well after those."""
+    """The interaction of the current item's `traits` with the action's, with a weight for each two traits."""
 
     traits: Floats
 
-    def design(self, queries: Queries, action: Ints) -> Design:
-        return Design(self.traits[queries.item], self.traits[action])
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the current item's traits, crossed with the action's."""
+        return BilinearDesign(self.traits[queries.item], self.traits[action])
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
-        block = model.block(self.traits)
-        block.context = self.traits @ weights + (0 if block.context is None else block.context)
+        """Add to each current item's vector the traits that go well after it."""
+        _add_to_contexts(model, self.traits, self.traits @ weights)
 
 
 @dataclass(frozen=True, eq=False)
-class OfListener(Term):
-    """The features are centred, so that one which says nothing cannot stand in for a constant."""
+class UserTerm(Term):
+    """A term of the user's features. They are centred, so that a useless one cannot stand in for a constant.
+
+    Attributes:
+        mean: The mean of every encoded column.
+        columns: The encoded columns that the term uses.
+        column_axis: The axis of the weights that runs over those columns.
+    """
 
     mean: Floats
-    """Of every encoded column."""
     columns: Ints
     column_axis: ClassVar[int] = 0
-    """Along which the weights follow the columns."""
 
-    def _design(self, queries: Queries, right: Floats | None) -> Design:
+    def _crossed_with(self, queries: Queries, right: Floats | None) -> BilinearDesign:
+        """Return the design of the centred features, crossed with `right` if that is given."""
         assert queries.listener is not None
-        return Design(queries.listener[:, self.columns], right, self.mean[self.columns])
+        return BilinearDesign(queries.listener[:, self.columns], right, self.mean[self.columns])
 
-    def _spread(self, weights: Floats) -> Floats:
-        """With a row for every column."""
+    def _for_every_column(self, weights: Floats) -> Floats:
+        """Pad weights that have a row for each of `columns` with zeros for the other encoded columns."""
         table = np.zeros((len(self.mean), weights.shape[1]))
         table[self.columns] = weights
         return table
 
 
 @dataclass(frozen=True, eq=False)
-class Mood(OfListener):
-    """Such listeners like everything more."""
+class Mood(UserTerm):
+    """The user main effect: what the user's features add to the reward, whatever the action."""
 
-    def design(self, queries: Queries, action: Ints) -> Design:
-        return self._design(queries, None)
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the centred features."""
+        return self._crossed_with(queries, None)
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
-        model.moods = self._spread(weights)[:, 0]
+        """Set the features' main effects, and move their centring into the level."""
+        model.moods = self._for_every_column(weights)[:, 0]
         model.level -= self.mean @ model.moods
 
 
 @dataclass(frozen=True, eq=False)
-class Taste(OfListener):
-    """Such listeners like this part of the space."""
+class Taste(UserTerm):
+    """The user × item interaction: the user's features crossed with the action's vector in a `space`."""
 
     space: Floats
 
-    def design(self, queries: Queries, action: Ints) -> Design:
-        return self._design(queries, self.space[action])
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the centred features, crossed with the action's vector."""
+        return self._crossed_with(queries, self.space[action])
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
-        model.block(self.space).listener = table = self._spread(weights)
+        """Give each feature a vector in the space, and move their centring into the biases."""
+        table = self._for_every_column(weights)
+        model.block_for(self.space).listener = table
         model.bias -= self.space @ (self.mean @ table).astype(self.space.dtype)
 
 
 @dataclass(frozen=True, eq=False)
-class Favourites(OfListener):
-    """Such listeners like this very item."""
+class Favourites(UserTerm):
+    """The user's features crossed with the action's id, for the most logged items.
+
+    Attributes:
+        plays: The number of times that each item was the action, with shape (items + 1,).
+    """
 
     plays: Floats
-    """Of each item."""
     column_axis: ClassVar[int] = 1
 
     @cached_property
-    def _marks(self) -> Matrix:
-        items = np.argsort(-self.plays, kind="stable")[: min(MOST_FAVOURED, np.count_nonzero(self.plays))]
-        return sparse.csr_array(
-            (np.ones(len(items)), (items, np.arange(len(items)))), (len(self.plays), len(items))
-        )
+    def _one_hot_ids(self) -> Matrix:
+        """The one-hot code of each item that has weights, with shape (items + 1, those items)."""
+        count = min(MOST_CROSSED_ITEMS, int(np.count_nonzero(self.plays)))
+        items = np.argsort(-self.plays, kind="stable")[:count]
+        return sparse.csr_array((np.ones(count), (items, np.arange(count))), (len(self.plays), count))
 
-    def design(self, queries: Queries, action: Ints) -> Design:
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the action's one-hot code, crossed with the centred features."""
         assert queries.listener is not None
-        return Design(self._marks[action], dense(queries.listener[:, self.columns]) - self.mean[self.columns])
+        features = dense(queries.listener[:, self.columns]) - self.mean[self.columns]
+        return BilinearDesign(self._one_hot_ids[action], features)
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
-        action = lazy.lazy(len(self.plays), weights.shape[1], lambda codes: self._marks[codes] @ weights)
-        model.blocks.append(Block(action, listener=self._spread(np.eye(len(self.columns)))))
-        model.bias -= self._marks @ (weights @ self.mean[self.columns])
+        """Add a block with a column for each feature, and move their centring into the biases."""
+        action = lazy.lazy(
+            len(self.plays), weights.shape[1], lambda codes: self._one_hot_ids[codes] @ weights
+        )
+        model.blocks.append(Block(action, listener=self._for_every_column(np.eye(len(self.columns)))))
+        model.bias -= self._one_hot_ids @ (weights @ self.mean[self.columns])
