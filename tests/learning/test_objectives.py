@@ -1,4 +1,4 @@
-"""Objectives against the paper's formulas, and their gradients against finite differences."""
+"""The linear learners' objectives against their formulas, and their gradients against finite differences."""
 
 from dataclasses import replace
 
@@ -17,9 +17,10 @@ from offpolicy.models.fitting.families import OneRightAction, RewardScale
 from offpolicy.models.scoring.linear import Form, Linear
 
 STRATA = np.array([0, 1])
+SETTINGS = {"centre": 0.4, "scale": 0.5, "clip": 2.0, "variance_penalty": 1.5}
 OBJECTIVES = {
-    "crm": CounterfactualRisk(STRATA * 0, 0.4, 0.5, 2.0, 1.5),
-    **{name: CounterfactualRisk(STRATA, 0.4, 0.5, 2.0, 1.5, one) for name, one in DIVERGENCES.items()},
+    "crm": CounterfactualRisk(STRATA * 0, **SETTINGS),
+    **{name: CounterfactualRisk(STRATA, **SETTINGS, divergence=kind) for name, kind in DIVERGENCES.items()},
     "dr": DoublyRobustRisk(0.4, 0.5, 2.0, 1.5),
     "likelihood": training.RowMean(),
     "one right action": OneRightAction(RewardScale(0, 1, True)),
@@ -27,7 +28,7 @@ OBJECTIVES = {
 LOGS = {
     "plain": lambda: op.read_log(shop(120)),
     "weights": lambda: op.read_log(shop(120, balanced=True).assign(n=np.arange(120) % 3 + 1), weight="n"),
-    "offers and action features": lambda: op.read_log(
+    "eligible actions and action features": lambda: op.read_log(
         shop(120).pipe(lambda t: t.assign(eligible=t["action"] + "|c|d")), action_features=ACTION_FEATURES
     ),
     "label sets": lambda: op.read_log(tags(120).assign(logger=["a", "b"] * 60), label_sets=True, loss="loss"),
@@ -35,6 +36,7 @@ LOGS = {
 
 
 def prepared(kind, objective):
+    """Return the objective as a function of the weights, a random point, the rows, and a reward model."""
     log, rng = LOGS[kind]()._data, np.random.default_rng(0)
     rows = log.sample(1000, log.everything, 0)
     encoding = Encoding.fit(log, rows, log.kinds)
@@ -54,14 +56,15 @@ def prepared(kind, objective):
 def test_gradient(name, kind):
     loss, point, *_ = prepared(kind, OBJECTIVES[name])
     numeric = [(loss(point + step)[0] - loss(point - step)[0]) / 2e-6 for step in 1e-6 * np.eye(len(point))]
-    assert loss(point)[1] == pytest.approx(numeric, abs=1e-6) and np.abs(numeric).max() > 1e-3
+    assert loss(point)[1] == pytest.approx(numeric, abs=1e-6)
+    assert np.abs(numeric).max() > 1e-3
 
 
 @pytest.mark.parametrize("name", ["crm", *DIVERGENCES])
 def test_equation_13(name):
     loss, point, data, _ = prepared("plain", OBJECTIVES[name])
-    chances = softmax(data.x @ point.reshape(4, -1).T, axis=1)[np.arange(120), data.action]
-    weight = chances / data.propensity
+    probability = softmax(data.x @ point.reshape(4, -1).T, axis=1)[np.arange(120), data.action]
+    weight = probability / data.propensity
     u = (0.4 - data.reward) / 0.5 * np.minimum(weight, 2)
     assert 0.05 < np.mean(weight > 2) < 0.5
     sides = [data.logger >= 0] if name == "crm" else [data.logger == k for k in STRATA]
@@ -80,14 +83,11 @@ def test_equation_13(name):
 
 def test_doubly_robust_value():
     loss, point, data, model = prepared("plain", OBJECTIVES["dr"])
-    policy, guess, taken = (
-        softmax(data.x @ point.reshape(4, -1).T, axis=1),
-        data.x @ model.own.T,
-        (np.arange(120), data.action),
-    )
-    values = (policy * guess).sum(axis=1) + np.minimum(policy[taken] / data.propensity, 2) * (
-        data.reward - guess[taken]
-    )
+    policy = softmax(data.x @ point.reshape(4, -1).T, axis=1)
+    predicted = data.x @ model.own.T
+    taken = (np.arange(120), data.action)
+    weight = np.minimum(policy[taken] / data.propensity, 2)
+    values = (policy * predicted).sum(axis=1) + weight * (data.reward - predicted[taken])
     assert loss(point)[0] == pytest.approx((1.5 * values.std() / np.sqrt(120) - values.mean() + 0.4) / 0.5)
 
 

@@ -28,6 +28,7 @@ COLUMNS = {
 
 
 def learned(column, seed, source, **options):
+    """Learn rules that single out one value, and return the log, their choices and their explanation."""
     rng = np.random.default_rng(seed)
     special = [0, 3, -1][seed] % len(column)
     values = np.where(rng.random(ROWS) < 0.3, special, rng.integers(len(column), size=ROWS))
@@ -43,6 +44,7 @@ def learned(column, seed, source, **options):
 
 
 def run(sql, duck_table, frame):
+    """Return the actions that the SQL gives in DuckDB and in SQLite."""
     database = sqlite3.connect(":memory:")
     sqlite3.register_adapter(Decimal, float)
     frame.to_sql("customers", database, dtype={"x": "REAL"} if isinstance(frame.x[0], Decimal) else None)
@@ -52,6 +54,7 @@ def run(sql, duck_table, frame):
     return [[row[0] for row in rows] for rows in answers]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", COLUMNS)
 @pytest.mark.parametrize("as_csv", [False, True])
@@ -62,17 +65,20 @@ def test_the_sql_is_the_policy(kind, as_csv, seed, tmp_path):
         table.to_csv(tmp_path / "log.csv", index=False)
         return tmp_path / "log.csv"
 
-    table, chosen, told = learned(COLUMNS[kind], seed, source, categorical="x" * (kind == "declared"))
-    assert len(set(chosen)) == 2 and told.fidelity == 1
+    options = {"categorical": "x"} if kind == "declared" else {}
+    table, chosen, explanation = learned(COLUMNS[kind], seed, source, **options)
+    assert len(set(chosen)) == 2
+    assert explanation.fidelity == 1
     if as_csv:
         loaded = duckdb.read_csv(str(source(table)))
         as_text = {"x": str} if kind == "codes" else None
         frame = pd.read_csv(source(table), dtype=as_text, float_precision="round_trip")
     else:
         loaded, frame = duckdb.from_arrow(pa.table(table)), table
-    assert run(told.sql, loaded, frame) == [chosen, chosen]
+    assert run(explanation.sql, loaded, frame) == [chosen, chosen]
 
 
+@pytest.mark.slow
 def test_nan_is_empty_and_spaces_are_listed():
     for column in (pd.Series([1.0, 2.0, 3.0, np.nan]), pd.Series([" a", "a", "b ", "c", " "])):
         for seed in range(3):
@@ -80,10 +86,11 @@ def test_nan_is_empty_and_spaces_are_listed():
             def source(table):
                 return pa.table({name: pa.array(table[name].tolist()) for name in table})
 
-            table, chosen, told = learned(column, seed, source)
-            assert run(told.sql, duckdb.from_arrow(source(table)), table) == [chosen, chosen]
+            table, chosen, explanation = learned(column, seed, source)
+            assert run(explanation.sql, duckdb.from_arrow(source(table)), table) == [chosen, chosen]
 
 
 def test_sql_is_withheld_for_numbers_that_it_cannot_read():
-    *_, told = learned(pd.Series(["$900", "$4,500", "$12,000"]), 0, lambda table: table)
-    assert told.sql is None and "plain numbers" in told.warnings[-1].message
+    *_, explanation = learned(pd.Series(["$900", "$4,500", "$12,000"]), 0, lambda table: table)
+    assert explanation.sql is None
+    assert "plain numbers" in explanation.warnings[-1].message
