@@ -7,7 +7,8 @@ from worlds import ACTION_FEATURES, ACTIONS, shop
 import offpolicy as op
 from offpolicy.models.encoding.rows import Encoding
 from offpolicy.models.fitting import families
-from offpolicy.models.fitting.boosting import Examples, grow, pairs
+from offpolicy.models.fitting.booster import BoostingRows
+from offpolicy.models.fitting.boosting import grow_reward_trees, pair_table
 from offpolicy.models.fitting.reward import linear_family
 from offpolicy.models.scoring.linear import products, weighted_sums
 from offpolicy.models.scoring.model import Inputs
@@ -47,8 +48,8 @@ def test_trees_score_as_lightgbm_does():
         rng.integers(150, size=2000),
     )
     inputs = Inputs(x, np.ones((150, 1), np.float32))
-    examples = Examples(pairs(inputs, action[:, None]), x[:, 1] * (action % 3) + x[:, 2], np.ones(2000))
-    text = grow(examples, 20, False, {"num_leaves": 32}, categorical_feature=[0])
+    examples = BoostingRows(pair_table(inputs, action[:, None]), x[:, 1] * (action % 3) + x[:, 2])
+    text = grow_reward_trees(examples, 20, False, {"num_leaves": 32}, categorical_feature=[0])
     every = np.tile(np.arange(150), (50, 1))
-    theirs = lightgbm.Booster(model_str=text).predict(pairs(inputs[:50], every)).reshape(50, 150)
-    assert Trees(text, 0.0, 1.0).scores(inputs[:50], None) == pytest.approx(theirs, abs=1e-5)
+    expected = lightgbm.Booster(model_str=text).predict(pair_table(inputs[:50], every)).reshape(50, 150)
+    assert Trees(text, 0.0, 1.0).scores(inputs[:50], None) == pytest.approx(expected, abs=1e-5)

@@ -9,7 +9,7 @@ import pytest
 from worlds import FIXED, at_home, listens
 
 import offpolicy as op
-from offpolicy.models.scoring.basis import Landmarks
+from offpolicy.models.scoring.basis import NystromFeatures
 
 SHARP = FIXED | {"temperature": 0.01, "method": "dr"}
 PERSONAL = re.compile(rb"(?i)person\d+|surname\d+|202 555|ext\d+")
@@ -106,5 +106,5 @@ def test_a_report_quotes_no_cell_in_its_warnings(tmp_path):
 def test_no_landmark_is_a_row():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, 5)).astype(np.float32)
-    basis = Landmarks.fit(x, np.ones(5, np.float32), rng)
+    basis = NystromFeatures.fit(x, np.ones(5, np.float32), rng)
     assert np.abs((basis.points / basis.stretch)[:, None] - x).max(axis=2).min() > 0.01

@@ -1,4 +1,4 @@
-"""Scores from an embedding of the current item, of those before it, and of the listener."""
+"""Scores from an embedding of the current item, of those before it, and of the user's features."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -13,29 +13,46 @@ from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.notices import listed
 from offpolicy.logs.batches.histories import HISTORY, Histories
 from offpolicy.logs.batches.rows import Contexts
+from offpolicy.models.encoding.action_features import actions_in
 from offpolicy.models.encoding.descriptions import Catalogue, Descriptions
 from offpolicy.models.encoding.rows import Encoding
 from offpolicy.models.encoding.users import UserEncoder
 from offpolicy.models.scoring.embedding import EmbeddingTables, Queries
-from offpolicy.policies.drift import changed_features, unknown_offers
+from offpolicy.models.scoring.records import Record, require_consistent, to_record
+from offpolicy.policies.drift import changed_features, unknown_eligible
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.scorer import Scorer, Scoring
 
 ITEM_TABLES = ("context", "action", "bias", "earlier")
+"""The fields of `EmbeddingTables` that have a row for each item."""
 
 
 def queries_of(contexts: Contexts, items: Vocabulary, memory: int, listener: UserEncoder | None) -> Queries:
-    """Contexts with no features at all stand for a listener of whom nothing is known."""
+    """Encode contexts for an embedding.
+
+    Args:
+        contexts: The contexts. With no features at all, they stand for a user of whom nothing is known.
+        items: The vocabulary of the embedding's tables.
+        memory: How many earlier items it looks at.
+        listener: The encoder of its user features, if it has any.
+    """
     return Queries(
-        contexts.items_in(items),
-        contexts.history.codes_in(items, memory) if contexts.history and memory else None,
-        listener.encode(contexts) if listener and contexts.features else None,
+        item=contexts.items_in(items),
+        history=contexts.history.codes_in(items, memory) if contexts.history and memory else None,
+        listener=listener.encode(contexts) if listener and contexts.features else None,
     )
 
 
 @dataclass(frozen=True, eq=False)
 class Embedded(Scorer):
-    """What an embedding policy and its reward model share."""
+    """What an embedding policy and its reward model share.
+
+    Attributes:
+        items: The items that the tables have rows for.
+        tables: The weights.
+        listener: The encoder of the user features, if it uses any.
+        descriptions: The maps from action features to rows of the tables, if the items were described.
+    """
 
     items: Vocabulary
     tables: EmbeddingTables
@@ -45,100 +62,121 @@ class Embedded(Scorer):
 
     @property
     def actions(self) -> Vocabulary:
+        """The items, any of which may be played next."""
         return self.items
 
     def queries(self, contexts: Contexts) -> Queries:
+        """Encode contexts for these tables."""
         return queries_of(contexts, self.items, self.tables.memory, self.listener)
 
-    def by_item(self) -> dict[str, Floats]:
-        """Every table that has a row for each item."""
-        return {name: one for name in ITEM_TABLES if (one := getattr(self.tables, name)) is not None}
+    def item_tables(self) -> dict[str, Floats]:
+        """Return every array that has a row for each item, by name."""
+        tables = {name: getattr(self.tables, name) for name in ITEM_TABLES}
+        return {name: table for name, table in tables.items() if table is not None}
 
-    def _grown(self, items: Vocabulary, by_item: Mapping[str, Floats]) -> Self:
-        ours: dict[str, Any] = {name: by_item[name] for name in ITEM_TABLES if name in by_item}
-        return replace(self, items=items, tables=replace(self.tables, **ours))
+    def _with_item_tables(self, items: Vocabulary, item_tables: Mapping[str, Floats]) -> Self:
+        """Return the scorer for more items, given each of `item_tables()` with a row for every one."""
+        replaced: dict[str, Any] = {name: item_tables[name] for name in ITEM_TABLES if name in item_tables}
+        return replace(self, items=items, tables=replace(self.tables, **replaced))
 
     def described(self, catalogue: Catalogue, met: Bools, table: Table) -> Self:
-        """Learn what descriptions say from the items that were `met`, and add the table's others."""
-        descriptions = Descriptions.fit(catalogue, met, self.by_item())
+        """Learn what descriptions say from the items that were `met`, and add the table's other items."""
+        descriptions = Descriptions.fit(catalogue, met, self.item_tables())
         return replace(self, descriptions=descriptions).with_actions(table)
 
     def with_actions(self, table: Table) -> Self:
-        """Add the table's items, and update the descriptions of those already known."""
+        """Add the items in a table of action features, and update the descriptions of those already known."""
         assert self.descriptions is not None
-        items = self.items.extended(Vocabulary(table.column(0).combine_chunks()))
-        catalogue = self.descriptions.catalogue.with_rows(items, table)
-        descriptions, by_item = self.descriptions.redescribed(catalogue, self.by_item())
-        return replace(self._grown(items, by_item), descriptions=descriptions)
+        items = self.items.extended(actions_in(table))
+        catalogue = self.descriptions.catalogue.updated(items, table)
+        descriptions, item_tables = self.descriptions.redescribed(catalogue, self.item_tables())
+        return replace(self._with_item_tables(items, item_tables), descriptions=descriptions)
 
     def record(self) -> dict[str, Any]:
+        """Return the shared fields as a policy file holds them."""
         return {
             "actions": self.items.tolist(),
-            "tables": {name: part for name, part in vars(self.tables).items() if part is not None},
+            "tables": {name: table for name, table in to_record(self.tables).items() if table is not None},
             "features": self.listener and self.listener.record(),
             "descriptions": self.descriptions and self.descriptions.record(),
         }
 
-    def _completed(self, record: Mapping[str, Any]) -> Self:
-        """With the parts that a file may lack."""
-        listener = UserEncoder.restore(record["features"]) if record.get("features") else None
-        if any(len(one) != len(self.items) + 1 for one in self.by_item().values()):
-            raise ValueError("its parts do not fit together")
-        self.tables.check(listener.width if listener else 0)
-        described = record.get("descriptions")
-        descriptions = Descriptions.restore(described, self.by_item()) if described else None
-        return replace(self, listener=listener, descriptions=descriptions)
+    def _with_optional_parts(self, record: Record) -> Self:
+        """Read the user features and the descriptions, which a file may lack, and check all the shapes."""
+        users = UserEncoder.restore(record["features"]) if record.get("features") else None
+        require_consistent(all(len(table) == len(self.items) + 1 for table in self.item_tables().values()))
+        self.tables.check(users.width if users else 0)
+        descriptions = None
+        if record.get("descriptions"):
+            descriptions = Descriptions.restore(record["descriptions"], self.item_tables())
+        return replace(self, listener=users, descriptions=descriptions)
 
 
 @dataclass(frozen=True, eq=False)
 class EmbeddingScorer(Embedded):
+    """An embedding whose scores are a policy's log-odds of each next item.
+
+    Attributes:
+        support: For each item, and last for an unknown one, the actions that may follow it where a row lists
+            none. An empty set, or None, allows any.
+        vectors: The items' vectors in each domain, for users to look at. No score depends on them.
+        mean_reward: The mean of the log that it learned from. A reward above it counted as +1, and any
+            other as -1.
+    """
+
     support: Sets | None = None
-    """For each item, and last for an unknown one, the actions that it may be followed by; empty for any."""
     vectors: Mapping[str, Floats] = field(default_factory=dict)
-    """By domain, for users to look at; no score depends on them."""
     mean_reward: float | None = None
-    """Of the log that it learned from: a reward above it counted as +1, any other as -1."""
 
     def prepare(self, contexts: Contexts) -> Scoring:
-        queries, support = self.queries(contexts), self.support
+        """Encode a batch of contexts."""
+        queries = self.queries(contexts)
+        support = self.support
         return Scoring(
             self.items,
-            lambda rows, eligible: self.tables.scores(queries[rows], eligible),
-            None if support is None else lambda: support[queries.item],
+            score=lambda rows, eligible: self.tables.scores(queries[rows], eligible),
+            default_eligible=None if support is None else lambda: support[queries.item],
             scores_unknown=True,
         )
 
     def drift(self, contexts: Contexts) -> dict[str, str]:
-        found = unknown_offers(contexts.eligible, self.items, are_scored=True)
-        if contexts.item and len(contexts.item.used()) and (contexts.items_in(self.items) < 0).all():
-            found["item"] = (
-                f"The policy has met none of these items, such as "
-                f"{listed(contexts.item.used().tolist()[:3])}, "
+        """Report unknown eligible actions and items, doubtful histories, and changed user features."""
+        messages = unknown_eligible(contexts.eligible, self.items, are_scored=True)
+        item = contexts.item
+        if item and len(item.used()) and (contexts.items_in(self.items) < 0).all():
+            messages["item"] = (
+                f"The policy has met none of these items, such as {listed(item.used().tolist()[:3])}, "
                 "so it plays its general favourites."
             )
-        if (
-            contexts.item
-            and contexts.history
-            and (doubt := contexts.history.doubt(contexts.item, self.items))
-        ):
-            found[HISTORY] = doubt
+        doubt = contexts.history.doubt(item, self.items) if item and contexts.history else None
+        if doubt:
+            messages[HISTORY] = doubt
         if self.listener and contexts.features:
-            encoding = Encoding(CHOICE, self.listener.encoder, self.items, None, self.listener.encoder)
-            found |= changed_features(encoding, replace(contexts, item=None))
-        return found
+            encoder = self.listener.encoder
+            contexts_only = Encoding(
+                CHOICE, encoder, self.items, action_features=None, action_encoder=encoder
+            )
+            messages |= changed_features(contexts_only, replace(contexts, item=None))
+        return messages
 
-    def by_item(self) -> dict[str, Floats]:
-        return super().by_item() | dict(self.vectors)
+    def item_tables(self) -> dict[str, Floats]:
+        """Return every array that has a row for each item, the vectors for users to look at included."""
+        return super().item_tables() | dict(self.vectors)
 
-    def _grown(self, items: Vocabulary, by_item: Mapping[str, Floats]) -> Self:
-        added, support = (0, len(items) - len(self.items)), self.support
+    def _with_item_tables(self, items: Vocabulary, item_tables: Mapping[str, Floats]) -> Self:
+        """Return the scorer for more items. A new one may be followed by any action."""
+        support = self.support
+        if support:
+            offsets = np.pad(support.offsets, (0, len(items) - len(self.items)), "edge")
+            support = Sets(offsets, support.codes, items)
         return replace(
-            super()._grown(items, by_item),
-            support=support and Sets(np.pad(support.offsets, added, "edge"), support.codes, items),
-            vectors={domain: by_item[domain] for domain in self.vectors},
+            super()._with_item_tables(items, item_tables),
+            support=support,
+            vectors={domain: item_tables[domain] for domain in self.vectors},
         )
 
     def record(self) -> dict[str, Any]:
+        """Return the scorer as a policy file holds it."""
         return {
             "type": "embedding",
             **super().record(),
@@ -148,84 +186,114 @@ class EmbeddingScorer(Embedded):
         }
 
     @staticmethod
-    def restore(record: Mapping[str, Any], space: ActionSpace) -> "EmbeddingScorer":
-        items, tables, listed = (
-            Vocabulary(record["actions"]),
-            EmbeddingTables(**record["tables"]),
-            record["support"],
+    def restore(record: Record, space: ActionSpace) -> "EmbeddingScorer":
+        """Read the scorer from a policy file."""
+        items = Vocabulary(record["actions"])
+        scorer = EmbeddingScorer(
+            items=items,
+            tables=EmbeddingTables(**record["tables"]),
+            support=None if record["support"] is None else _restore_support(record["support"], items),
+            vectors=record["vectors"],
+            mean_reward=record.get("mean_reward"),
         )
-        support = listed and Sets(listed["offsets"], listed["codes"], items)
-        if support is not None and not _is_sound(support, len(items)):
-            raise ValueError("its parts do not fit together")
-        return EmbeddingScorer(
-            items, tables, support, record["vectors"], record.get("mean_reward")
-        )._completed(record)
+        return scorer._with_optional_parts(record)
 
 
-def _is_sound(support: Sets, items: int) -> bool:
-    ends = support.offsets[[0, -1]].tolist() == [0, len(support.codes)]
-    sizes = len(support.sizes) == items + 1 and (support.sizes >= 0).all()
-    return bool(ends and sizes and np.isin(support.codes, range(items)).all())
+def _restore_support(record: Record, items: Vocabulary) -> Sets:
+    """Read the support from a policy file, and check that it has a set of known items for each item."""
+    support = Sets(record["offsets"], record["codes"], items)
+    require_consistent(support.offsets[[0, -1]].tolist() == [0, len(support.codes)])
+    require_consistent(len(support.sizes) == len(items) + 1)
+    require_consistent(bool((support.sizes >= 0).all()))
+    require_consistent(bool(np.isin(support.codes, range(len(items))).all()))
+    return support
 
 
 def stream(policy: StochasticPolicy, start: Contexts, length: int, rng: np.random.Generator) -> Iterator[str]:
-    """From one context, whose history then grows.
+    """Draw `length` items one after another from one context, whose history grows with each.
 
-    Nothing comes twice while the policy has anything else to offer; a sharp one would soon loop.
+    Nothing comes twice while the policy has anything else to choose, since a sharp one would soon loop.
     """
-    items, before = policy.actions, start.history
-    earlier = before.into(items).codes[0] if before else []
+    items = policy.actions
+    earlier = start.history.into(items).codes[0] if start.history else []
     played = np.array([*start.items_in(items), *earlier], np.int32)  # the latest first
     for _ in range(length):
         contexts = replace(start, item=Ids(played[:1], items), history=Histories(played[None, 1:], items))
-        ((_, offered),) = next(policy.runs(contexts))
-        codes = np.arange(len(items)) if offered.eligible is None else offered.eligible
-        fresh = np.where(np.isin(codes, played), -np.inf, offered.scores)
-        if np.isfinite(fresh).any():
-            offered = policy.space.distribution(fresh, offered.vocabulary, offered.eligible)
-        name = str(offered.sample(rng.random(1)).actions[0].as_py())
+        ((_, distribution),) = next(policy.runs(contexts))
+        codes = np.arange(len(items)) if distribution.eligible is None else distribution.eligible
+        unplayed_scores = np.where(np.isin(codes, played), -np.inf, distribution.scores)
+        if np.isfinite(unplayed_scores).any():
+            distribution = policy.space.distribution(
+                unplayed_scores, distribution.vocabulary, distribution.eligible
+            )
+        name = str(distribution.sample(rng.random(1)).actions[0].as_py())
         played = np.insert(played, 0, items.code(name))
         yield name
 
 
 @dataclass(frozen=True, eq=False)
 class PairRewardScorer(Embedded):
-    """An embedding's reward model: offset + span · link(its score + the item's and the listener's level)."""
+    """An embedding that predicts the reward: offset + span · link(its score + the main effects).
+
+    Attributes:
+        level: The main effect of each current item, and last that of an unknown one.
+        offset: What is added to the prediction, to return it to the rewards' scale.
+        span: What the prediction is multiplied by before that.
+        binary: Whether the link is logistic, and not the identity.
+        moods: The main effect of each encoded user feature, if it has any.
+    """
 
     level: Floats
     offset: float
     span: float
     binary: bool
     moods: Floats | None = None
-    """What each encoded feature adds to the level."""
 
     def rewards(self, queries: Queries, eligible: Ints | None) -> Floats:
-        level = self.level[queries.item]
+        """Predict the reward of these padded codes in each row, or of every item for None."""
+        main_effects = self.level[queries.item]
         if self.moods is not None and queries.listener is not None:
-            level = level + queries.listener @ self.moods
-        z = self.tables.scores(queries, eligible) + level[:, None]
-        return self.offset + self.span * (sigmoid(z) if self.binary else z)
+            main_effects = main_effects + queries.listener @ self.moods
+        margins = self.tables.scores(queries, eligible) + main_effects[:, None]
+        return self.offset + self.span * (sigmoid(margins) if self.binary else margins)
 
     def prepare(self, contexts: Contexts) -> Scoring:
+        """Encode a batch of contexts. The scores are then expected rewards."""
         queries = self.queries(contexts)
         return Scoring(
             self.items, lambda rows, eligible: self.rewards(queries[rows], eligible), scores_unknown=True
         )
 
-    def by_item(self) -> dict[str, Floats]:
-        return super().by_item() | {"level": self.level}
+    def item_tables(self) -> dict[str, Floats]:
+        """Return every array that has a row for each item, their main effects included."""
+        return super().item_tables() | {"level": self.level}
 
-    def _grown(self, items: Vocabulary, by_item: Mapping[str, Floats]) -> Self:
-        return replace(super()._grown(items, by_item), level=by_item["level"])
+    def _with_item_tables(self, items: Vocabulary, item_tables: Mapping[str, Floats]) -> Self:
+        """Return the scorer for more items, with their main effects."""
+        return replace(super()._with_item_tables(items, item_tables), level=item_tables["level"])
 
     def record(self) -> dict[str, Any]:
-        link = {name: getattr(self, name) for name in ("level", "offset", "span", "binary", "moods")}
-        return {"type": "pair rewards", **super().record(), **link}
+        """Return the scorer as a policy file holds it."""
+        return {
+            "type": "pair rewards",
+            **super().record(),
+            "level": self.level,
+            "offset": self.offset,
+            "span": self.span,
+            "binary": self.binary,
+            "moods": self.moods,
+        }
 
     @staticmethod
-    def restore(record: Mapping[str, Any], space: ActionSpace) -> "PairRewardScorer":
-        items, tables = Vocabulary(record["actions"]), EmbeddingTables(**record["tables"])
-        level, offset, span, binary = (record[name] for name in ("level", "offset", "span", "binary"))
-        return PairRewardScorer(items, tables, level, offset, span, binary, record.get("moods"))._completed(
-            record
+    def restore(record: Record, space: ActionSpace) -> "PairRewardScorer":
+        """Read the scorer from a policy file."""
+        scorer = PairRewardScorer(
+            items=Vocabulary(record["actions"]),
+            tables=EmbeddingTables(**record["tables"]),
+            level=record["level"],
+            offset=record["offset"],
+            span=record["span"],
+            binary=record["binary"],
+            moods=record.get("moods"),
         )
+        return scorer._with_optional_parts(record)

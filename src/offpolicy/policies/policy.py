@@ -15,23 +15,33 @@ from offpolicy.policies.exploration import Pricing
 from offpolicy.policies.scorer import Scorer, Scoring
 
 LEAST_ROWS = 16
-"""In a block, however many actions there are: one product with a large table then serves several rows."""
+"""The fewest rows in a block, however many actions, so that one product with a large table serves several."""
 
-Block = tuple[Ints, Distribution]
-"""Some rows of a batch, and their distribution."""
+ScoredBlock = tuple[Ints, Distribution]
+"""The indices of some rows of a batch, and their distribution over the actions."""
 
 
-def _without(codes: Ints, above: Sets) -> Ints:
-    """Offers that are above become padding, unless a row would have none left."""
-    width, known = len(above.vocabulary) + 1, above.codes >= 0
-    taken = np.isin(
-        np.arange(len(codes))[:, None] * width + codes, (above.owners() * width + above.codes)[known]
-    )
-    return np.where(taken & ((codes >= 0) & ~taken).any(axis=1, keepdims=True), -1, codes)
+def _without_items_above(codes: Ints, above: Sets) -> Ints:
+    """Turn each row's codes that its slate already holds into padding, unless it would have none left."""
+    stride = len(above.vocabulary) + 1  # so that row × stride + code is a key for the pair
+    above_keys = (above.owners() * stride + above.codes)[above.codes >= 0]
+    is_above = np.isin(np.arange(len(codes))[:, None] * stride + codes, above_keys)
+    has_any_left = ((codes >= 0) & ~is_above).any(axis=1, keepdims=True)
+    return np.where(is_above & has_any_left, -1, codes)
 
 
 @dataclass(frozen=True, eq=False)
 class StochasticPolicy:
+    """A distribution over the actions in each context, made from a scorer's log-odds.
+
+    Attributes:
+        schema: The columns that it reads.
+        space: The kind of action, which turns scores into a distribution.
+        scorer: Gives the scores.
+        temperature: What the scores are divided by. A low one is nearly greedy.
+        pricing: The costs and the budget that it was learned with, if any.
+    """
+
     schema: Schema
     space: ActionSpace
     scorer: Scorer
@@ -40,135 +50,158 @@ class StochasticPolicy:
 
     @property
     def budget(self) -> float | None:
-        """Return the most that a decision may cost on average, exploration included."""
+        """The most that a decision may cost on average, exploration included; or None."""
         return None if self.pricing is None else self.pricing.budget
 
     @property
     def actions(self) -> Vocabulary:
+        """The actions that the scorer knows."""
         return self.scorer.actions
 
-    def runs(self, contexts: Contexts) -> Iterator[list[Block]]:
-        """Runs of rows, in order. A run has one block for each source of offers."""
+    def runs(self, contexts: Contexts) -> Iterator[list[ScoredBlock]]:
+        """Score the contexts in runs of consecutive rows, in order, with about `BLOCK_CELLS` scores in each.
+
+        A run has one block for each source of eligible actions that some of its rows use.
+        """
         if not len(contexts):
             return
         scoring = self.scorer.prepare(contexts)
-        sources, widths = self._offer_sources(contexts, scoring), np.zeros(len(contexts), int)
-        for chosen, eligible in sources:
-            widths[chosen] = len(scoring.actions) if eligible is None else eligible.sizes.max()
-        cost = np.cumsum(widths.clip(LEAST_WIDTH, BLOCK_CELLS // LEAST_ROWS)) // BLOCK_CELLS
-        for run in np.split(np.arange(len(contexts)), np.flatnonzero(np.diff(cost)) + 1):
-            parts = ((run[chosen[run]], eligible) for chosen, eligible in sources)
-            yield [
-                (rows, self._distribution(scoring, rows, eligible, contexts.above))
-                for rows, eligible in parts
-                if len(rows)
-            ]
+        sources = self._sources_of_eligible(contexts, scoring)
+        widths = np.zeros(len(contexts), int)
+        for uses_source, eligible in sources:
+            widths[uses_source] = len(scoring.actions) if eligible is None else eligible.sizes.max()
+        run_of_row = np.cumsum(widths.clip(LEAST_WIDTH, BLOCK_CELLS // LEAST_ROWS)) // BLOCK_CELLS
+        for run in np.split(np.arange(len(contexts)), np.flatnonzero(np.diff(run_of_row)) + 1):
+            blocks = []
+            for uses_source, eligible in sources:
+                rows = run[uses_source[run]]
+                if len(rows):
+                    blocks.append((rows, self._distribution(scoring, rows, eligible, contexts.above)))
+            yield blocks
 
-    def _offer_sources(self, contexts: Contexts, scoring: Scoring) -> list[tuple[Bools, Sets | None]]:
-        """The rows with eligible actions, then those with the scorer's own offers, then the rest."""
+    def _sources_of_eligible(self, contexts: Contexts, scoring: Scoring) -> list[tuple[Bools, Sets | None]]:
+        """Divide the rows by where their eligible actions come from, as pairs of a mask and those actions.
+
+        A row uses the ones that it lists, or failing that the scorer's own, or failing that every action,
+        for which the source is None.
+        """
         sources: list[tuple[Bools, Sets | None]] = []
-        left = np.ones(len(contexts), bool)
+        is_left = np.ones(len(contexts), bool)
 
-        def take(eligible: Sets) -> None:
-            chosen = left & (eligible.sizes > 0)
-            sources.append((chosen, eligible))
-            left[chosen] = False
+        def add(eligible: Sets) -> None:
+            uses_source = is_left & (eligible.sizes > 0)
+            sources.append((uses_source, eligible))
+            is_left[uses_source] = False
 
         if contexts.eligible is not None and self.space.has_eligible_actions:
-            take(contexts.eligible)
-        if scoring.default_offers is not None and left.any():
-            take(scoring.default_offers())
-        return [*sources, (left, None)]
+            add(contexts.eligible)
+        if scoring.default_eligible is not None and is_left.any():
+            add(scoring.default_eligible())
+        return [*sources, (is_left, None)]
 
     def _distribution(
         self, scoring: Scoring, rows: Ints, eligible: Sets | None, above: Sets | None
     ) -> Distribution:
-        """Where the scorer would take none of a row's offers, they are equally likely."""
+        """Return the distribution in some rows, over their eligible actions less those above in the slate.
+
+        Where the scorer would take none of a row's eligible actions, they are equally likely.
+        """
         if eligible is None and above is None:
             scores = scoring.score(rows, None)
             scores /= self.temperature
-            return self._within_budget(self.space.distribution(scores, scoring.actions))
-        vocabulary = scoring.actions if eligible is None else eligible.vocabulary
-        codes = (
-            np.tile(np.arange(len(vocabulary)), (len(rows), 1))
-            if eligible is None
-            else eligible[rows].padded()
-        )
+            return self._exploring_within_budget(self.space.distribution(scores, scoring.actions))
+        if eligible is None:
+            vocabulary = scoring.actions
+            codes: Ints = np.tile(np.arange(len(vocabulary)), (len(rows), 1))
+        else:
+            vocabulary = eligible.vocabulary
+            codes = eligible[rows].padded()
         if above is not None:
-            codes = _without(codes, above[rows].into(vocabulary))
-        ours = scoring.actions.translate(vocabulary, codes)
-        scored = codes >= 0 if scoring.scores_unknown else ours >= 0
-        scores = np.where(scored, scoring.score(rows, ours) / self.temperature, -np.inf)
+            codes = _without_items_above(codes, above[rows].into(vocabulary))
+        scorer_codes = scoring.actions.translate(vocabulary, codes)
+        is_scored = codes >= 0 if scoring.scores_unknown else scorer_codes >= 0
+        scores = np.where(is_scored, scoring.score(rows, scorer_codes) / self.temperature, -np.inf)
         scores[np.isneginf(scores).all(axis=1)] = 0
-        return self._within_budget(self.space.distribution(scores, vocabulary, codes))
+        return self._exploring_within_budget(self.space.distribution(scores, vocabulary, codes))
 
-    def _within_budget(self, distribution: Distribution) -> Distribution:
+    def _exploring_within_budget(self, distribution: Distribution) -> Distribution:
+        """Make a distribution explore dear actions less often, if the policy's budget needs that."""
         if self.pricing is None:
             return distribution
         exploring = self.pricing.exploring(distribution.vocabulary, distribution.eligible)
         return replace(distribution, exploring=exploring)
 
-    def _blocks(self, contexts: Contexts) -> Iterator[Block]:
-        """In any order. One row's distribution stands for all, where they are alike."""
-        if (
-            self.scorer.ignores_context
-            and contexts.eligible is None
-            and contexts.above is None
-            and len(contexts)
-        ):
+    def _blocks(self, contexts: Contexts) -> Iterator[ScoredBlock]:
+        """Yield blocks that cover the rows, in any order. Where all rows are alike, one's scores do."""
+        are_alike = self.scorer.ignores_context and contexts.eligible is None and contexts.above is None
+        if are_alike and len(contexts):
             ((_, distribution),) = next(self.runs(contexts[:1]))
-            return iter([(np.arange(len(contexts)), distribution)])
-        return (block for run in self.runs(contexts) for block in run)
+            yield np.arange(len(contexts)), distribution
+            return
+        for run in self.runs(contexts):
+            yield from run
 
     def probability(self, contexts: Contexts, actions: Actions, explore: float = 0.0) -> Floats:
-        """Of one action in each row, with this share of exploration mixed in."""
-        found = np.zeros(len(contexts))
+        """Return the probability of one action in each row, with this share of exploration mixed in."""
+        probability = np.zeros(len(contexts))
         for rows, distribution in self._blocks(contexts):
-            found[rows] = distribution.probability(actions[rows], explore)
-        return found
+            probability[rows] = distribution.probability(actions[rows], explore)
+        return probability
 
     def assess(self, contexts: Contexts, actions: Actions, draws: Floats) -> tuple[Floats, list[Marginals]]:
-        """`probability`, and what a reward model needs to value the policy, in the codes of `actions`."""
-        found, marginals = np.zeros(len(contexts)), []
+        """Return what a doubly robust estimate needs of the policy, scoring each row once.
+
+        Args:
+            contexts: The logged contexts.
+            actions: The logged actions.
+            draws: A uniform number for each row, used where the marginals have to be sampled.
+
+        Returns:
+            The probability of each logged action, and the marginals of each block in the codes of `actions`.
+        """
+        probability = np.zeros(len(contexts))
+        marginals = []
         for rows, distribution in self._blocks(contexts):
-            found[rows] = distribution.probability(actions[rows])
+            probability[rows] = distribution.probability(actions[rows])
             marginals.append(distribution.marginals(rows, draws[rows], actions.vocabulary))
-        return found, marginals
+        return probability, marginals
 
     def top(self, contexts: Contexts, k: int) -> Iterator[ChosenActions]:
+        """Yield the `k` most probable actions of each row, best first, in runs of rows."""
         return self._picks(contexts, lambda _, distribution: distribution.top(k))
 
     def sample(self, contexts: Contexts, draws: Floats, explore: float = 0.0) -> Iterator[ChosenActions]:
-        """One action for each uniform number in `draws`."""
+        """Yield an action for each row, drawn with its uniform number and this share of exploration."""
         return self._picks(contexts, lambda rows, distribution: distribution.sample(draws[rows], explore))
 
     def probabilities(self, contexts: Contexts) -> Iterator[ChosenActions]:
+        """Yield each row's actions, or labels, with the probability that each is taken."""
         return self._picks(contexts, lambda _, distribution: distribution.entries())
 
     def scores(self, contexts: Contexts) -> Iterator[ChosenActions]:
-        """Of each action on offer that the scorer knows, in the place of its probability."""
+        """Yield each eligible action that the scorer knows, with its score in the place of a probability."""
 
-        def known(_: Ints, found: Distribution) -> ChosenActions:
-            codes = np.broadcast_to(
-                np.arange(found.scores.shape[1]) if found.eligible is None else found.eligible,
-                found.scores.shape,
-            )
-            rows, slots = np.nonzero(self.actions.translate(found.vocabulary, codes) >= 0)
-            return ChosenActions(
-                rows, found.vocabulary.names.take(codes[rows, slots]), found.scores[rows, slots]
-            )
+        def known_scores(_: Ints, distribution: Distribution) -> ChosenActions:
+            scores = distribution.scores
+            codes = np.arange(scores.shape[1]) if distribution.eligible is None else distribution.eligible
+            codes = np.broadcast_to(codes, scores.shape)
+            rows, columns = np.nonzero(self.actions.translate(distribution.vocabulary, codes) >= 0)
+            names = distribution.vocabulary.names.take(codes[rows, columns])
+            return ChosenActions(rows, names, scores[rows, columns])
 
-        return self._picks(contexts, known)
+        return self._picks(contexts, known_scores)
 
     def _picks(
         self, contexts: Contexts, pick: Callable[[Ints, Distribution], ChosenActions]
     ) -> Iterator[ChosenActions]:
+        """Apply `pick` to each block's rows and distribution, and yield each run's results ordered by row."""
         for run in self.runs(contexts):
             parts = [(rows, pick(rows, distribution)) for rows, distribution in run]
             rows = np.concatenate([rows[picks.rows] for rows, picks in parts])
             actions = pa.concat_arrays([picks.actions for _, picks in parts])
             probability = np.concatenate([picks.probability for _, picks in parts])
-            if len(parts) > 1:
+            if len(parts) == 1:
+                yield ChosenActions(rows, actions, probability)
+            else:
                 order = np.argsort(rows, kind="stable")
-                rows, actions, probability = rows[order], actions.take(order), probability[order]
-            yield ChosenActions(rows, actions, probability)
+                yield ChosenActions(rows[order], actions.take(order), probability[order])

@@ -7,8 +7,7 @@ import numpy as np
 
 from offpolicy.data.arrays import Bools, Floats
 from offpolicy.logs.batches.rows import Contexts
-from offpolicy.models.encoding.paired import entries
-from offpolicy.policies.features import FeatureScorer
+from offpolicy.models.encoding import paired
 from offpolicy.policies.policy import StochasticPolicy
 
 TAIL = 0.005
@@ -16,34 +15,43 @@ TAIL = 0.005
 MARGIN = 0.5
 """A value is far off if it is outside the usual range by this share of its width."""
 OTHER_UNIT = 25
-"""Or if typical values are so many times larger or smaller, which a long tail would hide from the range."""
-LEAST_ROWS, LEAST_TYPICAL_ROWS = 3, 30
+"""The factor between typical sizes that shows another unit, which a long tail would hide from the range."""
+LEAST_ROWS = 3
+"""The fewest values that can be called mostly far off."""
+LEAST_TYPICAL_ROWS = 30
+"""The fewest values other than 0 that are judged by themselves."""
 SAMPLE_ROWS = 2_000
-"""Of each batch."""
+"""About how many rows of each batch are looked at."""
 
 
 @dataclass(frozen=True)
 class FeatureScale:
-    """How large a feature's values were. The figures are rounded, so that none is anybody's own."""
+    """How large a feature's values were. The figures are rounded, so that none is anybody's own.
+
+    Attributes:
+        low: The lower end of the usual range.
+        high: Its upper end.
+        typical: The median size of the values other than 0; or 0 if it is not known.
+    """
 
     low: float
     high: float
     typical: float
-    """The median size of the values other than 0; or 0 if it is not known."""
 
     @staticmethod
     def of(values: Floats) -> "FeatureScale | None":
-        """Measure the values that a policy learns from. One that never varied has no scale."""
+        """Measure the values that a policy learns from. A number that never varied has no scale."""
         distinct = np.unique(values)
         if len(distinct) < 2:
             return None
-        low, high = (
-            np.quantile(distinct, TAIL, method="lower"),
-            np.quantile(distinct, 1 - TAIL, method="higher"),
-        )
+        low = np.quantile(distinct, TAIL, method="lower")
+        high = np.quantile(distinct, 1 - TAIL, method="higher")
         step = 10 ** np.floor(np.log10((high - low) / 10))
-        typical = float(f"{_typical(values):.2g}")
-        return FeatureScale(float(np.floor(low / step) * step), float(np.ceil(high / step) * step), typical)
+        return FeatureScale(
+            low=float(np.floor(low / step) * step),
+            high=float(np.ceil(high / step) * step),
+            typical=float(f"{_typical_size(values):.2g}"),
+        )
 
     def are_far(self, values: Floats) -> Bools:
         """Mark the values that lie far outside the usual range."""
@@ -52,30 +60,33 @@ class FeatureScale:
 
     def fault(self, values: Floats) -> str | None:
         """Say how these values are mostly far off the scale, or return None if they are not."""
-        sized = values[values != 0]  # a zero is the same in any unit
+        nonzero = values[values != 0]  # a zero is the same in any unit
+        has_enough_nonzero = len(nonzero) >= LEAST_TYPICAL_ROWS
         is_mostly_far = len(values) >= LEAST_ROWS and self.are_far(values).mean() > 0.5
-        if is_mostly_far or (len(sized) >= LEAST_TYPICAL_ROWS and self.are_far(sized).mean() > 0.5):
+        if is_mostly_far or (has_enough_nonzero and self.are_far(nonzero).mean() > 0.5):
             shown = np.quantile(values[self.are_far(values)], 0.5, method="lower")
             return f"mostly holds values such as {shown:.4g}, and ran from {self.low:.4g} to {self.high:.4g}"
-        if len(sized) >= LEAST_TYPICAL_ROWS and self.typical:
-            size = _typical(sized)
+        if has_enough_nonzero and self.typical:
+            size = _typical_size(nonzero)
             if not self.typical / OTHER_UNIT < size < self.typical * OTHER_UNIT:
                 return f"is typically about {size:.2g} in size, and was about {self.typical:.2g}"
         return None
 
 
 Scales = Mapping[str, FeatureScale]
+"""The scale of each number, by its name."""
 
 
-def _typical(values: Floats) -> float:
+def _typical_size(values: Floats) -> float:
+    """Return the median absolute value of those other than 0."""
     return float(np.median(np.abs(values[values != 0])))
 
 
 def numbers_in(policy: StochasticPolicy, contexts: Contexts) -> Iterator[tuple[str, Floats, Floats]]:
-    """Yield each number that the policy uses, with the row and the value of every filled cell."""
+    """Yield the name of each number that the policy uses, with the row and the value of every filled cell."""
     for name, kind in policy.schema.features.items():
         if kind == "per-action":
-            rows, _, values = entries(contexts.features[name], policy.actions)
+            rows, _, values = paired.entries(contexts.features[name], policy.actions)
             yield name, rows, values
         elif kind == "number":
             rows = np.flatnonzero(~np.isnan(contexts.features[name]))
@@ -84,8 +95,8 @@ def numbers_in(policy: StochasticPolicy, contexts: Contexts) -> Iterator[tuple[s
 
 def scales_of(policy: StochasticPolicy, contexts: Contexts) -> Scales:
     """Measure the contexts that a policy learned from."""
-    found = {name: FeatureScale.of(values) for name, _, values in numbers_in(policy, contexts)}
-    return {name: scale for name, scale in found.items() if scale}
+    measured = {name: FeatureScale.of(values) for name, _, values in numbers_in(policy, contexts)}
+    return {name: scale for name, scale in measured.items() if scale}
 
 
 def scales_from_moments(policy: StochasticPolicy) -> Scales:
@@ -93,15 +104,12 @@ def scales_from_moments(policy: StochasticPolicy) -> Scales:
 
     A value is then far off beyond six standard deviations.
     """
-    if not isinstance(policy.scorer, FeatureScorer):
-        return {}
-    encoder = policy.scorer.encoding.encoder
-    moments = zip(encoder.numbers, encoder.centre.tolist(), encoder.scale.tolist(), strict=True)
-    return {
-        name: FeatureScale(mean - 3 * spread, mean + 3 * spread, abs(mean) if abs(mean) > spread else 0.0)
-        for name, mean, spread in moments
-        if name in policy.schema.features and spread < 1e100
-    }
+    scales = {}
+    for name, (mean, spread) in policy.scorer.feature_moments().items():
+        if name in policy.schema.features:
+            typical = abs(mean) if abs(mean) > spread else 0.0
+            scales[name] = FeatureScale(low=mean - 3 * spread, high=mean + 3 * spread, typical=typical)
+    return scales
 
 
 def far_rows(scales: Scales, policy: StochasticPolicy, contexts: Contexts) -> Bools:
@@ -114,14 +122,19 @@ def far_rows(scales: Scales, policy: StochasticPolicy, contexts: Contexts) -> Bo
 
 
 def first_fault(scales: Scales, policy: StochasticPolicy, batches: Iterator[Contexts]) -> str | None:
-    """Name a number that is mostly far off its scale in these contexts, and say how; or return None."""
-    seen: dict[str, list[Floats]] = {}
+    """Name a number that is mostly far off its scale in these contexts, and say how; or return None.
+
+    Every batch is sampled as densely as the first, so that a short last one counts no more than its share.
+    """
+    samples: dict[str, list[Floats]] = {}
     stride = None
     for batch in batches:
-        stride = stride or len(batch) // SAMPLE_ROWS + 1
+        if stride is None:
+            stride = len(batch) // SAMPLE_ROWS + 1
         for name, _, values in numbers_in(policy, batch[::stride]):
-            seen.setdefault(name, []).append(values)
-    for name, parts in seen.items():
-        if name in scales and (fault := scales[name].fault(np.concatenate(parts))):
+            samples.setdefault(name, []).append(values)
+    for name, parts in samples.items():
+        fault = scales[name].fault(np.concatenate(parts)) if name in scales else None
+        if fault:
             return f'"{name}" {fault}'
     return None

@@ -13,35 +13,51 @@ from offpolicy.logs.batches.rows import Contexts
 
 @dataclass(frozen=True)
 class Scoring:
-    """A scorer that is ready for one batch of contexts."""
+    """A scorer that is ready for one batch of contexts.
+
+    Attributes:
+        actions: The vocabulary of the codes that `score` takes.
+        score: Takes the indices of some rows, and the padded eligible codes of each or None for every
+            action. It returns a new array of log-odds, with shape (rows, actions asked for).
+        default_eligible: Gives the actions to choose among in rows that list no eligible ones. None, or an
+            empty set, is every action.
+        scores_unknown: Whether the score of the code -1 is that of an action never met. Otherwise it
+            means nothing.
+    """
 
     actions: Vocabulary
     score: Callable[[Ints, Ints | None], Floats]
-    """From some rows, and the codes on offer in each (None for all), to a new array of log-odds."""
-    default_offers: Callable[[], Sets] | None = None
-    """For rows with no eligible actions. None, or an empty set, is every action."""
+    default_eligible: Callable[[], Sets] | None = None
     scores_unknown: bool = False
-    """Whether the score of the code -1 is that of an action never met. Otherwise it means nothing."""
 
 
 class Scorer(ABC):
-    """Takes raw contexts, and owns whatever encodes them."""
+    """Gives log-odds to the actions in raw contexts. It owns whatever encodes those."""
 
     ignores_context = False
+    """Whether every row gets the same scores, so that scoring one is enough."""
+    is_density = False
+    """Whether the scores spread over a range of amounts, so that the best one alone is another policy."""
 
     @property
     @abstractmethod
-    def actions(self) -> Vocabulary: ...
+    def actions(self) -> Vocabulary:
+        """The actions that it knows."""
 
     @abstractmethod
-    def prepare(self, contexts: Contexts) -> Scoring: ...
+    def prepare(self, contexts: Contexts) -> Scoring:
+        """Encode a batch of contexts once, so that its rows can be scored in blocks."""
 
     def drift(self, contexts: Contexts) -> dict[str, str]:
-        """What in these contexts is unlike anything that it learned from, as a sentence for each column."""
+        """Say what in these contexts is unlike anything that it learned from, in a sentence by column."""
+        return {}
+
+    def feature_moments(self) -> dict[str, tuple[float, float]]:
+        """Return the mean and standard deviation in training of each number that varied, if it kept them."""
         return {}
 
     def record(self) -> dict[str, Any]:
-        """For the policy file; `type` names its reader there."""
+        """Return the scorer as a policy file holds it. The key `type` names its reader in `file.SCORERS`."""
         raise InputError(
             "Only a policy that offpolicy learned can be saved. Keep your own model in its own format."
         )

@@ -1,4 +1,7 @@
-"""Whole slates from any policy of single actions: each position chooses among the items that are left."""
+"""Whole slates from any policy of single actions: each position chooses among the items that are left.
+
+A slot is one position of one slate, as a row of contexts with its `slate` and `position` set.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -6,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from offpolicy.actions.base import ChosenActions
-from offpolicy.data.arrays import Floats, Ints
+from offpolicy.data.arrays import Floats, Hashes, Ints
 from offpolicy.data.cells import parse
 from offpolicy.data.hashing import mix, uniform
 from offpolicy.data.ids import Sets, Vocabulary
@@ -14,87 +17,126 @@ from offpolicy.logs.batches.rows import Contexts
 from offpolicy.policies.policy import StochasticPolicy
 
 Choose = Callable[[Contexts, Ints], Iterator[ChosenActions]]
-"""One action for each of these contexts, which are those rows of the slots."""
+"""A function that picks one action for each of some slots, given them and their indices among all slots."""
 
 
 @dataclass(frozen=True)
 class Placed(ChosenActions):
+    """The items of some slates. `rows` gives each one's context, and `position` its position from 1."""
+
     position: Ints
-    """From 1."""
 
 
-def _repeated(contexts: Contexts, lengths: Ints) -> tuple[Contexts, Ints]:
-    """A row for each position of a slate for each context, and the context of each."""
-    owners = np.repeat(np.arange(len(contexts)), lengths)
-    return replace(contexts[owners], slate=owners, position=parse.positions(lengths)), owners
+def _new_slots(contexts: Contexts, lengths: Ints) -> tuple[Contexts, Ints]:
+    """Return the slots of a slate of the given length for each context, and the context of each slot."""
+    context_of_slot = np.repeat(np.arange(len(contexts)), lengths)
+    slots = replace(contexts[context_of_slot], slate=context_of_slot, position=parse.positions(lengths))
+    return slots, context_of_slot
+
+
+def _slots(contexts: Contexts, length: int | Ints) -> tuple[Contexts, Ints]:
+    """Return the same as `_new_slots`, unless the contexts are slots already. Then they keep to those."""
+    if contexts.slate is not None:
+        return contexts, np.arange(len(contexts))
+    return _new_slots(contexts, np.broadcast_to(length, len(contexts)))
 
 
 def _fill(slots: Contexts, choose: Choose) -> tuple[ChosenActions, Sets]:
-    """The picks, less those of slates that ran out of items; and the items above each row."""
+    """Fill the slots from the top down, one position of every slate at a time.
+
+    Returns:
+        The item of each slot, leaving out those whose slate ran out of items; and the items above each slot.
+    """
     assert slots.slate is not None and slots.position is not None
-    slate, depth = np.unique(slots.slate, return_inverse=True)[1], int(slots.position.max(initial=-1)) + 1
-    chosen, chances, names = np.full((len(slots), depth), -1, np.int32), np.zeros(len(slots)), Vocabulary([])
+    positions = slots.position
+    _, slate_of_slot = np.unique(slots.slate, return_inverse=True)
+    depth = int(positions.max(initial=-1)) + 1
+    items = Vocabulary([])
+    chosen = np.full((len(slots), depth), -1, np.int32)  # slates × positions, as codes in `items`
+    probability = np.zeros(len(slots))
 
-    def above(rows: Ints) -> Sets:
-        assert slots.position is not None
-        table = np.where(np.arange(depth) < slots.position[rows, None], chosen[slate[rows]], -1)
-        return Sets(np.append(0, np.cumsum((table >= 0).sum(axis=1))), table[table >= 0], names)
+    def items_above(rows: Ints) -> Sets:
+        table = np.where(np.arange(depth) < positions[rows, None], chosen[slate_of_slot[rows]], -1)
+        offsets = np.append(0, np.cumsum((table >= 0).sum(axis=1)))
+        return Sets(offsets, table[table >= 0], items)
 
-    for position in np.unique(slots.position).tolist():
-        rows = np.flatnonzero(slots.position == position)
-        for picks in choose(replace(slots[rows], above=above(rows)), rows):
-            ids, at = parse.ids(picks.actions), rows[picks.rows]
-            names = names.extended(ids.vocabulary)
-            codes = ids.into(names).codes
-            is_new = (chosen[slate[at]] != codes[:, None]).all(axis=1)
-            chosen[slate[at], position], chances[at] = np.where(is_new, codes, -1), picks.probability
-    codes = chosen[slate, slots.position]
+    for position in np.unique(positions).tolist():
+        rows = np.flatnonzero(positions == position)
+        for picks in choose(replace(slots[rows], above=items_above(rows)), rows):
+            picked_rows = rows[picks.rows]
+            slates = slate_of_slot[picked_rows]
+            ids = parse.ids(picks.actions)
+            items = items.extended(ids.vocabulary)
+            codes = ids.into(items).codes
+            is_new = (chosen[slates] != codes[:, None]).all(axis=1)
+            chosen[slates, position] = np.where(is_new, codes, -1)
+            probability[picked_rows] = picks.probability
+    codes = chosen[slate_of_slot, positions]
     filled = np.flatnonzero(codes >= 0)
-    return ChosenActions(filled, names.names.take(codes[filled]), chances[filled]), above(
-        np.arange(len(slots))
-    )
+    picks = ChosenActions(filled, items.names.take(codes[filled]), probability[filled])
+    return picks, items_above(np.arange(len(slots)))
 
 
-def _slates(contexts: Contexts, length: int | Ints, choose: Callable[[Contexts, Ints], Choose]) -> Placed:
-    """Contexts that already have a row for each position keep to those."""
-    slots, owners = contexts, np.arange(len(contexts))
-    if contexts.slate is None:
-        slots, owners = _repeated(contexts, np.broadcast_to(length, len(contexts)))
+def _placed(slots: Contexts, context_of_slot: Ints, choose: Choose) -> Placed:
+    """Fill the slots, and return their items by context and position."""
     assert slots.position is not None
-    picks, _ = _fill(slots, choose(slots, owners))
+    picks, _ = _fill(slots, choose)
     return Placed(
-        owners[picks.rows], picks.actions, picks.probability.clip(max=1), slots.position[picks.rows] + 1
+        rows=context_of_slot[picks.rows],
+        actions=picks.actions,
+        probability=picks.probability.clip(max=1),
+        position=slots.position[picks.rows] + 1,
     )
 
 
 def best(policy: StochasticPolicy, contexts: Contexts, length: int) -> Placed:
-    length = min(length, len(policy.actions)) if contexts.eligible is None and len(policy.actions) else length
-    return _slates(contexts, length, lambda *_: lambda some, _: policy.top(some, 1))
+    """Return for each context the slate in which every position takes the likeliest item that is left."""
+    if contexts.eligible is None and len(policy.actions):
+        length = min(length, len(policy.actions))
+    slots, context_of_slot = _slots(contexts, length)
+    return _placed(slots, context_of_slot, lambda at_position, _: policy.top(at_position, 1))
 
 
-def _drawing(policy: StochasticPolicy, slots: Contexts, draws: Floats, explore: float) -> Choose:
-    """Each position gets a uniform number of its own, made from its slate's."""
+def _as_bits(draws: Floats) -> Hashes:
+    """Return the 53 random bits of each uniform number, from which to hash further numbers."""
+    return (draws * 2.0**53).astype(np.uint64)
+
+
+def _sampler(policy: StochasticPolicy, slots: Contexts, draws: Floats, explore: float) -> Choose:
+    """Return a way to draw the slots' items. Each gets a uniform number of its own, made from its slate's."""
     assert slots.position is not None
-    own = uniform(mix((draws * 2.0**53).astype(np.uint64)) + slots.position.astype(np.uint64), 0)
-    return lambda some, rows: policy.sample(some, own[rows], explore)
+    slot_draws = uniform(mix(_as_bits(draws)) + slots.position.astype(np.uint64), 0)
+    return lambda at_position, rows: policy.sample(at_position, slot_draws[rows], explore)
 
 
 def drawn(
     policy: StochasticPolicy, contexts: Contexts, length: int | Ints, draws: Floats, explore: float
 ) -> Placed:
-    """Each propensity is that of its item, given those above. Each position explores by itself."""
-    return _slates(contexts, length, lambda slots, owners: _drawing(policy, slots, draws[owners], explore))
+    """Draw a slate for each context. Each propensity is that of its item, given those above.
+
+    Args:
+        policy: Chooses the item of each position.
+        contexts: One row for each slate, or else its slots.
+        length: The number of positions, of all slates or of each.
+        draws: A uniform number for each row of `contexts`.
+        explore: The share of exploration, which each position does by itself.
+    """
+    slots, context_of_slot = _slots(contexts, length)
+    return _placed(slots, context_of_slot, _sampler(policy, slots, draws[context_of_slot], explore))
 
 
 def with_own_items_above(policy: StochasticPolicy, contexts: Contexts, draws: Floats) -> Contexts:
-    """With items that the policy itself draws for the positions above.
+    """Return logged slots with the items that the policy itself draws for the positions above them.
 
-    A row's chances are then an unbiased sample of its marginal ones, and exact if the policy is greedy.
+    A slot's probabilities are then an unbiased sample of its marginal ones, and exact for a greedy policy.
     """
     assert contexts.position is not None
-    draws = uniform((draws * 2.0**53).astype(np.uint64), 1)
-    if contexts.slate is not None and contexts.eligible is not None:  # each position has its own offers
-        return replace(contexts, above=_fill(contexts, _drawing(policy, contexts, draws, 0.0))[1])
-    slots, owners = _repeated(contexts, contexts.position + 1)
-    above = _fill(slots, _drawing(policy, slots, draws[owners], 0.0))[1]
-    return replace(contexts, above=above[np.cumsum(contexts.position + 1) - 1])
+    draws = uniform(_as_bits(draws), 1)
+    if contexts.slate is not None and contexts.eligible is not None:  # each position has its own candidates
+        _, above = _fill(contexts, _sampler(policy, contexts, draws, 0.0))
+        return replace(contexts, above=above)
+    lengths = contexts.position + 1
+    slots, context_of_slot = _new_slots(contexts, lengths)
+    _, above = _fill(slots, _sampler(policy, slots, draws[context_of_slot], 0.0))
+    last_slots = np.cumsum(lengths) - 1
+    return replace(contexts, above=above[last_slots])

@@ -18,81 +18,138 @@ from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.log import LogData, NeededColumns
 from offpolicy.logs.splits import FOLDS, Split
 from offpolicy.models.encoding.features import Encoder
+from offpolicy.models.encoding.frames import FrameEncoding
 from offpolicy.models.encoding.rows import EncodedRows, Encoding
 from offpolicy.models.fitting import reward
-from offpolicy.models.fitting.cross_fitting import blend
-from offpolicy.models.fitting.regressor import RegressorFamily
+from offpolicy.models.fitting.cross_fitting import Fitted, RewardModel, blend
+from offpolicy.models.fitting.families import Family
+from offpolicy.models.fitting.regressor import RegressorFamily, selects_columns_by_name
 from offpolicy.models.scoring.model import Model
 
 TREE_ROWS = range(500, 1_000_001)
-"""Trees need some rows to fit, and are slow to apply to every row of a long log."""
+"""The sizes of log that get trees, which need some rows to fit and are slow to apply to a long log."""
 QUICK_RATE = 0.25
-"""A control variate needs no fine fit."""
+"""The trees' learning rate. It is high because a control variate needs no fine fit."""
 LEAST_TREE_ROWS = 200
-"""With estimated propensities the model is there to remove bias, so trees are used from this many on."""
+"""With estimated propensities the model is there to remove bias, so trees are used from this many rows on."""
 
 
 @dataclass(frozen=True)
 class Control:
-    """A reward model that never predicts a row whose group it was fitted on."""
+    """A cross-fitted reward model, which never predicts a row whose group it was fitted on.
+
+    Attributes:
+        encoding: How rows look to the models.
+        split: Gives each row its fold.
+        by_fold: For each fold, the model that did not see it.
+        mean: The reward that it expects of an action which the log never showed.
+        blind: Whether it looks at the context alone, and not at the action.
+        residuals: Its held-out errors on the rows that it was cross-fitted on.
+    """
 
     encoding: Encoding
     split: Split
     by_fold: Mapping[int, Model]
     mean: float
-    """The reward that it expects of an action which the log never showed."""
     blind: bool
-    """Whether it looks at the context alone."""
     residuals: Floats
-    """Its errors on the rows that it was cross-fitted on."""
 
     @staticmethod
     def fit(
         log: LogData, rows: Rows, kinds: Kinds, blind: bool, config: EvaluationConfig, threads: Threads
     ) -> "Control":
-        seed = config.seed
-        encoding, split = Encoding.fit(log, rows, kinds), Split.of(rows, 0, Stream.CONTROL_FOLDS.salt(seed))
+        """Cross-fit the user's `config.reward_model`, or else a blend of a linear model and trees.
+
+        Args:
+            log: The log that is being evaluated.
+            rows: The sample of it to fit on.
+            kinds: The kind of each feature that the model may use.
+            blind: Whether the model must look at the context alone.
+            config: Gives the seed and the user's model, if any.
+            threads: The threads to fit on.
+        """
+        encoding = Encoding.fit(log, rows, kinds)
         if blind:
-            one_action = Vocabulary([""]), np.ones((1, 1), np.float32), Encoder.fit({}, {}, 1)
-            encoding = Encoding(CHOICE, encoding.encoder, *one_action)
-        data = _decisions(encoding, split, rows, blind)
-        families = [reward.linear_family(data)]
-        needs_trees = log.roles.estimates_propensity and len(rows) >= LEAST_TREE_ROWS
-        if kinds and (needs_trees or log.whole.rows in TREE_ROWS):
-            families += reward.tree_families(
-                data, Stream.REWARD_MODELS.generator(seed), learning_rate=QUICK_RATE
-            )[:1]
-        if config.reward_model is not None:
-            families = [RegressorFamily(config.reward_model, data)]
-        model = blend(reward.cross_fit(families, data, threads), data)
-        by_fold = {fold: model.without(fold) for fold in range(FOLDS)}
+            encoding = _with_one_action(encoding)
+        takes_frame = selects_columns_by_name(config.reward_model)
+        if takes_frame:
+            encoding = FrameEncoding.of(encoding, log, kinds)
+        split = Split.of(rows, 0, Stream.CONTROL_FOLDS.salt(config.seed))
+        data = _encode(encoding, split, rows, blind)
+
+        if config.reward_model is None:
+            model = blend(reward.cross_fit(_families(log, data, kinds, config.seed), data, threads), data)
+        elif takes_frame:
+            family = RegressorFamily(config.reward_model, data)
+            model = RewardModel([Fitted(family, data).tune(range(FOLDS))], [1.0])
+        else:
+            model = blend(reward.cross_fit([RegressorFamily(config.reward_model, data)], data, threads), data)
         return Control(
-            encoding, split, by_fold, float(rows.reward.mean()), blind, rows.reward - model.predicted
+            encoding=encoding,
+            split=split,
+            by_fold={fold: model.without(fold) for fold in range(FOLDS)},
+            mean=float(rows.reward.mean()),
+            blind=blind,
+            residuals=rows.reward - model.predicted,
         )
 
     @property
     def need(self) -> NeededColumns:
+        """The columns that the model reads. An unreadable cell counts as empty."""
         return NeededColumns(lenient=self.encoding.kinds)
 
     def apply(self, rows: Rows, marginals: Mapping[str, list[Marginals]]) -> tuple[Floats, dict[str, Floats]]:
-        """Its reward for each logged action, and its expectation under each policy."""
-        data = _decisions(self.encoding, self.split, rows, self.blind)
-        predicted, expected = np.zeros(len(rows)), {name: np.zeros(len(rows)) for name in marginals}
+        """Predict a batch of rows, each by the model that did not see its fold.
+
+        Args:
+            rows: The batch.
+            marginals: For each policy by name, its probabilities of the actions in blocks of these rows.
+
+        Returns:
+            The predicted reward of each logged action, and by name each policy's expected reward in each row.
+        """
+        data = _encode(self.encoding, self.split, rows, self.blind)
+        predicted = np.zeros(len(rows))
+        expected = {name: np.zeros(len(rows)) for name in marginals}
         for fold, model in self.by_fold.items():
-            if not (inside := data.fold == fold).any():
+            in_fold = data.fold == fold
+            if not in_fold.any():
                 continue
-            predicted[inside] = data[inside].predict(model)
-            for name, parts in marginals.items():
-                for part in parts:
-                    if (ours := inside[part.rows]).any():
-                        own = Marginals(part.rows[ours], part.codes[ours], part.shares[ours])
-                        rewards = partial(model.scores, data.inputs[own.rows])
-                        expected[name][own.rows] = data.space.expected_reward(own, rewards, self.mean)
+            predicted[in_fold] = data[in_fold].predict(model)
+            for name, blocks in marginals.items():
+                for block in blocks:
+                    kept = in_fold[block.rows]
+                    if kept.any():
+                        part = Marginals(block.rows[kept], block.codes[kept], block.shares[kept])
+                        rewards = partial(model.scores, data.inputs[part.rows])
+                        expected[name][part.rows] = data.space.expected_reward(part, rewards, self.mean)
         return predicted, expected
 
 
-def _decisions(encoding: Encoding, split: Split, rows: Rows, blind: bool) -> EncodedRows:
+def _families(log: LogData, data: EncodedRows, kinds: Kinds, seed: int) -> list[Family]:
+    """Return the linear model, and shallow trees where there are features and the log's size suits them."""
+    families = [reward.linear_family(data)]
+    needs_trees = log.roles.estimates_propensity and len(data) >= LEAST_TREE_ROWS
+    if kinds and (needs_trees or log.whole.rows in TREE_ROWS):
+        rng = Stream.REWARD_MODELS.generator(seed)
+        families += reward.tree_families(data, rng, learning_rate=QUICK_RATE)[:1]
+    return families
+
+
+def _with_one_action(encoding: Encoding) -> Encoding:
+    """Return an encoding of the same contexts with one nameless action, so a model sees only those."""
+    return Encoding(
+        space=CHOICE,
+        encoder=encoding.encoder,
+        actions=Vocabulary([""]),
+        action_features=np.ones((1, 1), np.float32),
+        action_encoder=Encoder.fit({}, {}, 1),
+    )
+
+
+def _encode(encoding: Encoding, split: Split, rows: Rows, blind: bool) -> EncodedRows:
+    """Encode rows with their folds. If `blind`, all take the encoding's one action."""
     if blind:
-        same = Ids(np.zeros(len(rows), np.int32), encoding.actions)
-        rows = replace(rows, action=same, contexts=replace(rows.contexts, eligible=None))
+        same_action = Ids(np.zeros(len(rows), np.int32), encoding.actions)
+        rows = replace(rows, action=same_action, contexts=replace(rows.contexts, eligible=None))
     return encoding.decisions(rows, split.fold(rows).clip(max=FOLDS - 1))

@@ -12,60 +12,89 @@ from offpolicy.data.cells.parse import DateKind, Kind
 TIME = "\0time"
 """The name under which the decisions' times come with the features."""
 PART = "\x1f"
-"""Joins a date's name to that of one of its parts."""
-HOUR, DAY = 3600, 86400
+"""The separator between a date's name and that of one of its parts."""
+HOUR = 3600
+"""An hour in seconds."""
+DAY = 86400
+"""A day in seconds."""
 WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+"""The values of the weekday part."""
 FIRST_MONDAY = 4 * DAY
+"""The start of the first Monday of 1970, in seconds."""
 CLOCK_PARTS = ("hour", "sine", "cosine", "hour of the week")
-"""In UTC. The last lets a model find a weekend that begins at another zone's midnight."""
-TREND = 0.98
-"""A column that correlates so with the time is the time in other words."""
+"""The parts of a time of day, in UTC. The last can find a weekend that begins at another zone's midnight."""
+TREND_CORRELATION = 0.98
+"""The correlation with the time above which a column is just the time in other words."""
 
 
 def follows_time(values: Floats, time: Floats) -> bool:
+    """Say whether a column is so correlated with the time that later rows will be outside its range."""
     known = np.isfinite(values) & np.isfinite(time)
     if known.sum() < 20 or not np.ptp(values[known]) or not np.ptp(time[known]):
         return False
-    return bool(abs(np.corrcoef(values[known], time[known])[0, 1]) > TREND)
+    return bool(abs(np.corrcoef(values[known], time[known])[0, 1]) > TREND_CORRELATION)
 
 
 @dataclass(frozen=True)
-class Dated:
+class DateEncoder:
+    """Turns one column of dates into several features, its parts.
+
+    Attributes:
+        name: The column's name.
+        kind: How its cells are read.
+        parts: The names of the parts that it gives.
+    """
+
     name: str
     kind: DateKind
     parts: tuple[str, ...]
 
     @staticmethod
-    def fit(name: str, kind: DateKind, features: Mapping[str, Floats], trend: bool) -> "Dated":
-        """With `trend`, the date itself is a part: for a model that is used on these days alone."""
-        moment, time = features[name], features.get(TIME)
-        parts = ["weekday", *(CLOCK_PARTS if len(np.unique(moment[~np.isnan(moment)] % DAY)) > 1 else ())]
-        if time is not None and np.nanmax(np.abs(np.append(time - moment, 0))) > 0:
-            parts += [] if follows_time(time - moment, time) else ["age", "log age"]
-        return Dated(name, kind, (*parts, *(["trend"] if trend else [])))
+    def fit(name: str, kind: DateKind, features: Mapping[str, Floats], trend: bool) -> "DateEncoder":
+        """Choose the parts that vary in these rows.
+
+        With `trend`, the date itself is a part, which suits a model that is used on these days alone.
+        """
+        seconds = features[name]
+        parts = ["weekday"]
+        times_of_day = np.unique(seconds[~np.isnan(seconds)] % DAY)
+        if len(times_of_day) > 1:
+            parts += CLOCK_PARTS
+        decision_time = features.get(TIME)
+        if decision_time is not None:
+            age = decision_time - seconds
+            if np.nanmax(np.abs(np.append(age, 0))) > 0 and not follows_time(age, decision_time):
+                parts += ["age", "log age"]
+        if trend:
+            parts.append("trend")
+        return DateEncoder(name, kind, tuple(parts))
 
     @property
     def is_aged(self) -> bool:
+        """Whether the date's age is a part, so that the time of each decision is needed."""
         return "age" in self.parts
 
     @property
     def kinds(self) -> dict[str, Kind]:
+        """The kind of each part, by its name as a feature."""
         return {self.name + PART + part: "category" if part == "weekday" else "number" for part in self.parts}
 
     def derive(self, features: Mapping[str, Floats]) -> dict[str, Floats | Column]:
-        moment = features[self.name]
-        week, empty = (moment - FIRST_MONDAY) % (7 * DAY), np.isnan(moment)
-        angle, age = 2 * np.pi * week / DAY, (features.get(TIME, np.nan) - moment) / DAY
-        every = {
-            "weekday": pa.array(WEEKDAYS).take(
-                pa.array(np.where(empty, 0, week // DAY).astype(int), mask=empty)
-            ),
-            "hour": week % DAY / HOUR,
+        """Compute the parts, by their names as features. Those of an empty cell are empty."""
+        seconds = features[self.name]
+        is_empty = np.isnan(seconds)
+        since_monday = (seconds - FIRST_MONDAY) % (7 * DAY)
+        weekday = pa.array(np.where(is_empty, 0, since_monday // DAY).astype(int), mask=is_empty)
+        angle = 2 * np.pi * since_monday / DAY
+        age_in_days = (features.get(TIME, np.nan) - seconds) / DAY
+        every_part = {
+            "weekday": pa.array(WEEKDAYS).take(weekday),
+            "hour": since_monday % DAY / HOUR,
             "sine": np.sin(angle),
             "cosine": np.cos(angle),
-            "hour of the week": week / HOUR,
-            "age": age,
-            "log age": np.arcsinh(age),
-            "trend": moment,
+            "hour of the week": since_monday / HOUR,
+            "age": age_in_days,
+            "log age": np.arcsinh(age_in_days),
+            "trend": seconds,
         }
-        return {self.name + PART + part: every[part] for part in self.parts}
+        return {self.name + PART + part: every_part[part] for part in self.parts}

@@ -1,166 +1,196 @@
-"""What an item's description says of its vectors, so that an item that was never played can be scored.
+"""Predict an item's vectors from its description, so that an item that was never played can be scored.
 
 It gets the vectors that a ridge regression over the other items predicts (Gantner, Drumond, Freudenthaler,
 Rendle and Schmidt-Thieme, 2010).
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 
-from offpolicy.data.arrays import Bools, Floats, Ints, Matrix, Table, dense
+from offpolicy.data.arrays import Bools, Floats, Ints, Matrix, Table, dense, is_sparse
 from offpolicy.data.ids import Vocabulary
 from offpolicy.logs.loading.contexts import features_for, kinds_of
+from offpolicy.models.encoding.action_features import EncodedActions, actions_in
 from offpolicy.models.encoding.features import Encoder
+from offpolicy.models.scoring.records import Record, require_consistent
 
-MOST_COLUMNS, MOST_TRAITS = 1_000, 48
-"""Only the commonest columns are regressed on, and only their leading directions are traits."""
+MOST_COLUMNS = 1_000
+"""How many of the commonest columns of the descriptions are regressed on."""
+MOST_TRAITS = 48
+"""How many principal components of the descriptions `Catalogue.traits` keeps."""
 PENALTIES = 4.0 ** np.arange(-4, 12)
-CAUTION = 1.2
-"""On the degrees of freedom: without it, generalised cross-validation overfits a few items."""
+"""The ridge penalties to choose from."""
+FREEDOM_FACTOR = 1.2
+"""The factor on the degrees of freedom. Without it, generalised cross-validation overfits a few items."""
 
 
-def _described(table: Table) -> Vocabulary:
-    return Vocabulary(table.column(0).combine_chunks())
+class Catalogue(EncodedActions):
+    """The encoded descriptions of items: a sparse row for each, and a last for an unknown item.
 
-
-@dataclass(frozen=True)
-class Catalogue:
-    encoder: Encoder
-    rows: Matrix
-    """Sparse, one for each item and a last for an unknown one. That of an item with no description is zero.
+    The row of an item with no description is zero.
     """
+
+    spare_rows = 1
 
     @staticmethod
     def of(items: Vocabulary, table: Table) -> "Catalogue":
-        from scipy import sparse
-
-        encoder = Encoder.fit(features_for(_described(table), table), kinds_of(table), len(table), least=2)
-        return Catalogue(encoder, sparse.csr_array((1, encoder.width), dtype=np.float32)).with_rows(
-            items, table
-        )
-
-    def with_rows(self, items: Vocabulary, table: Table) -> "Catalogue":
-        """For these items, of which ours come first. Those that the table lacks keep their descriptions."""
-        from scipy import sparse
-
-        given, known = _described(table), self.rows.shape[0] - 1
-        encoded = sparse.csr_array(self.encoder.encode(features_for(given, table), len(given)))
-        found = np.append(given.find(items.names), -1)
-        order = np.where(found >= 0, known + 1 + found, np.arange(len(found)).clip(max=known))
-        return Catalogue(self.encoder, sparse.vstack([self.rows, encoded], format="csr")[order])
+        """Fit an encoder on a table of action features, and encode these items with it."""
+        encoder = Encoder.fit(features_for(actions_in(table), table), kinds_of(table), len(table), least=2)
+        unknown_item = scipy.sparse.csr_array((1, encoder.width), dtype=np.float32)
+        return Catalogue(encoder, unknown_item).updated(items, table)
 
     @property
     def is_described(self) -> Bools:
+        """A mark on each item that has a description."""
         return np.asarray(np.diff(self.rows.indptr) > 0)
 
-    def spectrum(self, among: Bools) -> "Spectrum":
+    def principal_components(self, among: Bools) -> "PrincipalComponents":
+        """Decompose the commonest columns of the descriptions of the marked items."""
         rows = self.rows[among & self.is_described]
         counts = np.bincount(rows.indices, minlength=rows.shape[1])
         columns = np.sort(np.argsort(-counts, kind="stable")[:MOST_COLUMNS])
-        return Spectrum(columns, rows[:, columns].astype(float))
+        return PrincipalComponents(columns, rows[:, columns].astype(float))
 
     def traits(self) -> Floats:
-        """Each description in a few centred directions, with a mean square length of 1."""
-        found = self.spectrum(self.is_described)
-        strengths, directions = (part[..., ::-1][..., :MOST_TRAITS] for part in found.eigen)
-        kept = strengths > 1e-6 * max(strengths[0], 1)
-        directions = directions[:, kept] / np.sqrt(strengths[kept].sum() / found.x.shape[0])
-        centred = self.rows[:, found.columns] @ directions - found.mean @ directions
+        """Return each item's leading principal components, with shape (items + 1, traits).
+
+        They are centred and scaled to a mean square length of 1. Those of an undescribed item are zero.
+        """
+        components = self.principal_components(self.is_described)
+        eigenvalues, directions = components.eigen
+        eigenvalues = eigenvalues[::-1][:MOST_TRAITS]
+        directions = directions[:, ::-1][:, :MOST_TRAITS]
+        kept = eigenvalues > 1e-6 * max(eigenvalues[0], 1)
+        directions = directions[:, kept] / np.sqrt(eigenvalues[kept].sum() / components.x.shape[0])
+        centred = self.rows[:, components.columns] @ directions - components.mean @ directions
         return np.asarray(centred * self.is_described[:, None], np.float32)
 
 
 @dataclass(frozen=True)
-class Spectrum:
-    """Of the commonest columns of some descriptions. The first is the constant."""
+class PrincipalComponents:
+    """The eigendecomposition of some descriptions, with which ridge regression is cheap at any penalty.
+
+    Attributes:
+        columns: The columns of the catalogue that were kept. The first is the constant.
+        x: Those columns of the descriptions, with shape (items, columns).
+    """
 
     columns: Ints
     x: Matrix
 
     @cached_property
     def mean(self) -> Floats:
+        """The mean of each column."""
         return np.asarray(self.x.sum(axis=0) / max(self.x.shape[0], 1))
 
     @cached_property
     def eigen(self) -> tuple[Floats, Floats]:
+        """The eigenvalues of the centred scatter matrix in ascending order, and its eigenvectors."""
         scatter = dense(self.x.T @ self.x) - self.x.shape[0] * np.outer(self.mean, self.mean)
-        strengths, directions = np.linalg.eigh(scatter)
-        return strengths.clip(min=0), directions
+        eigenvalues, directions = np.linalg.eigh(scatter)
+        return eigenvalues.clip(min=0), directions
 
     def regress(self, y: Floats) -> Floats:
-        """Ridge weights, with each column's penalty chosen by generalised cross-validation."""
-        (strengths, directions), size = self.eigen, len(y)
-        centre = y.sum(axis=0, dtype=float) / max(size, 1)
+        """Return the ridge weights from `x` to each column of `y`, with shape (columns, columns of y).
+
+        Each column of `y` gets the penalty with the least generalised cross-validation error, and the
+        strongest of those that tie. The intercept is the weight on the constant.
+        """
+        eigenvalues, directions = self.eigen
+        items = len(y)
+        centre = y.sum(axis=0, dtype=float) / max(items, 1)
         y = y - centre
-        along, inverse = directions.T @ (self.x.T @ y), 1 / (strengths + PENALTIES[:, None])
-        errors = np.einsum("nk,nk->k", y, y) - (inverse * (2 - strengths * inverse)) @ along**2
-        spare = (size - CAUTION * (1 + inverse @ strengths)).clip(min=1e-9)
-        best = ((errors.clip(min=0) + 1e-12) / spare[:, None] ** 2)[::-1].argmin(axis=0)
-        weights = directions @ (along * inverse[::-1][best].T)
+        projected = directions.T @ (self.x.T @ y)
+        inverse = 1 / (eigenvalues + PENALTIES[:, None])  # penalties × components
+        squared_errors = np.einsum("nk,nk->k", y, y) - (inverse * (2 - eigenvalues * inverse)) @ projected**2
+        residual_freedom = (items - FREEDOM_FACTOR * (1 + inverse @ eigenvalues)).clip(min=1e-9)
+        validation_errors = (squared_errors.clip(min=0) + 1e-12) / residual_freedom[:, None] ** 2
+        best_from_end = validation_errors[::-1].argmin(axis=0)
+        weights = directions @ (projected * inverse[::-1][best_from_end].T)
         weights[0] += centre - self.mean @ weights
         return np.asarray(weights, np.float32)
 
 
 @dataclass(frozen=True)
 class Descriptions:
+    """The linear maps from an item's description to its row in each of an embedding's tables.
+
+    Attributes:
+        catalogue: The descriptions.
+        met: A mark on each item whose rows were learned. The others' follow from their descriptions alone.
+        columns: The columns of the catalogue that the maps read.
+        maps: For each table by name, the weights with shape (columns, numbers in one of its rows).
+    """
+
     catalogue: Catalogue
     met: Bools
-    """The items whose rows were learned. The others' follow from their descriptions alone."""
     columns: Ints
     maps: Mapping[str, Floats]
-    """From those columns of a description to a row of each table, by its name."""
 
     @staticmethod
     def fit(catalogue: Catalogue, met: Bools, tables: Mapping[str, Floats]) -> "Descriptions":
-        spectrum, taught = catalogue.spectrum(met), met & catalogue.is_described
-        maps = {name: spectrum.regress(one.reshape(len(one), -1)[taught]) for name, one in tables.items()}
-        return Descriptions(catalogue, met, spectrum.columns, maps)
+        """Regress each table on the descriptions of the items that were `met` in training."""
+        components = catalogue.principal_components(met)
+        examples = met & catalogue.is_described
+        maps = {
+            name: components.regress(table.reshape(len(table), -1)[examples])
+            for name, table in tables.items()
+        }
+        return Descriptions(catalogue, met, components.columns, maps)
 
     def redescribed(
         self, catalogue: Catalogue, tables: Mapping[str, Floats]
     ) -> tuple["Descriptions", dict[str, Floats]]:
-        """The tables with a row for each of its items. A learned row moves with its description."""
-        order = np.arange(catalogue.rows.shape[0]).clip(max=len(self.met) - 1)
-        met, was_described = self.met[order], self.catalogue.is_described[order]
-        fresh, moved = np.flatnonzero(catalogue.is_described & ~met), np.flatnonzero(met & was_described)
-        whole = catalogue.rows[fresh][:, self.columns]
-        change = (catalogue.rows[moved] - self.catalogue.rows[moved])[:, self.columns]
-        changed = np.diff(change.indptr) > 0
-        grown: dict[int, Floats] = {}
+        """Move to a newer catalogue, whose first items are the present ones.
+
+        An item that was never met gets the rows that its description predicts. A learned row moves by as
+        much as that prediction has changed.
+
+        Returns:
+            The descriptions with the new catalogue, and the tables with a row for each of its items.
+        """
+        old_row = np.arange(catalogue.rows.shape[0]).clip(max=len(self.met) - 1)
+        met = self.met[old_row]
+        unmet_items = np.flatnonzero(catalogue.is_described & ~met)
+        unmet_descriptions = catalogue.rows[unmet_items][:, self.columns]
+        learned_items = np.flatnonzero(met & self.catalogue.is_described[old_row])
+        changes = (catalogue.rows[learned_items] - self.catalogue.rows[learned_items])[:, self.columns]
+        has_changed = np.diff(changes.indptr) > 0
+
+        grown_by_id: dict[int, Floats] = {}
         for name, table in tables.items():
-            if id(table) not in grown:  # one array may go by two names
-                rows = table.reshape(len(table), -1)[order]
-                rows[fresh] = whole @ self.maps[name]
-                rows[moved[changed]] += change[changed] @ self.maps[name]
-                grown[id(table)] = rows.reshape(len(order), *table.shape[1:])
-        return Descriptions(catalogue, met, self.columns, self.maps), {
-            name: grown[id(table)] for name, table in tables.items()
-        }
+            if id(table) not in grown_by_id:  # one array may go by two names
+                rows = table.reshape(len(table), -1)[old_row]
+                rows[unmet_items] = unmet_descriptions @ self.maps[name]
+                rows[learned_items[has_changed]] += changes[has_changed] @ self.maps[name]
+                grown_by_id[id(table)] = rows.reshape(len(old_row), *table.shape[1:])
+        grown = {name: grown_by_id[id(table)] for name, table in tables.items()}
+        return replace(self, catalogue=catalogue, met=met), grown
 
     def record(self) -> dict[str, Any]:
-        rows = self.catalogue.rows
+        """Return the catalogue and the maps as a policy file holds them."""
         return {
             "features": self.catalogue.encoder.record(),
-            "table": {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr},
+            "table": self.catalogue.stored_rows(),
             "met": self.met.astype(np.uint8),
             "columns": self.columns,
             "maps": dict(self.maps),
         }
 
     @staticmethod
-    def restore(record: Mapping[str, Any], tables: Mapping[str, Floats]) -> "Descriptions":
-        from scipy import sparse
-
-        encoder, table, met = Encoder.restore(record["features"]), record["table"], record["met"].astype(bool)
-        rows = sparse.csr_array((table["data"], table["indices"], table["indptr"]), (len(met), encoder.width))
-        rows.check_format()
-        columns, maps = np.arange(encoder.width)[record["columns"]], record["maps"]
-        if any(
-            met.shape != (len(one),) or maps[name].shape != (*columns.shape, one[0].size)
-            for name, one in tables.items()
-        ):
-            raise ValueError("its parts do not fit together")
-        return Descriptions(Catalogue(encoder, rows), met, columns, maps)
+    def restore(record: Record, tables: Mapping[str, Floats]) -> "Descriptions":
+        """Read the descriptions from a policy file, and check them against the embedding's tables."""
+        met = record["met"].astype(bool)
+        catalogue = Catalogue.restore(record["features"], record["table"], len(met))
+        require_consistent(is_sparse(catalogue.rows))
+        columns = np.arange(catalogue.encoder.width)[record["columns"]]  # raises if one is out of range
+        maps = record["maps"]
+        for name, table in tables.items():
+            require_consistent(met.shape == (len(table),))
+            require_consistent(maps[name].shape == (*columns.shape, table[0].size))
+        return Descriptions(catalogue, met, columns, maps)

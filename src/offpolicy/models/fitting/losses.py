@@ -12,4 +12,5 @@ def logistic_loss(margin: Floats, target: Floats) -> Floats:
         margin: The predicted log-odds.
         target: Values from 0 to 1, with the same shape.
     """
-    return softplus(margin) - target * margin
+    loss: Floats = softplus(margin) - target * margin
+    return loss

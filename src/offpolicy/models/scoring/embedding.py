@@ -1,6 +1,6 @@
 """The embedding model of Zhang, Paquet and Hofmann: a dot product of the current item and the next.
 
-Earlier items and the listener's features, which the paper lacks, add to the current item's vector.
+Earlier items and the user's features, which the paper lacks, add to the current item's vector.
 """
 
 from dataclasses import dataclass, replace
@@ -11,54 +11,83 @@ from offpolicy.actions.choice import softmax
 from offpolicy.data.arrays import LEAST_WIDTH, Floats, Index, Ints, Matrix, blocks
 from offpolicy.logs.batches.histories import depths_of
 from offpolicy.models.scoring.linear import products
+from offpolicy.models.scoring.records import require_consistent
 
 MANY_ITEMS = 20_000
-"""In a larger catalogue, only the rows of the actions on offer are ever read."""
+"""The size of catalogue above which only the rows of the eligible actions are ever read."""
 
 
 def pair_score(reward: Floats, product: Floats, bias: Floats) -> Floats:
-    """s(i, j, r) = r·wᵢᵀwⱼ + bⱼ (Zhang, Paquet and Hofmann, eq. 2)."""
+    """Return s(i, j, r) = r·wᵢᵀwⱼ + bⱼ (Zhang, Paquet and Hofmann, eq. 2), given r, wᵢᵀwⱼ and bⱼ."""
     return np.asarray(reward * product + bias)
 
 
 def latest_plays(item: Ints, history: Ints) -> Ints:
-    """Rows × (the current item, then each distance), with -1 where that item was played again later.
+    """Return the current item and its history, with -1 wherever an item was played again later.
 
-    Were a term added for each play, the odds of an item that came three times would be cubed.
+    Were a repeat term added for each play, the odds of an item that came three times would be cubed.
+
+    Args:
+        item: The current item of each row.
+        history: The items before it, the latest first, with shape (rows, memory).
+
+    Returns:
+        Codes with shape (rows, 1 + memory).
     """
     played = np.column_stack([item, history])
-    for d in range(played.shape[1] - 1, 0, -1):
-        played[(played[:, :d] == played[:, d, None]).any(axis=1), d] = -1
+    for distance in range(played.shape[1] - 1, 0, -1):
+        comes_again = (played[:, :distance] == played[:, distance, None]).any(axis=1)
+        played[comes_again, distance] = -1
     return played
 
 
 @dataclass(frozen=True)
 class Queries:
-    """What is known when the next item is chosen. The code -1 is an unknown item, or none."""
+    """What is known when the next item is chosen. The code -1 is an unknown item, or none.
+
+    Attributes:
+        item: The current item of each row.
+        history: The items before it, the latest first, with shape (rows, distances).
+        listener: The encoded user features, with shape (rows, user columns).
+    """
 
     item: Ints
     history: Ints | None = None
-    """Rows × distances: the items before the current one, the latest first."""
     listener: Matrix | None = None
-    """The encoded features."""
 
     def __len__(self) -> int:
         return len(self.item)
 
     def __getitem__(self, rows: Index) -> "Queries":
-        history, listener = (None if part is None else part[rows] for part in (self.history, self.listener))
-        return Queries(self.item[rows], history, listener)
+        return Queries(
+            item=self.item[rows],
+            history=None if self.history is None else self.history[rows],
+            listener=None if self.listener is None else self.listener[rows],
+        )
 
 
 @dataclass(frozen=True)
 class EmbeddingTables:
-    """wᵢᵀwⱼ is u·action[j] + repeat·[i = j] + Σ repeats[d]·[h_d = j], for the history h, where
+    """The weights of an embedding model. The names of the fields are keys in a policy file.
 
-    u = context[i] + Σ distances[d] ⊙ earlier[h_d] + features · listener.
+    For the current item i, the history h and a next item j, the paper's wᵢᵀwⱼ is
 
-    Only an item's latest play has a repeat term.
-    A history of only k items tells less than a full one, so its u is first multiplied by `gains[k]`.
+        u·action[j] + repeat·[i = j] + Σ repeats[d]·[h_d = j], where
+        u = context[i] + Σ distances[d] ⊙ earlier[h_d] + user features · listener.
+
     Each table of items has a last row for an id that was never seen, which the code -1 finds.
+
+    Attributes:
+        context: Each item's vector as the current item, with shape (items + 1, dim).
+        action: Each item's vector as the next item, with the same shape.
+        bias: Each item's bias as the next item.
+        repeat: What is added for playing the current item again.
+        earlier: Each item's vector as a part of the history, with shape (items + 1, dim).
+        distances: The weights on that vector at each distance, with shape (memory, dim).
+        repeats: What is added for playing again the item at each distance. Only its latest play counts.
+        gains: Factors with shape (memory, dim). A history of only k items tells less than a full one, so
+            its u is multiplied by `gains[k]` before the user's part is added.
+        listener: The weights of the user features, with shape (user columns, dim).
     """
 
     context: Floats
@@ -73,60 +102,70 @@ class EmbeddingTables:
 
     @property
     def memory(self) -> int:
-        """How many earlier items it looks at."""
+        """The number of earlier items that the model looks at."""
         return 0 if self.repeats is None else len(self.repeats)
 
     def check(self, features: int) -> None:
-        """Of tables from a file, whose history and features no trial on an empty context would reach."""
-        width, memory = self.action.shape[1], self.memory
-        shapes = [
-            (self.listener, (features, width)),
+        """Check the shapes of the optional tables from a file, given the number of user columns.
+
+        A trial on an empty context, which checks the rest, has no history or user to reach them with.
+        """
+        dim = self.action.shape[1]
+        expected_shapes = [
+            (self.listener, (features, dim)),
             (self.earlier, self.action.shape),
-            (self.repeats, (memory,)),
+            (self.repeats, (self.memory,)),
+            (self.distances, (self.memory, dim)),
+            (self.gains, (self.memory, dim)),
         ]
-        shapes += [(self.distances, (memory, width)), (self.gains, (memory, width))]
-        if any(part is not None and part.shape != shape for part, shape in shapes):
-            raise ValueError("its parts do not fit together")
+        require_consistent(all(table is None or table.shape == shape for table, shape in expected_shapes))
 
     def _remembered(self, queries: Queries) -> Ints:
+        """Return as much of each history as the model looks at."""
         history = np.zeros((len(queries), 0), int) if queries.history is None else queries.history
         return history[:, : self.memory]
 
     def vectors(self, queries: Queries) -> Floats:
-        """u, for each row."""
+        """Return the query vector u of each row, with shape (rows, dim)."""
         vectors = self.context[queries.item]
         if self.earlier is not None and self.distances is not None:
             for items, weights in zip(self._remembered(queries).T, self.distances, strict=False):
                 vectors += self.earlier[items] * weights
         if self.gains is not None:
             depths = depths_of(self._remembered(queries))
-            vectors[depths < self.memory] *= self.gains[depths[depths < self.memory]]
+            is_short = depths < self.memory
+            vectors[is_short] *= self.gains[depths[is_short]]
         if self.listener is not None and queries.listener is not None:
             vectors += queries.listener @ self.listener
         return np.asarray(vectors)
 
-    def _played(self, queries: Queries) -> list[tuple[Ints, np.float32]]:
-        """The current item and each earlier one, with what it is worth to play that again."""
+    def _repeat_terms(self, queries: Queries) -> list[tuple[Ints, np.float32]]:
+        """Return for each distance, from the current item back, each row's item and its repeat term."""
         terms = np.append(self.repeat, [] if self.repeats is None else self.repeats).astype(np.float32)
-        return list(zip(latest_plays(queries.item, self._remembered(queries)).T, terms, strict=False))
+        played = latest_plays(queries.item, self._remembered(queries))
+        return list(zip(played.T, terms, strict=False))
 
     def repeated(self, queries: Queries, actions: Ints) -> Floats:
-        """The repeat terms of these actions in each row."""
-        total = sum((actions == items[:, None]) * term for items, term in self._played(queries))
+        """Return the repeat term of these actions in each row, with the shape of `actions`."""
+        total = sum((actions == items[:, None]) * term for items, term in self._repeat_terms(queries))
         return np.where(actions >= 0, total, np.float32(0))
 
     def _products(self, vectors: Floats, actions: Ints) -> Floats:
+        """Return the dot product of each row's query vector with the vectors of its actions."""
         if len(self.action) > MANY_ITEMS:
             return np.asarray(np.einsum("nd,nmd->nm", vectors, self.action[actions]))
         return products(vectors, self.action, actions)
 
     def written_out(self) -> "EmbeddingTables":
-        """While a large catalogue is tuned, its tables only stand in for arrays."""
+        """Return the tables as real arrays. While a large catalogue is tuned, they are computed on demand."""
         earlier = None if self.earlier is None else self.earlier[:]
         return replace(self, context=self.context[:], action=self.action[:], earlier=earlier)
 
     def scores(self, queries: Queries, actions: Ints | None, reward: Floats | float = 1.0) -> Floats:
-        """Eq. 2, for these actions in each row, or for every action if None."""
+        """Return the score of eq. 2 for these actions in each row, or for every known item if None.
+
+        `reward` is the paper's r, +1 or -1, for all rows or for each.
+        """
         rewards = np.broadcast_to(np.asarray(reward, np.float32), len(queries))[:, None]
         if actions is not None:
             product = self._products(self.vectors(queries), actions) + self.repeated(queries, actions)
@@ -134,28 +173,37 @@ class EmbeddingTables:
         # In place: a second table of this size would double the time at a million items.
         scores = (self.vectors(queries) * rewards) @ self.action[:-1].T
         scores += self.bias[:-1]
-        for items, term in self._played(queries):
+        for items, term in self._repeat_terms(queries):
             known = np.flatnonzero(items >= 0)
             scores[known, items[known]] += term * rewards[known, 0]
         return np.asarray(scores)
 
     def log_joint(self, queries: Queries, actions: Ints, rewards: Floats) -> Floats:
-        """log P(j, r | i), a softmax over every action and both rewards (eq. 1)."""
+        """Return log P(j, r | i) for each row, a softmax over every action and both rewards (eq. 1)."""
         normaliser = np.logaddexp(self._log_normaliser(queries, 1), self._log_normaliser(queries, -1))
-        return np.asarray(self._own_scores(queries, actions, rewards) - normaliser)
+        return np.asarray(self._observed_scores(queries, actions, rewards) - normaliser)
 
     def log_conditional(self, queries: Queries, actions: Ints) -> Floats:
-        """log P(j | i, r = 1), a softmax over every action (eq. 3)."""
-        return self._own_scores(queries, actions, np.ones(len(queries))) - self._log_normaliser(queries, 1)
+        """Return log P(j | i, r = 1) for each row, a softmax over every action (eq. 3)."""
+        scores = self._observed_scores(queries, actions, np.ones(len(queries)))
+        return scores - self._log_normaliser(queries, 1)
 
-    def _own_scores(self, queries: Queries, actions: Ints, rewards: Floats) -> Floats:
-        runs = blocks(len(queries), LEAST_WIDTH)
-        return np.concatenate([self.scores(queries[at], actions[at, None], rewards[at])[:, 0] for at in runs])
+    def _observed_scores(self, queries: Queries, actions: Ints, rewards: Floats) -> Floats:
+        """Score the one action and reward of each row."""
+        parts = [
+            self.scores(queries[rows], actions[rows, None], rewards[rows])[:, 0]
+            for rows in blocks(len(queries), LEAST_WIDTH)
+        ]
+        return np.concatenate(parts)
 
     def _log_normaliser(self, queries: Queries, reward: float) -> Floats:
-        place = np.arange(len(queries))
+        """Return log Σⱼ exp s(i, j, r) for each row; once for each item, if nothing else matters."""
+        query_of_row = np.arange(len(queries))
         if not self.memory and self.listener is None:
-            distinct, place = np.unique(queries.item, return_inverse=True)
+            distinct, query_of_row = np.unique(queries.item, return_inverse=True)
             queries = Queries(distinct)
-        runs = blocks(len(queries), len(self.bias))
-        return np.concatenate([softmax(self.scores(queries[at], None, reward))[1] for at in runs])[place]
+        parts = [
+            softmax(self.scores(queries[rows], None, reward))[1]
+            for rows in blocks(len(queries), len(self.bias))
+        ]
+        return np.concatenate(parts)[query_of_row]

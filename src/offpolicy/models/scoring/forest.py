@@ -1,8 +1,8 @@
-"""Scoring boosted trees from LightGBM's text, without LightGBM.
+"""Score boosted trees from LightGBM's text, without LightGBM.
 
 A split that goes right rules out the leaves on its left, and a tree's answer is the first leaf that remains
-(QuickScorer; Lucchese and others, 2015). So the splits on a context are settled once for all of its actions,
-and those on an action once for all contexts.
+(QuickScorer; Lucchese and others, 2015). So the splits on a context are evaluated once for all of its
+actions, and those on an action once for all contexts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,147 +14,214 @@ import numpy as np
 from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, dense
 
 FEW_ROWS = 8
-"""Up to so many, testing every split at once is faster than a table for each column."""
+"""Up to this many rows, testing every split at once is faster than a look-up table for each column."""
 SCORED_CELLS = 1 << 16
+"""How many answers, one for each row, action and tree, are computed at once."""
 
 Masks = Ints
-"""For each tree, a bit for each leaf that remains."""
+"""Bit masks whose last axis is the trees. Bit i is set while the tree's i-th leaf from the left remains."""
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Those on some columns, in the order of their trees."""
+    """Some splits of a forest, in the order of their trees.
+
+    Attributes:
+        columns: The column that each split tests.
+        thresholds: The value above which it goes right.
+        trees: The tree that it belongs to.
+        kept: The mask of that tree's leaves that remain if it goes right.
+        every_leaf: For each tree of the forest, the mask in which no leaf is ruled out.
+    """
 
     columns: Ints
     thresholds: Floats
     trees: Ints
     kept: Masks
-    """If the split goes right."""
     every_leaf: Masks
 
     def within(self, start: int, stop: int) -> "Splits":
+        """Return the splits on columns from `start` up to `stop`, with those columns numbered from 0."""
         inside = (self.columns >= start) & (self.columns < stop)
-        parts = self.columns - start, self.thresholds, self.trees, self.kept
-        columns, thresholds, trees, kept = (part[inside] for part in parts)
-        return Splits(columns, thresholds, trees, kept, self.every_leaf)
+        return Splits(
+            columns=self.columns[inside] - start,
+            thresholds=self.thresholds[inside],
+            trees=self.trees[inside],
+            kept=self.kept[inside],
+            every_leaf=self.every_leaf,
+        )
 
     @cached_property
     def _tables(self) -> dict[int, tuple[Floats, Masks]]:
-        """For each column, its thresholds and the masks of a value that exceeds so many of them."""
+        """For each column, its sorted thresholds, and in row i the masks of a value above i of them."""
         tables = {}
         for column in np.unique(self.columns).tolist():
-            own = self.columns == column
-            thresholds, places = np.unique(self.thresholds[own], return_inverse=True)
+            on_column = self.columns == column
+            thresholds, ranks = np.unique(self.thresholds[on_column], return_inverse=True)
             table = np.tile(self.every_leaf, (len(thresholds) + 1, 1))
-            np.bitwise_and.at(table, (places + 1, self.trees[own]), self.kept[own])
+            np.bitwise_and.at(table, (ranks + 1, self.trees[on_column]), self.kept[on_column])
             tables[column] = thresholds, np.bitwise_and.accumulate(table)
         return tables
 
     @cached_property
-    def _runs(self) -> tuple[Ints, Ints, Masks]:
+    def _by_tree(self) -> tuple[Ints, Ints, Masks]:
+        """The trees that have splits, where each one's splits start, and what each split rules out."""
         trees, starts = np.unique(self.trees, return_index=True)
         return trees, starts, ~self.kept
 
     def masks(self, x: Matrix) -> Masks:
+        """Return the leaves that these splits leave for each row of `x`, with shape (rows, trees)."""
         masks = np.tile(self.every_leaf, (x.shape[0], 1))
         if not len(self.columns):
             return masks
         if len(masks) <= FEW_ROWS:
-            trees, starts, ruled_out = self._runs
+            trees, starts, ruled_out = self._by_tree
             goes_right = dense(x).take(self.columns, axis=1) > self.thresholds
             masks[:, trees] = ~np.bitwise_or.reduceat(ruled_out * goes_right, starts, axis=1)
             return masks
         used = np.asfortranarray(dense(x[:, list(self._tables)]))
         for values, (thresholds, table) in zip(used.T, self._tables.values(), strict=True):
-            rows = np.flatnonzero(values > thresholds[0])
-            if 2 * len(rows) < len(values):
-                masks[rows] &= table.take(thresholds.searchsorted(values[rows]), axis=0)
+            affected = np.flatnonzero(values > thresholds[0])
+            if 2 * len(affected) < len(values):
+                masks[affected] &= table.take(thresholds.searchsorted(values[affected]), axis=0)
             else:
                 masks &= table.take(thresholds.searchsorted(values), axis=0)
         return masks
 
 
-class _Tree:
+class _ParsedTree:
+    """One tree of LightGBM's text, in which a child of -1 - i stands for leaf i.
+
+    Attributes:
+        fields: The text of each `name=values` line, by name.
+        children: The left and right child of each split.
+        leaves: LightGBM's numbers of the leaves, from the left.
+        ruled_out: For each split, a bit for each leaf on its left.
+    """
+
     def __init__(self, text: str) -> None:
         self.fields = dict(line.partition("=")[::2] for line in text.splitlines())
-        self.children = list(zip(self.whole("left_child"), self.whole("right_child"), strict=True))
+        self.children = list(zip(self.ints("left_child"), self.ints("right_child"), strict=True))
         self.leaves: list[int] = []
-        """From the left."""
         self.ruled_out = [0] * len(self.children)
-        """For each split, a bit for each leaf on its left."""
         self._walk(0 if self.children else -1)
 
-    def whole(self, name: str) -> list[int]:
+    def ints(self, name: str) -> list[int]:
+        """Return the whole numbers on a line, or none if the tree has no such line."""
         return list(map(int, self.fields.get(name, "").split()))
 
-    def real(self, name: str) -> list[float]:
+    def floats(self, name: str) -> list[float]:
+        """Return the real numbers on a line, or none if the tree has no such line."""
         return list(map(float, self.fields.get(name, "").split()))
 
     def _walk(self, node: int) -> None:
+        """Visit a subtree from left to right, filling in `leaves` and `ruled_out`."""
         if node < 0:
             self.leaves.append(~node)
             return
+        left, right = self.children[node]
         first = len(self.leaves)
-        self._walk(self.children[node][0])
+        self._walk(left)
         self.ruled_out[node] = 2 ** len(self.leaves) - 2**first
-        self._walk(self.children[node][1])
+        self._walk(right)
 
-    def categories(self) -> Iterator[tuple[int, Ints]]:
-        """Each split on a category, with the codes that go left."""
-        bounds, words = self.whole("cat_boundaries"), np.array(self.whole("cat_threshold"), "<u4")
-        for node, (kind, number) in enumerate(
-            zip(self.whole("decision_type"), self.real("threshold"), strict=True)
-        ):
-            if kind & 1:
-                bits = words[bounds[int(number)] : bounds[int(number) + 1]].view(np.uint8)
+    def categorical_splits(self) -> Iterator[tuple[int, Ints]]:
+        """Yield each split on a category, with the codes that go left.
+
+        Such a split's threshold is the number of a bit set, which lies between two of `cat_boundaries`.
+        """
+        boundaries = self.ints("cat_boundaries")
+        bit_sets = np.array(self.ints("cat_threshold"), "<u4")
+        splits = zip(self.ints("decision_type"), self.floats("threshold"), strict=True)
+        for node, (decision_type, threshold) in enumerate(splits):
+            is_categorical = decision_type & 1
+            if is_categorical:
+                number = int(threshold)
+                bits = bit_sets[boundaries[number] : boundaries[number + 1]].view(np.uint8)
                 yield node, np.flatnonzero(np.unpackbits(bits, bitorder="little"))
 
 
+def _splits_of(trees: Sequence[_ParsedTree], mask_type: np.dtype[np.generic]) -> Splits:
+    """Gather the splits of all the trees."""
+    columns: list[int] = []
+    thresholds: list[float] = []
+    ruled_out: list[int] = []
+    for tree in trees:
+        columns += tree.ints("split_feature")
+        thresholds += tree.floats("threshold")
+        ruled_out += tree.ruled_out
+    return Splits(
+        columns=np.array(columns, int),
+        thresholds=np.array(thresholds),
+        trees=np.repeat(np.arange(len(trees)), [len(tree.children) for tree in trees]),
+        kept=np.invert(np.array(ruled_out, mask_type)),
+        every_leaf=np.invert(np.zeros(len(trees), mask_type)),
+    )
+
+
 class Forest:
-    """The trees of some models, one model after another. Only column 0 may be a category."""
+    """The trees of some LightGBM models, one model after another. Only column 0 may be a category.
+
+    Attributes:
+        starts: The number of each model's first tree.
+        width: The number of columns that the trees were grown on.
+        is_binary: Whether the answers add up to log-odds.
+        leaves: The value of each leaf from the left, with shape (trees, most leaves).
+        splits: Every split. Those on the category must be evaluated by `category_masks`.
+    """
 
     def __init__(self, texts: Sequence[str]) -> None:
-        models = [text.partition("end of trees")[0].split("\nTree=") for text in texts]
-        trees = [_Tree(text) for _, *own in models for text in own]
-        self.starts = np.cumsum([0, *(len(model) - 1 for model in models[:-1])])
-        self.width = 1 + int(models[0][0].partition("max_feature_idx=")[2].split()[0])
-        self.is_binary = "objective=binary" in models[0][0]
-        size = max(len(tree.leaves) for tree in trees)
-        kind = np.min_scalar_type(2**size - 1)
-        self.leaves = np.zeros((len(trees), size))
-        for row, tree in zip(self.leaves, trees, strict=True):
-            row[: len(tree.leaves)] = np.take(tree.real("leaf_value"), tree.leaves)
-        self._before_leaves = np.arange(len(trees)) * size - 1
-        self.splits = Splits(
-            np.array([column for tree in trees for column in tree.whole("split_feature")], int),
-            np.array([threshold for tree in trees for threshold in tree.real("threshold")]),
-            np.repeat(np.arange(len(trees)), [len(tree.children) for tree in trees]),
-            ~np.array([bits for tree in trees for bits in tree.ruled_out], kind),
-            ~np.zeros(len(trees), kind),
-        )
-        self._categories = [
-            (number, ~kind.type(tree.ruled_out[node]), left)
-            for number, tree in enumerate(trees)
-            for node, left in tree.categories()
-        ]
+        headers = []
+        starts = []
+        trees: list[_ParsedTree] = []
+        for text in texts:
+            header, *tree_texts = text.partition("end of trees")[0].split("\nTree=")
+            headers.append(header)
+            starts.append(len(trees))
+            trees += map(_ParsedTree, tree_texts)
+        self.starts = np.array(starts)
+        self.width = 1 + int(headers[0].partition("max_feature_idx=")[2].split()[0])
+        self.is_binary = "objective=binary" in headers[0]
 
-    def of_codes(self, count: int) -> Masks:
-        """For each code of the category below this."""
+        most_leaves = max(len(tree.leaves) for tree in trees)
+        self.leaves = np.zeros((len(trees), most_leaves))
+        for values, tree in zip(self.leaves, trees, strict=True):
+            values[: len(tree.leaves)] = np.take(tree.floats("leaf_value"), tree.leaves)
+        self._before_first_leaf = np.arange(len(trees)) * most_leaves - 1
+
+        mask_type = np.min_scalar_type(2**most_leaves - 1)
+        self.splits = _splits_of(trees, mask_type)
+        self._categorical_splits = []
+        for number, tree in enumerate(trees):
+            for node, left_codes in tree.categorical_splits():
+                kept = ~mask_type.type(tree.ruled_out[node])
+                self._categorical_splits.append((number, kept, left_codes))
+
+    def category_masks(self, count: int) -> Masks:
+        """Return the leaves that remain for each code below `count`, with shape (count, trees)."""
         masks = np.tile(self.splits.every_leaf[:, None], count)
-        for tree, kept, left in self._categories:
-            unchanged = masks[tree, left := left[left < count]]
+        for tree, kept, left_codes in self._categorical_splits:
+            go_left = left_codes[left_codes < count]
+            unchanged = masks[tree, go_left]
             masks[tree] &= kept
-            masks[tree, left] = unchanged
+            masks[tree, go_left] = unchanged
         return np.ascontiguousarray(masks.T)
 
     def values(self, masks: Masks) -> Floats:
-        """Each tree's answer."""
-        return np.asarray(self.leaves.take(np.bitwise_count(masks ^ (masks - 1)) + self._before_leaves))
+        """Return the value of each tree's first remaining leaf, with the shape of `masks`."""
+        lowest_set_bit = np.bitwise_count(masks ^ (masks - 1))  # counted from 1
+        return np.asarray(self.leaves.take(lowest_set_bit + self._before_first_leaf))
 
-    def totals(self, of_rows: Masks, of_actions: Masks, actions: Ints | None) -> Floats:
-        """Rows × actions, summed over the trees. `actions` are places in `of_actions`, or None for all."""
-        totals = np.empty((len(of_rows), len(of_actions) if actions is None else actions.shape[1]))
+    def totals(self, row_masks: Masks, action_masks: Masks, actions: Ints | None) -> Floats:
+        """Sum the trees' answers for each row and action, with shape (rows, actions asked for).
+
+        Args:
+            row_masks: What the splits on the context leave, with shape (rows, trees).
+            action_masks: What the other splits leave, with shape (actions, trees).
+            actions: For each row, the rows of `action_masks` to score, or None for all of them.
+        """
+        totals = np.empty((len(row_masks), len(action_masks) if actions is None else actions.shape[1]))
         for rows in blocks(len(totals), totals.shape[1] * len(self.leaves), SCORED_CELLS):
-            offered = of_actions if actions is None else of_actions.take(actions[rows], axis=0)
-            totals[rows] = self.values(of_rows[rows, None] & offered).sum(axis=2)
+            asked = action_masks if actions is None else action_masks.take(actions[rows], axis=0)
+            totals[rows] = self.values(row_masks[rows, None] & asked).sum(axis=2)
         return totals

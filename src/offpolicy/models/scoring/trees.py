@@ -1,7 +1,7 @@
-"""Gradient-boosted trees as models. `boosting.py` grows them."""
+"""Gradient-boosted trees as models. `fitting/boosting.py` grows them."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,134 +12,172 @@ from offpolicy.data.arrays import Floats, Ints, Matrix, blocks, sigmoid
 from offpolicy.models.scoring.forest import Forest, Masks, Splits
 from offpolicy.models.scoring.linear import Linear
 from offpolicy.models.scoring.model import Inputs
+from offpolicy.models.scoring.records import Record
 
 MASK_CELLS = 1 << 19
+"""How many masks of leaves are held at once."""
 
 
-def _sealed(text: str) -> dict[str, Any]:
+def _with_checksum(text: str) -> dict[str, Any]:
+    """Return the record of a LightGBM model's text."""
     return {"text": text.encode(), "sha256": hashlib.sha256(text.encode()).hexdigest()}
 
 
-def _opened(record: Mapping[str, Any]) -> str:
+def _verified_text(record: Record) -> str:
+    """Return a stored LightGBM model's text, unless it fails its checksum."""
     if hashlib.sha256(record["text"]).hexdigest() != record["sha256"]:
         raise ValueError("its trees have been altered")
     return str(record["text"].decode())
 
 
 @dataclass(frozen=True)
-class _Settled:
-    """What some trees know before they see a context."""
+class _ActionMasks:
+    """The splits on the actions, evaluated before any context is seen, and the splits that remain.
+
+    Attributes:
+        action_features: The actions that they were evaluated for.
+        masks: The leaves that remain for each group of actions that the trees cannot tell apart.
+        groups: The group of each action.
+        context_splits: The splits on the context.
+        pair_splits: The splits on the per-action features.
+    """
 
     action_features: Matrix
     masks: Masks
-    """One for each set of actions that the trees cannot tell apart."""
-    alike: Ints
-    """Each action's set."""
-    of_context: Splits
-    of_pair: Splits
+    groups: Ints
+    context_splits: Splits
+    pair_splits: Splits
 
 
 @dataclass(frozen=True)
 class Trees:
-    """On the action's code, the context, the action's features and those of the pair, in that order."""
+    """One ensemble for all actions.
+
+    Its columns are the action's code, the context, the action's features and the per-action features.
+
+    Attributes:
+        text: The ensemble, in LightGBM's own text format.
+        offset: What is added to a prediction, to return it to the rewards' scale.
+        span: What the prediction is multiplied by before that.
+    """
 
     text: str
-    """LightGBM's own text format."""
     offset: float
     span: float
-    _last: list[_Settled] = field(default_factory=list, init=False, compare=False, repr=False)
+    _cache: list[_ActionMasks] = field(default_factory=list, init=False, compare=False, repr=False)
 
     @cached_property
     def forest(self) -> Forest:
+        """The parsed trees."""
         return Forest([self.text])
 
-    def _settled(self, inputs: Inputs) -> _Settled:
-        for last in self._last[:]:
-            if last.action_features is inputs.action_features:
-                return last
-        forest, (count, described), context = self.forest, inputs.action_features.shape, inputs.x.shape[1]
-        if forest.width != context + described - 1 + inputs.pair_width:
+    def _action_masks(self, inputs: Inputs) -> _ActionMasks:
+        """Evaluate the splits on the actions, or reuse the last result if the actions are the same."""
+        for cached in self._cache[:]:  # a copy, since another thread may replace it
+            if cached.action_features is inputs.action_features:
+                return cached
+        forest = self.forest
+        action_count, action_columns = inputs.action_features.shape
+        context_end = inputs.x.shape[1]
+        action_end = context_end + action_columns - 1
+        if forest.width != action_end + inputs.pair_width:
             raise ValueError("its trees were grown on other features")
-        of_action = forest.splits.within(context, context + described - 1)
-        masks = forest.of_codes(count) & of_action.masks(inputs.action_features[:, 1:])
-        whole_rows = masks.view(np.dtype((np.void, masks[0].nbytes))).ravel()
-        _, first, alike = np.unique(whole_rows, return_index=True, return_inverse=True)
-        of_pair = forest.splits.within(context + described - 1, forest.width)
-        settled = _Settled(
-            inputs.action_features, masks[first], alike, forest.splits.within(1, context), of_pair
+        action_splits = forest.splits.within(context_end, action_end)
+        masks = forest.category_masks(action_count) & action_splits.masks(inputs.action_features[:, 1:])
+        rows_as_bytes = masks.view(np.dtype((np.void, masks[0].nbytes))).ravel()
+        _, first_of_group, groups = np.unique(rows_as_bytes, return_index=True, return_inverse=True)
+        evaluated = _ActionMasks(
+            action_features=inputs.action_features,
+            masks=masks[first_of_group],
+            groups=groups,
+            context_splits=forest.splits.within(1, context_end),
+            pair_splits=forest.splits.within(action_end, forest.width),
         )
-        self._last[:] = [settled]
-        return settled
+        self._cache[:] = [evaluated]
+        return evaluated
 
-    def _totals(self, settled: _Settled, inputs: Inputs, actions: Ints | None) -> Floats:
-        of_rows, sets = settled.of_context.masks(inputs.x[:, 1:]), settled.alike
-        if len(settled.of_pair.columns):
-            eligible = np.tile(np.arange(len(sets)), (len(inputs), 1)) if actions is None else actions
-            of_pairs = settled.of_pair.masks(inputs.paired(eligible).reshape(eligible.size, -1))
-            of_pairs &= settled.masks[sets[eligible.ravel()]]
-            return self.forest.totals(of_rows, of_pairs, np.arange(eligible.size).reshape(eligible.shape))
+    def _totals(self, evaluated: _ActionMasks, inputs: Inputs, actions: Ints | None) -> Floats:
+        """Sum the trees' answers for a block of rows, scoring each group of actions once where that pays."""
+        row_masks = evaluated.context_splits.masks(inputs.x[:, 1:])
+        groups = evaluated.groups
+        if len(evaluated.pair_splits.columns):
+            codes = np.tile(np.arange(len(groups)), (len(inputs), 1)) if actions is None else actions
+            pair_masks = evaluated.pair_splits.masks(inputs.paired(codes).reshape(codes.size, -1))
+            pair_masks &= evaluated.masks[groups[codes.ravel()]]
+            return self.forest.totals(row_masks, pair_masks, np.arange(codes.size).reshape(codes.shape))
+        if actions is not None and len(evaluated.masks) > actions.shape[1]:
+            return self.forest.totals(row_masks, evaluated.masks, groups[actions])
+        by_group = self.forest.totals(row_masks, evaluated.masks, None)
         if actions is None:
-            return self.forest.totals(of_rows, settled.masks, None).take(sets, axis=1)
-        if len(settled.masks) <= actions.shape[1]:
-            return np.take_along_axis(self.forest.totals(of_rows, settled.masks, None), sets[actions], axis=1)
-        return self.forest.totals(of_rows, settled.masks, sets[actions])
+            return by_group.take(groups, axis=1)
+        return np.take_along_axis(by_group, groups[actions], axis=1)
 
     def scores(self, inputs: Inputs, actions: Ints | None) -> Floats:
-        settled = self._settled(inputs)
-        width = len(settled.alike) if actions is None else actions.shape[1]
-        totals, cells = (
-            np.empty((len(inputs), width)),
-            len(self.forest.leaves) * (width if inputs.pair_width else 1),
-        )
-        for rows in blocks(len(inputs), cells, MASK_CELLS):
-            totals[rows] = self._totals(settled, inputs[rows], None if actions is None else actions[rows])
+        """Predict the reward of these actions in each row, or of every action for None."""
+        evaluated = self._action_masks(inputs)
+        width = len(evaluated.groups) if actions is None else actions.shape[1]
+        masks_per_row = len(self.forest.leaves) * (width if inputs.pair_width else 1)
+        totals = np.empty((len(inputs), width))
+        for rows in blocks(len(inputs), masks_per_row, MASK_CELLS):
+            totals[rows] = self._totals(evaluated, inputs[rows], None if actions is None else actions[rows])
         scores = self.offset + self.span * (sigmoid(totals) if self.forest.is_binary else totals)
         return scores.astype(inputs.x.dtype, copy=False)
 
     def record(self) -> dict[str, Any]:
-        return {"type": "trees", **_sealed(self.text), "offset": self.offset, "span": self.span}
+        """Return the model as a policy file holds it."""
+        return {"type": "trees", **_with_checksum(self.text), "offset": self.offset, "span": self.span}
 
     @staticmethod
-    def restore(record: Mapping[str, Any]) -> "Trees":
-        return Trees(_opened(record), record["offset"], record["span"])
+    def restore(record: Record) -> "Trees":
+        """Read the model from a policy file."""
+        return Trees(_verified_text(record), record["offset"], record["span"])
 
 
 @dataclass(frozen=True)
-class OwnTrees:
-    """A linear model, whose margin for each well-logged action is corrected by that action's own trees."""
+class PerActionTrees:
+    """A linear model, whose margin for each well-logged action is corrected by that action's own trees.
+
+    Attributes:
+        linear: The model that is corrected.
+        actions: The codes of the actions that have trees.
+        texts: The ensemble of each of those actions, on the context alone, in LightGBM's text format.
+    """
 
     linear: Linear
     actions: Sequence[int]
     texts: Sequence[str]
-    """For each of those actions, on the context alone."""
 
     @cached_property
     def forest(self) -> Forest:
+        """The parsed trees of all the actions."""
         return Forest(self.texts)
 
     def scores(self, inputs: Inputs, actions: Ints | None) -> Floats:
+        """Predict the reward of these actions in each row, or of every action for None."""
         margins = self.linear.margins(inputs, actions)
-        for rows in blocks(len(inputs), len(self.forest.leaves), MASK_CELLS) if self.texts else ():
+        if not self.texts:
+            return self.linear.apply_link(margins)
+        for rows in blocks(len(inputs), len(self.forest.leaves), MASK_CELLS):
             x = inputs.x[rows]
-            corrections = np.zeros((x.shape[0], inputs.action_features.shape[0]))
             answers = self.forest.values(self.forest.splits.masks(x))
+            corrections = np.zeros((x.shape[0], inputs.action_features.shape[0]))
             corrections[:, self.actions] = np.add.reduceat(answers, self.forest.starts, axis=1)
-            margins[rows] += (
-                corrections if actions is None else np.take_along_axis(corrections, actions[rows], 1)
-            )
-        return self.linear.linked(margins)
+            if actions is not None:
+                corrections = np.take_along_axis(corrections, actions[rows], 1)
+            margins[rows] += corrections
+        return self.linear.apply_link(margins)
 
     def record(self) -> dict[str, Any]:
-        trees = [_sealed(text) for text in self.texts]
+        """Return the model as a policy file holds it."""
         return {
             "type": "own trees",
             "linear": self.linear.record(),
             "actions": list(self.actions),
-            "trees": trees,
+            "trees": [_with_checksum(text) for text in self.texts],
         }
 
     @staticmethod
-    def restore(record: Mapping[str, Any]) -> "OwnTrees":
-        return OwnTrees(
-            Linear.restore(record["linear"]), record["actions"], list(map(_opened, record["trees"]))
-        )
+    def restore(record: Record) -> "PerActionTrees":
+        """Read the model from a policy file."""
+        texts = [_verified_text(ensemble) for ensemble in record["trees"]]
+        return PerActionTrees(Linear.restore(record["linear"]), record["actions"], texts)
