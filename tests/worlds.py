@@ -38,7 +38,7 @@ def shop_contexts(rows, seed=0):
 
 
 def shop_rewards(contexts):
-    """Each action's chance of a click."""
+    """Each action's probability of a click."""
     return expit(contexts[["x", "y"]].to_numpy() @ TASTE.T - 0.5)
 
 
@@ -46,8 +46,9 @@ def shop_policy(contexts, skill):
     return 0.8 * softmax(skill * contexts[["x", "y"]].to_numpy() @ TASTE.T, axis=1) + 0.05
 
 
-def choose(chances, rng):
-    return (chances.cumsum(axis=1)[:, :-1] < rng.random((len(chances), 1))).sum(axis=1)
+def choose(probabilities, rng):
+    """Draws a column for each row."""
+    return (probabilities.cumsum(axis=1)[:, :-1] < rng.random((len(probabilities), 1))).sum(axis=1)
 
 
 def shop(rows=2000, seed=0, skills=(0.5, -0.5), balanced=False):
@@ -91,6 +92,34 @@ def tags(rows=1500, seed=0):
         loss=(on != (x > 0)).sum(axis=1),
         propensity=expit(np.where(on, 0.5 * x, -0.5 * x)).prod(axis=1),
     )
+
+
+def shop_slates(pages=600, seed=0):
+    """Each page shows two of the shop's actions, chosen uniformly. The second is clicked half as often."""
+    rng = np.random.default_rng([seed, 5])
+    contexts = shop_contexts(pages, seed)
+    page = np.repeat(np.arange(pages), 2)
+    position = np.tile([1, 2], pages)
+    action = rng.random((pages, len(ACTIONS))).argsort(axis=1)[:, :2].ravel()
+    return contexts.iloc[page].assign(
+        page=page,
+        position=position,
+        action=ACTIONS[action],
+        reward=rng.binomial(1, shop_rewards(contexts)[page, action] / position),
+        propensity=1 / (len(ACTIONS) + 1 - position),
+    )
+
+
+PRICE_RANGE = (10, 50)
+
+
+def shop_prices(rows=600, seed=0):
+    """Prices are uniform over their range, and the best is 30 + 8 x."""
+    rng = np.random.default_rng([seed, 6])
+    contexts = shop_contexts(rows, seed)
+    price = rng.uniform(*PRICE_RANGE, rows)
+    reward = rng.normal(-(((price - 30 - 8 * contexts["x"]) / 10) ** 2))
+    return contexts.assign(action=price, reward=reward, propensity=1 / np.ptp(PRICE_RANGE))
 
 
 SONGS = np.array([f"{genre}{k}" for genre in "abcdef" for k in range(10)])
@@ -139,11 +168,11 @@ def like_the_last_but_one(table):
 
 
 def listens(rows, *likings, seed=0, songs=SONGS):
-    """Uniform choice; the chance of a listen is the mean of the likings, from 0.1 to 0.9."""
+    """Uniform choice; the probability of a listen is the mean of the likings, from 0.1 to 0.9."""
     rng = np.random.default_rng([seed, 4])
     table = listeners(rows, seed).assign(action=rng.choice(songs, rows), propensity=1 / len(songs))
-    chance = 0.1 + 0.8 * np.mean([liking(table) for liking in likings], axis=0)
-    return table.assign(reward=rng.binomial(1, chance))
+    probability = 0.1 + 0.8 * np.mean([liking(table) for liking in likings], axis=0)
+    return table.assign(reward=rng.binomial(1, probability))
 
 
 FIXED = {"l2": 1e-3, "clip": 10.0, "variance_penalty": 1.0, "temperature": 1.0}
@@ -158,6 +187,8 @@ KINDS = (
     "label sets",
     "rules",
     "priced",
+    "slates",
+    "amounts",
 )
 ACTION_FEATURES = {"action": ACTIONS, "east": TASTE[:, 0], "north": TASTE[:, 1]}
 
@@ -176,11 +207,9 @@ def learned(kind):
             "threads": 1,
         }
         contexts = listeners(8, 5)
-        contexts.loc[0, "history"], contexts.loc[1, "history"], contexts.loc[2, "home"] = (
-            None,
-            "a1||new",
-            None,
-        )
+        contexts.loc[0, "history"] = None
+        contexts.loc[1, "history"] = "a1||new"
+        contexts.loc[2, "home"] = None
         return op.learn(log, demos=op.read_demos(playlists()), **options), contexts
     if "embedding" in kind:
         method = "nce-reward" if "reward" in kind else "nce-likelihood"
@@ -189,6 +218,10 @@ def learned(kind):
         return result, pd.DataFrame({"item": [*SONGS[::7], "never met"]})
     if kind == "label sets":
         result = op.learn(op.read_log(tags(), label_sets=True, loss="loss"), method="crm", **FIXED)
+    elif kind == "slates":
+        result = op.learn(as_slates(shop_slates()), method="trees", temperature=5.0)
+    elif kind == "amounts":
+        result = op.learn(op.read_log(shop_prices(), action_range=PRICE_RANGE), method="trees")
     elif kind == "rules":
         result = op.learn(op.read_log(shop(1000)), method=kind)
     elif kind == "priced":
@@ -201,7 +234,9 @@ def learned(kind):
         log = op.read_log(shop(), action_features=ACTION_FEATURES if kind == "described" else None)
         result = op.learn(log, method="dr", **FIXED)
     contexts = shop_contexts(10, 5)
-    contexts.loc[0, "x"], contexts.loc[1, "city"], contexts.loc[2, "city"] = np.nan, None, "Atlantis"
+    contexts.loc[0, "x"] = np.nan
+    contexts.loc[1, "city"] = None
+    contexts.loc[2, "city"] = "Atlantis"
     return result, contexts
 
 

@@ -45,7 +45,7 @@ def test_the_optimiser_solves_ridge_regression():
 
 @pytest.mark.parametrize("thin", [None, 0, 1])
 @pytest.mark.parametrize("eligible", [2, 20])
-def test_every_way_to_score_offers_agrees(thin, eligible):
+def test_every_way_to_score_eligible_actions_agrees(thin, eligible):
     rng = np.random.default_rng(0)
     tables, actions = (
         [rng.normal(size=(n, 5)).round() for n in (7, 100)],

@@ -38,9 +38,11 @@ def works_or_is_refused(path):
     except op.InputError as error:
         return path.name in str(error)
     blank = {name: [None] for name in ["any", *policy._saved.policy.schema.required()]}
-    return 0 <= policy.top(blank, force=True)["probability"][0].as_py() <= 1
+    propensity = policy.top(blank, force=True)["probability"][0].as_py()
+    return 0 <= propensity * policy._saved.policy.space.unit <= 1
 
 
+@pytest.mark.slow
 @given(st.sampled_from(KINDS), st.floats(0, 1), st.binary(max_size=8), st.booleans())
 def test_damaged_bytes(tmp_path, kind, where, junk, cut):
     whole = saved(kind)
@@ -57,6 +59,7 @@ def places(node):
         yield from places(node[key])
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     st.sampled_from(KINDS),

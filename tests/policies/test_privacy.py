@@ -53,6 +53,7 @@ COLUMNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [SHARP, {"method": "rules"}], ids=["linear", "rules"])
 @pytest.mark.parametrize(("columns", "people"), list(zip(COLUMNS, [40, 300, 300, 300], strict=True)))
 def test_nobody_is_named(columns, people, options, tmp_path):
@@ -85,6 +86,7 @@ def test_a_value_of_a_few_users_is_not_learned_at_all():
     assert list(policy._saved.policy.schema.features) == ["city"]
 
 
+@pytest.mark.slow
 def test_an_embedding_names_no_listener(tmp_path):
     table = listens(1500, at_home)
     log = op.read_log(table.assign(home="Surname1" + table["home"]))

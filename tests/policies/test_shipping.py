@@ -40,7 +40,7 @@ def offered():
     ).policy, table
 
 
-def test_without_offers_an_embedding_plays_among_those_that_it_saw_and_says_so(offered):
+def test_without_eligible_actions_an_embedding_plays_among_those_that_it_saw_and_says_so(offered):
     policy, table = offered
     with warnings.catch_warnings(action="error"):
         judged = policy.top(table)

@@ -23,15 +23,11 @@ def test_slates_are_better_and_repeat_nothing():
     policy, truth = learned_slates().policy, carousel()[1]
     assert true_value(policy._saved.policy, truth)[0] > 1.4 * carousel()[0]["reward"].mean()
     best = policy.top(truth[:50], 5).to_pandas()
-    assert (best.groupby("row")["action"].nunique() == 5).all() and best["position"].tolist() == [
-        1,
-        2,
-        3,
-        4,
-        5,
-    ] * 50
+    assert (best.groupby("row")["action"].nunique() == 5).all()
+    assert best["position"].tolist() == [1, 2, 3, 4, 5] * 50
     few = policy.top(truth[:50].assign(eligible="item03|item07"), 3).to_pandas()
-    assert len(few) == 100 and set(few["action"]) == {"item03", "item07"}
+    assert len(few) == 100
+    assert set(few["action"]) == {"item03", "item07"}
 
 
 def test_a_drawn_slate_has_the_product_of_its_propensities():
@@ -40,7 +36,8 @@ def test_a_drawn_slate_has_the_product_of_its_propensities():
     slates = (
         drawn.groupby("row").agg(slate=("action", "sum"), chance=("probability", "prod")).groupby("slate")
     )
-    assert len(slates) == 6 and slates["chance"].mean().sum() == pytest.approx(1)
+    assert len(slates) == 6
+    assert slates["chance"].mean().sum() == pytest.approx(1)
     assert (slates.size() / 6000).to_numpy() == pytest.approx(slates["chance"].mean().to_numpy(), abs=0.02)
 
 
@@ -73,10 +70,12 @@ def test_slates_are_served_and_read_back(tmp_path):
             client.post("/reward", json={"id": "v0", "reward": 1, **where}).status_code
             for where in ({"position": 2}, {"position": 3}, {})
         ]
-    assert statuses == [204, 422, 422] and all(len(set(reply["actions"])) == 2 for reply in replies)
+    assert statuses == [204, 422, 422]
+    assert all(len(set(reply["actions"])) == 2 for reply in replies)
     log = op.read_log(tmp_path / "a.journal", default_reward=0)
     found = op.check(log)
-    assert (found.rows, found.logged_value) == (40, 1 / 40) and "position" in found.roles
+    assert (found.rows, found.logged_value) == (40, 1 / 40)
+    assert "position" in found.roles
     assert found.mean_propensity == pytest.approx(np.mean([reply["propensities"] for reply in replies]))
     assert "above it" in op.evaluate(log, "uniform").assumes
 
@@ -84,7 +83,9 @@ def test_slates_are_served_and_read_back(tmp_path):
 def test_prices_are_better_and_judged_as_drawn():
     result, truth = learned_prices(), prices()[1]
     value = true_value(result.policy._saved.policy, truth)[0]
-    assert value > 18.5 and covers(result.evaluation.interval, value) and result.evaluation.decision == "ship"
+    assert value > 18.5
+    assert covers(result.evaluation.interval, value)
+    assert result.evaluation.decision == "ship"
 
 
 def test_a_density_adds_up_to_one_and_is_what_is_drawn():
@@ -106,7 +107,8 @@ def test_densities_may_exceed_one_and_a_rule_is_smoothed():
         {"action": dose, "reward": 10 * dose, "rule": dose * 0 + 0.07}, propensity=10, action_range=(0, 0.1)
     )
     found = op.evaluate(log, target_action="rule")
-    assert found.value == pytest.approx(0.7, abs=0.01) and "standard deviation of 0.00313" in found.assumes
+    assert found.value == pytest.approx(0.7, abs=0.01)
+    assert "standard deviation of 0.00313" in found.assumes
 
 
 def test_amounts_that_were_never_tried_are_not_vouched_for():
@@ -128,19 +130,21 @@ def test_amounts_are_served_and_read_back(tmp_path):
 
 def discounts(seed, rows=1500):
     rng = np.random.default_rng(seed)
-    rung, x = rng.integers(27, size=rows), rng.uniform(-1, 1, rows)
-    reward = rng.normal(-(((rung - 13 - 8 * x) / 10) ** 2), 1)
-    return pd.DataFrame({"x": x, "action": rung, "reward": reward, "propensity": 1 / 27})
+    discount = rng.integers(27, size=rows)
+    x = rng.uniform(-1, 1, rows)
+    reward = rng.normal(-(((discount - 13 - 8 * x) / 10) ** 2), 1)
+    return pd.DataFrame({"x": x, "action": discount, "reward": reward, "propensity": 1 / 27})
 
 
 def regret(table, method):
-    """The mean squared distance from the best rung. One rung for everyone has 21 or more."""
+    """The mean squared distance from the best discount. One discount for everyone has 21 or more."""
     policy = op.learn(op.read_log(table), method=method, test=0).policy
     chosen = np.array([int(name.lstrip("d")) for name in policy.top(table[["x"]])["action"].to_pylist()])
     return np.mean((chosen - 13 - 8 * table["x"]) ** 2)
 
 
-def test_a_ladder_shares_strength_and_mere_ids_do_not():
+@pytest.mark.slow
+def test_ordinal_actions_share_strength_and_mere_ids_do_not():
     tables = [discounts(seed) for seed in range(1, 6)]
     named = [table.assign(action="d" + table["action"].astype(str)) for table in tables]
     assert sum(regret(one, "trees") for one in tables) < 0.8 * sum(regret(one, "trees") for one in named)
