@@ -139,6 +139,7 @@ class CommandWithShortHelp(TyperCommand):
         """Return the help option, moved among the essentials."""
         option: Any = super().get_help_option(ctx)
         option.rich_help_panel = Panel.ESSENTIALS.value
+        option.metavar = ""
         option.help = "Show the essential options (-h), or all of them."
         return option
 

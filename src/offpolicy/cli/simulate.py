@@ -38,7 +38,7 @@ def labels(
     ],
     test: Annotated[
         Path | None,
-        typer.Argument(metavar="[TEST]", help="The examples for the truth. Default: a quarter of TABLE."),
+        typer.Argument(metavar="TEST", help="The examples for the truth. Default: a quarter of TABLE."),
     ] = None,
     *,
     output: Output,

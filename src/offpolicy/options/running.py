@@ -8,7 +8,7 @@ from offpolicy.options.declare import Option, Panel, Range
 Seed = Annotated[
     int,
     Option(
-        "The seed of all random draws. The same seed gives the same result.",
+        "The seed of all random draws, such as the split into folds.",
         "N",
         Panel.RESOURCES,
         within=Range(0),
