@@ -11,12 +11,12 @@ from scipy.special import stdtrit
 from worlds import shared, shop, shop_target
 
 import offpolicy as op
-from offpolicy.evaluation.baselines import Side
-from offpolicy.evaluation.contrasts import Contrasts
-from offpolicy.evaluation.estimators.estimates import TARGET
-from offpolicy.evaluation.estimators.formulas import ESTIMATORS, TAMED
+from offpolicy.evaluation.baselines import ContrastSide
+from offpolicy.evaluation.contrasts import ContrastBuilder
+from offpolicy.evaluation.estimators.estimates import PREDICTION, TARGET
+from offpolicy.evaluation.estimators.formulas import ESTIMATORS, SHRUNK_WEIGHTS
 from offpolicy.evaluation.intervals.confidence import Confidence, student_critical_value
-from offpolicy.evaluation.intervals.figures import figure
+from offpolicy.evaluation.intervals.interval_estimate import interval_estimate
 from offpolicy.evaluation.sums import REWARD, Sums, Term
 from offpolicy.logs.batches.rows import Contexts, Rows
 from offpolicy.logs.cells import Cells
@@ -28,10 +28,14 @@ USERS = Unit("users", 37, np.arange(37, dtype=np.uint64))
 
 def sums_of(table, mixture, model, grouped=False):
     reward, (predicted, expected) = table["reward"].to_numpy(float), model
-    terms = {REWARD: reward, Term("model"): predicted, Term("expected", TARGET): expected}
+    terms = {REWARD: reward, PREDICTION: predicted, Term("expected", TARGET): expected}
     for denominator, below in (("own", table["propensity"].to_numpy()), ("mixture", np.asarray(mixture))):
         weight = table["target"].to_numpy() / below
-        for quantity, values in {"weight": 1, "gain": reward, "predicted": predicted}.items():
+        for quantity, values in {
+            "weight": 1,
+            "weighted reward": reward,
+            "weighted prediction": predicted,
+        }.items():
             terms[Term(quantity, TARGET, denominator)] = weight * values
     group = table["user"].to_numpy(np.uint64) if grouped else None
     loggers, everyone = table["code"].to_numpy(), np.ones(3, bool)
@@ -41,8 +45,10 @@ def sums_of(table, mixture, model, grouped=False):
 
 
 def estimate(sums, name):
-    contrasts = Contrasts(sums, Side(TARGET, np.ones(3, bool)), ESTIMATORS[name], np.ones(3, bool))
-    return contrasts.textbook(ESTIMATORS[name])
+    builder = ContrastBuilder(
+        sums, ContrastSide(TARGET, np.ones(3, bool)), ESTIMATORS[name], np.ones(3, bool)
+    )
+    return builder.textbook_estimate(ESTIMATORS[name])
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +69,8 @@ def test_the_peers_figures(reference):
         "balanced-snips": "balanced_snips_vw",
     }
     assert {name: found.estimates[name] for name in names} == {a: expected[b] for a, b in names.items()}
-    assert found.estimator == "balanced-snips" and found.interval[0] < 0.63399 < found.interval[1]
+    assert found.estimator == "balanced-snips"
+    assert found.interval[0] < 0.63399 < found.interval[1]
 
 
 def test_the_peers_dr_with_their_reward_model(reference):
@@ -131,15 +138,17 @@ TABLE = shop(200, skills=(1, 0, -1)).pipe(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(0, 4), min_size=200, max_size=200), st.booleans())
 def test_any_split_of_the_rows_merges_to_the_same(parts, grouped):
     def summed(table):
         return sums_of(table, table["propensity"] / 2 + 0.1, (np.full(len(table), 0.4),) * 2, grouped)
 
     merged = reduce(add, (summed(part) for _, part in TABLE.groupby(np.array(parts))))
-    for name in ESTIMATORS.keys() - TAMED:
+    for name in ESTIMATORS.keys() - SHRUNK_WEIGHTS:
         whole, pieced = (
-            figure([(1, estimate(sums, name))]).interval(Confidence(0.05)) for sums in (summed(TABLE), merged)
+            interval_estimate([(1, estimate(sums, name))]).interval(Confidence(0.05))
+            for sums in (summed(TABLE), merged)
         )
         assert pieced == pytest.approx(whole)
 

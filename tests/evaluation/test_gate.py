@@ -59,6 +59,7 @@ ARRANGEMENTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ARRANGEMENTS)
 def test_a_good_season_is_no_lift(name):
     rng, truth, results = np.random.default_rng(0), -0.02, []
@@ -113,7 +114,8 @@ def test_a_current_logger_that_never_explores():
     assert (found.decision, found.loggers["new"].verdict) == ("keep-testing", "unsupported")
     assert "pass its policy as against=" in " ".join(repr(found).split())
     found = op.evaluate(op.read_log(table, time="day"), "always:2", against="always:1")
-    assert found.decision == "do-not-ship" and covers(found.lift_interval, -0.05)
+    assert found.decision == "do-not-ship"
+    assert covers(found.lift_interval, -0.05)
 
 
 def test_the_test_rows_have_their_own_mixture():
@@ -127,8 +129,10 @@ def test_the_test_rows_have_their_own_mixture():
     flat, sharp = (
         op.learn(log, method="crm", **FIXED | {"temperature": t}).evaluation for t in (1000.0, 0.01)
     )
-    assert covers(flat.interval, 0.5) and flat.decision == "do-not-ship"
-    assert covers(sharp.interval, 0.7) and sharp.decision == "ship"
+    assert covers(flat.interval, 0.5)
+    assert flat.decision == "do-not-ship"
+    assert covers(sharp.interval, 0.7)
+    assert sharp.decision == "ship"
 
 
 def test_learning_does_not_take_a_season_for_skill():
@@ -152,7 +156,8 @@ def test_not_exploring_is_no_lift(explore):
     log = op.read_log(table)
     worse = op.evaluate(log, target_action=2 * (rng.random(60_000) < 0.02), require="better")
     assert (worse.verdict, worse.loggers["log"].verdict, worse.passed) == ("worse", "better", False)
-    assert worse.baseline == "log without its exploration" and "exploration-only" in codes(worse)
+    assert worse.baseline == "log without its exploration"
+    assert "exploration-only" in codes(worse)
     assert "without its exploration" in " ".join(repr(worse).split())
     assert op.evaluate(log, "always:1").decision == "ship"
     # Settling an uneven test on its favourite is a change; dropping a little exploration is not.
@@ -170,6 +175,7 @@ def test_a_personal_favourite_is_found_from_the_propensities():
     assert found.loggers["log"].unexplored.value == pytest.approx(0.5, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_share_on_an_action_never_logged_is_counted():
     rng, results = np.random.default_rng(0), []
     for _ in range(40):
@@ -197,9 +203,11 @@ def test_actions_unlogged_by_chance_are_not_counted():
     )
     log = op.read_log(table.assign(reward=rng.integers(2, size=2000), propensity=0.2))
     found = op.evaluate(log, target_action=eligible[:, 0])
-    assert not codes(found) and np.ptp(found.interval) < 0.16
+    assert not codes(found)
+    assert np.ptp(found.interval) < 0.16
 
 
+@pytest.mark.slow
 def test_estimated_propensities_of_a_logger_that_used_two_features_at_once():
     rng, covered = np.random.default_rng(0), 0
     for _ in range(10):
@@ -210,6 +218,7 @@ def test_estimated_propensities_of_a_logger_that_used_two_features_at_once():
     assert covered >= 8
 
 
+@pytest.mark.slow
 def test_very_unequal_groups():
     """The policy helps small shops and harms large ones. Without the allowance it is `better` in 21% of
     logs.
@@ -222,7 +231,8 @@ def test_very_unequal_groups():
         reward = action * 0.3 * (1.5 - z)[shops] + rng.normal(size=len(shops))
         log = op.read_log({"group": shops, "action": action, "reward": reward}, propensity=0.5)
         said.append(op.evaluate(log, target_probability=1.0 * action).verdict)
-    assert said.count("better") <= 12 and said.count("unsupported") <= 15
+    assert said.count("better") <= 12
+    assert said.count("unsupported") <= 15
 
 
 def experiment(rng, rows=1500, effect=0.3):
@@ -234,6 +244,7 @@ def experiment(rng, rows=1500, effect=0.3):
     return table.assign(reward=2 * table["x"] + gain + rng.normal(size=rows), propensity=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ["target_action", "target_probability"])
 @pytest.mark.parametrize("loggers", [1, 2])
 def test_features_narrow_the_interval_and_it_still_covers(given, loggers):
@@ -261,7 +272,9 @@ def test_a_column_that_follows_the_action_stays_out_of_the_model(column):
     log = op.read_log(table.assign(**{column: after}, reward=table["reward"] + 0.3 * after))
     for target in ({"policy": "always:1"}, {"target_probability": 1.0 * table["action"]}):
         found = op.evaluate(log, **target)
-        assert found.estimator == "sndr" and found.verdict == "better" and covers(found.lift_interval, 0.15)
+        assert found.estimator == "sndr"
+        assert found.verdict == "better"
+        assert covers(found.lift_interval, 0.15)
 
 
 def test_a_model_does_not_speak_for_choices_that_the_log_lacks():
@@ -276,14 +289,14 @@ def test_a_model_does_not_speak_for_choices_that_the_log_lacks():
     assert (found.estimator, found.decision) == ("snips", "keep-testing")
 
 
+@pytest.mark.slow
 def test_progressive_judges_on_four_fifths_and_learns_from_all():
     log = op.read_log(experiment(np.random.default_rng(0), 2000))
     once, progressive = (op.learn(log, method="dr", progressive=flag, **FIXED) for flag in (False, True))
     assert (progressive.rows.train, progressive.rows.test) == (2000, 1600)
     assert np.ptp(progressive.evaluation.lift_interval) < 0.6 * np.ptp(once.evaluation.lift_interval)
-    assert progressive.evaluation.decision == "ship" and "on the procedure" in " ".join(
-        repr(progressive).split()
-    )
+    assert progressive.evaluation.decision == "ship"
+    assert "on the procedure" in " ".join(repr(progressive).split())
 
 
 def test_progressive_learns_only_from_the_past():
@@ -292,9 +305,11 @@ def test_progressive_learns_only_from_the_past():
     blocks = [arms(rng, 1000, [0.5, 0.5], [0.5 + gap, 0.5 - gap]) for gap in (0.1, -0.2, 0.3, -0.4, 0.45)]
     log = op.read_log(pd.concat(blocks).assign(day=range(5000)), time="day")
     found = op.learn(log, method="crm", progressive=True, **FIXED | {"temperature": 0.01}).evaluation
-    assert found.decision == "do-not-ship" and covers(found.lift_interval, -(0.2 + 0.3 + 0.4 + 0.45) / 4)
+    assert found.decision == "do-not-ship"
+    assert covers(found.lift_interval, -(0.2 + 0.3 + 0.4 + 0.45) / 4)
 
 
+@pytest.mark.slow
 def test_on_few_groups_shipping_takes_a_wider_margin():
     tables = [shop(100, seed, (0,)) for seed in range(30)]
     for groups, decisions in (({}, {"ship"}), ({"group": range(100)}, {"ship", "keep-testing"})):
@@ -358,7 +373,8 @@ def test_a_policy_knows_its_own_log(case, tmp_path):
     table, own = own_log_cases()[case]
     learned("linear")[0].policy.save(tmp_path / "a.policy")
     found = op.evaluate(op.read_log(table), tmp_path / "a.policy", estimator="snips")
-    assert ("learned-from-this-log" in codes(found)) == own and not (own and found.decision == "ship")
+    assert ("learned-from-this-log" in codes(found)) == own
+    assert not (own and found.decision == "ship")
 
 
 def test_also_where_rows_are_all_alike():

@@ -8,7 +8,7 @@ from sklearn.dummy import DummyRegressor
 from worlds import codes, covers
 
 import offpolicy as op
-from offpolicy.evaluation.intervals.confidence import simultaneous_error
+from offpolicy.evaluation.intervals.confidence import simultaneous_error_rate
 
 
 def coins(rows, seed, edge=0.0, **more):
@@ -22,10 +22,11 @@ def coins(rows, seed, edge=0.0, **more):
 
 def test_the_simultaneous_level_at_its_extremes():
     rng = np.random.default_rng(0)
-    assert simultaneous_error(np.eye(10), 0.05, rng) == pytest.approx(1 - 0.95**0.1, rel=0.06)
-    assert simultaneous_error(np.ones((10, 10)), 0.05, rng) == pytest.approx(0.05, rel=0.06)
+    assert simultaneous_error_rate(np.eye(10), 0.05, rng) == pytest.approx(1 - 0.95**0.1, rel=0.06)
+    assert simultaneous_error_rate(np.ones((10, 10)), 0.05, rng) == pytest.approx(0.05, rel=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 def test_the_best_of_many_equals_is_seldom_better(grouped):
     wins = 0
@@ -57,9 +58,8 @@ def test_the_leaderboard(cli):
         "worse",
         "unsupported",
     ]
-    assert (found["best"], found["passed"]) == ("always:1", True) and "uniform" not in found[
-        "level_with_best"
-    ]
+    assert (found["best"], found["passed"]) == ("always:1", True)
+    assert "uniform" not in found["level_with_best"]
     alone = cli("evaluate log.csv --loss cost --ignore nearly --policy always:1 --json").json["lift_interval"]
     low, high = found["policies"]["always:1"]["lift_interval"]
     assert low < alone[0] < 0.1 < alone[1] < high
@@ -93,18 +93,19 @@ def test_the_timeline_is_what_each_days_look_showed(tmp_path):
     )
     assert found.timeline[-1].lift_interval == pytest.approx(found.against.lift_interval)
     found.report(tmp_path / "a.html")
-    assert "As the log grew" in (tmp_path / "a.html").read_text("utf-8") and "clear of zero since" in repr(
-        found
-    )
+    assert "As the log grew" in (tmp_path / "a.html").read_text("utf-8")
+    assert "clear of zero since" in repr(found)
 
 
+@pytest.mark.slow
 def test_looking_every_day_does_not_fool_it():
     fooled = 0
     for seed in range(40):
         log = op.read_log(coins(6000, seed, day=np.arange(6000) // 200), time="day")
         looks = op.evaluate(log, "always:1", anytime=True, estimator="snips").timeline
         fooled += not all(covers(one.lift_interval, 0) for one in looks)
-    assert len(looks) == 30 and fooled <= 1
+    assert len(looks) == 30
+    assert fooled <= 1
 
 
 def arms(season):
@@ -120,20 +121,21 @@ def test_arms_side_by_side_are_an_ab_test():
         table.groupby("logger").reward,
     )
     lift = found.loggers["old"]
-    assert found.passed and lift.lift == pytest.approx(by_arm.mean()["new"] - by_arm.mean()["old"])
+    assert found.passed
+    assert lift.lift == pytest.approx(by_arm.mean()["new"] - by_arm.mean()["old"])
     assert np.ptp(lift.lift_interval) == pytest.approx(
         2 * 1.96 * np.sqrt((by_arm.var() / 4000).sum()), rel=0.05
     )
     facts = op.check(op.read_log(table)).loggers["old"]
-    assert np.ptp(facts.interval) == pytest.approx(2 * 1.96 * by_arm.sem()["old"], rel=0.05) and covers(
-        facts.interval, 0.3
-    )
+    assert np.ptp(facts.interval) == pytest.approx(2 * 1.96 * by_arm.sem()["old"], rel=0.05)
+    assert covers(facts.interval, 0.3)
 
 
 @pytest.mark.parametrize("options", [{"time": "day"}, {"ignore": "day"}])
 def test_a_later_arms_season_is_no_lift(options):
     found = op.evaluate(op.read_log(arms(0.06), **options), "logger:new", against="logger:old", anytime=True)
-    assert found.decision == "keep-testing" and found.verdict != "better"
+    assert found.decision == "keep-testing"
+    assert found.verdict != "better"
 
 
 @pytest.mark.parametrize("name", ["dm", "switch-dr", "dr-shrunk"])
@@ -160,6 +162,7 @@ def test_model_based_estimators_equal_their_expectation(name):
     assert found.lift_interval[0] <= sound.lift_interval[0] + 1e-9
 
 
+@pytest.mark.slow
 def test_a_plan_has_its_power():
     plan = op.plan(op.read_log(coins(2000, 0, 0.06)), "always:1", lift=0.03)
     z = ndtri(0.975) + ndtri(0.8)
@@ -171,14 +174,13 @@ def test_a_plan_has_its_power():
     assert 0.68 < np.mean([one.verdict == "better" for one in results]) < 0.92
 
 
+@pytest.mark.slow
 def test_a_plan_to_explore(cli):
     log = op.read_log(coins(40_000, 0, 0.06))
     plan = op.plan(log, "always:0", lift=0.054, explore=0.2)
-    assert (
-        plan.best_action == "1"
-        and plan.cost == pytest.approx(0.2 * -0.03, abs=0.002)
-        and "Exploring costs" in repr(plan)
-    )
+    assert plan.best_action == "1"
+    assert plan.cost == pytest.approx(0.2 * -0.03, abs=0.002)
+    assert "Exploring costs" in repr(plan)
     found = 0
     for seed in range(100):
         rng = np.random.default_rng(seed)
@@ -195,7 +197,9 @@ def test_a_plan_to_explore(cli):
 def test_no_plan_for_what_the_log_never_shows():
     table = coins(2000, 0, rule=np.where(np.arange(2000) % 10, 1, 7))
     plan = op.plan(op.read_log(table), "action:rule", lift=0.01)
-    assert plan.rows is None and plan.ab_rows > 0 and "cannot-plan" in codes(plan)
+    assert plan.rows is None
+    assert plan.ab_rows > 0
+    assert "cannot-plan" in codes(plan)
     assert op.plan(op.read_log(table), "logger:log", lift=0.01).rows is None
     with pytest.raises(op.InputError, match="own units"):
         op.plan(op.read_log(table), "uniform", lift=5)

@@ -29,7 +29,8 @@ def test_a_stated_split_gives_the_propensities(split):
             op.read_log(table.assign(propensity=table["action"].map(SPLIT))),
         )
     )
-    assert found.decision == "ship" and found.lift_interval == pytest.approx(spelled.lift_interval)
+    assert found.decision == "ship"
+    assert found.lift_interval == pytest.approx(spelled.lift_interval)
     facts = op.check(op.read_log(table, propensity=split)).by_action["B"]
     assert (facts.rows, facts.value) == pytest.approx(
         tuple(table.query("action == 'B'")["reward"].agg(["size", "mean"]))
@@ -52,7 +53,8 @@ def test_a_faulty_split_is_refused(split, message):
 def test_a_sample_ratio_mismatch_is_serious():
     log = op.read_log(export(lost=0.08), propensity=SPLIT)
     found = op.evaluate(log, "always:B", against="always:control")
-    assert found.decision == "do-not-ship" and codes(op.check(log)) == {"sample-ratio-mismatch"}
+    assert found.decision == "do-not-ship"
+    assert codes(op.check(log)) == {"sample-ratio-mismatch"}
 
 
 @pytest.mark.parametrize("propensity", [0.5, "estimate"])
@@ -62,7 +64,8 @@ def test_a_split_that_changed(propensity):
     action = 1 * (rng.random(8000) < np.where(day < 14, 0.1, 0.9))
     table = {"day": day, "action": action, "reward": rng.random(8000) < np.where(day < 14, 0.1, 0.3)}
     found = op.evaluate(op.read_log(table, propensity=propensity, time="day"), "always:1", against="always:0")
-    assert found.decision != "ship" and (propensity == 0.5 or covers(found.lift_interval, 0))
+    assert found.decision != "ship"
+    assert propensity == 0.5 or covers(found.lift_interval, 0)
     assert ("sample-ratio-mismatch" in codes(found)) == (propensity == 0.5)
 
 
@@ -115,7 +118,8 @@ def test_small_propensities_rounded_to_two_digits(gain, decision):
     reward = rng.random(rows) < np.where(is_regular, 0.5, 0.1) + gain * (action == 1)
     table = {"action": action, "reward": reward, "propensity": np.where(action, each, 1 - 19 * each).round(2)}
     found = op.evaluate(op.read_log(table), "always:1", against="log")
-    assert found.decision == decision and covers(found.loggers["log"].lift_interval, gain * 0.98)
+    assert found.decision == decision
+    assert covers(found.loggers["log"].lift_interval, gain * 0.98)
 
 
 def test_round_propensities_that_are_exact_cost_nothing():
@@ -131,6 +135,7 @@ def test_round_propensities_that_are_exact_cost_nothing():
     assert exact.lift_interval == pytest.approx(unround.lift_interval, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_other_arms_heavy_tail():
     """The means are equal, but most of arm 0's is in orders that a log seldom sees."""
     rng, shipped = np.random.default_rng(0), 0
@@ -175,13 +180,15 @@ def carousel(pages=3000, propensity=(1 / 6, 1 / 5, 1 / 4)):
 def test_users_who_see_the_whole_carousel_get_whole_slate_weights():
     log = op.read_log(carousel(), slate="page", position="slot", outcomes="left")
     found = op.evaluate(log, "probability:target")
-    assert "assumes nothing" in found.assumes and covers(found.interval, 3.6 / 4.6 / 3)
+    assert "assumes nothing" in found.assumes
+    assert covers(found.interval, 3.6 / 4.6 / 3)
 
 
 def test_an_outcome_of_the_whole_page_is_weighed_and_counted_by_the_page():
     log = op.read_log(carousel(), slate="page", position="slot", outcomes="left")
     found = op.evaluate(log, "probability:target", estimator="cascade", guard="left<=0.3")
-    assert found.outcomes["left"].value == pytest.approx(1) and found.guards[0].status != "met"
+    assert found.outcomes["left"].value == pytest.approx(1)
+    assert found.guards[0].status != "met"
 
 
 @pytest.mark.parametrize(
@@ -196,9 +203,8 @@ def test_check_says_which_slate_propensity_it_was_given(propensity, kind):
             position="slot",
         )
     )
-    assert found.slate_propensity == kind and ("wrong-propensities" in codes(found)) == (
-        kind != "conditional"
-    )
+    assert found.slate_propensity == kind
+    assert ("wrong-propensities" in codes(found)) == (kind != "conditional")
 
 
 @pytest.mark.parametrize(
@@ -217,6 +223,7 @@ def test_a_price_beside_a_cliff_in_demand(ours, theirs, ships):
     assert (found.decision == "ship") == ships
 
 
+@pytest.mark.slow
 def test_a_control_group_at_exactly_zero_is_a_point(tmp_path):
     rng = np.random.default_rng(0)
     is_control, x = rng.random(4000) < 0.5, rng.random(4000)
@@ -229,6 +236,8 @@ def test_a_control_group_at_exactly_zero_is_a_point(tmp_path):
     result.policy.save(tmp_path / "a.policy")
     policy = op.load(tmp_path / "a.policy")
     low, high = policy.sample({"x": [0.1, 0.9]}, seed=0).to_pylist()
-    assert (low["action"], low["probability"]) == (0, 1) and high["action"] > 0
+    assert (low["action"], low["probability"]) == (0, 1)
+    assert high["action"] > 0
     assert policy.probability({"x": [0.1, 0.1]}, [0, 0.1]).tolist() == [1, 0]
-    assert result.evaluation.decision == "ship" and covers(result.evaluation.interval, 11)
+    assert result.evaluation.decision == "ship"
+    assert covers(result.evaluation.interval, 11)

@@ -6,6 +6,8 @@ import pytest
 from worlds import as_slates, carousel, codes, covers, learned_slates, shared
 
 import offpolicy as op
+from offpolicy.evaluation.slate_weights import cascade
+from offpolicy.logs.columns.slates import Slots
 
 NAMES = np.array(list("abcd"))
 SLATES = np.array(list(permutations(range(4), 2)))
@@ -69,7 +71,8 @@ def test_the_pseudo_inverse_for_positions_with_their_own_offers():
         for k, item in enumerate(pair)
     ]
     found = op.evaluate(as_slates(rows), target_probability="target")
-    assert found.value == pytest.approx(5) and "sum of effects" in found.assumes
+    assert found.value == pytest.approx(5)
+    assert "sum of effects" in found.assumes
 
 
 def test_a_reward_of_the_whole_slate_is_not_cascaded():
@@ -82,7 +85,8 @@ def test_a_reward_of_the_whole_slate_is_not_cascaded():
 def test_probability_on_an_item_that_was_never_logged_is_seen():
     table = enumerated(REWARDS["apart"], pages=6000)
     found = op.evaluate(as_slates(table), target_probability=table["target"] * 0.7)
-    assert found.verdict == "unsupported" and "unseen-actions" in codes(found)
+    assert found.verdict == "unsupported"
+    assert "unseen-actions" in codes(found)
 
 
 @pytest.mark.parametrize("order", ["as written", "shuffled"])
@@ -119,15 +123,16 @@ def test_plain_rows_with_a_position_are_asked_about(name):
     assert name in op.check(op.read_log(table, position="none")).features
 
 
+@pytest.mark.slow
 def test_long_slates_name_the_assumption_that_would_decide():
     log, policy = as_slates(carousel(6000)[0].query("page > 3000")), learned_slates().policy
     cautious, bold = (op.evaluate(log, policy, estimator=name) for name in ("auto", "per-position"))
     assert "per-position" in next(one.message for one in cautious.warnings if one.code == "slates-too-long")
-    assert (cautious.decision, bold.decision) == ("keep-testing", "ship") and covers(
-        cautious.interval, bold.value
-    )
+    assert (cautious.decision, bold.decision) == ("keep-testing", "ship")
+    assert covers(cautious.interval, bold.value)
 
 
+@pytest.mark.slow
 def test_compare_and_a_loss():
     table = carousel(6000)[0].query("page > 3000")
     policies = {"new": learned_slates().policy, "uniform": "uniform"}
@@ -150,4 +155,20 @@ def test_open_bandit_with_its_positions():
         return op.read_log(path, position="position", marginal=True, features="user_feature_0", **options)
 
     found = op.evaluate(read("bts"), "uniform")
-    assert covers(found.interval, op.check(read("random")).logged_value) and "neighbours" in found.assumes
+    assert covers(found.interval, op.check(read("random")).logged_value)
+    assert "neighbours" in found.assumes
+
+
+def test_the_cascade_multiplies_down_slates_of_any_length_in_any_order():
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, 7, 40)
+    order = rng.permutation(lengths.sum())
+    slate = np.repeat(np.arange(len(lengths)), lengths)[order]
+    position = np.concatenate([np.arange(length) for length in lengths])[order]
+    ratio = rng.uniform(0, 2, len(slate))
+
+    down_to_row, above_row = cascade(ratio, Slots(slate, position))
+
+    expected = [ratio[(slate == s) & (position < p)].prod() for s, p in zip(slate, position, strict=True)]
+    assert above_row == pytest.approx(expected)
+    assert down_to_row == pytest.approx(ratio * expected)

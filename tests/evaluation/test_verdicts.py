@@ -44,11 +44,13 @@ def down_sampled(seed):
     return table[kept].assign(n=lambda t: 4 - 3 * t["reward"]), {"weight": "n"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", [plain, repeated_users, down_sampled])
 def test_intervals_cover_without_being_vast(world):
     results = [judged(table, reading=reading) for table, reading in map(world, range(80))]
     low, high = np.array([one.interval for one in results if one.interval]).T
-    assert len(low) >= 76 and np.mean((low < TRUTH) & (high > TRUTH)) >= 0.92
+    assert len(low) >= 76
+    assert np.mean((low < TRUTH) & (high > TRUTH)) >= 0.92
     assert np.median(high - low) < 1.6 * 3.92 * np.std([one.value for one in results])
 
 
@@ -72,7 +74,8 @@ def test_the_baseline_is_the_logger_that_is_hardest_to_beat():
         False,
     )
     assert found.lift == found.loggers["v0"].lift == pytest.approx(found.value - found.loggers["v0"].value)
-    assert repr(found).startswith("Do not ship: ") and "the target loses to v0" in repr(found)
+    assert repr(found).startswith("Do not ship: ")
+    assert "the target loses to v0" in repr(found)
     whole = judged(table, 0.5, against="log")
     assert (whole.baseline, whole.verdict) == ("log", "better")
     assert whole.lift == pytest.approx(whole.value - table["reward"].mean())
@@ -117,7 +120,8 @@ def test_odd_loggers_get_no_undue_weight(estimator):
     table.loc[table["logger"] == "v1", "reward"] = 0
     table.loc[0, "logger"] = "one row"
     found = op.evaluate(op.read_log(table), "uniform", estimator=estimator, against="log")
-    assert max(one.weight for one in found.loggers.values()) < 0.8 and found.loggers["one row"].weight < 0.01
+    assert max(one.weight for one in found.loggers.values()) < 0.8
+    assert found.loggers["one row"].weight < 0.01
     assert found.loggers["one row"].verdict in ("inconclusive", "unsupported")
     assert "null" not in json.dumps([found.to_dict()["estimates"], found.interval], allow_nan=False)
 
@@ -125,7 +129,8 @@ def test_odd_loggers_get_no_undue_weight(estimator):
 @pytest.mark.parametrize("table", [shop(1), shop(300).assign(reward=1)], ids=["one row", "constant reward"])
 def test_logs_that_can_show_nothing(table):
     found = op.evaluate(op.read_log(table), "uniform")
-    assert found.verdict == "unsupported" and np.isfinite(list(found.estimates.values())).all()
+    assert found.verdict == "unsupported"
+    assert np.isfinite(list(found.estimates.values())).all()
 
 
 def test_wrong_propensities_are_refused():
@@ -136,7 +141,8 @@ def test_wrong_propensities_are_refused():
 
 def test_estimated_propensities_come_close_and_say_so():
     found = judged(shop(4000).drop(columns="propensity"), reading={"propensity": "estimate"})
-    assert found.value == pytest.approx(TRUTH, abs=0.04) and "estimated-propensities" in codes(found)
+    assert found.value == pytest.approx(TRUTH, abs=0.04)
+    assert "estimated-propensities" in codes(found)
 
 
 def test_an_item_logs_propensities_are_its_pair_counts():
@@ -196,7 +202,8 @@ def test_an_outcome_used_as_a_feature_is_named():
 )
 def test_check_warns_of_what_will_mislead(change, code):
     found = op.check(op.read_log(shop(2000).assign(**change)))
-    assert codes(found) == ({code} if code else set()) and found.actions == len(ACTIONS)
+    assert codes(found) == ({code} if code else set())
+    assert found.actions == len(ACTIONS)
 
 
 def test_balanced_weights_give_way_where_loggers_saw_different_traffic():
@@ -209,7 +216,8 @@ def test_balanced_weights_give_way_where_loggers_saw_different_traffic():
 def test_an_interval_stays_among_the_possible_rewards(role):
     table = shop(300).assign(reward=[1] + [0] * 299)
     low, high = op.evaluate(op.read_log(table, **{role: "reward"}), "uniform", estimator="snips").interval
-    assert low == 0 and 1 / 300 < high < 0.1
+    assert low == 0
+    assert 1 / 300 < high < 0.1
 
 
 def test_a_column_about_the_action_is_not_another_audience():

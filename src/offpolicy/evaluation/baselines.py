@@ -1,4 +1,4 @@
-"""What a policy is compared with.
+"""The baselines that a policy is compared with.
 
 One baseline serves the reward, the guards, the costs, the segments, the timeline and a plan.
 """
@@ -11,70 +11,90 @@ from offpolicy.data.arrays import Bools
 from offpolicy.evaluation.estimators.estimates import LOGGED
 from offpolicy.logs.design.design import Design
 
-AGAINST, BEST_ACTION, CHEAPEST, AT_RANDOM = "against", "best action", "cheapest", "at random"
+AGAINST = "against"
+"""The key of the policy that the user named as the baseline."""
+BEST_ACTION = "best action"
+"""The key of the policy that always takes the best single action."""
+CHEAPEST = "cheapest"
+"""The key of the policy that always takes the cheapest eligible action."""
+AT_RANDOM = "at random"
+"""The key of the policy that takes the subject's mix of actions without looking at the context."""
 UNEXPLORED = "unexplored"
-"""The names, among the terms, of the policies that may serve as baselines."""
+"""The key of the policy that each row's logger would be without its exploration."""
 WHOLE_LOG = "log"
+"""The name by which users ask for the mean of all the rows as the baseline."""
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
-    """One side of a contrast: a policy, or some loggers as they ran."""
+class ContrastSide:
+    """One side of a contrast: a policy, and the rows on which it is estimated.
+
+    Attributes:
+        policy: The policy's key, or `LOGGED` for the loggers as they ran.
+        loggers: Which loggers' rows are used, with shape (loggers,).
+    """
 
     policy: str
-    """Its name among the terms, or `LOGGED`."""
     loggers: Bools
-    """Whose rows may show it."""
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether this side is the observed mean of some loggers' rows, and needs no importance weights."""
+        return self.policy == LOGGED
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """A side with the name that results give it."""
+    """What a policy is compared with.
+
+    Attributes:
+        name: The name that results show.
+        side: The baseline's policy, and the rows on which it is estimated.
+        funded_share: The share of the decisions in which it is followed. Under a budget that it exceeds,
+            the others take the cheapest action.
+    """
 
     name: str
-    side: Side
-    kept: float = 1.0
-    """Under a budget, the share of its decisions that are paid for. The rest take the cheapest action."""
-
-    @property
-    def is_unexplored(self) -> bool:
-        """Say whether this is a version without its exploration."""
-        return self.side.policy == UNEXPLORED
+    side: ContrastSide
+    funded_share: float = 1.0
 
     def without_exploration(self) -> "Baseline":
-        """Return the same version, had it always taken its favourite action."""
-        return Baseline(f"{self.name} without its exploration", Side(UNEXPLORED, self.side.loggers))
+        """Return this logger as it would be had it always taken its most probable action."""
+        return Baseline(f"{self.name} without its exploration", ContrastSide(UNEXPLORED, self.side.loggers))
 
-    def cut_back(self, kept: float) -> "Baseline":
-        """Return the same version, followed in only a random share of the decisions."""
-        return replace(self, name=f"{self.name} cut back to the budget", kept=kept)
-
-
-def of_version(names: list[str], code: int) -> Baseline:
-    """Return one logger as it ran."""
-    return Baseline(names[code], Side(LOGGED, np.arange(len(names)) == code))
+    def cut_back(self, funded_share: float) -> "Baseline":
+        """Return this logger as it would be had it been followed in only a random share of the decisions."""
+        return replace(self, name=f"{self.name} cut back to the budget", funded_share=funded_share)
 
 
-def of_whole_log(names: list[str]) -> Baseline:
-    """Return the mean of all the rows."""
-    return Baseline(WHOLE_LOG, Side(LOGGED, np.ones(len(names), bool)))
+def of_logger(logger_names: list[str], code: int) -> Baseline:
+    """Return the baseline that is one logger as it ran. `code` is its index among the names."""
+    return Baseline(logger_names[code], ContrastSide(LOGGED, np.arange(len(logger_names)) == code))
 
 
-def of_policy(name: str, policy: str, loggers: int) -> Baseline:
-    """Return another policy, which every logger's rows may show."""
-    return Baseline(name, Side(policy, np.ones(loggers, bool)))
+def of_whole_log(logger_names: list[str]) -> Baseline:
+    """Return the baseline that is the observed mean of all the rows."""
+    return Baseline(WHOLE_LOG, ContrastSide(LOGGED, np.ones(len(logger_names), bool)))
 
 
-def in_use(design: Design, names: list[str], among: Bools) -> list[Baseline]:
-    """Return the versions that a policy must beat, from `among` those that wrote the rows at hand.
+def of_policy(name: str, key: str, logger_count: int) -> Baseline:
+    """Return the baseline that is the policy with this key, estimated on every logger's rows."""
+    return Baseline(name, ContrastSide(key, np.ones(logger_count, bool)))
 
-    The recent run of short-lived versions is one of them. If none of these versions is in use, all count.
+
+def in_use(design: Design, logger_names: list[str], candidates: Bools) -> list[Baseline]:
+    """Return the baselines that a policy must beat: those of the `candidates` that are still in use.
+
+    A recent run of short-lived loggers, as from daily retraining, is one baseline. If no candidate is in
+    use, each of them counts.
     """
-    run = design.recent_run & among
-    single = design.in_use & among & ~run if (design.in_use & among).any() or run.any() else among
-    found = [of_version(names, code) for code in np.flatnonzero(single).tolist()]
-    if run.sum() == 1:
-        found.append(of_version(names, int(run.argmax())))
-    elif run.any():
-        found.append(Baseline(f"the latest {run.sum()} versions", Side(LOGGED, run)))
-    return found
+    recent_run = design.recent_run & candidates
+    still_used = design.in_use & candidates
+    separate = still_used & ~recent_run if still_used.any() or recent_run.any() else candidates
+    baselines = [of_logger(logger_names, code) for code in np.flatnonzero(separate).tolist()]
+    if recent_run.sum() == 1:
+        baselines.append(of_logger(logger_names, int(recent_run.argmax())))
+    elif recent_run.any():
+        name = f"the latest {recent_run.sum()} versions"
+        baselines.append(Baseline(name, ContrastSide(LOGGED, recent_run)))
+    return baselines

@@ -1,4 +1,4 @@
-"""What is asked of an evaluation."""
+"""The options of an evaluation."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,23 +15,32 @@ from offpolicy.logs.costs import Costs
 
 @dataclass(frozen=True)
 class EvaluationConfig:
+    """The options of an evaluation, checked when they are put together.
+
+    Attributes:
+        estimator: "auto", a name in `ESTIMATORS`, or a way to weight slates that `ASSUMPTIONS` names.
+        level: The confidence level of the intervals.
+        require: "better" if the result is to say whether the policy passed the gate.
+        against: The baseline: another policy, a logger's name, or `WHOLE_LOG`. With None, the policy must
+            beat every version in use.
+        best_action: The policy that always takes the best single action, to compare with as well.
+        seed: The seed of all sampling and of the reward model.
+        anytime: Whether to use confidence sequences, which stay valid under repeated evaluation.
+        reward_model: A scikit-learn regressor to use in place of the built-in reward model.
+        guards: The limits on other outcomes.
+        costs: The actions' costs and any budget.
+    """
+
     estimator: str = "auto"
     level: float = 0.95
     require: str | None = None
     against: NamedPolicy | str | None = None
-    """Another policy, a logger's name, or `WHOLE_LOG`."""
     best_action: NamedPolicy | None = None
     seed: int = 0
     anytime: bool = False
     reward_model: Any = None
-    """A scikit-learn regressor, in place of ours."""
     guards: tuple[Guard, ...] = ()
     costs: Costs | None = None
-
-    @property
-    def formula(self) -> str:
-        """A slate's estimator says how its rows are weighed, and leaves the formula to us."""
-        return "auto" if self.estimator in ASSUMPTIONS else self.estimator
 
     def __post_init__(self) -> None:
         one_of("--estimator", self.estimator, ("auto", *ESTIMATORS, *ASSUMPTIONS))
@@ -39,15 +48,30 @@ class EvaluationConfig:
         require(0 < self.level < 1, f"--level must be between 0 and 1, such as 0.95, not {self.level}.")
 
     @property
+    def slate_weighting(self) -> str | None:
+        """The way to weight slates that `estimator` names, or None if it names none."""
+        return self.estimator if self.estimator in ASSUMPTIONS else None
+
+    @property
+    def formula(self) -> str:
+        """The name in `ESTIMATORS` that was asked for, or "auto".
+
+        A slate estimator only says how rows are weighted, so it leaves the formula to be chosen.
+        """
+        return "auto" if self.slate_weighting else self.estimator
+
+    @property
     def budget(self) -> float | None:
+        """The most that a decision may cost on average, or None if there is no budget."""
         return None if self.costs is None else self.costs.budget
 
     @property
     def confidence(self) -> Confidence:
+        """The error rate and the kind of the intervals."""
         return Confidence(1 - self.level, self.anytime)
 
     @property
     def baselines(self) -> dict[str, Target]:
-        """Return the policies that were named to compare with, by their names among the terms."""
+        """The policies that were named to compare with, by their keys."""
         named = {AGAINST: self.against, BEST_ACTION: self.best_action}
-        return {key: one.target for key, one in named.items() if isinstance(one, NamedPolicy)}
+        return {key: policy.target for key, policy in named.items() if isinstance(policy, NamedPolicy)}

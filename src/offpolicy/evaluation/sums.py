@@ -1,7 +1,8 @@
-"""Everything that an evaluation needs from the rows, as sums that merge in any order.
+"""The sufficient statistics of an evaluation, as sums over rows that can be merged in any order.
 
 Each row gives a short vector of terms. Every estimate is a function of their totals in each cell of the
-design, and its influence is linear in them, so its variance follows from their products: one pass is enough.
+design, and a row's influence on it is linear in the row's terms. So its variance follows from the sums of
+their products, and one pass over the log is enough.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,265 +19,372 @@ from offpolicy.logs.design.design import Design
 from offpolicy.logs.design.units import MOST_BUCKETS
 
 Denominator = Literal["own", "mixture", "local mixture"]
-"""What an importance weight divides by: the row's propensity, or the loggers' mixture in the whole log or in
-the row's stratum."""
+"""What an importance weight divides by: the row's own propensity, the mixture of the loggers' probabilities
+in the whole log, or their mixture in the row's stratum."""
 
 
 class Term(NamedTuple):
-    """A number that each row gives. `measure.py` defines them."""
+    """The name of a number that each row contributes to the sums.
+
+    Attributes:
+        quantity: What the number is, such as "weight". `measuring/measure.py` lists the quantities.
+        policy: The key of the policy that it belongs to, or "" if it belongs to none.
+        denominator: What the importance weight in it divides by.
+    """
 
     quantity: str
     policy: str = ""
     denominator: Denominator = "own"
 
 
-ONE, REWARD = Term("one"), Term("reward")
-VERY_FEW_TERMS, FEW_TERMS = 8, 16
+ONE = Term("one")
+"""The constant 1, whose total is the number of rows. It is always the first term."""
+REWARD = Term("reward")
+"""The row's reward, minus `Sums.reward_offset`."""
 TAIL_ROWS = 40
-BUCKETS, BUCKET_NUMBERS = (128, MOST_BUCKETS), 2_000_000
-"""The fewest and the most buckets for a kind of unit, and how many numbers they should take up.
+"""How many of the most extreme rewards are kept, to fit a heavy tail to."""
+BUCKET_BUDGET = 2_000_000
+"""How many numbers the sums by bucket should take up, for each kind of unit.
 
-A bucket holds whole units, so buckets are as independent as units are. Memory then follows neither the rows
-nor the users, and a standard error is still known to within a few per cent.
+Units are hashed into buckets. A bucket holds whole units, so buckets are as independent as units are. Memory
+then grows with neither the rows nor the users, and a standard error is still known to within a few per cent.
 """
+MIN_BUCKETS = 128
+"""The fewest buckets for a kind of unit, even if they exceed `BUCKET_BUDGET`."""
+MAX_TERMS_FOR_DOTS = 8
+"""With up to this many terms, their Gram matrix is fastest as separate dot products."""
+MAX_TERMS_FOR_BLOCKS = 16
+"""With up to this many terms, it is fastest as general matrix products over short blocks of rows."""
+MAX_CELLS_FOR_SCANS = 8
+"""With up to this many cells, one scan for each cell's rows is faster than sorting the rows by cell."""
 
 
 @dataclass(frozen=True)
 class Total:
-    """A function of the sums, with its gradient, so that arithmetic carries out the delta method.
+    """A function of the sums together with its gradient, so that arithmetic carries out the delta method.
 
-    Where doubling the log would leave the value as it is, the gradient times a row's terms is its influence.
+    For an estimate, whose value would stay the same if the log were doubled, the gradient times a row's
+    terms is that row's influence on the estimate.
+
+    Attributes:
+        value: The function's value.
+        gradient: For each term that the function depends on, keyed by the term's column, the derivative
+            with respect to the term's total in each cell, with shape (cells,).
     """
 
     value: float
     gradient: Mapping[int, Floats]
-    """For each term that it depends on, by the term's column, the derivative in each cell."""
 
     def __add__(self, other: "Total | float") -> "Total":
         if not isinstance(other, Total):
             return Total(self.value + other, self.gradient)
         gradient = dict(self.gradient)
-        for column, theirs in other.gradient.items():
-            gradient[column] = gradient[column] + theirs if column in gradient else theirs
+        for column, derivative in other.gradient.items():
+            gradient[column] = gradient[column] + derivative if column in gradient else derivative
         return Total(self.value + other.value, gradient)
 
     def __sub__(self, other: "Total") -> "Total":
         return self + other * -1
 
     def __mul__(self, factor: float) -> "Total":
-        return Total(self.value * factor, {column: part * factor for column, part in self.gradient.items()})
+        gradient = {column: derivative * factor for column, derivative in self.gradient.items()}
+        return Total(self.value * factor, gradient)
 
     def __truediv__(self, other: "Total") -> "Total":
         ratio = self.value / other.value
-        return Total(ratio, ((self - other * ratio) * (1 / other.value)).gradient)
+        linearised = (self - other * ratio) * (1 / other.value)  # the quotient rule
+        return Total(ratio, linearised.gradient)
 
 
 @dataclass(frozen=True)
 class Extreme:
-    """The greatest of some values, with the number and weight of the decisions that reach it."""
+    """The maximum of a value over some rows. Those of two batches are merged with `+`.
+
+    Attributes:
+        value: The maximum.
+        rows: The number of decisions that reach it.
+        weight: The total sampling weight of those decisions.
+        tail: The `TAIL_ROWS` largest values, in rising order.
+        unseen_mean: Under a heavy tail, the expected size of a value beyond those in the log, and otherwise
+            minus infinity. It is fitted after the pass, in `intervals/tails.py`.
+    """
 
     value: float
     rows: int
     weight: float
     tail: Floats
-    """The `TAIL_ROWS` greatest values, in rising order."""
-    unseen: float = -np.inf
-    """Under a heavy tail, how great a value that has yet to come would be on average."""
+    unseen_mean: float = -np.inf
 
     @staticmethod
     def of(values: Floats, rows: Rows) -> "Extreme":
-        """Find it in one batch."""
-        greatest = float(values.max())
-        reached = values == greatest
-        ties = np.count_nonzero(reached)
-        count = ties if rows.count is None else rows.count[reached].sum()
-        size = min(len(values), TAIL_ROWS)
-        tail = np.full(size, greatest) if ties >= size else np.sort(np.partition(values, -size)[-size:])
-        return Extreme(
-            greatest, int(count), float(count if rows.is_unweighted else rows.weight @ reached), tail
-        )
+        """Find the maximum of `values`, which has one value for each row of a batch."""
+        maximum = float(values.max())
+        is_maximum = values == maximum
+        ties = np.count_nonzero(is_maximum)
+        decisions = ties if rows.count is None else rows.count[is_maximum].sum()
+        weight = decisions if rows.is_unweighted else rows.weight @ is_maximum
+        tail_size = min(len(values), TAIL_ROWS)
+        if ties >= tail_size:  # as with clicks, which then need no partition
+            tail = np.full(tail_size, maximum)
+        else:
+            tail = np.sort(np.partition(values, -tail_size)[-tail_size:])
+        return Extreme(maximum, int(decisions), float(weight), tail)
 
     def __add__(self, other: "Extreme") -> "Extreme":
-        greatest = max(self.value, other.value)
-        reaching = [extreme for extreme in (self, other) if extreme.value == greatest]
-        rows, weight = sum(extreme.rows for extreme in reaching), sum(extreme.weight for extreme in reaching)
-        return Extreme(greatest, rows, weight, np.sort(np.append(self.tail, other.tail))[-TAIL_ROWS:])
+        maximum = max(self.value, other.value)
+        reaching = [extreme for extreme in (self, other) if extreme.value == maximum]
+        return Extreme(
+            value=maximum,
+            rows=sum(extreme.rows for extreme in reaching),
+            weight=sum(extreme.weight for extreme in reaching),
+            tail=np.sort(np.append(self.tail, other.tail))[-TAIL_ROWS:],
+        )
 
 
 @dataclass(frozen=True)
 class Sums:
-    """The sums of some terms over some rows. Below, c is a decision's sampling weight."""
+    """The sums of some terms over some rows, in each cell of a design. Two batches are merged with `+`.
+
+    Below, c is a decision's sampling weight, which is 1 unless the log was down-sampled.
+
+    Attributes:
+        design: The design whose cells and units the sums are kept by.
+        terms: The terms, in the order of the arrays' columns. The first is `ONE`.
+        reward_offset: The constant that was subtracted from every reward, to keep the sums precise.
+        rows: The number of decisions in each cell, with shape (cells,).
+        totals: Σ c·term, with shape (cells, terms).
+        products: Σ c²·term·term′, with shape (cells, terms, terms).
+        squares: Σ c·term², with shape (cells, terms). It estimates the sum of squares that the log would
+            hold had it not been down-sampled.
+        min_weights: The smallest importance weight, with shape (cells, terms). Only the columns of the
+            weights and of `ONE` are filled in.
+        max_weights: The largest importance weight times c, with the same shape and columns.
+        best: The largest reward.
+        worst: The largest negated reward, so the smallest reward is `-worst.value`.
+        by_unit: For each kind of unit, by its name, Σ c·term with shape (terms, cells, buckets).
+    """
 
     design: Design
     terms: tuple[Term, ...]
-    pivot: float
-    """Rewards are measured from it, to keep their precision."""
+    reward_offset: float
     rows: Ints
-    """In each cell."""
     totals: Floats
-    """Cells × terms: Σ c·term."""
     products: Floats
-    """Cells × terms × terms: Σ c²·term·term′."""
     squares: Floats
-    """Cells × terms: Σ c·term², which is what the log would hold had it not been down-sampled."""
-    least: Floats
-    """Cells × terms: the least importance weight."""
-    greatest: Floats
-    """Cells × terms: the greatest importance weight times c."""
+    min_weights: Floats
+    max_weights: Floats
     best: Extreme
     worst: Extreme
-    """Of the negated reward."""
     by_unit: Mapping[str, Floats]
-    """For each kind of unit, terms × cells × buckets: Σ c·term."""
 
     @staticmethod
-    def of(values: Mapping[Term, Floats], rows: Rows, design: Design, pivot: float) -> "Sums":
-        """Sum the terms of one batch, whose rows the design has placed."""
+    def of(values: Mapping[Term, Floats], rows: Rows, design: Design, reward_offset: float) -> "Sums":
+        """Sum the terms of one batch.
+
+        Args:
+            values: Each term's value in each row. `ONE` is added here.
+            rows: The batch, which `design` must have placed in its cells and units.
+            design: The design of the log.
+            reward_offset: The constant that was subtracted from the rewards in `values`.
+        """
         assert rows.cell is not None
-        terms, size, cells = (ONE, *values), len(values) + 1, len(design.cells)
-        counts, totals = np.zeros(cells, int), np.zeros((cells, size))
-        products, squares = np.zeros((cells, size, size)), np.zeros_like(totals)
-        least, greatest = np.full_like(totals, np.inf), np.zeros_like(totals)
-        weights = [k for k, term in enumerate(terms) if term.quantity == "weight"]
+        terms = (ONE, *values)
+        cell_count = len(design.cells)
+        decisions = np.zeros(cell_count, int)
+        totals = np.zeros((cell_count, len(terms)))
+        products = np.zeros((cell_count, len(terms), len(terms)))
+        squares = np.zeros_like(totals)
+        min_weights = np.full_like(totals, np.inf)
+        max_weights = np.zeros_like(totals)
+        # ONE counts as a weight, since it is the importance weight of the loggers themselves.
+        policy_columns = [column for column, term in enumerate(terms) if term.quantity == "weight"]
+        weight_columns = [0, *policy_columns]
         is_unweighted = rows.is_unweighted
-        for cell, chosen in _by_cell(rows.cell, cells):
-            table = _table(values, chosen)
-            least[cell, 0] = 1
-            least[cell, weights] = [table[k].min() for k in weights]
-            if is_unweighted:
-                counts[cell], products[cell] = table.shape[1], _gram(table)
-                totals[cell], squares[cell] = products[cell, 0], products[cell].diagonal()
-                greatest[cell, [0, *weights]] = [1, *(table[k].max() for k in weights)]
-                continue
-            weight = rows.weight[chosen]
-            count = np.ones(len(weight)) if rows.count is None else rows.count[chosen]
-            counts[cell], totals[cell], squares[cell] = count.sum(), table @ weight, table**2 @ weight
-            products[cell] = (table * (weight**2 / count)) @ table.T
-            greatest[cell, [0, *weights]] = (table[[0, *weights]] * (weight / count)).max(axis=1)
-        best, worst = Extreme.of(rows.reward, rows), Extreme.of(-rows.reward, rows)
-        by_unit = _by_unit(values, rows, design)
+
+        for cell, members in _rows_by_cell(rows.cell, cell_count):
+            table = _term_table(values, members)
+            min_weights[cell, weight_columns] = [1, *(table[column].min() for column in policy_columns)]
+            if is_unweighted:  # the totals and the squares are then entries of the Gram matrix
+                decisions[cell] = table.shape[1]
+                products[cell] = _gram_matrix(table)
+                totals[cell] = products[cell, 0]
+                squares[cell] = products[cell].diagonal()
+                max_weights[cell, weight_columns] = [1, *(table[column].max() for column in policy_columns)]
+            else:  # a row stands for `count` decisions, each with the sampling weight `weight / count`
+                weight = rows.weight[members]
+                count = np.ones(len(weight)) if rows.count is None else rows.count[members]
+                decisions[cell] = count.sum()
+                totals[cell] = table @ weight
+                squares[cell] = table**2 @ weight
+                products[cell] = (table * (weight**2 / count)) @ table.T
+                max_weights[cell, weight_columns] = (table[weight_columns] * (weight / count)).max(axis=1)
+
         return Sums(
-            design, terms, pivot, counts, totals, products, squares, least, greatest, best, worst, by_unit
+            design=design,
+            terms=terms,
+            reward_offset=reward_offset,
+            rows=decisions,
+            totals=totals,
+            products=products,
+            squares=squares,
+            min_weights=min_weights,
+            max_weights=max_weights,
+            best=Extreme.of(rows.reward, rows),
+            worst=Extreme.of(-rows.reward, rows),
+            by_unit=_bucket_totals(values, rows, design),
         )
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(
-            self.design,
-            self.terms,
-            self.pivot,
-            self.rows + other.rows,
-            self.totals + other.totals,
-            self.products + other.products,
-            self.squares + other.squares,
-            np.minimum(self.least, other.least),
-            np.maximum(self.greatest, other.greatest),
-            self.best + other.best,
-            self.worst + other.worst,
-            {name: table + other.by_unit[name] for name, table in self.by_unit.items()},
+            design=self.design,
+            terms=self.terms,
+            reward_offset=self.reward_offset,
+            rows=self.rows + other.rows,
+            totals=self.totals + other.totals,
+            products=self.products + other.products,
+            squares=self.squares + other.squares,
+            min_weights=np.minimum(self.min_weights, other.min_weights),
+            max_weights=np.maximum(self.max_weights, other.max_weights),
+            best=self.best + other.best,
+            worst=self.worst + other.worst,
+            by_unit={name: table + other.by_unit[name] for name, table in self.by_unit.items()},
         )
 
     @cached_property
     def columns(self) -> dict[Term, int]:
-        """Return the column of each term."""
+        """The index of each term in the arrays."""
         return {term: column for column, term in enumerate(self.terms)}
 
     @property
     def sizes(self) -> Floats:
-        """Return the total sampling weight of each cell."""
+        """The total sampling weight of each cell, with shape (cells,)."""
         return self.totals[:, 0]
 
     def total(self, term: Term, factors: Floats) -> Total:
-        """Return the total of a term over all the rows, with a factor for each cell."""
+        """Return the total of a term over all the rows, with each cell's rows multiplied by its factor."""
         column = self.columns[term]
         return Total(float(factors @ self.totals[:, column]), {column: factors.astype(float, copy=False)})
 
     def by_cell(self, total: Total) -> Floats:
-        """Return each cell's part in a total or, of an estimate, its influence."""
-        return np.asarray(sum(part * self.totals[:, column] for column, part in total.gradient.items()))
+        """Return each cell's contribution to a total, or its influence on an estimate: shape (cells,)."""
+        gradient = total.gradient.items()
+        return np.asarray(sum(derivative * self.totals[:, column] for column, derivative in gradient))
 
     def by_bucket(self, total: Total, unit: str) -> Floats:
-        """Return the same for each bucket of a kind of unit."""
+        """Return the contribution, or the influence, of each bucket of a kind of unit: shape (buckets,)."""
         table = self.by_unit[unit]
-        return np.asarray(sum(part @ table[column] for column, part in total.gradient.items()))
+        return np.asarray(sum(derivative @ table[column] for column, derivative in total.gradient.items()))
 
     def by_cell_and_bucket(self, total: Total, unit: str) -> Floats:
-        """Return the same as a table of cells × buckets."""
+        """Return the contribution, or the influence, of each bucket in each cell: shape (cells, buckets)."""
         table = self.by_unit[unit]
-        return np.asarray(sum(part[:, None] * table[column] for column, part in total.gradient.items()))
+        gradient = total.gradient.items()
+        return np.asarray(sum(derivative[:, None] * table[column] for column, derivative in gradient))
 
     def row_products(self, first: Total, second: Total) -> float:
-        """Return the sum over the rows of the product of their parts in two totals."""
+        """Sum, over the rows, the product of a row's contributions to two totals.
+
+        For two estimates this is their covariance, if the rows are independent.
+        """
         products = self.products[:, list(first.gradient)][:, :, list(second.gradient)]
-        ours, theirs = (np.array(list(total.gradient.values())) for total in (first, second))
-        return float(np.einsum("pc,cpq,qc->", ours, products, theirs))
+        first_gradient = np.array(list(first.gradient.values()))
+        second_gradient = np.array(list(second.gradient.values()))
+        return float(np.einsum("pc,cpq,qc->", first_gradient, products, second_gradient))
+
+    @property
+    def has_two_rewards(self) -> bool:
+        """Whether the rows have exactly two distinct rewards."""
+        return bool(self.best.rows + self.worst.rows == self.rows.sum())
 
     @property
     def is_rate(self) -> bool:
-        """Say whether every reward is 0 or 1, or every loss."""
-        ends = {self.best.value, -self.worst.value}
-        return ends in ({0, 1}, {0, -1}) and self.best.rows + self.worst.rows == self.rows.sum()
+        """Whether every reward is 0 or 1, or every loss is."""
+        return {self.best.value, -self.worst.value} in ({0, 1}, {0, -1}) and self.has_two_rewards
 
     @property
     def unusual_rows(self) -> int:
-        """Return how many rows do not have the commoner of the best and the worst reward."""
+        """The number of rows that differ from the best or the worst reward, whichever is more common.
+
+        With rare clicks, this is the number of clicks.
+        """
         return int(self.rows.sum()) - max(self.best.rows, self.worst.rows)
 
     @cached_property
-    def reward_spread(self) -> float:
-        """Return the standard deviation of the rewards."""
-        size, column = self.sizes.sum(), self.columns[REWARD]
+    def reward_std(self) -> float:
+        """The standard deviation of the rewards."""
+        size = self.sizes.sum()
+        column = self.columns[REWARD]
         variance = self.squares[:, column].sum() / size - (self.totals[:, column].sum() / size) ** 2
         return float(np.sqrt(max(variance, 0)))
 
 
-def _by_unit(values: Mapping[Term, Floats], rows: Rows, design: Design) -> dict[str, Floats]:
+def _bucket_totals(values: Mapping[Term, Floats], rows: Rows, design: Design) -> dict[str, Floats]:
+    """Return, for each kind of unit, the terms' totals with shape (terms, cells, buckets)."""
     assert rows.cell is not None
-    cells, found = len(design.cells), {}
-    affordable = int(np.clip(BUCKET_NUMBERS // ((len(values) + 1) * cells), *BUCKETS))
+    term_count = len(values) + 1
+    cell_count = len(design.cells)
+    affordable = int(np.clip(BUCKET_BUDGET // (term_count * cell_count), MIN_BUCKETS, MOST_BUCKETS))
+    by_unit = {}
     for unit in design.units:
-        buckets = min(affordable, len(unit.keys))
-        place = rows.cell.astype(np.int64) * buckets + unit.buckets(rows.units[unit.name], buckets)
-        table = np.empty((len(values) + 1, cells * buckets))
-        table[0] = np.bincount(place, rows.weight, cells * buckets)
-        for sums, column in zip(table[1:], values.values(), strict=True):
-            sums[:] = np.bincount(place, column * rows.weight, cells * buckets)
-        found[unit.name] = table.reshape(-1, cells, buckets)
-    return found
+        bucket_count = min(affordable, len(unit.keys))
+        bin_count = cell_count * bucket_count
+        bins = rows.cell.astype(np.int64) * bucket_count + unit.buckets(rows.units[unit.name], bucket_count)
+        table = np.empty((term_count, bin_count))
+        table[0] = np.bincount(bins, rows.weight, bin_count)
+        for totals, term_values in zip(table[1:], values.values(), strict=True):
+            totals[:] = np.bincount(bins, term_values * rows.weight, bin_count)
+        by_unit[unit.name] = table.reshape(-1, cell_count, bucket_count)
+    return by_unit
 
 
-def _gram(table: Floats) -> Floats:
-    """The first row is all ones. BLAS's symmetric product is up to four times slower on few rows."""
-    size, length = table.shape
-    if size <= VERY_FEW_TERMS:
-        terms, products = list(table), np.empty((size, size))
-        for row, column in combinations_with_replacement(range(size), 2):
-            products[row, column] = products[column, row] = terms[row].dot(terms[column])
-        return products
-    if size > FEW_TERMS:
+def _gram_matrix(table: Floats) -> Floats:
+    """Return `table @ table.T`, for a table with shape (terms, rows) whose first term is all ones.
+
+    With few terms, BLAS's symmetric product is up to four times slower than the two other ways here.
+    """
+    term_count, row_count = table.shape
+    if term_count <= MAX_TERMS_FOR_DOTS:
+        terms = list(table)
+        gram = np.empty((term_count, term_count))
+        for first, second in combinations_with_replacement(range(term_count), 2):
+            gram[first, second] = gram[second, first] = terms[first].dot(terms[second])
+        return gram
+    if term_count > MAX_TERMS_FOR_BLOCKS:
         return table @ table.T
-    below = sum(table[1:, run] @ table[:, run].T for run in blocks(length, size**2, UNPACKED_PRODUCT))
-    return np.vstack([np.append(length, np.asarray(below)[:, 0]), below])
+    # Leaving out the first term makes the product a general one. Its row follows by symmetry.
+    runs = blocks(row_count, term_count**2, UNPACKED_PRODUCT)
+    other_rows = np.asarray(sum(table[1:, run] @ table[:, run].T for run in runs))
+    first_row = np.append(row_count, other_rows[:, 0])
+    return np.vstack([first_row, other_rows])
 
 
-def _table(values: Mapping[Term, Floats], chosen: Index) -> Floats:
-    first = next(iter(values.values()))
-    table = np.empty((len(values) + 1, len(first) if isinstance(chosen, slice) else len(chosen)))
+def _term_table(values: Mapping[Term, Floats], members: Index) -> Floats:
+    """Copy the terms of some rows into a table with shape (terms, rows), whose first term is `ONE`.
+
+    `members` is the rows' indices, or a slice of all the rows.
+    """
+    row_count = len(next(iter(values.values()))) if isinstance(members, slice) else len(members)
+    table = np.empty((len(values) + 1, row_count))
     table[0] = 1
-    for row, column in zip(table[1:], values.values(), strict=True):
-        if isinstance(chosen, slice):
-            row[:] = column
-        else:
-            column.take(chosen, out=row, mode="clip")
+    for destination, term_values in zip(table[1:], values.values(), strict=True):
+        if isinstance(members, slice):
+            destination[:] = term_values
+        else:  # the default mode would copy through a buffer
+            term_values.take(members, out=destination, mode="clip")
     return table
 
 
-def _by_cell(cell: Ints, cells: int) -> Iterator[tuple[int, Index]]:
-    if cells == 1 or cell.min() == cell.max():
-        yield int(cell[0]), slice(None)
-    elif cells <= 8:
-        found = ((number, np.flatnonzero(cell == number)) for number in range(cells))
-        yield from ((number, rows) for number, rows in found if len(rows))
+def _rows_by_cell(cell_of_row: Ints, cell_count: int) -> Iterator[tuple[int, Index]]:
+    """Yield each cell that has rows in a batch, with the indices of those rows."""
+    if cell_count == 1 or cell_of_row.min() == cell_of_row.max():
+        yield int(cell_of_row[0]), slice(None)
+    elif cell_count <= MAX_CELLS_FOR_SCANS:
+        for cell in range(cell_count):
+            members = np.flatnonzero(cell_of_row == cell)
+            if len(members):
+                yield cell, members
     else:
-        order = np.argsort(cell.astype(np.int16), kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(cell[order])) + 1):
-            yield int(cell[rows[0]]), rows
+        order = np.argsort(cell_of_row.astype(np.int16), kind="stable")  # a radix sort, at 16 bits
+        starts = np.flatnonzero(np.diff(cell_of_row[order])) + 1
+        for members in np.split(order, starts):
+            yield int(cell_of_row[members[0]]), members

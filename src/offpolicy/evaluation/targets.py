@@ -1,4 +1,4 @@
-"""What can be evaluated."""
+"""Target policies: everything that can be evaluated on a log, behind one small interface."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from offpolicy.actions.base import ActionSpace, Marginals
 from offpolicy.actions.choice import softmax
 from offpolicy.data.arrays import CERTAIN, Floats
 from offpolicy.data.cells import parse
+from offpolicy.data.hashing import uniform
 from offpolicy.data.ids import Actions
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.checks.fingerprint import AnyFingerprint
@@ -23,43 +24,77 @@ from offpolicy.policies.baselines import FixedScorer, fixed
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.slates import with_own_items_above
 
-FAVOURITE = 0.5 + 1e-6
-"""A row with a greater propensity took its logger's most probable action."""
+GREEDY_PROPENSITY = 0.5 + 1e-6
+"""A row with a higher propensity than this must have taken its logger's most probable action."""
 
 
 class Target(Protocol):
+    """A policy as an evaluation sees it: something that gives a probability to each logged action."""
+
     @property
-    def need(self) -> NeededColumns: ...
+    def need(self) -> NeededColumns:
+        """The columns of the log that the policy reads."""
 
     @property
     def has_full_distribution(self) -> bool:
-        """Whether its probability of every action is known, not just that of the logged one."""
+        """Whether its probability of every action is known, and not only that of the logged action."""
 
     def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
-        """Its probability of each logged action and, from these uniform numbers, its marginals."""
+        """Compute the policy's probabilities on a batch.
+
+        Args:
+            rows: The batch.
+            draws: A uniform random number for each row, for a policy that must sample to find its marginals.
+
+        Returns:
+            The probability of each row's logged action, with shape (rows,); and the probability of every
+            action, in blocks of rows. That list is empty unless `has_full_distribution`.
+        """
+
+
+def fixed_draws(rows: Rows) -> Floats:
+    """Return `draws` for `Target.probabilities` that depend on the rows' numbers alone, and on no seed."""
+    return uniform(rows.contexts.number, 0)
+
+
+def logged_action_probabilities(target: Target, rows: Rows) -> Floats:
+    """Return a policy's probability of each row's logged action, with shape (rows,)."""
+    return target.probabilities(rows, fixed_draws(rows))[0]
 
 
 @dataclass(frozen=True)
 class NamedPolicy:
+    """A target policy with its name, and what is known of how it was learned.
+
+    Attributes:
+        name: The name that results show.
+        target: The policy.
+        fingerprint: The fingerprint of the log that it learned from, by which those rows are recognised.
+        tested: The rows of that log that were held out to test it.
+        guards: The guards that it was learned with, as they were written.
+    """
+
     name: str
     target: Target
     fingerprint: AnyFingerprint | None = None
-    """Of the log that it learned from."""
     tested: TestRows | None = None
     guards: tuple[str, ...] = ()
-    """That it was learned with."""
 
 
 @dataclass(frozen=True)
 class PolicyTarget:
+    """A policy that this library can run: a learned one, a baseline, or a user's wrapped model."""
+
     policy: StochasticPolicy
     has_full_distribution: ClassVar[bool] = True
 
     @property
     def need(self) -> NeededColumns:
+        """The policy's features, each read as the kind that it had in training."""
         return NeededColumns(self.policy.schema.features, raw=self.policy.schema.raw)
 
     def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        """Run the policy. In a slate whose items above are not given, it samples its own."""
         contexts = rows.contexts.read_as(self.policy.schema.features)
         if contexts.position is not None and contexts.above is None:
             contexts = with_own_items_above(self.policy, contexts, draws)
@@ -68,15 +103,21 @@ class PolicyTarget:
 
 @dataclass(frozen=True)
 class ProbabilityTarget:
-    """An outside model's probabilities: those in the log's column with this role, or these values."""
+    """An outside policy that is known only by its probability of each logged action.
+
+    Attributes:
+        given: The role of the log's column that holds the probabilities, or an array with one for each row
+            of the log.
+        space: The action space, which turns an array of densities into probabilities.
+    """
 
     given: str | Floats
     space: ActionSpace = CHOICE
-    """Says how the values, if they are densities, become probabilities."""
     need: ClassVar[NeededColumns] = NeededColumns(decision=False)
     has_full_distribution: ClassVar[bool] = False
 
     def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        """Look up the given probability of each logged action. There are no marginals."""
         if isinstance(self.given, str):
             return rows.targets[self.given], []
         return self.given[rows.contexts.number] * self.space.units(rows.action), []
@@ -84,7 +125,12 @@ class ProbabilityTarget:
 
 @dataclass(frozen=True)
 class ActionTarget:
-    """An outside rule's actions: those in the log's column with this role, or these."""
+    """An outside deterministic policy that is known by the action it takes in each row.
+
+    Attributes:
+        given: The role of the log's column that holds the actions, or one action for each row of the log.
+        space: The action space.
+    """
 
     given: str | Actions
     space: ActionSpace
@@ -92,20 +138,26 @@ class ActionTarget:
     has_full_distribution: ClassVar[bool] = True
 
     def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
-        chance, marginals = self.space.follow(self.taken(rows), rows.action)
-        return chance, [marginals]
+        """Return the probabilities of following the given actions. An amount is smoothed first."""
+        probability, marginals = self.space.follow(self.taken(rows), rows.action)
+        return probability, [marginals]
 
     def taken(self, rows: Rows) -> Actions:
-        """Return the action that the rule takes in each row."""
+        """Return the action that the policy takes in each row, coded as the log's actions are."""
         taken = rows.targets[self.given] if isinstance(self.given, str) else self.given[rows.contexts.number]
         return self.space.restrict(taken.into(rows.action.vocabulary), rows.contexts.eligible)
 
 
 @dataclass(frozen=True)
-class OneSided:
-    """A rule that names one amount, smoothed from one side only.
+class OneSidedSmoothing:
+    """A deterministic policy for amounts, smoothed by a kernel that lies on one side of its amount.
 
-    Beside a cliff in demand, smoothing from both sides credits a price with what lies across the cliff.
+    Next to a cliff in demand, a two-sided kernel credits a price with the rewards from across the cliff.
+
+    Attributes:
+        rule: The policy, which names one amount for each context.
+        space: The range of amounts.
+        side: -1 to smooth with the amounts below the policy's, and 1 with those above it.
     """
 
     rule: PolicyTarget | ActionTarget
@@ -115,62 +167,80 @@ class OneSided:
 
     @property
     def need(self) -> NeededColumns:
+        """The columns that the unsmoothed policy reads."""
         return self.rule.need
 
     def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        """Return the kernel's probability of each logged amount. There are no marginals."""
         if isinstance(self.rule, ActionTarget):
             amounts = self.space.numeric_values(self.space.vocabulary)[self.rule.taken(rows).codes]
         else:
-            tops = self.rule.policy.top(rows.contexts, 1)
-            amounts = np.concatenate([parse.numbers(picks.actions)[0] for picks in tops])
+            top_picks = self.rule.policy.top(rows.contexts, 1)
+            amounts = np.concatenate([parse.numbers(picks.actions)[0] for picks in top_picks])
         probabilities = softmax(self.space.scores_of_rule(amounts, self.side))[0]
         return probabilities[np.arange(len(rows)), rows.action.codes], []
 
 
-def one_sided_names(name: str) -> tuple[str, str]:
-    """Return the names, among the terms, of a rule smoothed from below and from above."""
-    return f"{name} from below", f"{name} from above"
+def one_sided_keys(key: str) -> tuple[str, str]:
+    """Return the keys of a policy's smoothings from below and from above, given its own key."""
+    return f"{key} from below", f"{key} from above"
 
 
-def one_sided(name: str, target: Target, space: ActionSpace) -> dict[str, Target]:
-    """Return both smoothings of a rule that names one amount, and nothing for any other target."""
+def one_sided_smoothings(key: str, target: Target, space: ActionSpace) -> dict[str, Target]:
+    """Return by their keys both smoothings of a deterministic policy for amounts, and none of any other."""
     if not isinstance(space, Amount) or not isinstance(target, PolicyTarget | ActionTarget):
         return {}
     if isinstance(target, PolicyTarget):
         scorer = target.policy.scorer
         is_spread_out = isinstance(scorer, FixedScorer) and np.isfinite(scorer.log_odds).sum() > STEPS / 4
-        if isinstance(scorer, AmountScorer) or is_spread_out:
+        if isinstance(scorer, AmountScorer) or is_spread_out:  # it has a density of its own
             return {}
-    below, above = one_sided_names(name)
-    return {below: OneSided(target, space, -1), above: OneSided(target, space, 1)}
+    below, above = one_sided_keys(key)
+    return {below: OneSidedSmoothing(target, space, -1), above: OneSidedSmoothing(target, space, 1)}
 
 
 @dataclass(frozen=True)
 class LoggerTarget:
-    """What one logger did. It is known on that logger's own rows alone, where its weight is 1."""
+    """One logger as it ran, such as an arm of an A/B test.
+
+    It is known only on its own rows, where its importance weight is 1.
+
+    Attributes:
+        code: The logger's index among the log's loggers.
+    """
 
     code: int
     need: ClassVar[NeededColumns] = NeededColumns(decision=False)
     has_full_distribution: ClassVar[bool] = False
 
     def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
+        """Return the propensity on this logger's rows, and 0 on the others. There are no marginals."""
         return np.where(rows.logger == self.code, rows.propensity, 0), []
 
 
 @dataclass(frozen=True)
-class Favourite:
-    """Each row's logger, had it always taken its most probable action; if that has over half the chance."""
+class GreedyLoggerTarget:
+    """Each row's logger, had it never explored but always taken its most probable action.
+
+    That action can be recognised only in contexts where its probability is over one half.
+    """
 
     need: ClassVar[NeededColumns] = NeededColumns(decision=False)
     has_full_distribution: ClassVar[bool] = False
 
     def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
-        return (rows.propensity > FAVOURITE).astype(float), []
+        """Return 1 where the logged action was the greedy one, and 0 elsewhere. There are no marginals."""
+        return (rows.propensity > GREEDY_PROPENSITY).astype(float), []
 
 
 @dataclass(frozen=True)
 class PiecewiseTarget:
-    """Another policy in each block of the log."""
+    """A different policy in each block of the log, as in progressive validation.
+
+    Attributes:
+        split: The split that says which block a row is in.
+        by_block: The policy of each block. Rows of any other block get the probability 0.
+    """
 
     split: Split
     by_block: Mapping[int, Target]
@@ -178,31 +248,39 @@ class PiecewiseTarget:
 
     @property
     def need(self) -> NeededColumns:
+        """The columns that any of the policies reads."""
         return NeededColumns.of_all(target.need for target in self.by_block.values())
 
     def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
-        blocks, found, marginals = self.split.fold(rows), np.zeros(len(rows)), []
+        """Run each block's policy on that block's rows."""
+        block_of_row = self.split.fold(rows)
+        probability = np.zeros(len(rows))
+        marginals = []
         for block, target in self.by_block.items():
-            if len(inside := np.flatnonzero(blocks == block)):
-                found[inside], parts = target.probabilities(rows[inside], draws[inside])
-                marginals += [replace(part, rows=inside[part.rows]) for part in parts]
-        return found, marginals
+            members = np.flatnonzero(block_of_row == block)
+            if len(members):
+                probability[members], parts = target.probabilities(rows[members], draws[members])
+                marginals += [replace(part, rows=members[part.rows]) for part in parts]
+        return probability, marginals
 
 
-def cheapest(log: LogData, costs: Costs) -> Target:
-    """The cheapest action on offer. Of several that cost the same, each is taken as often as the others."""
+def cheapest_policy(log: LogData, costs: Costs) -> Target:
+    """Return the policy that takes the cheapest eligible action, and breaks ties uniformly at random."""
     if log.space.is_enumerable:
-        scores = -CERTAIN * np.unique(costs.prices, return_inverse=True)[1]
-    else:
+        price_ranks = np.unique(costs.prices, return_inverse=True)[1]
+        scores = -CERTAIN * price_ranks
+    else:  # each label is decided by itself: never if it costs, and always if it pays
         scores = -CERTAIN * np.sign(costs.prices)
     return PolicyTarget(fixed(log.space, log.actions, scores.astype(float)))
 
 
-def dealt_at_random(log: LogData, rows: Rows, marginals: list[Marginals]) -> Target:
-    """Takes each action as often as a policy does in these rows, whatever the context."""
-    shares = np.zeros(len(log.actions) + 1)
+def untargeted_policy(log: LogData, rows: Rows, marginals: list[Marginals]) -> Target:
+    """Return a policy that ignores the context, and takes each action as often as another policy does.
+
+    `marginals` are the other policy's probabilities on `rows`.
+    """
+    totals = np.zeros(len(log.actions) + 1)  # the last entry collects the code -1, of an unknown action
     for part in marginals:
-        np.add.at(shares, part.codes, part.shares * rows.weight[part.rows, None])
-    return PolicyTarget(
-        fixed(log.space, log.actions, log.space.scores_of_shares(shares[:-1] / rows.weight.sum()))
-    )
+        np.add.at(totals, part.codes, part.shares * rows.weight[part.rows, None])
+    shares = totals[:-1] / rows.weight.sum()
+    return PolicyTarget(fixed(log.space, log.actions, log.space.scores_of_shares(shares)))

@@ -1,1 +1,1 @@
-"""Further questions of an evaluation: which policy is best, for whom, since when, and on how many rows."""
+"""Analyses beyond one verdict: a check of a log, a leaderboard of policies, and a plan of sample sizes."""

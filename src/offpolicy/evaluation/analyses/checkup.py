@@ -1,22 +1,19 @@
-"""What a log holds, and what in it will mislead, before any training."""
+"""Summarise a log, and find what in it would mislead, before any policy is learned or evaluated."""
 
-import re
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-import pyarrow.compute as pc
 
-from offpolicy.data.arrays import Column, Floats
-from offpolicy.data.cells import times
-from offpolicy.data.cells.parse import DATES
+from offpolicy.data.arrays import Floats
 from offpolicy.data.notices import Notice
-from offpolicy.evaluation.diagnostics import leaks
+from offpolicy.evaluation.diagnostics.misread_features import ids_and_timestamps
 from offpolicy.evaluation.diagnostics.propensities import deterministic_loggers
+from offpolicy.evaluation.diagnostics.rewards import few_rewards
 from offpolicy.evaluation.diagnostics.slates import PropensityKind, propensity_kind
 from offpolicy.evaluation.estimators.estimates import Estimate
 from offpolicy.evaluation.intervals.confidence import Confidence
-from offpolicy.evaluation.intervals.figures import value_interval
+from offpolicy.evaluation.intervals.interval_estimate import value_interval
 from offpolicy.evaluation.measuring.study import Study
 from offpolicy.evaluation.results import Interval
 from offpolicy.evaluation.sums import REWARD, Sums
@@ -25,10 +22,12 @@ from offpolicy.logs.checks.survey import Tally
 from offpolicy.logs.design.design import Design
 from offpolicy.logs.log import LogData, NeededColumns
 
-CONFIDENCE = Confidence(0.05)
+CONFIDENCE = Confidence(error_rate=0.05)
+"""The confidence of each logger's interval."""
 SHOWN_ACTIONS = 50
+"""At most this many actions are summarised."""
 FEW_REWARDS = 100
-ID_NAME = re.compile(r"(^|[\W_])(id|uuid|index|row|timestamp|ts|time|date|epoch)$", re.IGNORECASE)
+"""Fewer rows than this with an unusual reward, such as a click, get a warning."""
 
 
 @dataclass(frozen=True)
@@ -105,120 +104,116 @@ class LogCheck:
 
 
 @dataclass(frozen=True)
-class _Totals:
+class _LogTotals:
+    """What the pass of a check collects. Those of two batches are merged with `+`.
+
+    Attributes:
+        sums: The sums of the reward.
+        by_action: The rows, their sampling weight and their weighted reward for each action, or for each
+            label in a log of label sets, with shape (3, actions).
+    """
+
     sums: Sums
-    by_entry: Floats
-    """The rows, their weight and their weighted reward, for each entry of the vocabulary."""
+    by_action: Floats
 
     @staticmethod
-    def of(design: Design, pivot: float, rows: Rows) -> "_Totals":
-        owners, size = rows.action.owners(), len(rows.action.vocabulary)
+    def of(design: Design, reward_offset: float, rows: Rows) -> "_LogTotals":
+        """Sum one batch."""
+        row_of_code = rows.action.owners()
+        action_count = len(rows.action.vocabulary)
         count = np.ones(len(rows)) if rows.count is None else rows.count
-        terms = count, rows.weight, rows.weight * rows.reward
-        by_entry = np.array([np.bincount(rows.action.codes, term[owners], size) for term in terms])
-        return _Totals(Sums.of({REWARD: rows.reward - pivot}, rows, design, pivot), by_entry)
+        by_action = [
+            np.bincount(rows.action.codes, values[row_of_code], action_count)
+            for values in (count, rows.weight, rows.weight * rows.reward)
+        ]
+        sums = Sums.of({REWARD: rows.reward - reward_offset}, rows, design, reward_offset)
+        return _LogTotals(sums, np.array(by_action))
 
-    def __add__(self, other: "_Totals") -> "_Totals":
-        return _Totals(self.sums + other.sums, self.by_entry + other.by_entry)
-
-
-def _mean_propensity(log: LogData, tally: Tally) -> float | None:
-    """There is none of estimates, nor of a mix of densities and probabilities."""
-    has_none = log.roles.estimates_propensity or log.space.has_points
-    return None if has_none else tally.propensity / tally.weight / log.space.unit
-
-
-def _logger_facts(log: LogData, sums: Sums, code: int) -> LoggerFacts:
-    tally, sign = log.tallies[log.loggers[code]], log.roles.reward.sign
-    mean = Estimate(sums, (sums.design.cells.logger == code).astype(float))
-    low, high = sorted(sign * end + 0.0 for end in value_interval(mean, CONFIDENCE))
-    return LoggerFacts(
-        tally.rows, sign * tally.reward / tally.weight + 0.0, _mean_propensity(log, tally), (low, high)
-    )
-
-
-def _action_facts(log: LogData, by_entry: Floats) -> dict[str, ActionFacts]:
-    names, group = log.space.grouped(log.actions)
-    rows, weights, rewards = (np.bincount(group, totals) for totals in by_entry)
-    shown = [code for code in np.argsort(-rows, kind="stable")[:SHOWN_ACTIONS] if rows[code]]
-    return {
-        names[code]: ActionFacts(
-            int(rows[code]), float(log.roles.reward.sign * rewards[code] / weights[code]) + 0.0
-        )
-        for code in (shown if not log.space.is_continuous else sorted(shown))
-    }
+    def __add__(self, other: "_LogTotals") -> "_LogTotals":
+        return _LogTotals(self.sums + other.sums, self.by_action + other.by_action)
 
 
 def check_up(log: LogData, seed: int) -> LogCheck:
-    """Sum up a log, and run every check that needs no policy."""
+    """Summarise a log, and run every check that needs no policy. `seed` draws the checks' sample."""
     if not log.tallies:
         return LogCheck(
-            0, log.skipped, 0, None, None, {}, log.shown_kinds, log.named_roles, list(log.notices)
+            rows=0,
+            skipped=log.skipped,
+            actions=0,
+            logged_value=None,
+            mean_propensity=None,
+            loggers={},
+            features=log.shown_kinds,
+            roles=log.named_roles,
+            warnings=list(log.notices),
         )
-    study, whole = Study.of(log, [log.everything], seed), log.whole
-    log, rows, warnings = study.log, study.sample, list(study.notices)
-    totals = log.total(partial(_Totals.of, study.design, whole.reward / whole.weight), NeededColumns())
+    study = Study.of(log, [log.everything], seed)
+    log = study.log
+    whole = log.whole
+    totals = log.total(partial(_LogTotals.of, study.design, study.mean_reward), NeededColumns())
     assert totals is not None
-    if (unusual := totals.sums.unusual_rows) < FEW_REWARDS:
-        message = (
-            f"Only {unusual} rows differ from the commonest reward, so only a very large lift could be seen. "
-            "Log more rows, or use a more frequent outcome."
-        )
-        warnings.append(Notice("few-rewards", message))
-    if not log.roles.estimates_propensity:
-        warnings += deterministic_loggers(rows, log.loggers)
-    warnings += _odd_columns(rows, log)
-    warnings += leaks.leak_notices(rows, log.kinds, study.design, study.has_sound_propensities)
     return LogCheck(
-        whole.rows,
-        log.skipped,
-        len(log.actions),
-        log.roles.reward.sign * whole.reward / whole.weight + 0.0,
-        _mean_propensity(log, whole),
-        {name: _logger_facts(log, totals.sums, code) for code, name in enumerate(log.tallies)},
-        log.shown_kinds,
-        log.named_roles,
-        warnings,
-        study.design.sentence(log.loggers.tolist()),
-        _action_facts(log, totals.by_entry),
-        propensity_kind(rows) if log.space.is_slate else None,
-        log.space.entry,
+        rows=whole.rows,
+        skipped=log.skipped,
+        actions=len(log.actions),
+        logged_value=_on_user_scale(log, study.mean_reward),
+        mean_propensity=_mean_propensity(log, whole),
+        loggers={name: _logger_facts(log, totals.sums, code) for code, name in enumerate(log.tallies)},
+        features=log.shown_kinds,
+        roles=log.named_roles,
+        warnings=_warnings(study, totals.sums),
+        design=study.design.sentence(log.loggers.tolist()),
+        by_action=_action_facts(log, totals.by_action),
+        slate_propensity=propensity_kind(study.sample) if log.space.is_slate else None,
+        _entry=log.space.entry,
     )
 
 
-def _odd_columns(rows: Rows, log: LogData) -> list[Notice]:
-    notices = []
-    for name, kind in log.kinds.items():
-        column: Column = rows.contexts.features[name]
-        if kind == "number":
-            values = column[~np.isnan(column)]
-            if len(values) < 20:
-                continue
-            is_time = any(
-                1e9 * unit < values.min() <= values.max() < 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9)
-            )
-            unique = len(np.unique(values)) / len(values)
-            counts = unique > 0.99 and (np.ptp(values) < 2 * log.whole.rows or (np.diff(values) > 0).all())
-            is_id = (values == values.round()).all() and (
-                counts or (unique > 0.1 and bool(ID_NAME.search(name)))
-            )
-        elif kind == "category":
-            filled, is_time = pc.count(column).as_py(), times.is_written_out(column.drop_null()[:1])
-            is_id = filled >= 20 and pc.count_distinct(column).as_py() > max(filled / 2, 15)
-        elif kind in DATES:
-            is_time, is_id = "time" not in log.roles.columns, False
-        else:
-            continue
-        if is_time:
-            message = (
-                f'"{name}" looks like a timestamp. '
-                f"If it is the decision's, pass `--time {name}`, so that a season cannot pass for a lift."
-            )
-            notices.append(Notice("timestamp-feature", message))
-        elif is_id:
-            message = (
-                f'"{name}" looks like an id. '
-                f"Pass `--group {name}` if its rows belong together, or `--ignore {name}`."
-            )
-            notices.append(Notice("id-feature", message))
-    return notices
+def _warnings(study: Study, sums: Sums) -> list[Notice]:
+    """Run the study's checks, which an evaluation runs too, and those that only advise on the log.
+
+    An evaluation tests for leaks only the features that its policy reads. Here all of them are tested.
+    """
+    log = study.log
+    warnings = [*study.notices, *few_rewards(sums, FEW_REWARDS)]
+    if not log.roles.estimates_propensity:
+        warnings += deterministic_loggers(study.sample, log.loggers)
+    return [*warnings, *ids_and_timestamps(study.sample, log), *study.leak_notices(log.kinds)]
+
+
+def _on_user_scale(log: LogData, reward: float) -> float:
+    """Turn a reward back into a loss, if the log holds losses."""
+    return float(log.roles.reward.sign * reward) + 0.0  # adding 0.0 turns -0.0 into 0.0
+
+
+def _mean_propensity(log: LogData, tally: Tally) -> float | None:
+    """Return some rows' mean propensity, or None if they are estimated or mix densities and probabilities."""
+    if log.roles.estimates_propensity or log.space.has_points:
+        return None
+    return tally.propensity / tally.weight / log.space.unit
+
+
+def _logger_facts(log: LogData, sums: Sums, code: int) -> LoggerFacts:
+    """Summarise the rows of the logger with this code."""
+    tally = log.tallies[log.loggers[code]]
+    mean = Estimate(sums, (sums.design.cells.logger == code).astype(float))
+    low, high = sorted(_on_user_scale(log, end) for end in value_interval(mean, CONFIDENCE))
+    return LoggerFacts(
+        rows=tally.rows,
+        value=_on_user_scale(log, tally.reward / tally.weight),
+        mean_propensity=_mean_propensity(log, tally),
+        interval=(low, high),
+    )
+
+
+def _action_facts(log: LogData, by_action: Floats) -> dict[str, ActionFacts]:
+    """Summarise the most common actions, or ranges of amounts, from `_LogTotals.by_action`."""
+    names, group_of_action = log.space.grouped(log.actions)
+    rows, weights, rewards = (np.bincount(group_of_action, totals) for totals in by_action)
+    shown = [group for group in np.argsort(-rows, kind="stable")[:SHOWN_ACTIONS] if rows[group]]
+    if log.space.is_continuous:
+        shown.sort()
+    return {
+        names[group]: ActionFacts(int(rows[group]), _on_user_scale(log, rewards[group] / weights[group]))
+        for group in shown
+    }

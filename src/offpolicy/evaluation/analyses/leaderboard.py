@@ -1,20 +1,21 @@
-"""Several policies on one log, with intervals that hold all at once."""
+"""Rank several policies on one log, with simultaneous confidence intervals."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from offpolicy.data.notices import Notice
 from offpolicy.data.seeds import Stream
 from offpolicy.evaluation.baselines import Baseline
 from offpolicy.evaluation.config import EvaluationConfig
-from offpolicy.evaluation.gate.requirements import SERIOUS
-from offpolicy.evaluation.gate.spending import OVERSPENT
-from offpolicy.evaluation.intervals.confidence import Confidence, simultaneous_error
-from offpolicy.evaluation.judging.case import Case
+from offpolicy.evaluation.gate.requirements import SERIOUS_WARNINGS
+from offpolicy.evaluation.gate.spending import OVERSPENDING_TOLERANCE
+from offpolicy.evaluation.intervals.confidence import Confidence, simultaneous_error_rate
+from offpolicy.evaluation.judging.judgement import MeasuredPolicy
 from offpolicy.evaluation.results import Change, Decision, Guarded, Interval, Judgement, Look, Verdict
 from offpolicy.evaluation.variance import covariances
 
 MOST_POLICIES = 50
+"""The most policies in one leaderboard. The sums of products grow with the square of their number."""
 
 
 @dataclass(frozen=True)
@@ -94,86 +95,106 @@ class RankedPolicies:
     """The Python call that made the result, for the report."""
 
 
-def _together(cases: Sequence[Case], config: EvaluationConfig) -> Confidence:
-    """Return the confidence at which every value and every lift hold at once.
+def leaderboard(measured: Sequence[MeasuredPolicy], config: EvaluationConfig) -> RankedPolicies:
+    """Judge policies that were measured in one pass against one baseline, and rank them by their lift."""
+    confidence = _simultaneous_confidence(measured, config)
+    policies = {policy.name: policy.with_confidence(confidence) for policy in measured}
+    baseline = _shared_baseline(policies.values())
+    judgements = {name: policy.judgement(baseline) for name, policy in policies.items()}
 
-    Over many looks their correlation does not help, so the errors add up.
+    first, *others = judgements.values()
+    shared_warnings = first.warnings
+    for other in others:
+        shared_warnings = [notice for notice in shared_warnings if notice in other.warnings]
+    standings = {name: _standing(judgement, shared_warnings) for name, judgement in judgements.items()}
+
+    ranked = _ranked_contenders(standings)
+    best = ranked[0] if ranked else None
+    best_ships = best is not None and standings[best].decision == "ship"
+    return RankedPolicies(
+        rows=first.rows,
+        level=config.level,
+        anytime=config.anytime,
+        design=first.design,
+        baseline=baseline.name,
+        against=baseline.name,
+        policies={name: standings[name] for name in (*ranked, *standings)},
+        best=best,
+        level_with_best=[name for name in ranked[1:] if not _beats(policies[ranked[0]], policies[name])],
+        passed=best_ships if config.require else None,
+        warnings=shared_warnings,
+    )
+
+
+def _simultaneous_confidence(policies: Sequence[MeasuredPolicy], config: EvaluationConfig) -> Confidence:
+    """Return the confidence for each interval at which all the policies' values and lifts hold at once.
+
+    Over repeated looks their correlation does not help, so with `anytime` the error rate is divided equally.
     """
-    contrasts = [found for case in cases if (found := case.judge.hardest.contrast) and found.figure]
-    totals = [total for contrast in contrasts for total in (contrast.target.total, contrast.total)]
+    totals = []
+    for policy in policies:
+        contrast = policy.selection.hardest.contrast
+        if contrast and contrast.interval_estimate:
+            totals += [contrast.target.total, contrast.total]
     if config.anytime or not totals:
         return config.confidence / max(len(totals), 1)
-    covariance = covariances(cases[0].judge.contrasts.sums, totals)
-    return Confidence(
-        simultaneous_error(covariance, 1 - config.level, Stream.LEADERBOARD.generator(config.seed))
-    )
+    covariance = covariances(policies[0].sums, totals)
+    rng = Stream.LEADERBOARD.generator(config.seed)
+    return Confidence(simultaneous_error_rate(covariance, 1 - config.level, rng))
 
 
-def _shared_baseline(cases: Iterable[Case]) -> Baseline:
-    """Return the baseline of the policy that stands best against its own."""
-    trials = [case.judge.hardest for case in cases]
-    judged = [trial for trial in trials if trial.comparison.lift_interval] or trials
-    return max(
-        judged, key=lambda trial: (trial.requirement.answer == "ship", trial.comparison.lift or 0)
-    ).baseline
+def _shared_baseline(policies: Iterable[MeasuredPolicy]) -> Baseline:
+    """Return the hardest baseline of the policy that does best against its own hardest baseline."""
+    tests = [policy.selection.hardest for policy in policies]
+    supported = [test for test in tests if test.comparison.lift_interval] or tests
+    leading = max(supported, key=lambda test: (test.passes, test.comparison.lift or 0))
+    return leading.baseline
 
 
-def _is_behind(case: Case, best: Case) -> bool:
-    contrast = best.judge.contrasts.over(Baseline(case.name, case.judge.contrasts.subject))
-    return best.judge.compare(case.name, contrast).verdict == "better"
-
-
-def _standing(found: Judgement, shared: list[Notice]) -> Standing:
+def _standing(judgement: Judgement, shared_warnings: list[Notice]) -> Standing:
+    """Cut a policy's full result down to its row of the leaderboard."""
     return Standing(
-        found.value,
-        found.interval,
-        found.lift,
-        found.lift_interval,
-        found.verdict,
-        found.decision,
-        found.effective_rows,
-        found.timeline,
-        found.outcomes,
-        found.guards,
-        found.spent,
-        [notice for notice in found.warnings if notice not in shared],
-        found,
+        value=judgement.value,
+        interval=judgement.interval,
+        lift=judgement.lift,
+        lift_interval=judgement.lift_interval,
+        verdict=judgement.verdict,
+        decision=judgement.decision,
+        effective_rows=judgement.effective_rows,
+        timeline=judgement.timeline,
+        outcomes=judgement.outcomes,
+        guards=judgement.guards,
+        spent=judgement.spent,
+        warnings=[notice for notice in judgement.warnings if notice not in shared_warnings],
+        _judgement=judgement,
     )
 
 
-def _is_allowed(found: Judgement) -> bool:
-    """One that breaks a guard or the budget leads only if all do."""
-    budget = found._details.budget
-    overspends = budget is not None and (found.spent or 0) > budget + OVERSPENT * abs(budget) + 1e-9
-    return not overspends and all(one.status != "broken" for one in found.guards)
+def _ranked_contenders(standings: Mapping[str, Standing]) -> list[str]:
+    """Return the names of the policies that may be best, from the highest lift.
+
+    One that breaks a guard or the budget is among them only if all the credible ones do.
+    """
+    credible = [name for name, standing in standings.items() if _is_credible(standing)]
+    contenders = [name for name in credible if _keeps_constraints(standings[name]._judgement)] or credible
+    return sorted(contenders, key=lambda name: -(standings[name].lift or 0))
 
 
-def leaderboard(measure_policies: Sequence[Case], config: EvaluationConfig) -> RankedPolicies:
-    confidence = _together(measure_policies, config)
-    cases = {case.name: case.at(confidence) for case in measure_policies}
-    baseline = _shared_baseline(cases.values())
-    judged = {name: case.judgement(baseline) for name, case in cases.items()}
-    first = next(iter(judged.values()))
-    shared = [notice for notice in first.warnings if all(notice in one.warnings for one in judged.values())]
-    standings = {name: _standing(found, shared) for name, found in judged.items()}
-    sound = [
-        name
-        for name, one in standings.items()
-        if one.verdict != "unsupported" and not any(notice.code in SERIOUS for notice in one.warnings)
-    ]
-    allowed = [name for name in sound if _is_allowed(judged[name])] or sound
-    ranked = sorted(allowed, key=lambda name: -(standings[name].lift or 0))
-    best = ranked[0] if ranked else None
-    return RankedPolicies(
-        first.rows,
-        config.level,
-        config.anytime,
-        first.design,
-        baseline.name,
-        baseline.name,
-        {name: standings[name] for name in (*ranked, *standings)},
-        best,
-        [name for name in ranked[1:] if not _is_behind(cases[name], cases[ranked[0]])],
-        (best is not None and standings[best].decision == "ship") if config.require else None,
-        shared,
-    )
+def _is_credible(standing: Standing) -> bool:
+    """Return whether the log can judge a policy, and no serious warning of its own stands."""
+    has_serious_warning = any(notice.code in SERIOUS_WARNINGS for notice in standing.warnings)
+    return standing.verdict != "unsupported" and not has_serious_warning
+
+
+def _keeps_constraints(judgement: Judgement) -> bool:
+    """Return whether a policy breaks neither a guard nor the budget."""
+    budget = judgement._details.budget
+    if budget is not None and (judgement.spent or 0) > budget + OVERSPENDING_TOLERANCE * abs(budget) + 1e-9:
+        return False
+    return all(guard.status != "broken" for guard in judgement.guards)
+
+
+def _beats(policy: MeasuredPolicy, other: MeasuredPolicy) -> bool:
+    """Return whether one policy is significantly better than another, by a paired comparison."""
+    contrast = policy.tester.builder.against(Baseline(other.name, other.tester.builder.subject))
+    return policy.tester.compare(other.name, contrast).verdict == "better"

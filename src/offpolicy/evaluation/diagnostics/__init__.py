@@ -1,1 +1,1 @@
-"""Checks of what would make an estimate mislead."""
+"""Checks of a log's data for anything that would make an estimate mislead."""

@@ -1,4 +1,4 @@
-"""An estimator applied to one policy on some cells of a log, with what is known of its weights."""
+"""An estimator applied to one policy on some cells of a log, with the diagnostics of its weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,278 +13,349 @@ from offpolicy.evaluation.estimators.formulas import Estimator
 from offpolicy.evaluation.sums import ONE, REWARD, Denominator, Sums, Term, Total
 
 TARGET = "target"
-"""The name, among the terms, of the policy under judgement."""
+"""The key of the policy under evaluation, or of the first such policy if there are several."""
 LOGGED = ""
-"""In the place of a policy's name: what the loggers themselves did, whose weight is 1 in all their rows."""
-MODEL = Term("model")
-REAL_GAP = 3.0
-"""Standard errors beyond which unseen probability is not put down to chance."""
-NO_WEIGHT = 1e-150
-"""The square of a smaller total is no longer a normal number."""
-SHRINKING_ROWS = 50
-"""A stratum's mean is drawn towards the log's as if by so many rows. A small stratum's own mean would take up
-part of the lift."""
+"""The key that stands for the loggers themselves, whose importance weight is 1 in all their rows."""
+PREDICTION = Term("prediction")
+"""The reward model's prediction for the logged action."""
+SIGNIFICANT_Z = 3.0
+"""The number of standard errors beyond which a gap, as of the mean weight from 1, is not mere noise."""
+MIN_TOTAL_WEIGHT = 1e-150
+"""A smaller total importance weight counts as none, since its square would underflow."""
+PRIOR_ROWS = 50
+"""A stratum's mean reward is shrunk towards the log's, as if by this many more rows. Otherwise a small
+stratum's own mean would absorb part of the lift."""
 
 
 @dataclass(frozen=True)
-class Unseen:
-    """The policy's probability on choices that the log does not show."""
+class UnseenProbability:
+    """The share of a policy's probability that is on choices which the log does not show.
+
+    Importance weights average 1 under full support, so the share is by how much their mean falls short of 1.
+
+    Attributes:
+        counted: The part that is on actions which were never logged at all.
+        inferred: The rest of the shortfall. It is negative if the mean weight is too high.
+        standard_error: The standard error of `inferred`.
+    """
 
     counted: float = 0.0
-    """The part on actions that were never logged."""
     inferred: float = 0.0
-    """What else the mean weight falls short of 1 by. Below 0 where it is too high."""
-    error: float = 0.0
-    """The standard error of that."""
+    standard_error: float = 0.0
 
     @property
     def share(self) -> float:
-        """Return how far the mean weight is below 1."""
+        """The whole shortfall: 1 minus the mean importance weight."""
         return self.counted + self.inferred
 
     @property
-    def inferred_is_real(self) -> bool:
-        """Say whether the shortfall is more than chance explains."""
-        return self.inferred > REAL_GAP * self.error + 1e-9
+    def inferred_is_significant(self) -> bool:
+        """Whether the inferred part is more than sampling noise explains."""
+        return self.inferred > SIGNIFICANT_Z * self.standard_error + 1e-9
 
     @property
-    def real(self) -> float:
-        """Return the share that is surely unseen."""
-        return self.share if self.inferred_is_real else self.counted
+    def certain_share(self) -> float:
+        """The share that is surely unseen: the counted part, plus the inferred one if it is significant."""
+        return self.share if self.inferred_is_significant else self.counted
 
 
 @dataclass(frozen=True)
-class Support:
-    """What the logging policies' design says of the probability that a log cannot show."""
+class KnownSupport:
+    """What the way in which the loggers drew their actions says about unseen probability.
 
-    is_experiment: bool = False
-    """Whether every logged action could be taken in every context."""
-    ceilings: Mapping[str, float] = field(default_factory=dict)
-    """For some policies, the most that they can put on what was never tried, whatever the mean weight."""
+    Attributes:
+        is_full: Whether every logged action could be taken in every context.
+        max_unseen: For some policies, by their keys, an upper bound on their unseen probability that holds
+            whatever their mean weight is.
+    """
+
+    is_full: bool = False
+    max_unseen: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """The value of one policy, or of some loggers as they ran."""
+    """The estimated value of one policy, or the observed mean of some loggers' rows.
+
+    Attributes:
+        sums: The sums of the log.
+        factors: How much each cell's rows count, with shape (cells,). It is 0 for cells that are left out,
+            and averages 1 over the other rows.
+        policy: The policy's key, or `LOGGED`.
+        estimator: The estimator.
+        denominator: What the importance weights divide by.
+        is_centred: Whether each stratum's mean is subtracted from its rewards and added back at the end, so
+            that time effects add no noise to a lift.
+        control_coefficient: The multiple of the control variate that `sndr` adds to SNIPS.
+        is_context_only: Whether the control variate depends on the context alone, as it must for a policy
+            that is known only at the logged action. The prediction is then the model's expected reward of
+            the `TARGET` policy.
+        context_factors: The cells' factors for averaging the reward model over contexts, if they are not
+            `factors`.
+        support: What the loggers' design says about unseen probability.
+    """
 
     sums: Sums
     factors: Floats
-    """How much the rows of each cell count: 0 outside the estimate, and 1 on average within it."""
     policy: str = LOGGED
     estimator: Estimator = formulas.SNIPS
     denominator: Denominator = "own"
     is_centred: bool = False
-    """Whether rewards are measured from their stratum's mean, so that seasons add no noise to a lift."""
-    coefficient: float = 0.0
-    """The share of the control variate in `sndr`."""
-    is_blind: bool = False
-    """Whether the control variate uses the context alone, as it must for a policy known only at the logged
-    action. It is then what the reward model expects of the target."""
-    contexts: Floats | None = None
-    """The factors of the cells over whose contexts the reward model is averaged, if not those above."""
-    support: Support = Support()
+    control_coefficient: float = 0.0
+    is_context_only: bool = False
+    context_factors: Floats | None = None
+    support: KnownSupport = KnownSupport()
+
+    @staticmethod
+    def of_settled_rows(sums: Sums) -> "Estimate":
+        """Return the observed mean reward of all the settled rows."""
+        return Estimate(sums, sums.design.cells.is_settled.astype(float))
 
     @property
     def is_logged(self) -> bool:
-        """Say whether this is the loggers' own mean."""
+        """Whether this is the observed mean of some rows, and not an off-policy estimate."""
         return self.policy == LOGGED
 
     def term(self, quantity: str) -> Term:
-        """Return the term that holds this quantity for this policy."""
-        own = {"weight": ONE, "gain": REWARD} if self.is_logged else {}
-        return own.get(quantity, Term(quantity, self.policy, self.denominator))
+        """Return the term that holds a quantity, such as "weight", for this policy."""
+        if self.is_logged and quantity == "weight":
+            return ONE
+        if self.is_logged and quantity == "weighted reward":
+            return REWARD
+        return Term(quantity, self.policy, self.denominator)
 
     def has(self, quantity: str) -> bool:
-        """Say whether this quantity was summed for this policy."""
+        """Return whether a quantity was summed for this policy."""
         return self.term(quantity) in self.sums.columns
 
     def _total(self, quantity: str) -> Total:
         return self.sums.total(self.term(quantity), self.factors)
 
+    # The value.
+
     @cached_property
     def rows(self) -> Total:
-        """Return the total of the factors over the rows."""
+        """The number of rows behind the estimate, each counted by its cell's factor."""
         return self.sums.total(ONE, self.factors)
 
     @cached_property
     def weight(self) -> Total:
-        """Return the total of the importance weights."""
+        """The total importance weight."""
         return self._total("weight")
 
     @property
-    def _expected(self) -> Term:
-        return Term("expected", TARGET if self.is_blind else self.policy)
-
-    @property
-    def _modelled(self) -> Term:
-        return self._expected if self.is_blind else MODEL
-
-    @property
-    def _predicted(self) -> Total:
-        return self._total("blind" if self.is_blind else "predicted")
-
-    def _centres(self, term: Term) -> Floats:
-        """Return for each cell the level from which a term is measured there."""
-        sums, cells = self.sums, self.sums.design.cells
-        if not self.is_centred:
-            return np.zeros(len(cells))
-        totals = sums.totals[:, sums.columns[term]]
-        usual = totals.sum() / sums.sizes.sum()
-        added = SHRINKING_ROWS * sums.sizes.sum() / sums.rows.sum()
-        return np.asarray((cells.in_stratum(totals) + added * usual) / (cells.in_stratum(sums.sizes) + added))
-
-    @cached_property
-    def control(self) -> Total:
-        """Return the control variate: by how much SNIPS misses the reward model's known value."""
-        sums, centres = self.sums, self._centres(self._modelled)
-        contexts = self.factors if self.contexts is None else self.contexts
-        expected = sums.total(self._expected, contexts) - sums.total(ONE, contexts * centres)
-        predicted = self._predicted - sums.total(self.term("weight"), self.factors * centres)
-        return formulas.control_variate(predicted, self.weight, expected, sums.total(ONE, contexts))
-
-    @cached_property
-    def _self_normalised(self) -> Total:
-        """Return SNIPS of the centred rewards, plus the mean of the centres."""
-        sums, cells = self.sums, self.sums.design.cells
-        if not self.is_centred:
-            return formulas.snips(self._total("gain"), self.weight) + sums.pivot
-        centres = self._centres(REWARD)
-        gain = self._total("gain") - sums.total(self.term("weight"), self.factors * centres)
-        # Both sides of a contrast give each stratum the same share, so this level cancels in a lift.
-        evenly = cells.in_stratum(self.factors * sums.sizes) / cells.in_stratum(sums.sizes).clip(min=1e-300)
-        level = sums.total(ONE, evenly * centres) / sums.total(ONE, evenly)
-        return formulas.snips(gain, self.weight) + level + sums.pivot
+    def value(self) -> float | None:
+        """The estimated value, or None if there are no rows, or no weight to normalise by."""
+        lacks_weight = self.estimator.is_self_normalised and self.weight.value <= MIN_TOTAL_WEIGHT
+        return None if not self.rows.value or lacks_weight else self.total.value
 
     @cached_property
     def total(self) -> Total:
-        """Return the value. A normalised estimator has one only if the policy takes some logged action."""
-        gain, pivot = self._total("gain"), self.sums.pivot
+        """The estimated value with its gradient. It is defined only if `value` is not None."""
+        offset = self.sums.reward_offset
         if self.estimator.formula == "ips":
-            return formulas.ips(gain + self.weight * pivot, self.rows)
-        if self.estimator.needs_whole_policy:
-            expected = self.sums.total(self._expected, self.factors)
-            if self.estimator.formula == "dr":
-                return formulas.doubly_robust(gain, self._predicted, expected, self.rows) + pivot
-            modelled = formulas.direct_method(expected, self.rows) + pivot
-            return modelled if self.estimator.formula == "dm" else modelled + self._total("tamed") / self.rows
-        plain = self._self_normalised
-        return plain + self.control * self.coefficient if self.coefficient else plain
+            return formulas.ips(self._total("weighted reward") + self.weight * offset, self.rows)
+        if self.estimator.is_self_normalised:
+            if not self.control_coefficient:
+                return self._snips
+            return formulas.self_normalised_dr(self._snips, self.control_variate, self.control_coefficient)
+
+        expected = self.sums.total(self._expected_term, self.factors)
+        if self.estimator.formula == "dm":
+            return formulas.direct_method(expected, self.rows) + offset
+        if self.estimator.formula == "dr":
+            weighted_reward = self._total("weighted reward")
+            return (
+                formulas.doubly_robust(weighted_reward, self._weighted_prediction, expected, self.rows)
+                + offset
+            )
+        return formulas.shrunk_doubly_robust(self._total("shrunk residual"), expected, self.rows) + offset
+
+    @cached_property
+    def _snips(self) -> Total:
+        """The SNIPS estimate. If centred, it is SNIPS of the centred rewards plus the mean of the centres."""
+        sums = self.sums
+        weighted_reward = self._total("weighted reward")
+        if not self.is_centred:
+            return formulas.snips(weighted_reward, self.weight) + sums.reward_offset
+        centres = self._centres(REWARD)
+        weighted_reward -= sums.total(self.term("weight"), self.factors * centres)
+        # Both sides of a contrast give each stratum the same share, so the mean centre cancels in a lift.
+        in_stratum = sums.design.cells.in_stratum
+        stratum_factors = in_stratum(self.factors * sums.sizes) / in_stratum(sums.sizes).clip(min=1e-300)
+        mean_centre = sums.total(ONE, stratum_factors * centres) / sums.total(ONE, stratum_factors)
+        return formulas.snips(weighted_reward, self.weight) + mean_centre + sums.reward_offset
+
+    @cached_property
+    def control_variate(self) -> Total:
+        """The amount by which SNIPS misses the reward model's known value. It is 0 on average."""
+        sums = self.sums
+        centres = self._centres(self._prediction_term)
+        contexts = self.factors if self.context_factors is None else self.context_factors
+        expected = sums.total(self._expected_term, contexts) - sums.total(ONE, contexts * centres)
+        weighted_centres = sums.total(self.term("weight"), self.factors * centres)
+        return formulas.control_variate(
+            self._weighted_prediction - weighted_centres, self.weight, expected, sums.total(ONE, contexts)
+        )
 
     @property
-    def value(self) -> float | None:
-        """Return the value as a number, or None if there is none."""
-        has_none = not self.rows.value or (self.estimator.normalised and self.weight.value <= NO_WEIGHT)
-        return None if has_none else self.total.value
+    def _expected_term(self) -> Term:
+        """The term with the reward model's expectation under the policy: d in `formulas.py`."""
+        return Term("expected", TARGET if self.is_context_only else self.policy)
 
     @property
-    def unseen_reward(self) -> float:
-        """Return what the estimator assumes of the probability that the log never tried."""
-        return 0.0 if self.estimator.formula == "ips" else float(self.value or 0)
+    def _prediction_term(self) -> Term:
+        """The term with the reward model's prediction for a logged row: m in `formulas.py`."""
+        return self._expected_term if self.is_context_only else PREDICTION
 
     @property
-    def spread(self) -> float:
-        """Return the standard deviation of the rewards, or of what the reward model leaves of them."""
-        sums, everywhere = self.sums, np.ones(len(self.factors))
-        if not self.coefficient:
-            return sums.reward_spread
-        residual = sums.total(REWARD, everywhere) - sums.total(self._modelled, everywhere) * self.coefficient
-        rows = sums.total(ONE, everywhere)
-        left = np.sqrt(abs(sums.row_products(residual, residual)) / sums.row_products(rows, rows))
-        return min(sums.reward_spread, float(left))
+    def _weighted_prediction(self) -> Total:
+        """The total of the importance weight times the reward model's prediction."""
+        return self._total("weighted context prediction" if self.is_context_only else "weighted prediction")
 
-    def moved_by(self, weight: float, count: float, reward: float) -> float:
-        """Return how far the value moves with one more row of this weight, standing for `count` decisions."""
-        pull, value = count * weight * (reward - self.unseen_reward), float(self.value or 0)
-        if self.estimator.normalised:
-            return pull / (self.weight.value + count * weight)
-        return (pull - count * (value - self.unseen_reward)) / (self.rows.value + count)
+    def _centres(self, term: Term) -> Floats:
+        """Return for each cell its stratum's shrunk mean of a term, or 0 if the estimate is not centred."""
+        sums = self.sums
+        cells = sums.design.cells
+        if not self.is_centred:
+            return np.zeros(len(cells))
+        totals = sums.totals[:, sums.columns[term]]
+        overall_mean = totals.sum() / sums.sizes.sum()
+        prior_size = PRIOR_ROWS * sums.sizes.sum() / sums.rows.sum()
+        shrunk_totals = cells.in_stratum(totals) + prior_size * overall_mean
+        return np.asarray(shrunk_totals / (cells.in_stratum(sums.sizes) + prior_size))
 
-    @property
-    def telling_weights(self) -> tuple[float, float]:
-        """Return the least weight, and that of the row which the policy typically takes."""
-        used, column = self.factors > 0, self.sums.columns[self.term("weight")]
-        least = (self.factors[used] * self.sums.least[used, column]).min()
-        return float(least), float(self.factors**2 @ self.sums.squares[:, column] / self.weight.value)
+    # The importance weights.
 
     @cached_property
     def shares(self) -> Total:
-        """Return each row's weight as a share of all."""
-        return self.weight * (1 / self.weight.value if self.weight.value > NO_WEIGHT else 0)
+        """The total weight scaled to 1, so that a row's contribution to it is its share of the weight."""
+        return self.weight * (1 / self.weight.value if self.weight.value > MIN_TOTAL_WEIGHT else 0)
 
     @cached_property
     def effective_rows(self) -> float:
-        """Return how many rows of a live test would say as much."""
+        """The effective sample size: how many rows of a live test would say as much."""
         return variance.effective_rows(self.sums, self.shares)
 
     @cached_property
-    def fewest_units(self) -> tuple[float, str]:
-        """Return the effective number of the scarcest kind of unit, and its name."""
+    def _scarcest_unit(self) -> tuple[float, str]:
         counts = variance.effective_units(self.sums, self.shares) or {"rows": self.effective_rows}
         return min((count, name) for name, count in counts.items())
 
     @property
     def effective_groups(self) -> float:
-        """Return the effective number of the scarcest kind of unit."""
-        return self.fewest_units[0]
+        """The effective number of the scarcest kind of unit, or of rows if the log has no units."""
+        return self._scarcest_unit[0]
+
+    @property
+    def group_name(self) -> str:
+        """The plural name of what `effective_groups` counts, such as "users"."""
+        return self._scarcest_unit[1]
 
     @property
     def largest_share(self) -> float | None:
-        """Return the share of the weight that the heaviest row carries."""
-        greatest = self.factors * self.sums.greatest[:, self.sums.columns[self.term("weight")]]
-        return float(greatest.max() / self.weight.value) if self.weight.value else None
+        """The share of the weight that the heaviest row carries, or None if there is no weight."""
+        heaviest = self.factors * self.sums.max_weights[:, self.sums.columns[self.term("weight")]]
+        return float(heaviest.max() / self.weight.value) if self.weight.value else None
 
     @property
     def logger_shares(self) -> Floats:
-        """Return each logger's share of the weight."""
+        """Each logger's share of the weight, or of the rows if there is no weight, with shape (loggers,)."""
         cells = self.sums.design.cells
-        carried = self.sums.by_cell(self.weight if self.weight.value else self.rows)
-        return np.asarray(np.bincount(cells.logger, carried, cells.numbers.shape[1]) / (carried.sum() or 1))
+        by_cell = self.sums.by_cell(self.weight if self.weight.value else self.rows)
+        logger_count = cells.numbers.shape[1]
+        return np.asarray(np.bincount(cells.logger, by_cell, logger_count) / (by_cell.sum() or 1))
+
+    @property
+    def light_and_heavy_weights(self) -> tuple[float, float]:
+        """The smallest weight, and Σ w² / Σ w, which is the weight of a row that the policy would take."""
+        is_used = self.factors > 0
+        column = self.sums.columns[self.term("weight")]
+        light = (self.factors[is_used] * self.sums.min_weights[is_used, column]).min()
+        heavy = self.factors**2 @ self.sums.squares[:, column] / self.weight.value
+        return float(light), float(heavy)
+
+    # What the log does not show, and how far that could move the value.
 
     @cached_property
-    def unseen(self) -> Unseen:
-        """Return the probability that the log does not show."""
+    def unseen(self) -> UnseenProbability:
+        """The policy's probability on choices that the log does not show."""
         if self.is_logged or not self.rows.value:
-            return Unseen()
+            return UnseenProbability()
         mean_weight = self.weight / self.rows
-        counted, shown = self._counted_share(), mean_weight
-        if counted > 0:
-            shown += self._total("untried") / self.rows
-        error = float(np.sqrt(variance.variance(self.sums, shown, over_time=False)))
-        counted = min(counted, max(1 - mean_weight.value + REAL_GAP * error, 0))
-        return Unseen(counted, 1 - mean_weight.value - counted, error)
+        counted = self._never_logged_share()
+        accounted_for = mean_weight + self._total("never logged") / self.rows if counted > 0 else mean_weight
+        standard_error = float(np.sqrt(variance.variance(self.sums, accounted_for, over_time=False)))
+        largest_plausible = max(1 - mean_weight.value + SIGNIFICANT_Z * standard_error, 0)
+        counted = min(counted, largest_plausible)
+        return UnseenProbability(counted, 1 - mean_weight.value - counted, standard_error)
+
+    def _never_logged_share(self) -> float:
+        """Return the policy's probability on actions never logged, beyond what sampling alone explains.
+
+        In a large catalogue many actions go unlogged by mere luck, and the importance weights make up for
+        those. The weight on actions that were logged just once estimates their share (Good, 1953), and is
+        taken off with two of its standard errors.
+        """
+        if not self.has("never logged"):
+            return 0.0
+        never_logged = self._total("never logged") / self.rows
+        missed_by_luck = self._total("logged once") / self.rows
+        standard_error = np.sqrt(variance.variance(self.sums, missed_by_luck, over_time=False))
+        share = never_logged.value - missed_by_luck.value - 2 * standard_error
+        return float(share) if share > 1e-9 else 0.0
 
     @property
-    def beyond(self) -> tuple[Total, Total] | None:
-        """Return how far down and up the value could move, by the positions that cannot be judged."""
-        if not self.has("beyond"):
+    def has_counted_all_unseen(self) -> bool:
+        """Whether all unseen probability has been counted, so that a low mean weight can only be noise."""
+        return self.support.is_full and self.has("never logged")
+
+    @property
+    def imputed_reward(self) -> float:
+        """The reward that the estimator implicitly gives to unseen probability: 0 for IPS, else its value."""
+        return 0.0 if self.estimator.formula == "ips" else float(self.value or 0)
+
+    @property
+    def residual_std(self) -> float:
+        """The standard deviation of the rewards, or of the reward model's residuals if that is smaller."""
+        sums = self.sums
+        if not self.control_coefficient:
+            return sums.reward_std
+        all_cells = np.ones(len(self.factors))
+        prediction = sums.total(self._prediction_term, all_cells) * self.control_coefficient
+        residual = sums.total(REWARD, all_cells) - prediction
+        rows = sums.total(ONE, all_cells)
+        root_mean_square = np.sqrt(abs(sums.row_products(residual, residual)) / sums.row_products(rows, rows))
+        return min(sums.reward_std, float(root_mean_square))
+
+    def shift_from_one_more_row(self, weight: float, sampling_weight: float, reward: float) -> float:
+        """Return how far the value would move with one more row of this importance weight and reward."""
+        pull = sampling_weight * weight * (reward - self.imputed_reward)
+        if self.estimator.is_self_normalised:
+            return pull / (self.weight.value + sampling_weight * weight)
+        dilution = sampling_weight * (float(self.value or 0) - self.imputed_reward)
+        return (pull - dilution) / (self.rows.value + sampling_weight)
+
+    @property
+    def unjudged_bounds(self) -> tuple[Total, Total] | None:
+        """How far down and up the value could move through slate positions that the log cannot judge.
+
+        The estimate gives those positions their logged rewards, but they could have the worst or the best.
+        It is None if every position can be judged.
+        """
+        if not self.has("unjudged"):
             return None
-        share, sums = self._total("beyond") / self.rows, self.sums
-        earned = self._total("gain beyond") / self.rows + share * sums.pivot
-        return earned + share * sums.worst.value, share * sums.best.value - earned
+        sums = self.sums
+        share = self._total("unjudged") / self.rows
+        assumed = self._total("unjudged reward") / self.rows + share * sums.reward_offset
+        return assumed + share * sums.worst.value, share * sums.best.value - assumed
 
     @property
-    def rounding_gap(self) -> float:
-        """Return how far the value could move, were each small propensity at its worst rounding."""
+    def rounding_bound(self) -> float:
+        """How far the value could move if each small propensity were at its worst rounding."""
         if not self.has("rounding"):
             return 0.0
-        above_value = self._total("rounding gain") - self._total("rounding") * (
-            self.unseen_reward - self.sums.pivot
-        )
-        return abs(above_value.value) / (self.weight if self.estimator.normalised else self.rows).value
-
-    @property
-    def fully_explored(self) -> bool:
-        """Say whether all untried probability has been counted, so that a low mean weight is chance."""
-        return self.support.is_experiment and self.has("untried")
-
-    def _counted_share(self) -> float:
-        """In a large catalogue many actions go unlogged by chance, and the weights make up for them.
-
-        The weight on actions that were logged just once estimates their share (Good, 1953).
-        """
-        if not self.has("untried"):
-            return 0.0
-        untried, by_chance = (self._total(name) / self.rows for name in ("untried", "logged once"))
-        error = np.sqrt(variance.variance(self.sums, by_chance, over_time=False))
-        counted = untried.value - by_chance.value - 2 * error
-        return float(counted) if counted > 1e-9 else 0.0
+        imputed = self._total("rounding") * (self.imputed_reward - self.sums.reward_offset)
+        shift = self._total("rounding reward") - imputed
+        normaliser = self.weight if self.estimator.is_self_normalised else self.rows
+        return abs(shift.value) / normaliser.value

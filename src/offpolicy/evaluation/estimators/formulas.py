@@ -1,9 +1,12 @@
-"""The estimators, as functions of sums over the rows.
+"""The estimators of a policy's value, each as a function of sums over the rows.
 
-With w the importance weight, r the reward, m a reward model's estimate for the logged action and d its
-expectation under the policy, the sums are:
+For one row, let w be the importance weight, r the reward, m a reward model's prediction for the logged
+action, and d the expectation of that model's prediction under the policy. The functions take these sums:
 
-    rows = Σ 1     weight = Σ w     gain = Σ w·r     predicted = Σ w·m     expected = Σ d
+    rows = Σ 1                weight = Σ w
+    weighted_reward = Σ w·r   weighted_prediction = Σ w·m   expected = Σ d
+
+Each is a `Total`, which carries a gradient, so an estimator's variance follows from its formula.
 """
 
 from dataclasses import dataclass
@@ -15,79 +18,121 @@ from offpolicy.data.arrays import Floats
 from offpolicy.evaluation.sums import Total
 
 
-def ips(gain: Total, rows: Total) -> Total:
-    """Inverse propensity scoring (Horvitz and Thompson, 1952; Su, Agarwal and Joachims, eqs. 4 and 5)."""
-    return gain / rows
+def ips(weighted_reward: Total, rows: Total) -> Total:
+    """Compute inverse propensity scoring, Σ w·r / n.
+
+    It is from Horvitz and Thompson (1952), and is eqs. 4 and 5 of Su, Agarwal and Joachims.
+    """
+    return weighted_reward / rows
 
 
-def snips(gain: Total, weight: Total) -> Total:
-    """Self-normalised IPS (Swaminathan and Joachims, 2015). A shift of every reward shifts it alike."""
-    return gain / weight
+def snips(weighted_reward: Total, weight: Total) -> Total:
+    """Compute self-normalised IPS, Σ w·r / Σ w (Swaminathan and Joachims, 2015).
 
-
-def doubly_robust(gain: Total, predicted: Total, expected: Total, rows: Total) -> Total:
-    """A reward model's estimate, corrected by its weighted errors (Dudík, Langford and Li, 2011)."""
-    return expected / rows + ips(gain - predicted, rows)
+    Unlike IPS, it shifts by exactly c when every reward is shifted by c.
+    """
+    return weighted_reward / weight
 
 
 def direct_method(expected: Total, rows: Total) -> Total:
-    """The reward model's estimate alone."""
+    """Compute the direct method, Σ d / n: the policy's value according to the reward model alone."""
     return expected / rows
 
 
-def switched(weight: Floats, rows: float) -> Floats:
-    """Switch-DR leaves a row with a weight above √n to the model (Wang, Agarwal and Dudík, 2017)."""
+def doubly_robust(weighted_reward: Total, weighted_prediction: Total, expected: Total, rows: Total) -> Total:
+    """Compute the doubly robust estimate, Σ d / n + Σ w·(r - m) / n (Dudík, Langford and Li, 2011)."""
+    return direct_method(expected, rows) + ips(weighted_reward - weighted_prediction, rows)
+
+
+def control_variate(weighted_prediction: Total, weight: Total, expected: Total, rows: Total) -> Total:
+    """Compute Σ d / n - Σ w·m / Σ w: by how much SNIPS misses the reward model's value, which is known.
+
+    With true propensities this is 0 on average, for any model that was not fitted on these rows. So any
+    multiple of it may be added to SNIPS.
+    """
+    return direct_method(expected, rows) - snips(weighted_prediction, weight)
+
+
+def self_normalised_dr(snips_value: Total, control: Total, coefficient: float) -> Total:
+    """Compute self-normalised DR: SNIPS plus `coefficient` times the `control_variate`.
+
+    With the coefficient 1 this is Σ d / n + Σ w·(r - m) / Σ w, which is `doubly_robust` with its correction
+    normalised as in `snips`.
+    """
+    return snips_value + control * coefficient
+
+
+def switch_weights(weight: Floats, rows: float) -> Floats:
+    """Return the weights of Switch-DR: w up to √n, and 0 above that (Wang, Agarwal and Dudík, 2017)."""
     return np.where(weight <= np.sqrt(rows), weight, 0)
 
 
-def shrunk(weight: Floats, rows: float) -> Floats:
-    """Optimistic shrinkage, with λ = n (Su, Dimakopoulou, Krishnamurthy and Dudík, 2020)."""
+def shrinkage_weights(weight: Floats, rows: float) -> Floats:
+    """Return the weights of optimistic shrinkage, λ·w / (w² + λ), with λ = n.
+
+    They are from Su, Dimakopoulou, Krishnamurthy and Dudík (2020).
+    """
     return np.asarray(rows * weight / (weight**2 + rows))
 
 
-TAMED = {"switch-dr": switched, "dr-shrunk": shrunk}
-"""Doubly robust estimators whose correction has these weights in place of w."""
+def shrunk_doubly_robust(shrunk_residual: Total, expected: Total, rows: Total) -> Total:
+    """Compute Σ d / n + Σ ŵ·(r - m) / n, where ŵ is one of `SHRUNK_WEIGHTS` applied to w.
 
-
-def control_variate(predicted: Total, weight: Total, expected: Total, rows: Total) -> Total:
-    """By how much SNIPS misses the value of a reward model, which is known.
-
-    With true propensities this is 0 on average for any model that did not see the rows. Added to SNIPS it
-    gives self-normalised DR; any multiple of it is as unbiased.
+    `shrunk_residual` is Σ ŵ·(r - m).
     """
-    return expected / rows - snips(predicted, weight)
+    return direct_method(expected, rows) + shrunk_residual / rows
 
 
-Weighing = Literal["pooled", "by variance", "by weights", "balanced"]
-"""How several loggers' rows count. Balanced weights divide by the mixture of all of them (Agarwal, Basu,
-Schnabel and Joachims, 2017); `logger_weights.py` has the middle two."""
+SHRUNK_WEIGHTS = {"switch-dr": switch_weights, "dr-shrunk": shrinkage_weights}
+"""For the doubly robust estimators that trade variance for bias, the weights of their correction."""
+
+LoggerWeighting = Literal["pooled", "by variance", "by weights", "balanced"]
+"""How the rows of several loggers are combined.
+
+- pooled: every row counts alike.
+- by variance: a logger counts in inverse proportion to its variance of weight × reward.
+- by weights: a logger counts in inverse proportion to its mean squared importance weight.
+- balanced: importance weights divide by the mixture of all the loggers (Agarwal, Basu, Schnabel and
+  Joachims, 2017).
+
+`logger_weights.py` computes the middle two.
+"""
 
 
 @dataclass(frozen=True)
 class Estimator:
+    """An estimator: one of the formulas above, with a way to combine several loggers' rows."""
+
     formula: Literal["ips", "snips", "dr", "sndr", "dm", "switch-dr", "dr-shrunk"]
-    weighing: Weighing = "pooled"
+    weighting: LoggerWeighting = "pooled"
 
     @property
-    def balanced(self) -> bool:
-        return self.weighing == "balanced"
+    def is_balanced(self) -> bool:
+        """Whether its importance weights divide by the mixture of all the loggers."""
+        return self.weighting == "balanced"
 
     @property
-    def normalised(self) -> bool:
+    def is_self_normalised(self) -> bool:
+        """Whether it divides by the total importance weight, and not by the number of rows."""
         return self.formula in ("snips", "sndr")
 
     @property
-    def modelled(self) -> bool:
+    def uses_reward_model(self) -> bool:
+        """Whether it needs a reward model to be fitted."""
         return self.formula not in ("ips", "snips")
 
     @property
-    def needs_whole_policy(self) -> bool:
-        return self.modelled and self.formula != "sndr"
+    def needs_full_distribution(self) -> bool:
+        """Whether it needs the policy's probability of every action.
+
+        `sndr` does not, since it can use a reward model of the context alone.
+        """
+        return self.uses_reward_model and self.formula != "sndr"
 
     @property
     def is_biased(self) -> bool:
-        """Whether it is wrong on average where the reward model is."""
-        return self.formula in ("dm", *TAMED)
+        """Whether a wrong reward model makes it wrong on average."""
+        return self.formula in ("dm", *SHRUNK_WEIGHTS)
 
 
 SNIPS = Estimator("snips")
@@ -107,4 +152,6 @@ ESTIMATORS = {
     "balanced-dr": Estimator("dr", "balanced"),
     "balanced-sndr": Estimator("sndr", "balanced"),
 }
-NAMES = {estimator: name for name, estimator in ESTIMATORS.items()}
+"""Every estimator, by the name that users give it."""
+ESTIMATOR_NAMES = {estimator: name for name, estimator in ESTIMATORS.items()}
+"""The name of each estimator."""

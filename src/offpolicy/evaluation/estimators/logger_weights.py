@@ -1,4 +1,9 @@
-"""How much each logger's rows count: in a verdict, in validation and in WCRM's objective."""
+"""How much each logger's rows count, in a verdict, in validation and in WCRM's objective.
+
+A logger that is far from the target policy gives a noisy estimate, so it should count for less. The paper
+calls a logger's variance σᵢ² its divergence from the policy. Arrays here have one entry for each logger,
+unless they say otherwise.
+"""
 
 import numpy as np
 
@@ -6,64 +11,89 @@ from offpolicy.data.arrays import Floats, Ints
 from offpolicy.evaluation.sums import Denominator, Sums, Term
 
 FEW_ROWS = 20
-"""A logger with fewer rows has no usable variance of its own."""
+"""A logger with fewer rows than this has no usable variance of its own."""
 
 
 def inverse_variance_weights(rows: Floats, divergence: Floats) -> Floats:
-    """Share of the estimate that each logger gets: pᵢ ∝ nᵢ / σᵢ².
+    """Return each logger's share of the estimate, pᵢ ∝ nᵢ / σᵢ², from its rows nᵢ and its divergence σᵢ².
 
-    These weights give the least variance of any convex mix (Su, Agarwal and Joachims, eq. 7).
+    These shares give the least variance of any convex combination (Su, Agarwal and Joachims, eq. 7).
     """
     precision = rows / divergence
     return np.asarray(precision / precision.sum())
 
 
 def row_factors(rows: Floats, divergence: Floats) -> Floats:
-    """The same weights as a factor on each logger's rows, 1 on average: pᵢ·n / nᵢ."""
+    """Return the inverse-variance weights as a factor on each logger's rows, pᵢ·n / nᵢ, which averages 1."""
     return np.asarray(inverse_variance_weights(rows, divergence) * rows.sum() / rows.clip(min=1e-300))
 
 
 def merge_small_loggers(rows: Ints) -> Ints:
-    """Each logger's stratum, from 0. Small ones share one, and join the largest if still too few together."""
-    small, strata = rows < FEW_ROWS, np.arange(len(rows))
-    strata[small] = np.argmax(small) if rows[small].sum() >= FEW_ROWS else np.argmax(rows)
-    return np.unique(strata, return_inverse=True)[1]
+    """Group the loggers so that each group has enough rows for a variance, and return each logger's group.
+
+    The groups are numbered from 0. A large logger has its own. The small ones share one, or join the largest
+    logger if even together they have too few rows.
+    """
+    is_small = rows < FEW_ROWS
+    groups = np.arange(len(rows))
+    groups[is_small] = np.argmax(is_small) if rows[is_small].sum() >= FEW_ROWS else np.argmax(rows)
+    return np.unique(groups, return_inverse=True)[1]
 
 
 def stratum_totals(values: Floats, strata: Ints) -> Floats:
-    """For each logger, the total of its stratum."""
+    """Return for each logger the total of `values` over its group. `strata` is from `merge_small_loggers`."""
     return np.bincount(strata, values)[strata]
 
 
 def weight_divergence(size: Floats, total: Floats, squares: Floats, strata: Ints) -> Floats:
-    """Each logger's mean squared importance weight, counting the one heavy row that it has yet to draw.
+    """Return each logger's mean squared importance weight, as a divergence that uses no reward.
 
-    Rewards stay out of this: with rare clicks, a logger that saw none would get all the weight.
+    The weights should add up to the number of rows. Any shortfall is counted as one heavy row that the
+    logger has yet to draw. Rewards stay out of this because, with rare clicks, a logger that saw none would
+    seem to have no variance and would get all the weight.
+
+    Args:
+        size: Each logger's number of rows.
+        total: Its sum of the importance weights.
+        squares: Its sum of their squares.
+        strata: Its group, from `merge_small_loggers`.
     """
-    size, total, squares = (stratum_totals(values, strata) for values in (size, total, squares))
-    return np.asarray((squares + (size - total).clip(min=0) ** 2) / size.clip(min=1e-300)).clip(min=1e-12)
+    group_size = stratum_totals(size, strata)
+    missing_weight = (group_size - stratum_totals(total, strata)).clip(min=0)
+    mean_square = (stratum_totals(squares, strata) + missing_weight**2) / group_size.clip(min=1e-300)
+    return np.asarray(mean_square).clip(min=1e-12)
 
 
 def divergences(sums: Sums, policy: str, denominator: Denominator, by_variance: bool) -> Floats:
-    """Return for each cell its logger's divergence from a policy, over all periods.
+    """Return for each cell the divergence of its logger from a policy, measured over all periods.
 
-    With `by_variance` it is the logger's variance of weight × reward, but no less than rewards that vary as
-    the log's do would give.
+    Args:
+        sums: The sums of the log.
+        policy: The policy's key.
+        denominator: What its importance weights divide by.
+        by_variance: Whether to use the logger's variance of weight × reward, in place of
+            `weight_divergence`. It is floored at the latter times the variance of the log's rewards.
     """
     logger = sums.design.cells.logger
     strata = merge_small_loggers(np.bincount(logger, sums.rows))
-    weight, gain = (sums.columns[Term(quantity, policy, denominator)] for quantity in ("weight", "gain"))
-    size, total, squares = (
-        np.bincount(logger, values)
-        for values in (sums.sizes, sums.totals[:, weight], sums.squares[:, weight])
+    weight_column = sums.columns[Term("weight", policy, denominator)]
+    size = np.bincount(logger, sums.sizes)
+    divergence = weight_divergence(
+        size=size,
+        total=np.bincount(logger, sums.totals[:, weight_column]),
+        squares=np.bincount(logger, sums.squares[:, weight_column]),
+        strata=strata,
     )
-    divergence = weight_divergence(size, total, squares, strata)
     if not by_variance:
         return np.asarray(divergence[logger])
-    columns, form = [gain, weight], np.array([1, sums.pivot])
-    earned, squared = sums.totals[:, columns] @ form, sums.products[:, columns][:, :, columns] @ form @ form
-    size = stratum_totals(size, strata).clip(min=1e-300)
-    mean, mean_square = (
-        stratum_totals(np.bincount(logger, values), strata) / size for values in (earned, squared)
-    )
-    return np.asarray(np.maximum(mean_square - mean**2, (sums.reward_spread**2 or 1) * divergence)[logger])
+
+    # The sums hold w·(r - offset), so w·r is that term plus offset·w.
+    columns = [sums.columns[Term("weighted reward", policy, denominator)], weight_column]
+    combination = np.array([1, sums.reward_offset])
+    cell_totals = sums.totals[:, columns] @ combination
+    cell_squares = sums.products[:, columns][:, :, columns] @ combination @ combination
+    group_size = stratum_totals(size, strata).clip(min=1e-300)
+    mean = stratum_totals(np.bincount(logger, cell_totals), strata) / group_size
+    mean_square = stratum_totals(np.bincount(logger, cell_squares), strata) / group_size
+    floor = (sums.reward_std**2 or 1) * divergence
+    return np.asarray(np.maximum(mean_square - mean**2, floor)[logger])

@@ -1,1 +1,1 @@
-"""From contrasts to a decision."""
+"""The gate: the requirements that a policy must meet to ship, and the decision that follows from them."""

@@ -1,4 +1,4 @@
-"""The gate: a list of requirements, of which the least satisfied gives the decision."""
+"""How requirements give a decision: the least satisfied one decides, and a serious warning fails the gate."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +11,8 @@ from offpolicy.logs.checks.duplicates import DUPLICATE_ROWS
 from offpolicy.logs.checks.extremes import EXTREME_REWARD
 
 OWN_LOG = "learned-from-this-log"
-SERIOUS = (
+"""The code of the warning that a policy is evaluated on its own training rows."""
+SERIOUS_WARNINGS = (
     DUPLICATE_ROWS,
     EXTREME_REWARD,
     OWN_LOG,
@@ -19,24 +20,32 @@ SERIOUS = (
     SAMPLE_RATIO_MISMATCH,
     WRONG_PROPENSITIES,
 )
-"""Warnings under which no figure can be believed."""
-ORDER: tuple[Decision, ...] = ("do-not-ship", "keep-testing", "ship")
+"""The codes of the warnings under which no estimate can be believed."""
+DECISIONS_FROM_WORST: tuple[Decision, ...] = ("do-not-ship", "keep-testing", "ship")
 
 
-def sound_log(warnings: Iterable[Notice]) -> list[Requirement]:
+def warning_requirements(warnings: Iterable[Notice]) -> list[Requirement]:
     """Return a failed requirement for each serious warning."""
-    return [
-        Requirement("do-not-ship", "unsound", notice=notice) for notice in warnings if notice.code in SERIOUS
-    ]
+    serious = [notice for notice in warnings if notice.code in SERIOUS_WARNINGS]
+    return [Requirement("do-not-ship", "unsound", notice=notice) for notice in serious]
 
 
-def rank(requirement: Requirement) -> tuple[int, bool, bool, float]:
-    """Order requirements from the least satisfied: a warning first, then the baseline with the least lift."""
+def satisfaction(requirement: Requirement) -> tuple[int, bool, bool, float]:
+    """Return a key that sorts requirements from the least satisfied.
+
+    Among those with the same answer, a serious warning comes first, then the baselines from the lowest lift,
+    and then the rest.
+    """
     comparison = requirement.comparison
     lift = comparison.lift if comparison and comparison.lift is not None else 0.0
-    return ORDER.index(requirement.answer), requirement.notice is None, comparison is None, lift
+    return (
+        DECISIONS_FROM_WORST.index(requirement.answer),
+        requirement.notice is None,
+        comparison is None,
+        lift,
+    )
 
 
-def deciding(requirements: Sequence[Requirement]) -> Requirement:
-    """Return the requirement that gives the decision."""
-    return min(requirements, key=rank)
+def deciding_requirement(requirements: Sequence[Requirement]) -> Requirement:
+    """Return the least satisfied requirement, whose answer is the decision."""
+    return min(requirements, key=satisfaction)

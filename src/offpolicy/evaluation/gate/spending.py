@@ -1,4 +1,4 @@
-"""What a policy and its baseline spend, and whether the budget is kept."""
+"""What a policy and its baseline spend per decision, and whether they keep to the budget."""
 
 from dataclasses import dataclass, replace
 
@@ -13,78 +13,107 @@ from offpolicy.evaluation.results import Requirement
 from offpolicy.evaluation.sums import ONE, REWARD, Sums, Term, Total
 from offpolicy.evaluation.variance import variance
 
-OVERSPENT = 0.05
-"""The share by which a budget may seem exceeded, where that could be chance, without holding up the gate."""
-SAME_SPENDING = 0.02
+OVERSPENDING_TOLERANCE = 0.05
+"""The share by which a policy may seem to exceed the budget and still ship, if that could be noise."""
+SAME_SPENDING_TOLERANCE = 0.02
+"""Two mean costs that differ by less than this share count as equal."""
 
 
 @dataclass(frozen=True)
 class Spending:
-    """The costs of the rows that a verdict rests on."""
+    """Estimates mean costs on the rows of a verdict, and holds them to the budget.
+
+    Attributes:
+        sums: The sums of the log, with each row's cost in the place of its reward.
+        budget: The most that a decision may cost on average, if there is a budget.
+    """
 
     sums: Sums
-    """With each row's cost in the place of the reward."""
     budget: float | None
 
-    def _total(self, side: Estimate) -> Total | None:
-        """What a policy spends needs no importance weights, where all of its probabilities are known."""
-        if (known := Term("spent", side.policy)) in self.sums.columns and side.rows.value:
-            return self.sums.total(known, side.factors) / self.sums.total(ONE, side.factors)
-        estimator = replace(side.estimator, formula="snips")
-        weighed = replace(side, sums=self.sums, estimator=estimator, coefficient=0.0, is_centred=False)
-        return None if weighed.value is None else weighed.total
+    def _cost_total(self, estimate: Estimate) -> Total | None:
+        """Return the mean cost of an estimate's policy on that estimate's rows, with its gradient.
 
-    def of(self, side: Estimate) -> float | None:
-        """Return one side's mean cost for each decision."""
-        total = self._total(side)
+        A policy with a full distribution has an exact cost in each row. Any other is estimated by SNIPS.
+        """
+        exact_cost = Term("spent", estimate.policy)
+        if exact_cost in self.sums.columns and estimate.rows.value:
+            return self.sums.total(exact_cost, estimate.factors) / self.sums.total(ONE, estimate.factors)
+        by_snips = replace(
+            estimate,
+            sums=self.sums,
+            estimator=replace(estimate.estimator, formula="snips"),
+            control_coefficient=0.0,
+            is_centred=False,
+        )
+        return None if by_snips.value is None else by_snips.total
+
+    def mean_cost(self, estimate: Estimate) -> float | None:
+        """Return the mean cost per decision of an estimate's policy, or None if the rows give none."""
+        total = self._cost_total(estimate)
         return None if total is None else total.value
 
-    def of_baseline(self, contrast: Contrast | None) -> float | None:
-        """Return the baseline's mean cost for each decision."""
-        parts = [(share, self.of(side)) for share, side in contrast.baseline] if contrast else []
-        known = [share * spent for share, spent in parts if spent is not None]
-        return sum(known) if parts and len(known) == len(parts) else None
+    def baseline_cost(self, contrast: Contrast | None) -> float | None:
+        """Return the mean cost per decision of a contrast's baseline, or None if the rows give none."""
+        if contrast is None:
+            return None
+        total = 0.0
+        for share, estimate in contrast.baseline:
+            cost = self.mean_cost(estimate)
+            if cost is None:
+                return None
+            total += share * cost
+        return total
 
-    def affordable(self, version: Baseline) -> float:
-        """Return the share of a version's decisions that the budget would pay for."""
-        sums, cells = self.sums, self.sums.design.cells
-        own = version.side.loggers[cells.logger] & cells.is_settled
-        if self.budget is None or not sums.rows[own].any():
+    def affordable_share(self, logger: Baseline) -> float:
+        """Return in what share of its decisions the budget lets a logger be followed.
+
+        The other decisions would take the cheapest action. The share is 1 if the logger keeps to the budget.
+        """
+        sums = self.sums
+        cells = sums.design.cells
+        logger_cells = logger.side.loggers[cells.logger] & cells.is_settled
+        if self.budget is None or not sums.rows[logger_cells].any():
             return 1.0
-        size = sums.total(ONE, own).value
-        spent, least = (sums.total(term, own).value / size for term in (REWARD, Term("spent", CHEAPEST)))
-        if spent <= max(self.budget + SAME_SPENDING * abs(self.budget), least):
+        size = sums.total(ONE, logger_cells).value
+        spent = sums.total(REWARD, logger_cells).value / size
+        cheapest = sums.total(Term("spent", CHEAPEST), logger_cells).value / size
+        if spent <= max(self.budget + SAME_SPENDING_TOLERANCE * abs(self.budget), cheapest):
             return 1.0
-        return float(np.clip((self.budget - least) / (spent - least), 0, 1))
+        return float(np.clip((self.budget - cheapest) / (spent - cheapest), 0, 1))
 
     def requirements(self, target: Estimate, confidence: Confidence) -> list[Requirement]:
-        """Return a failed requirement if the policy overspends."""
-        budget, total = self.budget, self._total(target)
-        if budget is None or total is None:
+        """Return a failed requirement if the policy exceeds the budget, significantly or by much."""
+        budget = self.budget
+        cost = self._cost_total(target)
+        if budget is None or cost is None:
             return []
-        excess = total.value - budget - 1e-6 * max(self.sums.best.value, abs(budget))
-        size = max(target.effective_groups, 2)
-        reach = confidence.critical_value(size - 1, size) * np.sqrt(variance(self.sums, total))
-        is_sure = excess > max(reach, SAME_SPENDING * abs(budget))
-        if is_sure or excess > OVERSPENT * abs(budget):
-            return [Requirement("do-not-ship" if is_sure else "keep-testing", "budget")]
+        rounding_slack = 1e-6 * max(self.sums.best.value, abs(budget))
+        excess = cost.value - budget - rounding_slack
+        groups = max(target.effective_groups, 2)
+        margin_of_error = confidence.critical_value(groups - 1, groups) * np.sqrt(variance(self.sums, cost))
+        if excess > max(margin_of_error, SAME_SPENDING_TOLERANCE * abs(budget)):
+            return [Requirement("do-not-ship", "budget")]
+        if excess > OVERSPENDING_TOLERANCE * abs(budget):
+            return [Requirement("keep-testing", "budget")]
         return []
 
     def notices(self, target: Estimate, baseline: Baseline, contrast: Contrast | None) -> list[Notice]:
-        """Warn where the comparison is not at equal cost, or was made so."""
-        ours, theirs = self.of(target), self.of_baseline(contrast)
-        if baseline.kept < 1:
+        """Warn if, under a budget, the baseline was cut back or spends more than the policy."""
+        if baseline.funded_share < 1:
             message = (
                 "The version in use spent more than the budget. So the baseline is that version cut back to "
                 "the budget at random, with the cheapest action for the rest."
             )
-        elif (
-            self.budget is None
-            or ours is None
-            or theirs is None
-            or theirs <= ours + SAME_SPENDING * abs(ours)
-        ):
+            return [Notice("rival-spends-more", message)]
+        policy_cost = self.mean_cost(target)
+        baseline_cost = self.baseline_cost(contrast)
+        if self.budget is None or policy_cost is None or baseline_cost is None:
             return []
-        else:
-            message = f"The baseline spends more than the policy: {theirs:.3g} a decision against {ours:.3g}."
+        if baseline_cost <= policy_cost + SAME_SPENDING_TOLERANCE * abs(policy_cost):
+            return []
+        message = (
+            f"The baseline spends more than the policy: {baseline_cost:.3g} a decision against "
+            f"{policy_cost:.3g}."
+        )
         return [Notice("rival-spends-more", message)]

@@ -1,4 +1,8 @@
-"""Rewards with a tail so heavy that most of its mean is in rewards that a log has yet to see."""
+"""Heavy-tailed rewards, much of whose mean lies in values that a log has yet to see.
+
+An interval allows for one more row with the best or the worst reward. Under a heavy tail, that row should be
+more extreme than any in the log, and this module fits by how much.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -9,64 +13,95 @@ from offpolicy.data.hashing import hash_ids
 from offpolicy.evaluation.sums import Extreme, Sums
 from offpolicy.logs.batches.rows import Rows
 
-LEAST_TAIL, MOST_TAIL, TAIL_SHARE = 10, 100, 0.2
-"""An action's tail is this share of its rewards above the median, within these counts."""
+MIN_TAIL_SIZE = 10
+"""No tail is fitted to fewer values than this."""
+MAX_TAIL_SIZE = 100
+"""One action's tail is fitted to at most this many values."""
+ACTION_TAIL_SHARE = 0.2
+"""One action's tail is this share of its rewards beyond the log's median."""
 LOG_TAIL_SHARE = 0.05
-TRIED_ACTIONS = 5
-LEAST_INDEX, SHARED_INDEX, NO_VARIANCE = 1.2, 1.4, 2.0
-"""Indices of a Pareto tail. The first keeps a fitted tail's mean finite. A tail that all actions share
-flatters none of them, so it counts only below the second. One action's own counts below the third."""
-HEAVIER = 1.6
-"""An action's tail is its own if another's index is this many times as large."""
+"""The whole log's tail is this share of its unusual rewards."""
+TESTED_ACTIONS = 5
+"""This many of the most common actions each get a tail of their own."""
+MIN_INDEX = 1.2
+"""Floor on a fitted Pareto index, which keeps the tail's mean finite."""
+SHARED_TAIL_INDEX = 1.4
+"""A tail that all the actions share favours none of them, so it counts only with an index below this."""
+INFINITE_VARIANCE_INDEX = 2.0
+"""A Pareto tail has no finite variance below this index. One action's own tail counts only below it."""
+HEAVIER_FACTOR = 1.6
+"""An action has a tail of its own if another action's index is this many times as large."""
 
 
 @dataclass(frozen=True)
-class Tail:
-    """A Pareto tail, fitted to the greatest of some values."""
+class ParetoTail:
+    """A Pareto tail, fitted to the largest of some values.
+
+    Attributes:
+        index: The tail index. The lower it is, the heavier the tail.
+        return_level: The value that is expected to be exceeded once in a log of this length.
+    """
 
     index: float
-    once_in_a_log: float
+    return_level: float
 
     @staticmethod
-    def of(greatest: Floats, growth: float) -> "Tail | None":
-        """Fit Hill's (1975) index to values in rising order. The log is `growth` times their sample."""
-        if len(greatest) < LEAST_TAIL:
+    def fit(largest: Floats, log_to_sample_ratio: float) -> "ParetoTail | None":
+        """Fit Hill's (1975) index to positive values in rising order, or return None if they are too few.
+
+        The values are the largest of a sample, and the log is `log_to_sample_ratio` times as long as that.
+        """
+        if len(largest) < MIN_TAIL_SIZE:
             return None
-        index = max(1 / (np.log(greatest[1:] / greatest[0]).mean() + 1e-9), LEAST_INDEX)
-        return Tail(index, float(greatest[0] * (growth * len(greatest)) ** (1 / index)))
+        threshold = largest[0]
+        index = max(1 / (np.log(largest[1:] / threshold).mean() + 1e-9), MIN_INDEX)
+        return ParetoTail(index, float(threshold * (log_to_sample_ratio * len(largest)) ** (1 / index)))
 
     @property
     def unseen_mean(self) -> float:
-        """Return the mean of the values beyond the one that comes once in a log."""
-        return self.once_in_a_log * self.index / (self.index - 1)
+        """The mean of the values beyond `return_level`."""
+        return self.return_level * self.index / (self.index - 1)
 
 
 def with_tails(sums: Sums, sample: Rows, outcome: Floats) -> Sums:
-    """Return the sums with the best and the worst reward that one more row should be allowed to have.
+    """Return the sums with `unseen_mean` set on their best and worst reward, where that tail is heavy.
 
-    `outcome` is that of the sums, in the sample's rows.
+    Args:
+        sums: The sums of one outcome over the whole log.
+        sample: A sample of the log's rows.
+        outcome: That outcome in each row of the sample.
     """
-    action, counts = np.unique(hash_ids(sample.action), return_inverse=True, return_counts=True)[1:]
-    parts = [outcome[action == code] for code in np.argsort(-counts)[:TRIED_ACTIONS]]
-    usual, growth = float(np.median(outcome)), max(sums.rows.sum() / len(sample), 1)
+    _, action, counts = np.unique(hash_ids(sample.action), return_inverse=True, return_counts=True)
+    median = float(np.median(outcome))
+    by_action = [outcome[action == code] - median for code in np.argsort(-counts)[:TESTED_ACTIONS]]
+    log_to_sample_ratio = max(sums.rows.sum() / len(sample), 1)
+    shared_size = int(LOG_TAIL_SHARE * min(sums.unusual_rows, sums.rows.sum() / 2))
 
-    def extended(extreme: Extreme, sign: int) -> Extreme:
-        size = int(LOG_TAIL_SHARE * min(sums.unusual_rows, sums.rows.sum() / 2))
-        shared = Tail.of(_greatest(extreme.tail - sign * usual, size), 1)
-        heavy = [shared] if shared and shared.index < SHARED_INDEX else []
-        above = [sign * (part - usual) for part in parts]
-        sizes = [min(int(TAIL_SHARE * np.count_nonzero(values > 0)), MOST_TAIL) for values in above]
-        own = [tail for pair in zip(above, sizes, strict=True) if (tail := Tail.of(_greatest(*pair), growth))]
-        lightest = max((tail.index for tail in own), default=0.0)
-        heavy += [tail for tail in own if tail.index < min(NO_VARIANCE, lightest / HEAVIER)]
-        return replace(
-            extreme, unseen=sign * usual + max((tail.unseen_mean for tail in heavy), default=-np.inf)
-        )
+    def with_tail(extreme: Extreme, sign: int) -> Extreme:
+        heavy = _heavy_action_tails([sign * deviations for deviations in by_action], log_to_sample_ratio)
+        shared = ParetoTail.fit(_largest_positive(extreme.tail - sign * median, shared_size), 1)
+        if shared and shared.index < SHARED_TAIL_INDEX:
+            heavy.append(shared)
+        beyond_median = max((tail.unseen_mean for tail in heavy), default=-np.inf)
+        return replace(extreme, unseen_mean=sign * median + beyond_median)
 
-    return replace(sums, best=extended(sums.best, 1), worst=extended(sums.worst, -1))
+    return replace(sums, best=with_tail(sums.best, 1), worst=with_tail(sums.worst, -1))
 
 
-def _greatest(values: Floats, count: int) -> Floats:
-    """Return up to so many of the greatest positive values, in rising order."""
+def _heavy_action_tails(by_action: list[Floats], log_to_sample_ratio: float) -> list[ParetoTail]:
+    """Fit the upper tail of each action's values, and return those much heavier than the lightest."""
+    tails = []
+    for values in by_action:
+        size = min(int(ACTION_TAIL_SHARE * np.count_nonzero(values > 0)), MAX_TAIL_SIZE)
+        tail = ParetoTail.fit(_largest_positive(values, size), log_to_sample_ratio)
+        if tail:
+            tails.append(tail)
+    lightest_index = max((tail.index for tail in tails), default=0.0)
+    max_index = min(INFINITE_VARIANCE_INDEX, lightest_index / HEAVIER_FACTOR)
+    return [tail for tail in tails if tail.index < max_index]
+
+
+def _largest_positive(values: Floats, count: int) -> Floats:
+    """Return up to `count` of the largest positive values, in rising order."""
     positive = np.sort(values[values > 0])
     return positive[max(len(positive) - count, 0) :]

@@ -1,1 +1,1 @@
-"""Turn the sums of a policy into the result of its evaluation."""
+"""Run an evaluation from start to end: set up the pass, make it, and build each policy's result."""

@@ -1,26 +1,29 @@
-"""What a policy does in a sample of the rows, from which a report says who gets what."""
+"""What a policy does on a sample of the rows, from which a report says who gets what."""
 
 import math
 
-from offpolicy.data.hashing import uniform
 from offpolicy.evaluation.results import SampledChoices
-from offpolicy.evaluation.targets import PiecewiseTarget, PolicyTarget, Target
+from offpolicy.evaluation.targets import PiecewiseTarget, PolicyTarget, Target, fixed_draws
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.log import LogData
 from offpolicy.policies.rules import RuleScorer
 
-CHOICE_SCORES, LEAST_CHOICES = 2_000_000, 50
-"""Rows × eligible actions that are scored, and the fewest rows."""
+MAX_SCORES = 2_000_000
+"""By default, rows are thinned until their number times the eligible actions is below this."""
+MIN_ROWS = 50
+"""Rows are never thinned to much fewer than this."""
 
 
-def choices_of(target: Target, rows: Rows, log: LogData, most_scores: int = CHOICE_SCORES) -> SampledChoices:
-    """Return the policy's probabilities in as many of these rows as can be scored at little cost."""
+def choices_of(target: Target, rows: Rows, log: LogData, most_scores: int = MAX_SCORES) -> SampledChoices:
+    """Compute a policy's probability of every action, on as many of these rows as `most_scores` allows."""
     eligible = rows.contexts.eligible
-    width = len(log.actions) if eligible is None else eligible.sizes.mean()
-    rows = rows[:: math.ceil(len(rows) / max(most_scores // width, LEAST_CHOICES))]
-    marginals = target.probabilities(rows, uniform(rows.contexts.number, 0))[1]
+    actions_per_row = len(log.actions) if eligible is None else eligible.sizes.mean()
+    max_rows = max(most_scores // actions_per_row, MIN_ROWS)
+    rows = rows[:: math.ceil(len(rows) / max_rows)]
+    _, marginals = target.probabilities(rows, fixed_draws(rows))
+
     if isinstance(target, PiecewiseTarget) and len(target.by_block) == 1:
         (target,) = target.by_block.values()
     scorer = target.policy.scorer if isinstance(target, PolicyTarget) else None
-    own = (scorer.tree, scorer.actions) if isinstance(scorer, RuleScorer) else None
-    return SampledChoices(rows, log.kinds, marginals, log.truths, own)
+    rules = (scorer.tree, scorer.actions) if isinstance(scorer, RuleScorer) else None
+    return SampledChoices(rows=rows, kinds=log.kinds, marginals=marginals, truths=log.truths, own=rules)

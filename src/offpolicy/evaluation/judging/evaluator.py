@@ -1,58 +1,45 @@
-"""One evaluation, of one policy or several: set up the pass, make it, and hand each policy to its judge."""
+"""The entry points of an evaluation, of one policy or several.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+Call `prepare_study`, then `measure_policies`, and then `judgement()` on each policy that it returns.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from offpolicy.actions.amounts import RULE_WIDTH, Amount
-from offpolicy.data.hashing import uniform
 from offpolicy.data.notices import Notice
-from offpolicy.data.sources.base import key
 from offpolicy.data.workers import Progress, Threads, silent
-from offpolicy.evaluation.baselines import AT_RANDOM, CHEAPEST, UNEXPLORED, Side
+from offpolicy.evaluation.baselines import ContrastSide
 from offpolicy.evaluation.config import EvaluationConfig
-from offpolicy.evaluation.contrasts import LEAST_GAIN, Contrasts
-from offpolicy.evaluation.diagnostics import leaks
-from offpolicy.evaluation.diagnostics.propensities import adaptive_actions, is_experiment, unlogged_share
-from offpolicy.evaluation.diagnostics.rounding import rounding_error
-from offpolicy.evaluation.estimators.estimates import LOGGED, TARGET, Support
-from offpolicy.evaluation.estimators.formulas import ESTIMATORS, SNIPS, TAMED
-from offpolicy.evaluation.gate.judge import Judge
-from offpolicy.evaluation.gate.requirements import OWN_LOG
+from offpolicy.evaluation.contrasts import ContrastBuilder
+from offpolicy.evaluation.diagnostics.exploration import (
+    candidate_winners,
+    has_full_support,
+    max_unlogged_share,
+)
+from offpolicy.evaluation.estimators.estimates import LOGGED, KnownSupport
+from offpolicy.evaluation.gate.baseline_selection import BaselineSelection
+from offpolicy.evaluation.gate.lifts import LiftTester
 from offpolicy.evaluation.gate.spending import Spending
-from offpolicy.evaluation.intervals.tails import with_tails
-from offpolicy.evaluation.judging.case import Case
-from offpolicy.evaluation.judging.choices import choices_of
-from offpolicy.evaluation.judging.disagreement import disagreement
-from offpolicy.evaluation.measuring.measure import COST, Findings, Measure, Tried
-from offpolicy.evaluation.measuring.reward_model import Control
-from offpolicy.evaluation.measuring.segments import Segmenting
-from offpolicy.evaluation.measuring.selection import headline_estimator, listed_estimators
+from offpolicy.evaluation.intervals.confidence import Confidence
+from offpolicy.evaluation.judging.caveats import policy_notices
+from offpolicy.evaluation.judging.disagreement import logger_disagreement
+from offpolicy.evaluation.judging.judgement import MeasuredPolicy
+from offpolicy.evaluation.judging.policy_set import PolicySet, assign_keys
+from offpolicy.evaluation.judging.summing import sum_log, with_fitted_tails
+from offpolicy.evaluation.measuring.measure import COST, Measurements
+from offpolicy.evaluation.measuring.selection import headline_estimator
 from offpolicy.evaluation.measuring.study import Study, unexplored_column
-from offpolicy.evaluation.results import LogDescription, SampledChoices
-from offpolicy.evaluation.slate_weights import ASSUMPTIONS, SlateWeights, slate_weights
+from offpolicy.evaluation.sums import Sums
 from offpolicy.evaluation.targets import (
-    FAVOURITE,
-    Favourite,
     LoggerTarget,
     NamedPolicy,
     PiecewiseTarget,
-    PolicyTarget,
-    ProbabilityTarget,
-    Target,
-    cheapest,
-    dealt_at_random,
-    one_sided,
+    logged_action_probabilities,
 )
-from offpolicy.logs.checks.fingerprint import Traces
-from offpolicy.logs.columns.roles import OUTCOME, PROBABILITY_OF
 from offpolicy.logs.loading.reading import UNSTEADY
 from offpolicy.logs.log import LogData
-
-MOSTLY_FAVOURED = 0.7
-"""The share of a sample's contexts that must seem to have a favourite, for the whole log to be asked."""
 
 
 def prepare_study(
@@ -63,11 +50,23 @@ def prepare_study(
     progress: Progress = silent,
     judged_share: float = 1.0,
 ) -> Study:
-    """Make a log ready to judge these subjects, on all its rows or on this share of the latest."""
+    """Work out a log's design and, if it has none, its propensities, in order to evaluate these subjects.
+
+    `judged_share` is the share of the rows, from the latest, that the verdict will rest on.
+    """
     targets = [*(subject.target for subject in subjects), *config.baselines.values()]
-    return Study.of(log, (target.need for target in targets), config.seed, judged_share).with_propensities(
-        threads, progress
-    )
+    study = Study.of(log, (target.need for target in targets), config.seed, judged_share)
+    return study.with_propensities(threads, progress)
+
+
+def early_findings(
+    study: Study, subject: NamedPolicy, config: EvaluationConfig, threads: Threads, progress: Progress
+) -> Measurements | None:
+    """Sum a log of which only a preview has been checked, so that one pass both checks and sums its rows.
+
+    The result is for the `early` argument of `measure_policies`.
+    """
+    return sum_log(PolicySet(study, study, assign_keys([subject]), config), threads, progress)
 
 
 def measure_policies(
@@ -77,278 +76,130 @@ def measure_policies(
     threads: Threads,
     progress: Progress = silent,
     background: Study | None = None,
-    early: Findings | None = None,
-) -> list[Case]:
-    """Measure the subjects in one pass, and return a case for each, in their order.
+    early: Measurements | None = None,
+) -> list[MeasuredPolicy]:
+    """Measure some policies in one pass over a log, and return them in the same order, ready to be judged.
 
-    `background` is a larger log that these rows are part of, for the reward model and the warnings. `early`
-    are the findings of a pass over the log's preview, which spare another if they fit the log's design.
+    Args:
+        study: The rows to evaluate on.
+        subjects: The policies to evaluate.
+        config: The options of the evaluation.
+        threads: The threads that fit the reward model.
+        progress: Is told of each step as it begins.
+        background: A larger log that these rows are part of, for the reward model and the warnings.
+        early: The result of `early_findings`. It spares the pass, if it was made under the same design.
     """
-    notices = (background or study).notices
-    if background is None:  # to a verdict alone, a column that differs within slates is mere noise
-        notices = [notice for notice in notices if notice.code != UNSTEADY]
+    log_notices = (background or study).notices
+    if background is None:  # a feature that varies within slates harms only learning, not a verdict
+        log_notices = [notice for notice in log_notices if notice.code != UNSTEADY]
     if config.costs is not None:
-        study = study.following(config.costs.taken_off(study.log))
-        background = background and background.following(config.costs.taken_off(background.log))
-    first = next((k for k, subject in enumerate(subjects) if subject.target.has_full_distribution), 0)
-    keyed = {TARGET if k == first else f"candidate {k}": subject for k, subject in enumerate(subjects)}
-    return Evaluator(study, background or study, keyed, config, threads, progress).cases(notices, early)
+        study = study.with_transformed_log(config.costs.taken_off(study.log))
+        if background is not None:
+            background = background.with_transformed_log(config.costs.taken_off(background.log))
+    policies = PolicySet(study, background or study, assign_keys(subjects), config)
+
+    if early and study.design.sums_like(early.sums.design):
+        measurements: Measurements | None = early.with_design(study.design)
+    else:
+        measurements = sum_log(policies, threads, progress)
+    assert measurements is not None
+    measurements = with_fitted_tails(measurements, policies.background.sample)
+
+    builders = _contrast_builders(policies, measurements.sums)
+    disagreement = logger_disagreement(list(builders.values()))
+    if disagreement:  # the loggers' rows may not be pooled after all
+        design = replace(study.design, cells=study.design.cells.with_loggers_apart())
+        measurements = measurements.with_design(design)
+        builders = _contrast_builders(policies, measurements.sums)
+
+    confidences = _confidences(policies)
+    return [
+        _measured_policy(policies, key, measurements, builder, confidences[key], disagreement + log_notices)
+        for key, builder in builders.items()
+    ]
 
 
-def early_findings(
-    study: Study, subject: NamedPolicy, config: EvaluationConfig, threads: Threads, progress: Progress
-) -> Findings | None:
-    """Make the pass over the preview of a log, which checks its rows on the way."""
-    return Evaluator(study, study, {TARGET: subject}, config, threads, progress).make_pass()
-
-
-@dataclass(frozen=True)
-class Evaluator:
-    """Sets up the pass over a log, and makes it."""
-
-    study: Study
-    background: Study
-    subjects: Mapping[str, NamedPolicy]
-    """By their names among the terms."""
-    config: EvaluationConfig
-    threads: Threads
-    progress: Progress
-
-    @property
-    def targets(self) -> dict[str, Target]:
-        """Return the subjects' policies, by their names among the terms."""
-        return {name: subject.target for name, subject in self.subjects.items()}
-
-    @cached_property
-    def baselines(self) -> dict[str, Target]:
-        """Return every policy that a baseline may be made of, and the smoothings of rules for amounts."""
-        log, found = self.study.log, self.config.baselines
-        for name, target in (self.targets | found).items():
-            found |= one_sided(name, target, log.space)
-        if (costs := self.config.costs) is not None and costs.budget is not None:
-            costs.insist_affordable(costs.least(self.study.sample, log.space))
-            found[CHEAPEST] = cheapest(log, costs)
-            if self.choices:
-                found[AT_RANDOM] = dealt_at_random(log, self.choices.rows, self.choices.marginals)
-        if column := unexplored_column(log):
-            found[UNEXPLORED] = ProbabilityTarget(PROBABILITY_OF + column)
-        elif self._may_have_favourites():
-            found[UNEXPLORED] = Favourite()
-        return found
-
-    def _may_have_favourites(self) -> bool:
-        rows, log = self.study.sample, self.study.log
-        if log.space.is_continuous:  # a density has no favourite
-            return False
-        standing_for = np.where(rows.propensity > FAVOURITE, rows.weight / rows.propensity, 0)
-        favoured, sizes = (np.bincount(rows.logger, values) for values in (standing_for, rows.weight))
-        return bool((favoured > MOSTLY_FAVOURED * sizes).any())
-
-    @cached_property
-    def choices(self) -> SampledChoices | None:
-        """Return what a lone policy does, if it is known whole."""
-        log, (target, *others) = self.study.log, self.targets.values()
-        if (
-            others
-            or not target.has_full_distribution
-            or (log.space.is_enumerable and not log.space.is_single_choice)
-        ):
-            return None
-        return choices_of(target, self.study.settled_sample, log)
-
-    @cached_property
-    def slates(self) -> SlateWeights | None:
-        """Return how a slate's rows are weighed, in a log of slates."""
-        asked = self.config.estimator if self.config.estimator in ASSUMPTIONS else None
-        return slate_weights(self.study.log, self.background.sample, asked, self.targets | self.baselines)
-
-    @property
-    def is_blind(self) -> bool:
-        """Say whether the reward model must look at the context alone.
-
-        In a slate, what it expects of one policy depends on the logged items above, and so is no control
-        variate for another.
-        """
-        if self.slates is None:
-            return not self.targets[TARGET].has_full_distribution
-        every = (self.targets | self.baselines).values()
-        return not (self.slates.allows_model and all(policy.has_full_distribution for policy in every))
-
-    def _estimators(self, target: Target) -> list[str]:
-        return listed_estimators(self.study.log, target, self.config, not self.is_blind)
-
-    def _control(self) -> Control | None:
-        """Fit the reward model, without the features that may follow from the action."""
-        log, rows, sample = self.background.log, self.background.settled_sample, self.study.sample
-        names = [name for target in self.targets.values() for name in self._estimators(target)]
-        has_inputs = not self.is_blind or log.kinds or log.has_items or log.space.is_slate
-        if not has_inputs or not any(ESTIMATORS[name].modelled for name in names):
-            return None
-        self.progress("Fitting a reward model")
-        unfit = leaks.outcomes_among(rows, log.kinds)
-        if log.kinds and not log.roles.estimates_propensity:
-            draws = uniform(sample.contexts.number, 0)
-            policies = [target for target in self.targets.values() if not isinstance(target, LoggerTarget)]
-            unfit += leaks.about_the_action(
-                sample, log.kinds, [own.probabilities(sample, draws)[0] for own in policies]
-            )
-        kinds = {name: kind for name, kind in log.kinds.items() if name not in unfit}
-        control = Control.fit(log, rows, kinds, self.is_blind, self.config, self.threads)
-        explains = control.residuals.var() < (1 - LEAST_GAIN / 2) * rows.reward.var()
-        return control if explains or not control.blind else None
-
-    @property
-    def _pivot(self) -> float:
-        return self.study.log.whole.reward / self.study.log.whole.weight
-
-    def make_pass(self) -> Findings | None:
-        """Sum the terms of every row."""
-        log, tame = self.study.log, TAMED.get(self.config.formula)
-        knows_untried = any(
-            policy.has_full_distribution for policy in (self.targets | self.baselines).values()
+def _contrast_builders(policies: PolicySet, sums: Sums) -> dict[str, ContrastBuilder]:
+    """Return each subject's contrast builder on the settled rows, by the subject's key."""
+    log = policies.study.log
+    logger_codes = np.arange(len(log.loggers))
+    headline = headline_estimator(log, sums.design, policies.config)
+    is_full_support = has_full_support(policies.study.sample, log.space)
+    builders = {}
+    for key, target in policies.targets.items():
+        if isinstance(target, LoggerTarget):  # its value is its own rows' mean, with no reward model
+            subject = ContrastSide(LOGGED, logger_codes == target.code)
+            estimator = replace(headline, formula="snips")
+        else:
+            subject = ContrastSide(key, np.ones(len(log.loggers), bool))
+            estimator = headline
+        max_unseen = _max_unseen(policies, key)
+        builders[key] = ContrastBuilder(
+            sums=sums,
+            subject=subject,
+            estimator=estimator,
+            included=sums.design.cells.is_settled,
+            is_textbook=policies.config.formula != "auto",
+            trusts_model=log.roles.estimates_propensity,
+            support=KnownSupport(is_full_support, {} if max_unseen is None else {key: max_unseen}),
+            daily_variance=sums.design.daily_variance,
         )
-        measure = Measure(
-            self.study.design,
-            self.subjects,
-            self.baselines,
-            self._pivot,
-            self.config.seed,
-            self._control(),
-            Tried.of(log) if knows_untried and not self.slates else None,
-            tame and partial(tame, rows=log.whole.rows),
-            self.config.costs,
-            self.slates,
-            rounding_error(self.background.log, self.background.sample),
-        )
-        self.progress("Judging")
-        return log.total(measure, measure.need)
+    return builders
 
-    def _findings(self, early: Findings | None) -> Findings:
-        design = self.study.design
-        findings = early.under(design) if early and design.sums_like(early.sums.design) else self.make_pass()
-        assert findings is not None
-        sample = self.background.sample
-        outcomes = {
-            role: sums if role == COST else with_tails(sums, sample, sample.outcomes[role])
-            for role, sums in findings.outcomes.items()
-        }
-        return replace(findings, sums=with_tails(findings.sums, sample, sample.reward), outcomes=outcomes)
 
-    def cases(self, notices: list[Notice], early: Findings | None) -> list[Case]:
-        """Make the pass, and return a case for each subject. `notices` are the warnings about the log."""
-        findings = self._findings(early)
-        contrasts = {name: self._contrasts(name, findings) for name in self.subjects}
-        if differing := disagreement(list(contrasts.values())):
-            design = replace(self.study.design, cells=self.study.design.cells.with_loggers_apart())
-            findings = findings.under(design)
-            contrasts = {name: self._contrasts(name, findings) for name in self.subjects}
-        return [self._case(name, findings, own, [*differing, *notices]) for name, own in contrasts.items()]
+def _max_unseen(policies: PolicySet, key: str) -> float | None:
+    """Return an upper bound on a subject's unseen probability, if the log's design gives one."""
+    study = policies.study
+    target = policies.targets[key]
+    if policies.slate_weights:
+        return policies.slate_weights.max_unseen(key, target, study.sample)
+    randomises_units = any(unit.shares_draws for unit in study.design.units)
+    if randomises_units and study.log.space.is_single_choice and study.sample.contexts.eligible is None:
+        return max_unlogged_share(study.sample, logged_action_probabilities(target, study.sample))
+    return None
 
-    @cached_property
-    def _is_experiment(self) -> bool:
-        return is_experiment(self.study.sample, self.study.log.space)
 
-    def _ceilings(self, name: str) -> dict[str, float]:
-        """Return the most that a policy can put on what was never tried, where the design shows that."""
-        target, sample = self.targets[name], self.study.sample
-        if self.slates:
-            return self.slates.ceilings(name, target, sample)
-        shares_draws = any(unit.shares_draws for unit in self.study.design.units)
-        if (
-            not shares_draws
-            or not self.study.log.space.is_single_choice
-            or sample.contexts.eligible is not None
-        ):
-            return {}
-        return {
-            name: unlogged_share(sample, target.probabilities(sample, uniform(sample.contexts.number, 0))[0])
-        }
+def _confidences(policies: PolicySet) -> dict[str, Confidence]:
+    """Return the confidence at which each subject is tested, by its key.
 
-    def _contrasts(self, name: str, findings: Findings) -> Contrasts:
-        log, target, design = self.study.log, self.targets[name], findings.sums.design
-        loggers, estimator = np.arange(len(log.loggers)), headline_estimator(log, design, self.config)
-        is_arm = isinstance(target, LoggerTarget)
-        return Contrasts(
-            findings.sums,
-            Side(LOGGED, loggers == target.code)
-            if isinstance(target, LoggerTarget)
-            else Side(name, loggers >= 0),
-            replace(SNIPS, weighing=estimator.weighing) if is_arm else estimator,
-            design.cells.is_settled,
-            self.config.formula != "auto",
-            log.roles.estimates_propensity,
-            Support(self._is_experiment, self._ceilings(name)),
-            design.daily_variance,
-        )
+    An outside policy may be the winner that an adaptive logger picked on these very rows, so its error rate
+    is divided among the actions that could have won.
+    """
+    confidences = dict.fromkeys(policies.subjects, policies.config.confidence)
+    outside_keys = [key for key, subject in policies.subjects.items() if _has_unknown_origin(subject)]
+    study = policies.background
+    if outside_keys and not study.log.roles.estimates_propensity:
+        winners = candidate_winners(study.sample, study.design)
+        for key in outside_keys:
+            confidences[key] /= winners
+    return confidences
 
-    @cached_property
-    def _adaptive_actions(self) -> int:
-        study = self.background
-        return 1 if study.log.roles.estimates_propensity else adaptive_actions(study.sample, study.design)
 
-    def _case(self, name: str, findings: Findings, contrasts: Contrasts, notices: list[Notice]) -> Case:
-        log, subject, config = self.study.log, self.subjects[name], self.config
-        # A bandit has tried every action as its winner, unless the policy is known to be from elsewhere.
-        may_be_its_winner = subject.fingerprint is None and not isinstance(
-            subject.target, LoggerTarget | PiecewiseTarget
-        )
-        judge = Judge(
-            contrasts,
-            config,
-            log.loggers.tolist(),
-            log.roles.reward.sign,
-            config.confidence / (self._adaptive_actions if may_be_its_winner else 1),
-            unexplored_column(log) is not None,
-            Spending(findings.outcomes[COST], config.budget) if COST in findings.outcomes else None,
-        )
-        of_slates = self.slates.notices(name, len(log.roles.positions)) if self.slates else []
-        return Case(
-            subject.name,
-            judge,
-            self._estimators(subject.target),
-            [*self._warnings(subject, findings.traces.get(name)), *notices, *of_slates],
-            {term.denominator: counts for term, counts in findings.histograms.items() if term.policy == name},
-            {role.removeprefix(OUTCOME): sums for role, sums in findings.outcomes.items() if role != COST},
-            LogDescription.of(log),
-            self.choices if log.space.is_single_choice else None,
-            self._assumes(name),
-            Segmenting(findings.sums.design, self.baselines, findings.sums.pivot),
-        )
+def _has_unknown_origin(subject: NamedPolicy) -> bool:
+    """Return whether a policy is neither a logger nor one that this library learned."""
+    return subject.fingerprint is None and not isinstance(subject.target, LoggerTarget | PiecewiseTarget)
 
-    def _warnings(self, subject: NamedPolicy, traces: Traces | None) -> list[Notice]:
-        """Return the warnings about one policy: what it looks at, and what it learned from."""
-        study, need = self.background, subject.target.need
-        raw = set(map(key, need.raw or ()))
-        rows = replace(study.sample, contexts=study.sample.contexts.read_as(need.features))
-        used = {**need.features, **{name: kind for name, kind in study.log.kinds.items() if key(name) in raw}}
-        found = leaks.leak_notices(rows, used, study.design, study.has_sound_propensities)
-        if isinstance(subject.target, PolicyTarget):
-            drift = subject.target.policy.scorer.drift(replace(rows.contexts, eligible=None))
-            found += [
-                Notice(
-                    "contexts-changed", message, f'"{name}" is no longer like what the policy learned from.'
-                )
-                for name, message in drift.items()
-            ]
-        if subject.fingerprint and traces and subject.fingerprint.recognises(traces):
-            message = (
-                "The policy learned from this log, so these figures flatter it. "
-                "Use the verdict that `learn` gave on its test rows, or judge it on a later log."
-            )
-            found.append(Notice(OWN_LOG, message))
-        return found
 
-    def _assumes(self, name: str) -> str | None:
-        """Say what a verdict on slates or amounts takes for granted."""
-        target, space = self.targets[name], self.study.log.space
-        if self.slates and not isinstance(target, LoggerTarget):
-            return f"Figures are for each position. The verdict assumes {self.slates.assumption(name)}."
-        if not isinstance(space, Amount):
-            return None
-        smoothed = (
-            " A rule that names one amount is smoothed by a normal curve with a standard deviation of "
-            f"{RULE_WIDTH * (space.high - space.low):.3g}, and the lift must hold from below and from above."
-        )
-        return "The verdict is on amounts as the policy draws them." + smoothed * bool(
-            one_sided(name, target, space)
-        )
+def _measured_policy(
+    policies: PolicySet,
+    key: str,
+    measurements: Measurements,
+    builder: ContrastBuilder,
+    confidence: Confidence,
+    log_notices: list[Notice],
+) -> MeasuredPolicy:
+    """Put together what was measured of one subject, with its baselines and its warnings."""
+    log = policies.study.log
+    cost_sums = measurements.outcomes.get(COST)
+    selection = BaselineSelection(
+        tester=LiftTester(builder, confidence, log.roles.reward.sign),
+        logger_names=log.loggers.tolist(),
+        against=policies.config.against,
+        knows_unexplored=unexplored_column(log) is not None,
+        spending=None if cost_sums is None else Spending(cost_sums, policies.config.budget),
+    )
+    notices = policy_notices(policies.subjects[key], policies.background, measurements.traces.get(key))
+    notices += log_notices
+    if policies.slate_weights:
+        notices += policies.slate_weights.notices(key, len(log.roles.positions))
+    return MeasuredPolicy(key, policies, measurements, selection, notices)

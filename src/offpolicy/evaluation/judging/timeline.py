@@ -1,20 +1,28 @@
-"""The lift as the log grew."""
+"""The lift as it would have been estimated while the log grew."""
 
 import numpy as np
 
 from offpolicy.evaluation.baselines import Baseline
-from offpolicy.evaluation.gate.judge import Judge
+from offpolicy.evaluation.gate.lifts import LiftTester
 from offpolicy.evaluation.results import Look
 
 
-def timeline(judge: Judge, baseline: Baseline) -> list[Look]:
-    """Return the lift over the baseline at the end of each block of time."""
-    contrasts, looks = judge.contrasts, []
-    sums, cells = contrasts.sums, contrasts.sums.design.cells
-    counted = contrasts.within & (sums.rows > 0)
+def timeline(tester: LiftTester, baseline: Baseline) -> list[Look]:
+    """Estimate the lift over a baseline on the rows up to the end of each block of time."""
+    builder = tester.builder
+    sums = builder.sums
+    cells = sums.design.cells
+    counted = builder.included & (sums.rows > 0)
+    points = []
     for block in np.unique(cells.block[counted]):
         so_far = counted & (cells.block <= block)
-        found = judge.compare(baseline.name, contrasts.on(so_far).over(baseline))
-        time = cells.clock.shown(float(cells.latest[so_far].max()))
-        looks.append(Look(time, int(sums.rows[so_far].sum()), found.lift, found.lift_interval))
-    return looks
+        comparison = tester.compare(baseline.name, builder.on_cells(so_far).against(baseline))
+        points.append(
+            Look(
+                time=cells.clock.shown(float(cells.latest[so_far].max())),
+                rows=int(sums.rows[so_far].sum()),
+                lift=comparison.lift,
+                lift_interval=comparison.lift_interval,
+            )
+        )
+    return points

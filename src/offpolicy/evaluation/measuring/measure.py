@@ -1,20 +1,37 @@
-"""The pass over the rows that turns policies into sums."""
+"""The pass over a log that turns policies into sums. It runs on every row, so it must stay fast.
+
+For one row, let w be a policy's importance weight, r the reward, m the reward model's prediction for the
+logged action, and d its expectation under the policy. `Sums.reward_offset` is subtracted from r, m and d.
+These are the quantities that a `Term` may name:
+
+    reward, prediction            r and m, which belong to no policy
+    weight                        w
+    weighted reward               w·r
+    expected                      d
+    weighted prediction           w·m
+    weighted context prediction   w times the `TARGET` policy's d, which depends on the context alone
+    shrunk residual               ŵ·(r - m), where ŵ is one of `SHRUNK_WEIGHTS` applied to w
+    never logged                  the policy's probability on actions that the log never shows
+    logged once                   w, if the row's action was logged only this once, and otherwise 0
+    unjudged, unjudged reward     1 and r in slate positions that are too low to judge, and otherwise 0
+    rounding, rounding reward     the change in w under the worst rounding of the propensity, and that times r
+    spent                         the policy's expected cost
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from offpolicy.actions.base import Marginals
-from offpolicy.data.arrays import Floats, Hashes, Ints, blocks
-from offpolicy.data.counts import Counts
+from offpolicy.data.arrays import Floats, blocks
 from offpolicy.data.hashing import uniform
 from offpolicy.data.seeds import Stream
 from offpolicy.data.workers import add_up
 from offpolicy.evaluation.diagnostics.rounding import relative_errors
-from offpolicy.evaluation.estimators.estimates import MODEL, TARGET
+from offpolicy.evaluation.estimators.estimates import PREDICTION, TARGET
+from offpolicy.evaluation.measuring.action_counts import ActionCounts
 from offpolicy.evaluation.measuring.reward_model import Control
 from offpolicy.evaluation.slate_weights import SlateWeights
 from offpolicy.evaluation.sums import REWARD, Denominator, Sums, Term
@@ -24,268 +41,287 @@ from offpolicy.logs.checks.fingerprint import Traces
 from offpolicy.logs.columns.roles import OUTCOME
 from offpolicy.logs.costs import Costs
 from offpolicy.logs.design.design import Design
-from offpolicy.logs.log import LogData, NeededColumns
+from offpolicy.logs.log import NeededColumns
 
 K = TypeVar("K")
 V = TypeVar("V")
 Terms = dict[Term, Floats]
+"""The value of each term in each row of a batch."""
 WEIGHT_EDGES = 10.0 ** (np.arange(-8.5, 21) / 4)
-"""Of the histogram of importance weights."""
+"""The edges of the bins of the histogram of importance weights, four to each power of ten."""
 HISTOGRAM_ROWS = 2_048
-"""Of each batch."""
-POLICY_ROWS = 1 << 20
-"""Rows × policies whose terms are held at once."""
-ANY_LOGGER = -1
+"""About this many rows of each batch go into the histogram, which is only ever plotted."""
+MAX_POLICY_ROWS = 1 << 20
+"""A batch is cut up so that its rows times the policies stay below this, to bound the terms' memory."""
 COST = "cost"
-GAINS = {"weight": "gain", "beyond": "gain beyond"}
-OF_WEIGHTS = ("weight", "untried", "logged once", "beyond")
-"""The quantities that do not depend on the outcome."""
+"""The role under which the sums of the actions' costs are kept, among those of the other outcomes."""
+OUTCOME_FREE_QUANTITIES = ("weight", "never logged", "logged once", "unjudged")
+"""The quantities that do not depend on the outcome, and so serve the other outcomes too."""
+TIMES_OUTCOME = {"weight": "weighted reward", "unjudged": "unjudged reward"}
+"""For some of those quantities, the name of their product with the outcome."""
+
+
+def add_by_key(first: Mapping[K, V], second: Mapping[K, V]) -> dict[K, V]:
+    """Merge two mappings, adding the values of the keys that both have."""
+    shared = {key: add_up([first[key], second[key]]) for key in first.keys() & second.keys()}
+    return {**first, **second, **shared}
 
 
 @dataclass(frozen=True)
-class Tried:
-    """How often each action was logged, by each logger and by any."""
+class Measurements:
+    """Everything that the pass collects. Those of two batches are merged with `+`.
 
-    counts: Counts
-
-    @staticmethod
-    def of(log: LogData) -> "Tried | None":
-        """Count over the whole input: an action that a filter leaves out could still have been logged."""
-        counts = log.unfiltered_total(_count_actions, NeededColumns()) if log.space.is_enumerable else None
-        return Tried(counts) if counts else None
-
-    def times(self, logger: Ints | int, action: Ints) -> Floats:
-        """Return how often each logger took each action."""
-        return np.where(action >= 0, self.counts[_keys(logger, action)], 0)
-
-    def terms(
-        self, rows: Rows, marginals: list[Marginals], weight: Floats, is_mixed: bool
-    ) -> dict[str, Floats]:
-        """Return a policy's probability on actions never logged, and its weight on those logged once."""
-        logger = np.full(len(rows), ANY_LOGGER) if is_mixed else rows.logger
-        untried = np.zeros(len(rows))
-        for part in marginals:
-            never = self.times(logger[part.rows, None], part.codes) == 0
-            untried[part.rows] = part.shares.sum(axis=1, where=never)
-        once = self.times(logger, rows.action.codes) == 1
-        return {"untried": untried, "logged once": np.where(once, weight, 0)}
-
-
-def _keys(logger: Ints | int, action: Ints) -> Hashes:
-    return np.asarray(((np.asarray(logger, np.int64) + 1) << 32) + action)
-
-
-def _count_actions(rows: Rows) -> Counts:
-    count = partial(Counts.of, weights=rows.count)
-    return count(_keys(rows.logger, rows.action.codes)) + count(_keys(ANY_LOGGER, rows.action.codes))
-
-
-def merged(ours: Mapping[K, V], theirs: Mapping[K, V]) -> dict[K, V]:
-    """Join two mappings, adding the values that both have."""
-    return {**ours, **theirs} | {
-        name: add_up([ours[name], theirs[name]]) for name in ours.keys() & theirs.keys()
-    }
-
-
-@dataclass(frozen=True)
-class Findings:
-    """All that the pass finds. Those of two batches add up."""
+    Attributes:
+        sums: The sums of the reward.
+        traces: For each subject with a fingerprint, by its key, what these rows share with its training log.
+        histograms: For each subject's weight term, the number of rows in each bin of `WEIGHT_EDGES`.
+        outcomes: The sums of each other outcome by its role, and of the costs under `COST`. In each, that
+            outcome takes the place of the reward.
+    """
 
     sums: Sums
     traces: dict[str, Traces]
     histograms: dict[Term, Floats]
-    """Of each subject's weights, from a thinning of each batch: they are only drawn."""
     outcomes: dict[str, Sums]
-    """By role, with that outcome in the place of the reward; and `COST`."""
 
-    def __add__(self, other: "Findings") -> "Findings":
-        return Findings(
-            self.sums + other.sums,
-            merged(self.traces, other.traces),
-            merged(self.histograms, other.histograms),
-            merged(self.outcomes, other.outcomes),
+    def __add__(self, other: "Measurements") -> "Measurements":
+        return Measurements(
+            sums=self.sums + other.sums,
+            traces=add_by_key(self.traces, other.traces),
+            histograms=add_by_key(self.histograms, other.histograms),
+            outcomes=add_by_key(self.outcomes, other.outcomes),
         )
 
-    def under(self, design: Design) -> "Findings":
-        """Return the same sums as those of another design, which has the same cells and units."""
+    def with_design(self, design: Design) -> "Measurements":
+        """Return the same sums under another design, which must have the same cells and units."""
         outcomes = {role: replace(sums, design=design) for role, sums in self.outcomes.items()}
         return replace(self, sums=replace(self.sums, design=design), outcomes=outcomes)
 
 
 @dataclass(frozen=True)
-class Measure:
-    """Turns a batch into findings."""
+class BatchMeasurer:
+    """The function that the pass applies to each batch: it computes the rows' terms, and sums them.
+
+    Attributes:
+        design: The design of the log.
+        subjects: The policies under evaluation, by their keys. One has the key `TARGET`, and it has a full
+            distribution if any of them does.
+        baselines: The other policies to measure, by their keys.
+        reward_offset: The constant to subtract from the rewards, to keep the sums precise.
+        seed: The seed of the draws with which policies sample their marginals.
+        reward_model: The cross-fitted reward model, if an estimator needs one.
+        action_counts: How often each action was logged, if unseen probability can be counted.
+        shrink_weights: The function from w to ŵ, if the estimator is one of `SHRUNK_WEIGHTS`.
+        costs: The actions' costs, if they have any.
+        slate_weights: How to weight the rows, in a log of slates.
+        rounding_error: The most by which rounding can have moved a propensity.
+    """
 
     design: Design
     subjects: Mapping[str, NamedPolicy]
-    """By their names among the terms. One is `TARGET`, and it is known whole if any of them is."""
     baselines: Mapping[str, Target]
-    pivot: float
+    reward_offset: float
     seed: int = 0
-    control: Control | None = None
-    tried: Tried | None = None
-    tame: Callable[[Floats], Floats] | None = None
-    """For an estimator that corrects the reward model with other weights."""
+    reward_model: Control | None = None
+    action_counts: ActionCounts | None = None
+    shrink_weights: Callable[[Floats], Floats] | None = None
     costs: Costs | None = None
-    slates: SlateWeights | None = None
-    rounding: float = 0.0
-    """The most by which rounding can have moved a propensity."""
+    slate_weights: SlateWeights | None = None
+    rounding_error: float = 0.0
 
     @property
     def policies(self) -> dict[str, Target]:
-        """Return every policy that is measured, by its name among the terms."""
-        return {**{name: subject.target for name, subject in self.subjects.items()}, **self.baselines}
+        """Every policy that is measured, by its key."""
+        return {**{key: subject.target for key, subject in self.subjects.items()}, **self.baselines}
 
     @property
     def need(self) -> NeededColumns:
-        """Return the columns that the pass must read."""
+        """The columns that the pass must read."""
         needs = [policy.need for policy in self.policies.values()]
-        return NeededColumns.of_all(
-            [
-                *needs,
-                NeededColumns(decision=self.costs is not None),
-                *([self.control.need] if self.control else []),
-            ]
-        )
+        needs.append(NeededColumns(decision=self.costs is not None))
+        if self.reward_model:
+            needs.append(self.reward_model.need)
+        return NeededColumns.of_all(needs)
 
-    def __call__(self, rows: Rows) -> Findings:
-        if self.slates:  # a slate's rows must stay together
-            return self._measured(rows)
-        return add_up(self._measured(rows[run]) for run in blocks(len(rows), len(self.policies), POLICY_ROWS))
+    def __call__(self, rows: Rows) -> Measurements:
+        """Measure one batch."""
+        if self.slate_weights:  # a slate's rows must stay together
+            return self._measure(rows)
+        runs = blocks(len(rows), len(self.policies), MAX_POLICY_ROWS)
+        return add_up(self._measure(rows[run]) for run in runs)
 
-    def _measured(self, rows: Rows) -> Findings:
-        needs_draws = any(policy.has_full_distribution for policy in self.policies.values())
-        draws = (
-            uniform(rows.contexts.number, Stream.EXPECTATIONS.salt(self.seed)) if needs_draws else np.zeros(0)
-        )
-        viewed = self.slates.view(rows) if self.slates else rows
-        found = {name: policy.probabilities(viewed, draws) for name, policy in self.policies.items()}
-        marginals = {name: parts for name, (_, parts) in found.items() if parts}
-        terms = {REWARD: rows.reward - self.pivot, **self._model_terms(viewed, marginals)}
-        for name, (probability, parts) in found.items():
-            if self.slates:
-                terms |= self._slate_terms(self.slates, terms, name, viewed, probability, draws)
+    def _measure(self, rows: Rows) -> Measurements:
+        """Run every policy on rows that are few enough to hold all their terms, and sum those."""
+        policies = self.policies
+        draws = np.zeros(0)
+        if any(policy.has_full_distribution for policy in policies.values()):
+            draws = uniform(rows.contexts.number, Stream.EXPECTATIONS.salt(self.seed))
+        view = self.slate_weights.policy_view(rows) if self.slate_weights else rows
+        outputs = {key: policy.probabilities(view, draws) for key, policy in policies.items()}
+        marginals = {key: parts for key, (_, parts) in outputs.items() if parts}
+
+        terms = {REWARD: rows.reward - self.reward_offset, **self._model_terms(view, marginals)}
+        for key, (probability, parts) in outputs.items():
+            if self.slate_weights:
+                terms |= self._slate_terms(self.slate_weights, terms, key, view, probability, draws)
             else:
-                terms |= self._plain_terms(terms, name, rows, probability, parts)
-        weights = [term for term in terms if term.quantity == "weight" and term.policy in self.subjects]
-        return Findings(
-            Sums.of(terms | self._rounding_terms(terms, rows, terms[REWARD]), rows, self.design, self.pivot),
-            {
-                name: subject.fingerprint.traces(subject.target.need.features, rows)
-                for name, subject in self.subjects.items()
+                terms |= self._policy_terms(terms, key, rows, probability, parts)
+        terms |= self._rounding_terms(terms, rows, terms[REWARD])
+
+        outcomes = self._outcome_sums(terms, rows, draws)
+        if self.costs is not None:
+            # A slate's marginals are given the logged items above, so they are not what the policy spends.
+            outcomes[COST] = self._cost_sums(self.costs, terms, rows, {} if self.slate_weights else marginals)
+        weight_terms = [term for term in terms if term.quantity == "weight" and term.policy in self.subjects]
+        return Measurements(
+            sums=Sums.of(terms, rows, self.design, self.reward_offset),
+            traces={
+                key: subject.fingerprint.traces(subject.target.need.features, rows)
+                for key, subject in self.subjects.items()
                 if subject.fingerprint
             },
-            {term: _histogram(terms[term], rows) for term in weights},
-            self._outcomes(terms, rows, draws) | self._costs(terms, rows, {} if self.slates else marginals),
+            histograms={term: _histogram(terms[term], rows) for term in weight_terms},
+            outcomes=outcomes,
         )
 
-    def _plain_terms(
-        self, terms: Terms, name: str, rows: Rows, probability: Floats, parts: list[Marginals]
+    def _model_terms(self, rows: Rows, marginals: Mapping[str, list[Marginals]]) -> Terms:
+        """Return the reward model's prediction, and its expectation under each policy that has marginals."""
+        model = self.reward_model
+        if model is None:
+            return {}
+        if model.blind:  # it looks at the context alone, so it expects the same of every policy
+            predicted, _ = model.apply(rows, {})
+            return {Term("expected", TARGET): predicted - self.reward_offset}
+        predicted, expected = model.apply(rows, marginals)
+        terms = {Term("expected", key): values - self.reward_offset for key, values in expected.items()}
+        terms[PREDICTION] = predicted - self.reward_offset
+        return terms
+
+    def _policy_terms(
+        self, terms: Terms, key: str, rows: Rows, probability: Floats, marginals: list[Marginals]
     ) -> Terms:
-        found: Terms = {}
-        for denominator, values in _denominators(rows).items():
-            weighted = self._weighted_terms(terms, name, probability / values)
-            if parts and self.tried:
-                weighted |= self.tried.terms(rows, parts, weighted["weight"], denominator != "own")
-            found |= {Term(quantity, name, denominator): column for quantity, column in weighted.items()}
-        return found
+        """Return one policy's terms for each denominator that the rows have. `terms` are those so far."""
+        policy_terms: Terms = {}
+        for denominator, logging_probability in _denominators(rows).items():
+            weight = probability / logging_probability
+            quantities = self._weighted_quantities(terms, key, weight)
+            if marginals and self.action_counts:
+                by_any_logger = denominator != "own"
+                quantities |= self.action_counts.quantities(rows, marginals, weight, by_any_logger)
+            for quantity, values in quantities.items():
+                policy_terms[Term(quantity, key, denominator)] = values
+        return policy_terms
 
     def _slate_terms(
-        self, slates: SlateWeights, terms: Terms, name: str, rows: Rows, probability: Floats, draws: Floats
+        self, weighting: SlateWeights, terms: Terms, key: str, rows: Rows, probability: Floats, draws: Floats
     ) -> Terms:
-        """Where a position cannot be judged, the logged row stands in for the policy's."""
-        weight, reached = slates.weights(name, self.policies[name], rows, probability, draws)
-        beyond, found = slates.beyond(name, rows), {}
-        if MODEL in terms:
-            expected = reached * terms[Term("expected", name)]
-            found["expected"] = expected if beyond is None else np.where(beyond, terms[MODEL], expected)
-        if beyond is not None:
-            weight = np.where(beyond, 1.0, weight)
-            found |= {"beyond": beyond.astype(float), "gain beyond": beyond * terms[REWARD]}
-        found |= self._weighted_terms(terms, name, weight)
-        return {Term(quantity, name): values for quantity, values in found.items()}
+        """Return one policy's terms in a log of slates. `terms` are those so far.
 
-    def _model_terms(self, rows: Rows, marginals: Mapping[str, list[Marginals]]) -> Terms:
-        if self.control is None:
-            return {}
-        predicted, expected = self.control.apply(rows, {} if self.control.blind else marginals)
-        if self.control.blind:
-            return {Term("expected", TARGET): predicted - self.pivot}
-        terms = {Term("expected", name): values - self.pivot for name, values in expected.items()}
-        return terms | {MODEL: predicted - self.pivot}
+        At a position that is too low to judge, the logged row stands in for the policy's, with weight 1.
+        """
+        weight, model_weight = weighting.weights(key, self.policies[key], rows, probability, draws)
+        is_unjudged = weighting.unjudged_rows(key, rows)
+        quantities = {}
+        if PREDICTION in terms:
+            expected = model_weight * terms[Term("expected", key)]
+            if is_unjudged is not None:
+                expected = np.where(is_unjudged, terms[PREDICTION], expected)
+            quantities["expected"] = expected
+        if is_unjudged is not None:
+            weight = np.where(is_unjudged, 1.0, weight)
+            quantities["unjudged"] = is_unjudged.astype(float)
+            quantities["unjudged reward"] = is_unjudged * terms[REWARD]
+        quantities |= self._weighted_quantities(terms, key, weight)
+        return {Term(quantity, key): values for quantity, values in quantities.items()}
 
-    def _weighted_terms(self, terms: Terms, policy: str, weight: Floats) -> dict[str, Floats]:
-        weighted = {"weight": weight, "gain": weight * terms[REWARD]}
-        if MODEL in terms and Term("expected", policy) in terms:
-            weighted["predicted"] = weight * terms[MODEL]
-            if self.tame:
-                weighted["tamed"] = self.tame(weight) * (terms[REWARD] - terms[MODEL])
-        if self.control and (
-            self.control.blind or not all(other.has_full_distribution for other in self.policies.values())
-        ):
-            weighted["blind"] = weight * terms[Term("expected", TARGET)]
-        return weighted
+    def _weighted_quantities(self, terms: Terms, key: str, weight: Floats) -> dict[str, Floats]:
+        """Return a policy's weight, and its products with the reward and with the model's predictions."""
+        quantities = {"weight": weight, "weighted reward": weight * terms[REWARD]}
+        if PREDICTION in terms and Term("expected", key) in terms:
+            quantities["weighted prediction"] = weight * terms[PREDICTION]
+            if self.shrink_weights:
+                residual = terms[REWARD] - terms[PREDICTION]
+                quantities["shrunk residual"] = self.shrink_weights(weight) * residual
+        if self._needs_context_prediction:
+            quantities["weighted context prediction"] = weight * terms[Term("expected", TARGET)]
+        return quantities
+
+    @property
+    def _needs_context_prediction(self) -> bool:
+        """Whether some contrast will need a control variate that depends on the context alone."""
+        if self.reward_model is None:
+            return False
+        policies = self.policies.values()
+        return self.reward_model.blind or not all(policy.has_full_distribution for policy in policies)
 
     def _rounding_terms(self, terms: Terms, rows: Rows, reward: Floats) -> Terms:
-        """Return how each weight changes if rounding has flattered the policy as far as it can."""
-        if not self.rounding:
+        """Return how each weight in `terms` would change if rounding had favoured the policy all it can."""
+        if not self.rounding_error:
             return {}
-        found, denominators = {}, _denominators(rows)
-        side = np.where(reward > 0, 1.0, -1.0)
+        denominators = _denominators(rows)
+        direction = np.where(reward > 0, 1.0, -1.0)
+        rounding_terms = {}
         for term, weight in terms.items():
             if term.quantity == "weight":
-                change = weight * side * relative_errors(denominators[term.denominator], self.rounding)
-                found[term._replace(quantity="rounding")] = change
-                found[term._replace(quantity="rounding gain")] = change * reward
-        return found
+                errors = relative_errors(denominators[term.denominator], self.rounding_error)
+                change = weight * direction * errors
+                rounding_terms[term._replace(quantity="rounding")] = change
+                rounding_terms[term._replace(quantity="rounding reward")] = change * reward
+        return rounding_terms
 
-    def _summed(self, terms: Terms, rows: Rows, values: Floats, more: Terms) -> Sums:
-        """Sum another outcome in the place of the reward, with the weights among these terms."""
-        shared = {term: column for term, column in terms.items() if term.quantity in OF_WEIGHTS}
-        gains = {
-            term._replace(quantity=GAINS[term.quantity]): weight * values
-            for term, weight in shared.items()
-            if term.quantity in GAINS
-        }
-        own = replace(rows, outcomes={"reward": values})
-        return Sums.of({REWARD: values, **shared, **gains, **more}, own, self.design, 0.0)
-
-    def _outcomes(self, terms: Terms, rows: Rows, draws: Floats) -> dict[str, Sums]:
-        found = {}
+    def _outcome_sums(self, terms: Terms, rows: Rows, draws: Floats) -> dict[str, Sums]:
+        """Sum each outcome other than the reward, and return the sums by the outcome's role."""
+        by_role = {}
         for role, values in rows.outcomes.items():
             if not role.startswith(OUTCOME):
                 continue
             weights = terms
-            if self.slates and role in self.slates.of_the_page:
-                values = self.slates.spread_over_the_page(role, rows)
+            if self.slate_weights and role in self.slate_weights.slate_outcomes:
+                values = self.slate_weights.outcome_values(role, rows)
                 weights = {
-                    Term("weight", name): self.slates.page_weights(name, policy, rows, draws)
-                    for name, policy in self.policies.items()
+                    Term("weight", key): self.slate_weights.outcome_weights(key, policy, rows, draws)
+                    for key, policy in self.policies.items()
                 }
-            found[role] = self._summed(weights, rows, values, self._rounding_terms(weights, rows, values))
-        return found
+            rounding_terms = self._rounding_terms(weights, rows, values)
+            by_role[role] = self._sum_as_reward(values, weights, rounding_terms, rows)
+        return by_role
 
-    def _costs(self, terms: Terms, rows: Rows, marginals: Mapping[str, list[Marginals]]) -> dict[str, Sums]:
-        """What a policy spends needs no weights, where all of its probabilities are known."""
-        if self.costs is None:
-            return {}
-        spent = {Term("spent", name): np.zeros(len(rows)) for name in marginals}
-        for name, parts in marginals.items():
+    def _cost_sums(
+        self, costs: Costs, terms: Terms, rows: Rows, marginals: Mapping[str, list[Marginals]]
+    ) -> Sums:
+        """Sum the logged actions' costs, and the exact expected cost of each policy that has marginals."""
+        spent_terms = {}
+        for key, parts in marginals.items():
+            spent = np.zeros(len(rows))
             for part in parts:
-                spent[Term("spent", name)][part.rows] = (self.costs.at(part.codes) * part.shares).sum(axis=1)
-        return {COST: self._summed(terms, rows, self.costs.of_actions(rows.action), spent)}
+                spent[part.rows] = (costs.at(part.codes) * part.shares).sum(axis=1)
+            spent_terms[Term("spent", key)] = spent
+        return self._sum_as_reward(costs.of_actions(rows.action), terms, spent_terms, rows)
+
+    def _sum_as_reward(self, values: Floats, terms: Terms, extra_terms: Terms, rows: Rows) -> Sums:
+        """Sum another outcome's `values` in the place of the reward, with the weights among `terms`."""
+        shared = {term: column for term, column in terms.items() if term.quantity in OUTCOME_FREE_QUANTITIES}
+        products = {
+            term._replace(quantity=TIMES_OUTCOME[term.quantity]): column * values
+            for term, column in shared.items()
+            if term.quantity in TIMES_OUTCOME
+        }
+        rows = replace(rows, outcomes={"reward": values})
+        return Sums.of({REWARD: values, **shared, **products, **extra_terms}, rows, self.design, 0.0)
 
 
 def _denominators(rows: Rows) -> dict[Denominator, Floats]:
-    every: dict[Denominator, Floats | None] = {
+    """Return each logging probability that the rows have, by which an importance weight may divide."""
+    candidates: dict[Denominator, Floats | None] = {
         "own": rows.propensity,
         "mixture": rows.mixture,
         "local mixture": rows.local_mixture,
     }
-    return {name: values for name, values in every.items() if values is not None}
+    return {name: values for name, values in candidates.items() if values is not None}
 
 
 def _histogram(weights: Floats, rows: Rows) -> Floats:
+    """Estimate the number of decisions in each bin of `WEIGHT_EDGES`, from evenly spaced rows of a batch."""
     step = max(len(rows) // HISTOGRAM_ROWS, 1)
     bins = np.searchsorted(WEIGHT_EDGES, weights[::step])
     counts = None if rows.count is None else rows.count[::step]

@@ -1,4 +1,4 @@
-"""A log made ready for estimates: with its design, its propensities, and a sample for the checks."""
+"""A log made ready for estimation: with its design, its propensities, and the checks of its data."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -6,40 +6,61 @@ from functools import cached_property
 
 import numpy as np
 
+from offpolicy.data.cells.parse import Kinds
 from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Progress, Threads, silent
-from offpolicy.evaluation.diagnostics.covariate_shift import different_contexts
+from offpolicy.evaluation.diagnostics import leaks
+from offpolicy.evaluation.diagnostics.covariate_shift import covariate_shift
 from offpolicy.evaluation.diagnostics.propensities import wrong_propensities
 from offpolicy.evaluation.diagnostics.sample_ratio import sample_ratio_mismatch
-from offpolicy.evaluation.diagnostics.slates import mistaken_kind
+from offpolicy.evaluation.diagnostics.slates import wrong_propensity_kind
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.columns.roles import PROBABILITY_OF
 from offpolicy.logs.design.design import Design
 from offpolicy.logs.log import LogData, NeededColumns
 
-SAMPLE_ROWS, SAMPLE_CELLS, LEAST_SAMPLE = 50_000, 4_000_000, 2_000
-"""For the warnings and a verdict's reward model. More rows than these hardly improve either."""
+SAMPLE_ROWS = 50_000
+"""The most rows in the sample for the checks and the reward model. More would hardly improve either."""
+SAMPLE_VALUES = 4_000_000
+"""A wide log's sample is cut so that its rows times its features stay below this."""
+MIN_SAMPLE_ROWS = 2_000
+"""The sample is never cut to fewer rows than this."""
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """A log with its design, which is worked out once and given to everything that estimates."""
+    """A log with its design, which is worked out once and given to everything that estimates.
+
+    `notices` and `leak_notices` are the checks of the data that `check`, `evaluate` and `learn` share.
+
+    Attributes:
+        log: The log. Its rows come with their cells and units.
+        design: Its periods, units and settled rows.
+        sample: A sample of its rows, for the checks and the reward model.
+        need: The columns that the sample has.
+        seed: The seed of the sample, and of any estimated propensities.
+        shift_notices: The warning of covariate shift, if that keeps the loggers' rows from being pooled.
+    """
 
     log: LogData
-    """Its rows come with their cells and units."""
     design: Design
     sample: Rows
     need: NeededColumns
-    """The columns that the sample has."""
     seed: int
-    audiences: list[Notice]
-    """Why the loggers' rows are not pooled, if their contexts differ."""
+    shift_notices: list[Notice]
 
     @staticmethod
     def of(log: LogData, needs: Iterable[NeededColumns], seed: int, judged_share: float = 1.0) -> "Study":
-        """Draw the sample and work out the design. `needs` are those of the policies that will be judged."""
+        """Draw a sample of a log, and work out the log's design.
+
+        Args:
+            log: The log.
+            needs: The columns that each policy to be evaluated reads.
+            seed: The seed of the sample.
+            judged_share: The share of the rows, from the latest, that a verdict will rest on.
+        """
         need = NeededColumns.of_all(needs)
-        # A policy reads a column as it did when it learned, whatever that looks like in this log.
+        # A policy reads a column as the kind that it had in training, whatever it looks like in this log.
         log = replace(log, kinds={name: need.features.get(name, kind) for name, kind in log.kinds.items()})
         if column := unexplored_column(log):
             log = log.with_roles({PROBABILITY_OF + column: column})
@@ -47,74 +68,107 @@ class Study:
         sample = log.quick_sample(_sample_size(log), need, seed)
         design = Design.of(log, sample, judged_share)
         sample = design.placed(sample)
-        if audiences := different_contexts(sample, log.kinds, design):
+        shift_notices = covariate_shift(sample, log.kinds, design)
+        if shift_notices:
             design = replace(design, cells=design.cells.with_loggers_apart())
-        return Study(design.applied_to(log), design, sample, need, seed, audiences)
+        return Study(
+            log=design.applied_to(log),
+            design=design,
+            sample=sample,
+            need=need,
+            seed=seed,
+            shift_notices=shift_notices,
+        )
 
     def with_propensities(self, threads: Threads, progress: Progress = silent) -> "Study":
         """Return the study with estimated propensities, if the log has none of its own."""
         if not self.log.roles.estimates_propensity:
             return self
-        from offpolicy.models.fitting import propensity
+        from offpolicy.models.fitting import propensity  # slow to import, and `check` must start quickly
 
         progress("Estimating propensities")
-        return self.following(propensity.with_propensities(self.log, self.seed, threads))
+        return self.with_transformed_log(propensity.with_propensities(self.log, self.seed, threads))
 
-    def following(self, log: LogData) -> "Study":
-        """Return the study of this log with some more steps, which change its rows and drop none."""
+    def with_transformed_log(self, log: LogData) -> "Study":
+        """Return the study of `log`, which is this log with more steps that change rows and drop none.
+
+        The added steps are applied to the sample too, so that it need not be drawn again.
+        """
         sample = self.sample
         for step in log.reader.steps[len(self.log.reader.steps) :]:
             sample = step.apply(sample)
         return replace(self, log=log, sample=sample)
 
     def part(self, log: LogData, need: NeededColumns) -> "Study":
-        """Return the study of some of these rows. They keep the design of the whole log."""
+        """Return the study of `log`, which is a subset of these rows, such as the test rows.
+
+        It keeps the design of the whole log, and has a new sample that also holds the columns in `need`.
+        """
         need |= self.need
         return replace(self, log=log, sample=log.quick_sample(_sample_size(log), need, self.seed), need=need)
 
     @cached_property
     def settled_sample(self) -> Rows:
-        """Return the sample without the decisions that still wait for their rewards."""
+        """The sample without the decisions that still wait for their rewards, or all of it if all do."""
         is_settled = self.design.is_settled(self.sample)
         return self.sample[is_settled] if is_settled.any() and not is_settled.all() else self.sample
 
-    @cached_property
-    def propensity_notices(self) -> list[Notice]:
-        """Return the warnings that the logged propensities cannot be the true ones."""
-        log, sample = self.log, self.sample
-        if log.roles.estimates_propensity:
-            return []
-        wrong = mistaken_kind(log, sample) or wrong_propensities(sample, log.loggers, log.space)
-        is_explained = wrong and not log.roles.states_propensity
-        return [*([] if is_explained else sample_ratio_mismatch(log, self.design, sample)), *wrong]
-
     @property
-    def has_sound_propensities(self) -> bool:
-        """Say whether the propensities were logged, and nothing speaks against them."""
-        return not self.log.roles.estimates_propensity and not self.propensity_notices
+    def mean_reward(self) -> float:
+        """The mean reward of all the rows, which the sums use as their reward offset."""
+        return self.log.whole.reward / self.log.whole.weight
 
     @cached_property
     def notices(self) -> list[Notice]:
-        """Return what every result on this log must say."""
-        message = (
-            "The propensities were estimated, so this holds only if the columns include all that the loggers "
-            "acted on. Log the real propensities."
-        )
-        estimated = [Notice("estimated-propensities", message)] if self.log.roles.estimates_propensity else []
-        return [
+        """The warnings that every result on this log must carry, whatever the policy."""
+        notices = [
             *self.design.notices(self.log),
-            *self.audiences,
-            *self.propensity_notices,
+            *self.shift_notices,
+            *self._propensity_notices,
             *self.log.notices,
-            *estimated,
         ]
+        if self.log.roles.estimates_propensity:
+            message = (
+                "The propensities were estimated, so this holds only if the columns include all that the "
+                "loggers acted on. Log the real propensities."
+            )
+            notices.append(Notice("estimated-propensities", message))
+        return notices
+
+    def leak_notices(self, features: Kinds, sample: Rows | None = None) -> list[Notice]:
+        """Warn of those `features` that seem to have been recorded after the action.
+
+        `sample` is given if the features are to be read otherwise than in the study's own sample.
+        """
+        rows = self.sample if sample is None else sample
+        return leaks.leak_notices(rows, features, self.design, self.has_sound_propensities)
+
+    @property
+    def has_sound_propensities(self) -> bool:
+        """Whether the propensities were logged, and no check speaks against them."""
+        return not self.log.roles.estimates_propensity and not self._propensity_notices
+
+    @cached_property
+    def _propensity_notices(self) -> list[Notice]:
+        """The warnings that the logged propensities cannot be the true ones."""
+        log = self.log
+        if log.roles.estimates_propensity:
+            return []
+        wrong = wrong_propensity_kind(log, self.sample)
+        wrong = wrong or wrong_propensities(self.sample, log.loggers, log.space)
+        if wrong and not log.roles.states_propensity:  # a wrong column would explain any mismatch too
+            return wrong
+        return [*sample_ratio_mismatch(log, self.design, self.sample), *wrong]
 
 
 def _sample_size(log: LogData) -> int:
-    return int(np.clip(SAMPLE_CELLS // (len(log.kinds) + 1), LEAST_SAMPLE, SAMPLE_ROWS))
+    return int(np.clip(SAMPLE_VALUES // (len(log.kinds) + 1), MIN_SAMPLE_ROWS, SAMPLE_ROWS))
 
 
 def unexplored_column(log: LogData) -> str | None:
-    """Return the column with each logger's probability without its exploration, as a journal has."""
+    """Return the column with the logged action's probability had its logger not explored, if there is one.
+
+    A server's journal has such a column.
+    """
     columns = {piece.source.unexplored for piece in log.pieces}
     return columns.pop() if len(columns) == 1 else None
