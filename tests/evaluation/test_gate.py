@@ -220,8 +220,9 @@ def test_estimated_propensities_of_a_logger_that_used_two_features_at_once():
 
 @pytest.mark.slow
 def test_very_unequal_groups():
-    """The policy helps small shops and harms large ones. Without the allowance it is `better` in 21% of
-    logs.
+    """The policy helps small shops and harms large ones.
+
+    Without the allowance it is `better` in 21% of logs.
     """
     rng, said = np.random.default_rng(0), []
     for _ in range(100):
@@ -278,9 +279,7 @@ def test_a_column_that_follows_the_action_stays_out_of_the_model(column):
 
 
 def test_a_model_does_not_speak_for_choices_that_the_log_lacks():
-    """Action 1 gains with x, and is never tried above x = 1.5, where a line through the rest promises
-    most.
-    """
+    """Action 1 gains with x, and is never tried above x = 1.5, where a linear model promises most."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=6000)
     action = (rng.random(6000) < 0.5) & (x < 1.3)
@@ -381,5 +380,5 @@ def test_also_where_rows_are_all_alike():
     table, other = (shop(3000, seed).drop(columns=["x", "y"]) for seed in (0, 1))
     policy = op.learn(op.read_log(table), method="crm", **FIXED).policy
     cases = table.assign(reward=1 - table["reward"])
-    for rows, own in ((cases.sample(frac=1), True), (cases[500:2000], True), (other, False)):
+    for rows, own in ((cases.sample(frac=1, random_state=0), True), (cases[500:2000], True), (other, False)):
         assert ("learned-from-this-log" in codes(op.evaluate(op.read_log(rows), policy))) == own
