@@ -98,6 +98,12 @@ def test_no_rows():
     assert numbered_policy().predict_proba(CONTEXTS[:0]).shape == (0, 2)
 
 
+def test_no_columns():
+    constant = op.as_policy(lambda rows: ["a"] * len(rows), actions=["a", "b"])
+    assert constant.predict(CONTEXTS[[]]).index.equals(CONTEXTS.index)
+    assert constant.predict_proba(CONTEXTS[[]]).shape == (40, 2)
+
+
 def test_predict_proba_keeps_to_eligible_actions():
     probabilities = mixture().predict_proba(CONTEXTS.assign(eligible=["c|d", "007|d"] * 20))
     assert probabilities.sum(axis=1).to_numpy() == pytest.approx(1)

@@ -86,8 +86,8 @@ def evaluate(  # noqa: D417
             early = findings if preview.was_foreseen else None
             log = Log(preview.completed(), log._sources)
         prepared = prepare(log, [target], options, run, progress)
-        (case,) = prepared.measure(early)
-        judgement = case.judgement()
+        (measured,) = prepared.measure(early)
+        judgement = measured.judgement()
 
     shown_options = {
         "target": prepared.policies[0].name,

@@ -140,8 +140,8 @@ class _TestRows:
     def judge(self, policy: NamedPolicy, config: EvaluationConfig) -> Judgement:
         """Evaluate a policy on these rows."""
         whole = self.prepared
-        (case,) = measure_policies(self.study, [policy], config, whole.threads, background=whole.study)
-        return case.judgement()
+        (measured,) = measure_policies(self.study, [policy], config, whole.threads, background=whole.study)
+        return measured.judgement()
 
 
 def _constraints_of_policy(prepared: PreparedEvaluation) -> _PolicyConstraints:

@@ -80,8 +80,8 @@ def plan(  # noqa: D417
     with threadpool_limits(1):
         prepared = prepare(log, [policy], options, run, progress)
         if explore is None:
-            (case,) = prepared.measure()
-            sizes = planning.plan(case, lift)
+            (measured,) = prepared.measure()
+            sizes = planning.plan(measured, lift)
         else:
             require(
                 prepared.policies[0].target.has_full_distribution,
@@ -100,12 +100,12 @@ def _plan_exploring(prepared: PreparedEvaluation, lift: float, explore: float) -
     )
     (policy,) = prepared.policies
     prepared = replace(prepared, policies=[policy, naming.named("uniform", prepared.log, data)])
-    policy_case, uniform_case = prepared.measure()
+    measured_policy, measured_uniform = prepared.measure()
 
     sample = prepared.study.log.sample(SAMPLE_ROWS, policy.target.need, prepared.config.seed)
     one_fold = np.zeros(len(sample), int)
     decisions = Encoding.fit(data, sample, {}).decisions(sample, one_fold)
     best_action = int(action_ranks(decisions).argmax())
     return planning.plan_exploring(
-        policy_case, uniform_case, sample, policy.target, best_action, lift, explore
+        measured_policy, measured_uniform, sample, policy.target, best_action, lift, explore
     )

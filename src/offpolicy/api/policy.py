@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from offpolicy.actions.uses import Use
 from offpolicy.api import cautions, embeddings, picks, predictions
-from offpolicy.api.predictor import Predictor
+from offpolicy.api.predictor import UNREAD_COLUMN, Predictor
 from offpolicy.api.reading import Demos, LogLike, Path, as_log
 from offpolicy.api.replacing import POLICY, check_kind, check_successor
 from offpolicy.data.arrays import Floats, Table
@@ -305,7 +305,7 @@ class Policy:
             self._saved.policy.space.require(Use.ELIGIBLE, "Leave eligible= out.")
             row[eligible_column] = eligible
         if not row:
-            row["propensity"] = None  # a table needs a column to have a row, and no policy reads this one
+            row[UNREAD_COLUMN] = None
         return _choice_of(self.sample([row], seed, top=top, explore=explore, force=True))
 
     def _decide_quickly(

@@ -10,6 +10,7 @@ from offpolicy.actions.base import ChosenActions
 from offpolicy.api import cautions
 from offpolicy.api.action_features import reads_features_from_ids, with_action_features
 from offpolicy.api.picks import Pick
+from offpolicy.api.predictions import is_pandas
 from offpolicy.data.arrays import Column, Floats, Table
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.sources.base import Source
@@ -24,6 +25,8 @@ from offpolicy.policies.policy import StochasticPolicy
 
 MOST_MATRIX_CELLS = 100_000_000
 """The most rows × actions in a matrix of probabilities, which is 800 MB."""
+UNREAD_COLUMN = "propensity"
+"""A column that no policy reads. Contexts without any column get it, since a table needs one to have rows."""
 
 
 class Predictor:
@@ -57,6 +60,8 @@ class Predictor:
 
     def open(self, contexts: Any, keep: Sequence[str] = ()) -> list[Source]:
         """Open the files or the table of contexts. `keep` are further columns that they should have."""
+        if is_pandas(contexts, "DataFrame") and contexts.columns.empty:
+            contexts = contexts.assign(**{UNREAD_COLUMN: None})
         learned = self.stored.policy
         hints = Hints(
             [*learned.schema.names, *keep], keeps_blanks=True, lists_actions=reads_features_from_ids(learned)

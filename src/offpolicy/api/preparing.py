@@ -11,6 +11,8 @@ from offpolicy.api.reading import Log, usable
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.evaluation.judging.evaluator import measure_policies, prepare_study
+from offpolicy.evaluation.judging.judgement import MeasuredPolicy
+from offpolicy.evaluation.measuring.measure import Measurements
 from offpolicy.evaluation.measuring.study import Study
 from offpolicy.evaluation.targets import NamedPolicy
 from offpolicy.logs.log import LogData
@@ -54,8 +56,8 @@ class PreparedEvaluation:
         """The log with its design and its propensities, ready for these policies."""
         return prepare_study(self.data, self.policies, self.config, self.threads, self.progress)
 
-    def measure(self, early: Any = None) -> Sequence[Any]:
-        """Evaluate the policies in one pass, as `measure_policies` does, and return the case of each."""
+    def measure(self, early: Measurements | None = None) -> list[MeasuredPolicy]:
+        """Evaluate the policies in one pass. `early` is what a pass over the log's preview has measured."""
         return measure_policies(
             self.study, self.policies, self.config, self.threads, self.progress, early=early
         )
