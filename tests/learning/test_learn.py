@@ -17,7 +17,7 @@ from worlds import (
 )
 
 import offpolicy as op
-from offpolicy.api import learning
+from offpolicy.learning.procedure import training
 
 
 @pytest.mark.parametrize("method", ["auto", "crm", "wcrm", "dr", "trees"])
@@ -131,7 +131,7 @@ def test_ids_are_left_out_of_the_policy():
 
 @pytest.mark.parametrize("method", ["auto", "dr"])
 def test_a_long_log_is_tuned_on_a_sample(method, monkeypatch):
-    monkeypatch.setattr(learning, "TUNING_ROWS", 1000)
+    monkeypatch.setattr(training, "TUNING_ROWS", 1000)
     result = op.learn(op.read_log(shop(5000)), method=method)
     assert "tuned-on-sample" in [warning.code for warning in result.warnings]
     assert shop_value(result.policy) > 0.69 and sum(vars(result.rows).values()) == 5000
@@ -180,7 +180,7 @@ def test_a_category_in_another_letter_case_is_the_same():
     assert found[0] == found[1] == found[2] != found[3] == found[4] != found[5] != found[0]
 
 
-def test_an_option_that_no_learner_in_the_race_takes_is_named():
+def test_an_option_that_no_learner_takes_is_named():
     result = op.learn(op.read_log(shop(300)), method="crm", dim=3, divergence="unclipped", **FIXED)
     assert "divergence=, dim= had no effect" in next(
         w.message for w in result.warnings if w.code == "unused-options"

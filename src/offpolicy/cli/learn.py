@@ -1,144 +1,105 @@
-"""`offpolicy learn`."""
+"""The command `offpolicy learn`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from offpolicy.cli.options import (
-    Against,
-    Budget,
-    Cost,
-    Estimator,
-    Force,
-    Guards,
-    Json,
-    Level,
-    Reading,
-    Report,
-    Require,
-    Seed,
-    ThreadCount,
-    listed,
-    reads_a_log,
-)
+from offpolicy.cli.flags import command
+from offpolicy.cli.shared import OutputOptions, read_log, report_and_exit
 from offpolicy.errors import NotShippingError
+from offpolicy.options.declare import Option, Panel, Repeated, as_arguments
+from offpolicy.options.judging import JudgingOptions
+from offpolicy.options.learning import GivenSettings, LearningOptions
+from offpolicy.options.reading import ReadingOptions
+from offpolicy.options.running import RunOptions
 
-METHODS = "auto, crm, wcrm, dr, trees, rules, nce-likelihood, nce-value or nce-reward."
+if TYPE_CHECKING:
+    from offpolicy.api.reading import Demos
+    from offpolicy.api.results import LearnResult
 
 
-def _setting(help: str, metavar: str = "X") -> Any:
-    return typer.Option(
-        help=help, metavar=metavar, rich_help_panel="Settings (tuned unless given)", show_default=False
-    )
-
-
-@reads_a_log
+@command(
+    "offpolicy learn log.csv -o new.policy",
+    "offpolicy learn log.csv -o new.policy --method rules --report review.html",
+    "offpolicy learn ab.csv -o new.policy --action arm --reward sale --propensity 1/2",
+)
 def learn(
-    reading: Reading,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="POLICY", help="The policy file to write.")
-    ],
     logs: Annotated[
-        list[Path] | None, typer.Argument(metavar="LOG...", help="Files or folders.", show_default=False)
-    ] = None,
-    demos: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="Playlists, or a table of basket,item; may be repeated."),
+        typer.Argument(
+            metavar="LOG...",
+            help="The log: files, folders, patterns, or - for standard input. Demos alone need none.",
+            show_default=False,
+        ),
     ] = None,
-    method: Annotated[str, typer.Option(metavar="M", help=METHODS)] = "auto",
-    test: Annotated[
-        float | None,
-        typer.Option(help="The share of rows kept for the verdict. Default: 0.2; a third of slates."),
-    ] = None,
-    progressive: Annotated[
-        bool, typer.Option("--progressive", help="Judge on four fifths of the rows, and learn from them all.")
-    ] = False,
-    require: Require = None,
-    against: Against = None,
-    guard: Guards = None,
-    cost: Cost = None,
-    budget: Budget = None,
-    level: Level = 0.95,
-    estimator: Estimator = "auto",
-    report: Report = None,
-    force: Force = False,
-    json: Json = False,
-    seed: Seed = 0,
-    threads: ThreadCount = None,
-    variance_penalty: Annotated[
-        float | None, _setting("Linear methods: standard errors taken off the value.")
-    ] = None,
-    clip: Annotated[float | None, _setting("Linear methods: the largest importance weight.")] = None,
-    l2: Annotated[float | None, _setting("The penalty on squared weights.")] = None,
-    divergence: Annotated[
-        str | None, _setting("wcrm: guarded (default), self-normalized, unclipped or empirical.", "D")
-    ] = None,
-    start: Annotated[str | None, _setting("Linear methods: where the search begins.", "zero|logger")] = None,
-    temperature: Annotated[float | None, _setting("1 is the policy as fitted; less is sharper.")] = None,
-    depth: Annotated[
-        int | None, _setting("rules: the most questions to ask of a row. Default: 3.", "N")
-    ] = None,
-    dim: Annotated[int | None, _setting("NCE: the length of a vector.", "N")] = None,
-    negatives: Annotated[int | None, _setting("NCE: noise items for each pair.", "N")] = None,
-    alpha: Annotated[
-        float | None, _setting("NCE: the log's weight; 1 is the log alone, 0 the demos alone.")
-    ] = None,
-    tie: Annotated[float | None, _setting("NCE: the pull between an item's two vectors.")] = None,
-    epochs: Annotated[int | None, _setting("NCE: exactly this many, with no early stop.", "N")] = None,
-    nce_loss: Annotated[str | None, _setting("NCE: ranking (default), or the paper's binary.", "L")] = None,
-    tables: Annotated[str | None, _setting("NCE: separate (default), or the paper's shared.", "T")] = None,
-    memory: Annotated[
-        int | None, _setting("Embeddings: earlier items to look at. Default: 10 with a history, or 0.", "N")
-    ] = None,
-    support: Annotated[
-        str, _setting("Embeddings: propose only logged pairs (default), or all.", "logged|all")
-    ] = "logged",
+    *,
+    policy_file: Annotated[Path, Option("The policy file to write.", "POLICY", flags=("--output", "-o"))],
+    demos: Annotated[
+        Sequence[Path],
+        Option(
+            "Sequences or baskets of items that people made, such as playlists, to learn from beside an item "
+            "log or alone. There may be several.",
+            "FILE",
+            Panel.SEQUENCES,
+            repeated=Repeated.VALUES,
+            flag_type=Path,
+        ),
+    ] = (),
+    options: LearningOptions,
+    judging: JudgingOptions,
+    settings: GivenSettings,
+    output: OutputOptions,
+    reading: ReadingOptions,
+    run: RunOptions,
 ) -> None:
     """Learn a policy from a log, save it, and judge it on rows that it never saw."""
     from offpolicy.api import learning
-    from offpolicy.api.reading import read_demos
     from offpolicy.api.replacing import POLICY, REPORT
     from offpolicy.cli import outputs, terminal
 
-    inputs = outputs.files_of([*(logs or ()), reading.action_features], reading.format is not None)
-    inputs += outputs.files_of(demos or (), any_suffix=True)
-    outputs.check_outputs([(output, POLICY), (report, REPORT)], inputs, force)
-    outputs.check_outputs([(report, None)], outputs.files_of([against]))  # a policy may replace its baseline
-    log = reading.read(logs, threads) if logs else None
+    inputs = outputs.files_of([*(logs or ()), reading.action_features], any_suffix=reading.format is not None)
+    inputs += outputs.files_of(demos, any_suffix=True)
+    outputs.check_outputs([(policy_file, POLICY), (output.report, REPORT)], inputs, output.force)
+    # The new policy may replace its baseline's file, but the report may not.
+    outputs.check_outputs([(output.report, None)], outputs.files_of([judging.against]))
+
+    log = read_log(logs, reading, run) if logs else None
     with terminal.working("Learning") as progress:
-        described = None if logs else reading.action_features
-        shown = (
-            read_demos(
-                demos,
-                encoding=reading.encoding,
-                action_features=described,
-                categorical=listed(reading.categorical),
-                case_sensitive=reading.case_sensitive,
-            )
-            if demos
-            else None
-        )
         result = learning.learn(
-            log, demos=shown, method=method, test=test, require=require, against=against, level=level,
-            variance_penalty=variance_penalty, clip=clip, l2=l2, divergence=divergence, start=start,
-            temperature=temperature, dim=dim, negatives=negatives, alpha=alpha, tie=tie, epochs=epochs,
-            nce_loss=nce_loss, tables=tables, support=support, progressive=progressive, seed=seed,
-            guard=guard or (), cost=",".join(cost or ()), budget=budget, depth=depth, threads=threads,
-            memory=memory, estimator=estimator, progress=progress,
-        )  # fmt: skip
-    refusal = None
+            log,
+            demos=_read_demos(demos, reading, has_log=log is not None) if demos else None,
+            seed=run.seed,
+            threads=run.threads,
+            progress=progress,
+            **as_arguments(options),
+            **as_arguments(judging),
+            **as_arguments(settings),
+        )
+    refusal = _save(result, policy_file, output.force)
+    report_and_exit(result, output, failed=refusal is not None, note=refusal or f"Wrote {policy_file}.")
+
+
+def _read_demos(paths: Sequence[Path], reading: ReadingOptions, has_log: bool) -> "Demos":
+    """Read the demos. The table of action features goes with the log if there is one, and else with them."""
+    from offpolicy.api.reading import read_demos
+
+    return read_demos(
+        list(paths),
+        encoding=reading.encoding,
+        action_features=None if has_log else reading.action_features,
+        categorical=reading.categorical,
+        case_sensitive=reading.case_sensitive,
+    )
+
+
+def _save(result: "LearnResult", path: Path, force: bool) -> str | None:
+    """Save the policy and return None, or return the reason why it may not be saved."""
     if result.evaluation is not None and result.evaluation.passed is False:
-        refusal = f"{output} was not written."
-    else:
-        try:
-            result.policy.save(output, force=force)
-        except NotShippingError as error:
-            refusal = str(error)
-    if report:
-        result.report(report, command=terminal.command_line(), force=force)
-    terminal.show(result, json)
-    terminal.note(refusal or f"Wrote {output}.")
-    if report:
-        terminal.note(f"Wrote {report}.")
-    raise typer.Exit(int(refusal is not None))
+        return f"{path} was not written."
+    try:
+        result.policy.save(path, force=force)
+    except NotShippingError as error:
+        return str(error)
+    return None

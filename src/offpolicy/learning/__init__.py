@@ -1,1 +1,1 @@
-"""Objectives, learners, and the choice among them on validation rows."""
+"""Learn a policy: the procedure, model selection, and the learners among which it chooses."""

@@ -1,130 +1,128 @@
-"""What the race knows of a learner, and of the problem that it is set."""
+"""The interface of a learner: `suits`, `candidates` and `fit`. docs/adding-a-learner.md has an example."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 from offpolicy.data.arrays import Floats
 from offpolicy.data.notices import Notice
-from offpolicy.data.workers import Progress, Threads
-from offpolicy.learning.request import Request
 from offpolicy.learning.results import LearnedPolicy, Point
-from offpolicy.learning.validation import Trial, Validation
+from offpolicy.learning.settings import LearnerSettings
+from offpolicy.learning.validation import Preference, leads_in_value
 
-M = TypeVar("M")
-S = TypeVar("S")
+DataT = TypeVar("DataT")
+ModelT = TypeVar("ModelT")
+SettingsT = TypeVar("SettingsT", bound=LearnerSettings)
 
-TEMPERATURES = (0.01, 0.1, 0.3, 1.0)
-"""From all but greedy to the policy as it was fitted."""
+GREEDY_TEMPERATURE = 0.01
+"""The softmax temperature at which a fitted policy all but always takes its best action."""
 
 
 @dataclass(frozen=True)
-class Fit(Generic[M]):
-    model: M
+class Fit(Generic[ModelT]):
+    """A fitted model, with whatever else its fitting found out.
+
+    Attributes:
+        model: Scores the actions. The policy is the softmax of those scores over a temperature.
+        settings: The settings that would repeat this fit, if the fit chose some itself, as early stopping
+            chooses the epochs. They replace those that it was called with.
+        parameters: The optimiser's own vector at full precision, from which a later fit can start.
+        reward_model: The reward model that `model` is built on, if any.
+        curve: The fit to the validation rows after each epoch.
+        vectors: An embedding's item vectors, by domain ("demos" or "log").
+        logger_weights: The weight that the objective gave to each logger, by name.
+        notices: Warnings for the user.
+        description: Replaces the learner's description, where that depends on the fit.
+        packaged: The finished policy, from a learner whose policy is not just the softmax of `model`.
+            Otherwise the problem packages the model.
+    """
+
+    model: ModelT
+    settings: LearnerSettings | None = None
+    parameters: Floats | None = None
+    reward_model: Any = None
     curve: list[Point] = field(default_factory=list)
-    epochs: int | None = None
-    """Where training chose its own length."""
     vectors: dict[str, Floats] = field(default_factory=dict)
     logger_weights: dict[str, float] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
-    rewards: Any = None
-    """The reward model that it is made of, if any."""
+    description: str | None = None
+    packaged: LearnedPolicy | None = None
 
 
 @dataclass(frozen=True)
-class Move:
-    """A step of tuning. It is left out if its setting was given, or has been moved before."""
+class SearchStep:
+    """One step of tuning: try other values of one setting, and keep the best if it clearly wins.
+
+    The step is skipped if the user gave that setting, or if an earlier step has already changed it.
+
+    Attributes:
+        setting: The name of a field of the learner's settings.
+        values: Maps that field's best value so far to the values to try.
+        repeats: The most times to take this step. It stops once validation no longer improves.
+    """
 
     setting: str
     values: Callable[[Any], Sequence[Any]]
-    """Those to try, from the best so far."""
     repeats: int = 1
-    """While it pays."""
 
 
-class Problem(ABC, Generic[M]):
-    """What the learners of one race share: the rows, and the way that their models are judged."""
+@dataclass(frozen=True)
+class Configuration(Generic[SettingsT]):
+    """Settings from which model selection starts, and how it may search from there.
 
-    request: Request
-    threads: Threads
-    progress: Progress
-    folds: list[int]
-    """Those to validate on, the usual one first."""
-    temperatures: tuple[float, ...] = TEMPERATURES
-    margin = 1.0
-    """Standard errors by which a later entrant must beat an earlier one."""
+    Attributes:
+        settings: The initial settings, with those that the user gave in place.
+        steps: The search steps, the most important first. A configuration that trails after the first
+            step gets no more.
+        start: Maps a fold (None for the final fit) to the earlier fit from which every fit for that fold
+            begins. That fit must not have seen the fold's rows. None starts from scratch.
+        is_final: Whether nothing is left to tune. If no other learner takes part and there is at most one
+            temperature, validation is then skipped.
+        temperatures: The softmax temperatures to try, the sharpest first. None takes the problem's, and an
+            empty sequence says that the policy has no temperature.
+        max_folds: The most validation folds to use, for a learner that is too slow for all of them.
+        prefers: Decides whether a trial should replace the best one so far.
+        ignores_context: Whether the policy takes the same action for everyone.
+    """
 
-    @property
-    @abstractmethod
-    def validation(self) -> Validation: ...
+    settings: SettingsT
+    steps: Sequence[SearchStep] = ()
+    start: Callable[[int | None], Fit[Any]] | None = None
+    is_final: bool = False
+    temperatures: Sequence[float] | None = None
+    max_folds: int | None = None
+    prefers: Preference = leads_in_value
+    ignores_context: bool = False
 
-    @abstractmethod
-    def values(self, model: M, fold: int, temperatures: Sequence[float]) -> Floats:
-        """Temperatures × rows: what the model is worth in each row of a fold that it did not see."""
 
-    @abstractmethod
-    def learned(self, fit: Fit[M], winner: Trial, trials: Sequence[Trial]) -> LearnedPolicy:
-        """The winner's last fit, as a policy."""
+class Learner(ABC, Generic[DataT, ModelT, SettingsT]):
+    """A way to fit a policy. It is listed in `registry.py`, and constructed with the problem to solve.
 
-    def is_worth_tuning(self, entrant: Trial, rival: Trial | None) -> bool:
-        """After its first fold."""
+    Attributes:
+        name: The method's name in results, and for `--method`.
+        description: What it fits, in a few words, for summaries and reports.
+    """
+
+    name: str
+    description: str
+
+    @classmethod
+    def suits(cls, data: DataT) -> bool:
+        """Say whether `--method auto` should try this learner on these training rows."""
         return True
 
-    def contenders(self, finalists: Sequence[Trial]) -> Sequence[Trial]:
-        """Those among which the winner is chosen."""
-        return finalists
-
-
-class Learner(ABC, Generic[M, S]):
-    """Fits a model M with settings S, a frozen dataclass whose fields are named as the options are."""
-
-    name: ClassVar[str]
-    description: ClassVar[str]
-    settings_type: ClassVar[Any]
-    most_folds: ClassVar[int | None] = None
-    """For a learner too slow to be tried on every fold."""
-    ignores_context: ClassVar[bool] = False
-    is_greedy: ClassVar[bool] = False
-    """Whether a softer temperature makes no sense."""
-
-    @property
-    def options(self) -> set[str]:
-        """Those that it takes."""
-        return {part.name for part in fields(self.settings_type)}
+    @abstractmethod
+    def candidates(self) -> Sequence[Configuration[SettingsT]]:
+        """Return the initial configurations with their search steps, the most trusted first."""
 
     @abstractmethod
-    def entrants(self) -> Sequence[S]:
-        """The settings to start from, with what the user gave; the most trusted first."""
+    def fit(self, fold: int | None, settings: SettingsT, start: Fit[ModelT] | None) -> Fit[ModelT]:
+        """Fit a model. Several calls may run at once, on different threads.
 
-    def moves(self, settings: S) -> Iterable[Move]:
-        """The most important first: an entrant that is behind after that one gets no more."""
-        return ()
-
-    def given_in_full(self) -> S | None:
-        """The settings, if the user has left nothing to tune."""
-        return None
-
-    @abstractmethod
-    def fit(self, settings: S, fold: int) -> Fit[M]:
-        """On the rows outside this fold."""
-
-    @abstractmethod
-    def refit(self, settings: S) -> Fit[M]:
-        """On every row."""
-
-    def prefers(self, challenger: Trial, best: Trial, validation: Validation, errors: float) -> bool:
-        gain, error = validation.lead(challenger, best)
-        return gain > errors * error + 1e-12
-
-    def settled(self, settings: S, fit: Fit[M]) -> S:
-        """The settings that would repeat this fit without validation rows."""
-        return settings
-
-    def shown(self, settings: Any) -> dict[str, Any]:
-        return asdict(settings)
-
-
-def rounded(value: float) -> float:
-    """To two digits, so that a tuned setting can be typed back as it is shown."""
-    return float(f"{value:.2g}")
+        Args:
+            fold: The validation fold to leave out, or None for the final fit on all the training rows.
+            settings: The hyperparameters.
+            start: An earlier fit to begin from, or None to begin from scratch. A learner that cannot
+                warm-start names no `Configuration.start`, and so always gets None.
+        """

@@ -1,80 +1,98 @@
-"""What the user asked of `learn`."""
+"""What the user asked of `learn`, with the defaults that depend on the log filled in."""
 
-import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
-from numbers import Integral
 from typing import Any, TypeVar
 
 from offpolicy.data.notices import Notice
-from offpolicy.errors import one_of, require
-from offpolicy.learning.rules.tree_search import MOST_DEPTH
-from offpolicy.logs.batches.histories import MOST_MEMORY
+from offpolicy.logs.log import LogData
+from offpolicy.options.declare import as_arguments, flag_of
+from offpolicy.options.learning import GivenSettings, LearningOptions, Support
 
-S = TypeVar("S")
+Record = TypeVar("Record")
+
+AUTO = "auto"
+"""The method that tries every learner which suits the log."""
+REWARD_MODEL_METHODS = (AUTO, "trees")
+"""The methods that can follow a reward model, and so can learn slates, amounts and constrained policies."""
 TEST_SHARE = 0.2
+"""The default share of the rows that is held out for the test."""
 SLATE_TEST_SHARE = 1 / 3
-"""Weights that multiply down a slate leave fewer rows to judge with."""
-CHOICES = {
-    "divergence": ("guarded", "self-normalized", "unclipped", "empirical"),
-    "start": ("zero", "logger"),
-    "nce_loss": ("ranking", "binary"),
-    "tables": ("shared", "separate"),
-}
-RANGES = {
-    "variance_penalty": (0, 1e6),
-    "clip": (1e-6, math.inf),
-    "l2": (0, 1e6),
-    "temperature": (1e-6, 1e6),
-    "dim": (1, 4096),
-    "negatives": (1, 10_000),
-    "alpha": (0, 1),
-    "tie": (0, 1e6),
-    "epochs": (1, 1e6),
-    "memory": (0, MOST_MEMORY),
-    "depth": (1, MOST_DEPTH),
-}
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+"""The same for slates, whose importance weights multiply down the slate and leave fewer effective rows."""
 
 
 @dataclass(frozen=True)
 class Request:
-    method: str = "auto"
+    """The options of one call of `learn`.
+
+    Attributes:
+        method: The name of a learner, or `AUTO`.
+        test: The share of the rows to hold out for the test.
+        progressive: Whether to judge by progressive validation instead of on one test set.
+        support: Whether an embedding may propose only logged pairs of items, or all.
+        seed: The seed of every random draw.
+        given: The settings that the user fixed, which are not tuned.
+    """
+
+    method: str = AUTO
     test: float = TEST_SHARE
     progressive: bool = False
-    support: str = "logged"
+    support: Support = "logged"
     seed: int = 0
-    given: Mapping[str, Any] = field(default_factory=dict)
-    """The settings that are not to be tuned, by name."""
+    given: GivenSettings = field(default_factory=GivenSettings)
 
-    def __post_init__(self) -> None:
-        one_of("--support", self.support, ("logged", "all"))
-        require(
-            0 <= self.test < 1, f"--test is a share of the rows, at least 0 and under 1, not {self.test}."
-        )
-        for name, value in self.given.items():
-            if name in CHOICES:
-                one_of(flag(name), value, CHOICES[name])
-            else:
-                least, most = RANGES[name]
-                require(least <= value <= most, f"{flag(name)} must be from {least:g} to {most:g}.")
-        require(isinstance(self.given.get("memory", 0), Integral), "--memory must be a whole number.")
-
-    def unused(self, taken: Collection[str]) -> list[Notice]:
-        flags = [flag(name) for name in self.given if name not in taken]
-        return (
-            [Notice("unused-options", f"{', '.join(flags)} had no effect on this method.")] if flags else []
+    @staticmethod
+    def of(options: LearningOptions, given: GivenSettings, seed: int, log: LogData | None) -> "Request":
+        """Return the request for these options. The log, if there is one, decides the default test share."""
+        test = options.test
+        if test is None:
+            weighs_whole_slates = log is not None and "slate" in log.roles.columns and not log.roles.marginal
+            test = SLATE_TEST_SHARE if weighs_whole_slates and not options.progressive else TEST_SHARE
+        return Request(
+            method=options.method,
+            test=test,
+            progressive=options.progressive,
+            support=options.support,
+            seed=abs(seed),
+            given=given,
         )
 
-    def gives(self, *names: str) -> bool:
-        return all(name in self.given for name in names)
+    @property
+    def ignores_demos(self) -> bool:
+        """Whether `--alpha 1` asks for an embedding of the log alone."""
+        return self.given.alpha == 1
 
-    def applied_to(self, settings: S, *but: str) -> S:
-        """A learner's settings, with those that were given in their place."""
-        defaults: Any = settings
-        names = {part.name for part in fields(defaults)} - set(but)
-        changed: S = replace(defaults, **{name: value for name, value in self.given.items() if name in names})
+    @property
+    def ignores_log(self) -> bool:
+        """Whether `--alpha 0` asks for an embedding of the demos alone."""
+        return self.given.alpha == 0
+
+    def keeps_to_constraints(self, log: LogData) -> bool:
+        """Say whether the learner will weigh costs and guards against a reward model.
+
+        Otherwise the costs are taken off the logged rewards, and guards are only judged.
+        """
+        is_able = self.method in (*REWARD_MODEL_METHODS, "rules")
+        return is_able and log.space.is_single_choice and not log.has_items
+
+    def given_settings(self) -> dict[str, Any]:
+        """Return the settings that the user gave, by name."""
+        return {name: value for name, value in as_arguments(self.given).items() if value is not None}
+
+    def applied_to(self, defaults: Record, keep: Collection[str] = ()) -> Record:
+        """Return a dataclass of settings with the user's values in its fields of the same names.
+
+        The fields that are named in `keep` keep their defaults.
+        """
+        record: Any = defaults
+        names = {setting.name for setting in fields(record)} - set(keep)
+        changes = {name: value for name, value in self.given_settings().items() if name in names}
+        changed: Record = replace(record, **changes)
         return changed
+
+    def unused(self, used: Collection[str]) -> list[Notice]:
+        """Return a warning that names any given settings which are not among those `used`."""
+        flags = [flag_of(name) for name in self.given_settings() if name not in used]
+        if not flags:
+            return []
+        return [Notice("unused-options", f"{', '.join(flags)} had no effect on this method.")]

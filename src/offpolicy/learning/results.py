@@ -1,6 +1,6 @@
 """The results of learning: the records that users see, and the finished policy inside the package."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from offpolicy.data.notices import Notice
@@ -110,41 +110,48 @@ class RowCounts:
 
 @dataclass(frozen=True)
 class LearnedPolicy:
-    """The problem gives the policy and what it knows of it; the race adds how it was chosen."""
+    """A finished policy, with what is known of it. Users see its parts in `LearnSummary`.
+
+    The problem fills in the fields up to `needs_draws`, model selection adds how the policy was chosen, and
+    the procedure adds what deployment needs.
+
+    Attributes:
+        policy: The policy.
+        behaviour: Which actions it takes, and which features it depends on.
+        transfer: What the demos added, if candidates with and without them were tried.
+        best_action: The name and the policy of the best single action, which is a baseline in the verdict.
+        notices: Warnings for the user.
+        rewards: A policy whose scores are the expected rewards, on the user's scale and before costs.
+        spent: The mean cost of a decision in the training rows, if there are costs.
+        needs_draws: Whether always taking its first choice would be another policy.
+        method: The name of the learner that was chosen.
+        description: That method in a few words.
+        settings: Its settings by name.
+        candidates: Everything that was tried.
+        folds: The number of folds on which it was validated; 0 if there was nothing to tune.
+        curve: Its learning curve.
+        logger_weights: The weight that its objective gave to each logger, by name.
+        within_eligible: Whether it was learned among each row's eligible actions, and so needs them.
+        scales: The usual scale of each feature, against which new contexts are checked.
+    """
 
     policy: StochasticPolicy
     behaviour: Behaviour = field(default_factory=Behaviour)
     transfer: Transfer | None = None
     best_action: tuple[str, StochasticPolicy] | None = None
     notices: list[Notice] = field(default_factory=list)
-    within_eligible: bool = False
+    rewards: StochasticPolicy | None = None
+    spent: float | None = None
+    needs_draws: bool = False
     method: str = ""
     description: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
     candidates: list[Candidate] = field(default_factory=list)
     folds: int = 0
-    """On how many folds the candidates were compared; 0 if there was nothing to tune."""
     curve: list[Point] = field(default_factory=list)
     logger_weights: dict[str, float] = field(default_factory=dict)
-    rewards: StochasticPolicy | None = None
-    """Its scores are the expected rewards, on the user's scale and before costs."""
-    spent: float | None = None
-    needs_draws: bool = False
-    """Whether always taking its first choice would be another policy."""
+    within_eligible: bool = False
     scales: Scales = field(default_factory=dict)
-
-
-def unraced(
-    learned: LearnedPolicy, method: str, description: str, settings: dict[str, Any], notices: list[Notice]
-) -> LearnedPolicy:
-    return replace(
-        learned,
-        method=method,
-        description=description,
-        settings=settings,
-        candidates=[Candidate(method, settings, None, None, True)],
-        notices=[*notices, *learned.notices],
-    )
 
 
 @dataclass(frozen=True, repr=False)

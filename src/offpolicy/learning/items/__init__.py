@@ -1,1 +1,1 @@
-"""Learn from logs whose context is an item."""
+"""Learn embeddings from a log whose context is an item, from demos, or from both."""

@@ -1,8 +1,7 @@
-"""What the learners of the paper's two objectives share: steps on the log and on the demos together."""
+"""Collective NCE (Zhang, Paquet and Hofmann): train on the log and the demos under one objective."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,91 +10,140 @@ import numpy as np
 from offpolicy.data.seeds import Stream
 from offpolicy.learning.embeddings.pairs import HeldPairs, Pairs
 from offpolicy.learning.embeddings.trainer import LEAST_GAIN, Config, Trained, Trainer, train
-from offpolicy.learning.learner import Fit, Move, rounded
-from offpolicy.learning.problems.items import ItemLearner
-from offpolicy.learning.validation import Trial, Validation
+from offpolicy.learning.items.learner import ItemLearner, ItemSettings
+from offpolicy.learning.learner import Configuration, Fit, SearchStep
+from offpolicy.learning.settings import rounded
+from offpolicy.learning.validation import Validation, ValidationTrial
 from offpolicy.models.scoring.embedding import EmbeddingTables
 
-LOG_STRENGTH, TIE_STRENGTH = 4, 60
-"""λ₁ without demos and λ₂, on the summed loss. Both were the best on the simulated radio."""
-ALPHAS = (0.005, 0.5)
+LOG_L2_STRENGTH = 4
+"""λ₁ on the summed loss, without demos. It was the best on the simulated radio."""
+TIE_STRENGTH = 60
+"""λ₂ on the summed loss. It too was the best on the simulated radio."""
+ALPHA_RANGE = (0.005, 0.5)
 """By default α is the log's share of all the pairs, within these bounds."""
 TRANSFER_FACTORS = (("tie", 8), ("tie", 1 / 8), ("alpha", 3), ("alpha", 1 / 3))
+"""The search steps that apply only with demos: a setting, and the factor by which it is multiplied."""
 SIZE_FACTORS = (("l2", 4), ("l2", 1 / 4), ("dim", 1 / 2))
-MOST_STEPS = 3
-"""Tuning moves a setting by one of those factors, at most this often."""
+"""The search steps that follow, with or without demos."""
+MOST_REPEATS = 3
+"""The most times that a setting is multiplied by one factor."""
 
 
-def _scaled(name: str, factor: float, value: float) -> list[Any]:
-    scaled = int(value * factor) if name == "dim" else rounded(value * factor)
-    return [] if name == "alpha" and scaled >= 1 else [scaled]
+@dataclass(frozen=True)
+class CollectiveSettings(Config, ItemSettings):
+    """The trainer's configuration, as a learner's settings."""
+
+    def shown(self) -> dict[str, Any]:
+        """Return the settings by name, in the trainer's order."""
+        return {setting.name: getattr(self, setting.name) for setting in fields(Config)}
 
 
-class CollectiveLearner(ItemLearner[Config]):
-    settings_type = Config
-    most_folds = 1
+class CollectiveLearner(ItemLearner[CollectiveSettings]):
+    """The learner for either of the paper's objectives, which differ only in the pairs that the log gives."""
 
     @abstractmethod
-    def log_pairs(self) -> Pairs: ...
+    def log_pairs(self) -> Pairs:
+        """Return one pair for each training row, labelled or weighted as the objective needs."""
 
     @cached_property
-    def _pairs(self) -> Pairs:
+    def _log_pairs(self) -> Pairs:
         return self.log_pairs()
 
-    def _config(self, with_demos: bool) -> Config:
-        rows, demos, request = len(self.job.rows), self.problem.demos, self.job.request
-        if demos is None or not with_demos:
-            config = Config(l2=rounded(LOG_STRENGTH / rows), memory=self.problem.situations.memory)
-            return request.applied_to(config, "alpha", "tie", "memory")
-        pairs = demos.data.evidence
-        alpha, tie = rounded(np.clip(rows / (rows + pairs), *ALPHAS)), rounded(TIE_STRENGTH / pairs)
-        return request.applied_to(Config(alpha=alpha, l2=demos.usual_l2, tie=tie, memory=self.problem.memory))
+    def candidates(self) -> list[Configuration[CollectiveSettings]]:
+        """Return the defaults with and without demos, to be tuned on one fold.
 
-    def entrants(self) -> list[Config]:
-        """Beside other learners, only the defaults are tried: these fits are slow, and seldom win."""
-        sides = self.problem.sides(self.alone)
-        return [self._config(side) for side in (sides if self.alone else sides[:1])]
+        Beside other learners only the first is tried, and is not tuned: these fits are slow, and seldom win.
+        """
+        given = self.job.request.given
+        needed: list[float | None] = [given.l2, given.epochs]
+        if self.data.demos is not None:
+            needed += [given.alpha, given.tie]
+        demo_choices = self.data.demo_choices if self.problem.has_one_learner else self.data.demo_choices[:1]
+        return [
+            Configuration(
+                settings,
+                self._search_steps(settings),
+                is_final=None not in needed,
+                max_folds=1,
+                prefers=self.prefers,
+            )
+            for settings in map(self._initial_settings, demo_choices)
+        ]
 
-    def moves(self, settings: Config) -> Iterable[Move]:
-        if self.alone and settings.alpha > 0:
-            for name, factor in (*(TRANSFER_FACTORS if settings.alpha < 1 else ()), *SIZE_FACTORS):
-                yield Move(name, partial(_scaled, name, factor), MOST_STEPS)
-
-    def given_in_full(self) -> Config | None:
-        with_demos = self.problem.demos is not None
-        needed = ("l2", "epochs", "alpha", "tie") if with_demos else ("l2", "epochs")
-        return self._config(with_demos) if self.job.request.gives(*needed) else None
-
-    def prefers(self, challenger: Trial, best: Trial, validation: Validation, errors: float) -> bool:
-        """By the objective on held-out pairs, which is far less noisy than the policy's value."""
-        ours, theirs = (one.curve[one.settings.epochs - 1].validation_fit for one in (challenger, best))
-        return bool(ours > theirs + LEAST_GAIN)
-
-    def _train(self, config: Config, fold: int | None) -> Trained:
-        demos, pairs, size = self.problem.demos, self._pairs, len(self.problem.items)
-        if demos is not None and config.alpha == 0:
-            return demos.fit(config, validate=config.epochs is None)
-        rng, kept = Stream.LOG_EMBEDDING.generator(self.job.request.seed), self.problem.outside(fold)
-        domains = [demos.pairs, pairs[kept]] if demos is not None and config.alpha < 1 else [pairs[kept]]
-        held = None if kept.all() else HeldPairs(pairs[~kept], size, rng)
-        trainer = Trainer(size, domains, config, rng, self.job.threads.count)
-        found = train(
-            trainer,
-            held,
-            lambda step: self.job.progress(f"Fitting {self.name}, α = {config.alpha:g}: {step}"),
+    def _initial_settings(self, uses_demos: bool) -> CollectiveSettings:
+        """Return the defaults for the size of the data, with the user's settings in place."""
+        request = self.job.request
+        demos = self.data.demos
+        row_count = len(self.job.rows)
+        if demos is None or not uses_demos:
+            log_alone = CollectiveSettings(
+                l2=rounded(LOG_L2_STRENGTH / row_count), memory=self.data.contexts.memory
+            )
+            return request.applied_to(log_alone, keep=("alpha", "tie", "memory"))
+        pair_count = demos.data.evidence
+        defaults = CollectiveSettings(
+            alpha=rounded(np.clip(row_count / (row_count + pair_count), *ALPHA_RANGE)),
+            l2=demos.usual_l2,
+            tie=rounded(TIE_STRENGTH / pair_count),
+            memory=self.data.memory,
         )
-        if pairs.exposure is None:
-            return found
-        return replace(found, tables=[*found.tables[:-1], pairs.exposure.removed_from(found.tables[-1])])
+        return request.applied_to(defaults)
 
-    def fit(self, settings: Config, fold: int) -> Fit[EmbeddingTables]:
+    def _search_steps(self, settings: CollectiveSettings) -> list[SearchStep]:
+        if not self.problem.has_one_learner or not settings.uses_log:
+            return []
+        factors = [*TRANSFER_FACTORS, *SIZE_FACTORS] if settings.uses_demos else SIZE_FACTORS
+        return [SearchStep(name, partial(_scaled, name, factor), MOST_REPEATS) for name, factor in factors]
+
+    def prefers(
+        self, challenger: ValidationTrial, best: ValidationTrial, validation: Validation, errors: float
+    ) -> bool:
+        """Compare two trials by the objective on held-out pairs, which is far less noisy than value."""
+        return _held_out_objective(challenger) > _held_out_objective(best) + LEAST_GAIN
+
+    def fit(
+        self, fold: int | None, settings: CollectiveSettings, start: Fit[EmbeddingTables] | None
+    ) -> Fit[EmbeddingTables]:
+        """Train the embedding. On a fold, early stopping settles the epochs for the final fit."""
         trained = self._train(settings, fold)
-        return Fit(trained.tables[-1], trained.curve, trained.epochs)
+        model = trained.tables[-1]
+        if fold is not None:
+            return Fit(model, settings=replace(settings, epochs=trained.epochs), curve=trained.curve)
+        is_used = {"demos": settings.uses_demos, "log": settings.uses_log}
+        domains = [domain for domain in is_used if is_used[domain]]
+        vectors = {domain: tables.context for domain, tables in zip(domains, trained.tables, strict=True)}
+        return Fit(model, vectors=vectors)
 
-    def settled(self, settings: Config, fit: Fit[EmbeddingTables]) -> Config:
-        return replace(settings, epochs=fit.epochs)
+    def _train(self, settings: CollectiveSettings, fold: int | None) -> Trained:
+        """Train on the demos and on the log's rows outside this fold, scoring the fold after each epoch."""
+        demos = self.data.demos
+        if demos is not None and not settings.uses_log:
+            return demos.fit(settings, validate=settings.epochs is None)
+        pairs = self._log_pairs
+        item_count = len(self.data.items)
+        is_training = self.data.is_outside(fold)
+        domains = [pairs[is_training]]
+        if demos is not None and settings.uses_demos:
+            domains.insert(0, demos.pairs)
+        rng = Stream.LOG_EMBEDDING.generator(self.job.request.seed)
+        held = None if is_training.all() else HeldPairs(pairs[~is_training], item_count, rng)
+        trainer = Trainer(item_count, domains, settings, rng, self.job.threads.count)
+        label = f"Fitting {self.name}, α = {settings.alpha:g}"
+        trained = train(trainer, held, lambda step: self.job.progress(f"{label}: {step}"))
+        if pairs.exposure is None:
+            return trained
+        log_tables = pairs.exposure.removed_from(trained.tables[-1])
+        return replace(trained, tables=[*trained.tables[:-1], log_tables])
 
-    def refit(self, settings: Config) -> Fit[EmbeddingTables]:
-        each = self._train(settings, None).tables
-        names = ["demos"] if settings.alpha == 0 else ["log"] if settings.alpha == 1 else ["demos", "log"]
-        return Fit(each[-1], vectors={name: tables.context for name, tables in zip(names, each, strict=True)})
+
+def _scaled(setting: str, factor: float, value: float) -> list[Any]:
+    """Return the one value that a search step tries, or none if α would leave no weight for the demos."""
+    scaled = int(value * factor) if setting == "dim" else rounded(value * factor)
+    return [] if setting == "alpha" and scaled >= 1 else [scaled]
+
+
+def _held_out_objective(trial: ValidationTrial) -> float:
+    """Return a trial's fit to the held-out pairs, at the epoch that it keeps."""
+    epochs: int = trial.settings.epochs
+    return float(trial.curve[epochs - 1].validation_fit)

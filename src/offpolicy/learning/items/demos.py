@@ -1,4 +1,4 @@
-"""An embedding of the demos alone: the paper's playlist model."""
+"""Fit an embedding to the demos alone: the playlist model of Zhang, Paquet and Hofmann."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,54 +12,68 @@ from offpolicy.data.seeds import Stream
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.learning.embeddings.pairs import HELD_PAIRS, HeldPairs, Pairs
 from offpolicy.learning.embeddings.trainer import Config, Trained, Trainer, train
-from offpolicy.learning.learner import rounded
+from offpolicy.learning.settings import rounded
 from offpolicy.logs.loading.demos import DemoData
 
-STRENGTH = 2
-"""λ₁ on the summed loss. On a mean it must fall as the pairs grow, or it erases the rarer items."""
-HELD_SHARE, LEAST_SEQUENCES = 0.1, 50
-SPARE = 5
-"""Times as many pairs are set aside as are judged, so that those come from many sequences."""
+L2_STRENGTH = 2
+"""λ₁ on the summed loss. On a mean loss it must fall as the pairs grow, or it erases the rarer items."""
+HELD_SHARE = 0.1
+"""The largest share of the pairs that is held out."""
+LEAST_SEQUENCES = 50
+"""With fewer sequences than this, single pairs are held out instead of whole sequences."""
+OVERSAMPLING = 5
+"""This many times as many pairs are held out as are scored, so that those come from many sequences."""
 
 
 @dataclass(frozen=True)
 class DemoEmbedder:
+    """The demos as pairs to train on, with some held out for early stopping and validation.
+
+    Attributes:
+        data: The demos.
+        items: All the items that get a vector, which include those of the demos.
+        seed: The seed of the held-out pairs and of training.
+        threads: The threads that one fit may use.
+        progress: Called with a short phrase as the work moves on.
+    """
+
     data: DemoData
     items: Vocabulary
-    """Those being learned, which include the demos'."""
     seed: int
     threads: Threads
     progress: Progress
 
     @cached_property
     def pairs(self) -> Pairs:
+        """Every pair of an item and the next, with its history, in the codes of `items`."""
         history = self.data.histories(self.items)
         return Pairs(history.plays, self.items.translate(self.data.items, self.data.action), history=history)
 
     @property
     def usual_l2(self) -> float:
-        return rounded(STRENGTH / self.data.evidence)
+        """The default L2 penalty, beside a mean loss."""
+        return rounded(L2_STRENGTH / self.data.evidence)
 
     @cached_property
-    def held(self) -> Bools:
-        """Whole sequences; single pairs where sequences are few."""
+    def is_held_out(self) -> Bools:
+        """Whether each pair is held out. Whole sequences are, unless sequences are few."""
         sequence = self.data.sequence
         units = sequence if sequence[-1] - sequence[0] >= LEAST_SEQUENCES else np.arange(len(sequence))
-        line = uniform(units, Stream.HELD_DEMOS.salt(self.seed))
-        return np.asarray(line < min(HELD_SHARE, SPARE * HELD_PAIRS / len(line)))
+        draws = uniform(units, Stream.HELD_DEMOS.salt(self.seed))
+        return np.asarray(draws < min(HELD_SHARE, OVERSAMPLING * HELD_PAIRS / len(draws)))
 
     @cached_property
     def held_pairs(self) -> HeldPairs | None:
-        """None where there are too few to set some aside."""
-        if self.held.all() or not self.held.any():
+        """The held-out pairs, or None where there are too few pairs to set some aside."""
+        if self.is_held_out.all() or not self.is_held_out.any():
             return None
-        return HeldPairs(self.pairs[self.held], len(self.items), Stream.HELD_DEMOS.generator(self.seed))
+        rng = Stream.HELD_DEMOS.generator(self.seed)
+        return HeldPairs(self.pairs[self.is_held_out], len(self.items), rng)
 
     def fit(self, config: Config, validate: bool) -> Trained:
+        """Train an embedding. With `validate`, the held-out pairs are left out and are scored every epoch."""
         held = self.held_pairs if validate else None
-        pairs, rng = (
-            self.pairs if held is None else self.pairs[~self.held],
-            Stream.DEMO_EMBEDDING.generator(self.seed),
-        )
+        pairs = self.pairs if held is None else self.pairs[~self.is_held_out]
+        rng = Stream.DEMO_EMBEDDING.generator(self.seed)
         trainer = Trainer(len(self.items), [pairs], config, rng, self.threads.count)
         return train(trainer, held, lambda step: self.progress(f"Embedding the demos: {step}"))

@@ -1,272 +1,253 @@
-"""An item log's reward model, tuned by held-out loss: that tells models apart far sooner than value does."""
+"""Tune an item log's reward model by held-out loss, which tells models apart far sooner than value does."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints
-from offpolicy.data.seeds import Stream
-from offpolicy.learning.embeddings.reward import lazy
-from offpolicy.learning.embeddings.reward.assembly import Assembly, Block
-from offpolicy.learning.embeddings.reward.model import PairRewards, Penalties, RewardFit
+from offpolicy.learning.embeddings.reward.model import Penalties, RewardFit
 from offpolicy.learning.embeddings.reward.screening import screened
 from offpolicy.learning.embeddings.reward.terms import Term
-from offpolicy.learning.embeddings.reward.views import View, view_of_offers
-from offpolicy.learning.embeddings.trainer import Config, Trained
-from offpolicy.learning.items.demos import DemoEmbedder
-from offpolicy.learning.items.situations import Situations
-from offpolicy.learning.job import TrainingJob
-from offpolicy.learning.validation import mean_and_error
-from offpolicy.models.fitting.families import RewardScale
-from offpolicy.models.scoring.embedding import EmbeddingTables, Queries
+from offpolicy.learning.estimates import mean_and_error
+from offpolicy.learning.items.data import ItemData
+from offpolicy.learning.items.reward_fitting import TERM_ROWS, ItemRewardFitter, TermPenalties, evenly_thinned
+from offpolicy.models.fitting.grid import walk_grid
+from offpolicy.models.scoring.embedding import Queries
+from offpolicy.options.learning import GivenSettings
 from offpolicy.policies.embedding import PairRewardScorer
 
 BIAS_PENALTIES = (0.3, 1.0, 4.0, 16.0)
+"""The L2 penalties to try on the main effects of items and actions, beside the summed loss."""
 TIES = (16.0, 8.0, 4.0, 2.0, 1.0, 0.5)
-"""Both on the summed loss."""
-WORSE, BETTER = 1.001, 0.9995
-"""Ratios of held-out loss at which the ties are no longer loosened, and at which a looser one is taken."""
+"""The penalties to try on how far the item vectors move, beside the summed loss; the tightest first."""
+WORSE = 1.001
+"""The ratio of held-out losses above which the tie is loosened no further."""
+BETTER = 0.9995
+"""The ratio of held-out losses below which a looser tie is taken."""
 SHOWN_ALPHA = 0.5
-"""The demos and the log are fitted in turn, so α only sets the scale on which the penalties are given."""
-CHOOSING_ROWS, TERM_ROWS = 200_000, 2_000_000
-"""On which terms are chosen, and on which a model with any is fitted: its rows cannot be summed by pair."""
-TERM_STEP, TERM_STEPS, TERM_ERRORS = 4, 3, 1.0
-"""A term's penalty is loosened by this factor, at most so often. It must gain so many standard errors."""
-
-Terms = Mapping[Term, float]
-"""Each with its penalty."""
+"""The demos and the log are fitted in turn, so α only sets the scale on which penalties are given."""
+CHOOSING_ROWS = 200_000
+"""The most rows on which the terms are chosen."""
+TERM_FACTOR = 4
+"""The factor between one penalty on a term and the next."""
+TERM_STEPS = 3
+"""The most times that a term's penalty is loosened."""
+TERM_ERRORS = 1.0
+"""The standard errors by which a term must lower the held-out loss to be kept."""
 
 
 @dataclass(frozen=True)
 class TunedRewards:
-    alpha: float
-    per_row: float
-    """From a penalty on the summed loss to one beside α times the mean loss, as in eq. 16."""
+    """A cross-fitted reward model with its hyperparameters.
+
+    Attributes:
+        uses_demos: Whether it builds on the demos' vectors.
+        penalties: Its penalties, beside the summed loss.
+        terms: Its further terms, each with its penalty.
+        by_fold: For each validation fold, the model that did not see it.
+        loss: The summed loss of those models on their folds.
+    """
+
+    uses_demos: bool
     penalties: Penalties
-    terms: Terms
+    terms: TermPenalties
     by_fold: dict[int, PairRewardScorer]
     loss: float
 
+    @property
+    def needs_contexts(self) -> bool:
+        """Whether it looks at more than the item, so that it is fitted on at most `TERM_ROWS` rows."""
+        return bool(self.terms or self.penalties.recalls)
 
-def _thinned(rows: Ints, most: int) -> Ints:
-    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(int)]
+
+def shown_alpha(uses_demos: bool) -> float:
+    """Return the task weight α that stands in the settings of a reward model with or without demos."""
+    return SHOWN_ALPHA if uses_demos else 1.0
 
 
-@dataclass(frozen=True)
-class RewardTuner:
-    job: TrainingJob
-    item: Ints
-    situations: Situations
-    demos: DemoEmbedder | None
-    memory: int
-    takes_penalties: bool
-    """Whether the user's l2 and tie are meant for this model."""
+class ItemRewardModels:
+    """The tuned reward models of an item log, with and without the demos. Each is tuned when first used.
+
+    Attributes:
+        fitter: Fits such models.
+    """
+
+    def __init__(self, data: ItemData, given: GivenSettings) -> None:
+        """Of the settings `given`, the penalties `l2` and `tie` are fixed and not tuned."""
+        self.fitter = ItemRewardFitter(data)
+        self._data = data
+        self._given = given
+
+    @cached_property
+    def tuned(self) -> dict[bool, TunedRewards]:
+        """The tuned models, by whether they use the demos."""
+        choices = self._data.demo_choices
+        self.fitter.views(choices[0])  # prepared here, before several threads need them
+        return dict(zip(choices, self._data.job.threads.map(self._tune, choices), strict=True))
 
     @property
-    def size(self) -> int:
-        return len(self.situations.items)
+    def best(self) -> TunedRewards:
+        """The model with the least held-out loss, which validates every learner."""
+        return min(self.tuned.values(), key=lambda model: model.loss)
 
-    @cached_property
-    def embedded(self) -> Trained:
-        assert self.demos is not None
-        config = Config(l2=self.demos.usual_l2, memory=self.memory)
-        config = self.job.request.applied_to(config, "l2", "alpha", "tie", "memory")
-        return self.demos.fit(config, validate=config.epochs is None)
+    def penalty_scale(self, uses_demos: bool) -> float:
+        """Return the factor from a penalty beside the summed loss to one beside α times the mean (eq. 16)."""
+        return shown_alpha(uses_demos) / len(self._data.job.rows)
 
-    @cached_property
-    def _demo_view(self) -> View:
-        assert self.demos is not None
-        (tables,), pairs = self.embedded.tables, self.demos.pairs
-        counts = np.bincount(np.concatenate([pairs.item, pairs.action]), minlength=self.size)
-        return View.of(tables.vectors(Queries(np.arange(self.size + 1))) + tables.action, counts)
+    def _tune(self, uses_demos: bool) -> TunedRewards:
+        """Choose the penalty on main effects, the terms, the tie, and then whether history vectors move."""
+        contexts = self._data.contexts
+        given = self._given
+        self._data.job.progress(f"Fitting the reward {'with' if uses_demos else 'without'} demos")
+        scale = self.penalty_scale(uses_demos)
+        biases = BIAS_PENALTIES if given.l2 is None else [given.l2 / scale]
+        ties = TIES if given.tie is None else [given.tie / scale]
 
-    @cached_property
-    def _sequels(self) -> EmbeddingTables | None:
-        """The demos' model of what follows a history, centred, and blank for the items that they lack."""
-        (tables,), known = self.embedded.tables, self._demo_view.known[:, None]
-        if tables.earlier is None:
-            return None
-        centre = tables.action.mean(axis=0, where=known, dtype=float).astype(np.float32)
-
-        def blanked(table: Floats, shift: Floats | float = 0) -> Floats:
-            return lazy.lazy(len(table), table.shape[1], lambda codes: (table[codes] - shift) * known[codes])
-
-        context, earlier = blanked(tables.context), blanked(tables.earlier)
-        return replace(tables, context=context, action=blanked(tables.action, centre), earlier=earlier)
-
-    @cached_property
-    def _offer_view(self) -> View | None:
-        eligible, rng = self.job.rows.contexts.eligible, Stream.OFFER_VECTORS.generator(self.job.request.seed)
-        return None if eligible is None else view_of_offers(self.item, eligible, self.size, rng)
-
-    @cached_property
-    def _scale(self) -> RewardScale:
-        return RewardScale.of_rewards(self.job.rows.reward, np.array(self.job.rows.weight))
-
-    def views(self, with_demos: bool) -> list[View]:
-        return [view for view in (self._demo_view if with_demos else None, self._offer_view) if view]
-
-    def prepared(self, with_demos: bool, at: Ints, terms: Terms | None) -> RewardFit:
-        """On these rows. Without terms, a pair's rows are summed."""
-        rows, at = self.job.rows, at if terms is None else _thinned(at, TERM_ROWS)
-        outcome = rows.action.codes[at], self._scale.target(rows.reward[at]), rows.weight[at]
-        if terms is None:
-            seen = PairRewards.of(self.item[at], *outcome, self.size)
+        search = _PenaltySearch(self.fitter, uses_demos, terms=None)
+        best = search.best_bias(biases)
+        if not contexts.has_only_items:
+            terms = _TermSelection(self.fitter, uses_demos, best.penalties.bias).choose()
+            if terms:
+                search = _PenaltySearch(self.fitter, uses_demos, terms)
+                best = search.best_bias(biases)
+        if given.tie is None:
+            best = search.best_tie(best, ties, frees_history=False)
         else:
-            seen = PairRewards.of_each(self.situations.queries(at), *outcome)
-        fit = RewardFit(seen, self.views(with_demos), self.size, self._scale.binary)
-        for term, l2 in (terms or {}).items():
-            fit = fit.with_term(term, l2)
-        return fit
-
-    def scorer(self, model: Assembly, whole: bool = False) -> PairRewardScorer:
-        scale, situations = self._scale, self.situations
-        link = model.level, scale.offset, scale.span, scale.binary, model.moods
-        return PairRewardScorer(situations.items, model.tables(whole), *link, listener=situations.listener)
-
-    def fit(self, fit: RewardFit, weights: Floats, with_demos: bool, penalties: Penalties) -> Assembly:
-        request = self.job.request
-        dim, rng = request.given.get("dim", Config.dim), Stream.REWARD_VECTORS.generator(request.seed)
-        return fit.fit(weights, penalties, dim, with_demos, rng)
-
-    def memory_of(self, tuned: TunedRewards) -> int:
-        """That of its refit."""
-        if tuned.alpha < 1 and not self.situations.memory:
-            return self.memory
-        return next(iter(tuned.by_fold.values())).tables.memory
-
-    def refit(self, with_demos: bool, tuned: TunedRewards) -> PairRewardScorer:
-        by_row = tuned.terms or tuned.penalties.recalls
-        fit = self.prepared(with_demos, np.arange(len(self.item)), tuned.terms if by_row else None)
-        model = self.fit(fit, fit.held_fixed(tuned.penalties.bias), with_demos, tuned.penalties)
-        if with_demos and not self.situations.memory and self._sequels:
-            self._trust_demos(model, self._sequels, fit.seen)
-        return self.scorer(model, whole=True)
-
-    @staticmethod
-    def _trust_demos(model: Assembly, demos: EmbeddingTables, seen: PairRewards) -> None:
-        """For a log with no history: the demos are trusted on earlier items as far as on the current one."""
-        at = _thinned(np.arange(len(seen.action)), CHOOSING_ROWS)
-        queries, action = seen.queries[at], seen.action[at]
-        ours, theirs = (
-            np.einsum("nd,nd->n", one.vectors(queries), one.action[action])
-            for one in (model.tables(whole=False), demos)
-        )
-        theirs -= theirs.mean()
-        trust = max(float(ours @ theirs / (theirs @ theirs + 1e-9)), 0)
-        model.blocks.append(Block(lazy.scaled(demos.action, trust), None, demos.earlier, demos.distances))
-        model.repeats = None if demos.repeats is None else trust * demos.repeats
-
-    def losses(self, model: PairRewardScorer, at: Ints, queries: Queries) -> Floats:
-        rows = self.job.rows
-        return self._scale.losses(model.rewards(queries, rows.action.codes[at, None])[:, 0], rows.reward[at])
-
-    def _chosen_terms(self, with_demos: bool, bias: float) -> Terms:
-        """One at a time, each if it passes the screen and then clearly lowers the held-out loss."""
-        job, situations = self.job, self.situations
-        some = _thinned(np.arange(len(self.item)), CHOOSING_ROWS)
-        held = [some[job.fold[some] == fold] for fold in job.folds]
-        asked, judged = [situations.queries(at) for at in held], np.concatenate(held)
-        weight, unit = job.rows.weight[judged], job.rows.unit[judged]
-
-        def attempt(fits: list[RewardFit], starts: list[Floats]) -> _Attempt:
-            weights = [fit.held_fixed(bias, start) for fit, start in zip(fits, starts, strict=True)]
-            models = map(self.scorer, map(RewardFit.assembled, fits, weights))
-            return _Attempt(fits, weights, np.concatenate(list(map(self.losses, models, held, asked))))
-
-        plain = [self.prepared(with_demos, some[job.fold[some] != fold], {}) for fold in job.folds]
-        best, chosen = attempt(plain, [np.zeros(0)] * len(plain)), {}
-        spaces, sources = (
-            [view.vectors for view in self.views(with_demos)],
-            situations.listener.sources if situations.listener else [],
-        )
-        for offered in situations.terms(spaces, self._sequels if with_demos else None, job.rows.action.codes):
-            if not (found := screened(offered, best.fits[0], best.weights[0], sources)):
-                continue
-            (term, l2), tried = found, dict[float, _Attempt]()
-            last = best
-            for penalty in l2 * float(TERM_STEP) ** (1 - np.arange(TERM_STEPS + 1)):
-                tried[penalty] = attempt([fit.with_term(term, penalty) for fit in best.fits], last.weights)
-                if last is not best and weight @ tried[penalty].losses > weight @ last.losses:
-                    break
-                last, l2 = tried[penalty], penalty
-            gain, error = mean_and_error(best.losses - last.losses, weight, unit)
-            if gain > TERM_ERRORS * error:
-                best, chosen[term] = last, l2
-        return chosen
-
-    def tune(self, with_demos: bool) -> TunedRewards:
-        job, alpha = self.job, SHOWN_ALPHA if with_demos else 1.0
-        job.progress(f"Fitting the reward {'with' if with_demos else 'without'} demos")
-        given, per_row = job.request.given if self.takes_penalties else {}, alpha / len(job.rows)
-        biases = [given["l2"] / per_row] if "l2" in given else BIAS_PENALTIES
-        ties = [given["tie"] / per_row] if "tie" in given else TIES
-        search = _Search(self, with_demos, alpha, per_row, None)
-        best = search.among(biases)
-        if not self.situations.are_bare and (terms := self._chosen_terms(with_demos, best.penalties.bias)):
-            search = replace(search, terms=terms)
-            best = search.among(biases)
-        if "tie" in given:
-            best = search.attempt(replace(best.penalties, tie=ties[0]))
-        else:
-            best = search.loosened(best, ties, recalls=False)
-        if self.situations.memory:
-            best = (search if search.terms else replace(search, terms={})).loosened(best, ties, recalls=True)
+            best = search.cross_fit(replace(best.penalties, tie=ties[0]))
+        if contexts.memory:
+            if not search.terms:
+                search = _PenaltySearch(self.fitter, uses_demos, terms={})
+            best = search.best_tie(best, ties, frees_history=True)
         return best
 
 
 @dataclass(frozen=True)
-class _Attempt:
-    fits: list[RewardFit]
+class _TermTrial:
+    """The regression of each fold with some terms, their solutions, and the loss in every held-out row."""
+
+    regressions: list[RewardFit]
     weights: list[Floats]
     losses: Floats
 
 
-@dataclass(frozen=True)
-class _Search:
-    """For the penalties of a model with these terms."""
+class _TermSelection:
+    """Forward selection of a reward model's terms, on a sample of the rows, with the vectors fixed."""
 
-    tuner: RewardTuner
-    with_demos: bool
-    alpha: float
-    per_row: float
-    terms: Terms | None
+    def __init__(self, fitter: ItemRewardFitter, uses_demos: bool, bias_penalty: float) -> None:
+        job = fitter.data.job
+        self._fitter = fitter
+        self._uses_demos = uses_demos
+        self._bias_penalty = bias_penalty
+        sample = evenly_thinned(np.arange(len(job.rows)), CHOOSING_ROWS)
+        self._training_rows = [sample[job.fold[sample] != fold] for fold in job.folds]
+        self._held_rows = [sample[job.fold[sample] == fold] for fold in job.folds]
+        self._held_queries = [fitter.data.contexts.queries(rows) for rows in self._held_rows]
+        all_held = np.concatenate(self._held_rows)
+        self._weight = job.rows.weight[all_held]
+        self._unit = job.rows.unit[all_held]
+
+    def choose(self) -> TermPenalties:
+        """Add each term in turn, if it passes a score test and then clearly lowers the held-out loss."""
+        fitter = self._fitter
+        contexts = fitter.data.contexts
+        plain = [fitter.regression(self._uses_demos, rows, terms={}) for rows in self._training_rows]
+        best = self._trial(plain, starts=[np.zeros(0)] * len(plain))
+        candidates = contexts.reward_terms(
+            item_vectors=[view.vectors for view in fitter.views(self._uses_demos)],
+            demos=fitter.demo_history_model if self._uses_demos else None,
+            action=fitter.data.job.rows.action.codes,
+        )
+        feature_of_column = contexts.user_encoder.sources if contexts.user_encoder else []
+        chosen = {}
+        for candidate in candidates:
+            passed = screened(candidate, best.regressions[0], best.weights[0], feature_of_column)
+            if not passed:
+                continue
+            term, suggested_l2 = passed
+            l2, trial = walk_grid(self._ever_looser(best, term, suggested_l2), self._summed_loss)
+            gain, error = mean_and_error(best.losses - trial.losses, self._weight, self._unit)
+            if gain > TERM_ERRORS * error:
+                best = trial
+                chosen[term] = l2
+        return chosen
+
+    def _ever_looser(self, base: _TermTrial, term: Term, l2: float) -> Iterator[tuple[float, _TermTrial]]:
+        """Yield each penalty, from one step above `l2` down, with the trial that adds the term under it."""
+        previous = base
+        for penalty in l2 * float(TERM_FACTOR) ** (1 - np.arange(TERM_STEPS + 1)):
+            regressions = [regression.with_term(term, penalty) for regression in base.regressions]
+            previous = self._trial(regressions, starts=previous.weights)
+            yield penalty, previous
+
+    def _summed_loss(self, penalty_and_trial: tuple[float, _TermTrial]) -> float:
+        return float(self._weight @ penalty_and_trial[1].losses)
+
+    def _trial(self, regressions: list[RewardFit], starts: list[Floats]) -> _TermTrial:
+        """Solve each fold's regression from its start, and score it on that fold."""
+        weights = []
+        losses = []
+        for index, regression in enumerate(regressions):
+            weights.append(regression.held_fixed(self._bias_penalty, starts[index]))
+            model = self._fitter.scorer(regression.assembled(weights[index]))
+            losses.append(self._fitter.losses(model, self._held_rows[index], self._held_queries[index]))
+        return _TermTrial(regressions, weights, np.concatenate(losses))
+
+
+class _PenaltySearch:
+    """The search for the penalties of a reward model whose terms are settled."""
+
+    def __init__(self, fitter: ItemRewardFitter, uses_demos: bool, terms: TermPenalties | None) -> None:
+        self.terms = terms
+        self._fitter = fitter
+        self._uses_demos = uses_demos
+        self._weights_by_fold_and_bias: dict[tuple[int, float], Floats] = {}
 
     @cached_property
     def _folds(self) -> dict[int, tuple[RewardFit, Ints, Queries]]:
-        tuner, found = self.tuner, {}
-        for fold in tuner.job.folds:
-            held = _thinned(np.flatnonzero(tuner.job.fold == fold), TERM_ROWS)
-            fit = tuner.prepared(self.with_demos, np.flatnonzero(tuner.job.fold != fold), self.terms)
-            found[fold] = fit, held, tuner.situations.queries(held)
-        return found
+        """For each fold: the regression on the other rows, its own rows, and their encoded contexts."""
+        data = self._fitter.data
+        folds = {}
+        for fold in data.job.folds:
+            held = evenly_thinned(np.flatnonzero(data.job.fold == fold), TERM_ROWS)
+            training = np.flatnonzero(data.job.fold != fold)
+            regression = self._fitter.regression(self._uses_demos, training, self.terms)
+            folds[fold] = regression, held, data.contexts.queries(held)
+        return folds
 
-    @cached_property
-    def _held_fixed(self) -> Callable[[int, float], Floats]:
-        fits = {fold: fit for fold, (fit, _, _) in self._folds.items()}
-        return cache(lambda fold, bias: fits[fold].held_fixed(bias))
+    def cross_fit(self, penalties: Penalties) -> TunedRewards:
+        """Fit a model for each fold with these penalties, and sum their held-out losses."""
+        fitter = self._fitter
+        solved = self._weights_by_fold_and_bias
+        by_fold = {}
+        loss = 0.0
+        for fold, (regression, held, queries) in self._folds.items():
+            if (fold, penalties.bias) not in solved:
+                solved[fold, penalties.bias] = regression.held_fixed(penalties.bias)
+            model = fitter.fit(regression, solved[fold, penalties.bias], self._uses_demos, penalties)
+            by_fold[fold] = fitter.scorer(model)
+            loss += fitter.data.job.rows.weight[held] @ fitter.losses(by_fold[fold], held, queries)
+        return TunedRewards(self._uses_demos, penalties, self.terms or {}, by_fold, loss)
 
-    def attempt(self, penalties: Penalties) -> TunedRewards:
-        tuner, models, loss = self.tuner, {}, 0.0
-        for fold, (fit, held, queries) in self._folds.items():
-            weights = self._held_fixed(fold, penalties.bias)
-            models[fold] = tuner.scorer(tuner.fit(fit, weights, self.with_demos, penalties))
-            loss += tuner.job.rows.weight[held] @ tuner.losses(models[fold], held, queries)
-        return TunedRewards(self.alpha, self.per_row, penalties, self.terms or {}, models, loss)
+    def best_bias(self, biases: Sequence[float]) -> TunedRewards:
+        """Return the best model among these penalties on the main effects, with the vectors held fixed."""
+        return min((self.cross_fit(Penalties(bias)) for bias in biases), key=lambda model: model.loss)
 
-    def among(self, biases: Sequence[float]) -> TunedRewards:
-        return min((self.attempt(Penalties(bias)) for bias in biases), key=lambda found: found.loss)
+    def best_tie(self, incumbent: TunedRewards, ties: Sequence[float], frees_history: bool) -> TunedRewards:
+        """Loosen the tie until the held-out loss rises, and return the best model or the incumbent.
 
-    def loosened(self, best: TunedRewards, ties: Sequence[float], recalls: bool) -> TunedRewards:
-        """The ties in turn, until the loss rises."""
-        least = np.inf if recalls else best.loss
-        for tie in ties:
-            found = self.attempt(replace(best.penalties, tie=tie, recalls=recalls))
-            if found.loss > WORSE * least:
-                break
-            if found.loss < BETTER * best.loss:
-                best = found
-            least = min(least, found.loss) if recalls else best.loss
-        return best
+        With `frees_history` the vectors of earlier items move too. That is another model, whose loss may
+        begin above the incumbent's, so its walk goes on for as long as it descends.
+        """
+        models = (
+            self.cross_fit(replace(incumbent.penalties, tie=tie, recalls=frees_history)) for tie in ties
+        )
+        return walk_grid(
+            models,
+            lambda model: model.loss,
+            has_risen=lambda loss, least: loss > WORSE * least,
+            is_better=lambda loss, least: loss < BETTER * least,
+            incumbent=incumbent,
+            rise_from_lowest=frees_history,
+        )

@@ -1,0 +1,1 @@
+"""The direct method: learners whose policy takes the action that a reward model prefers."""

@@ -1,0 +1,116 @@
+"""What an item log knows of each decision beside its item: the history, user features and item features."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from offpolicy.data.arrays import Floats, Index, Ints, Table
+from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.ids import Vocabulary
+from offpolicy.learning.embeddings.reward import terms
+from offpolicy.logs.batches.rows import Contexts
+from offpolicy.models.encoding.descriptions import Catalogue
+from offpolicy.models.encoding.users import UserEncoder
+from offpolicy.models.scoring.embedding import EmbeddingTables, Queries
+from offpolicy.policies.embedding import queries_of
+
+ENCODER_ROWS = 200_000
+"""The most rows from which the encoding of user features is fitted."""
+
+
+@dataclass(frozen=True)
+class ItemContexts:
+    """The contexts of an item log's training rows, and the encoders of their features.
+
+    Attributes:
+        contexts: The context of each row.
+        items: All the items that get a vector.
+        memory: The number of earlier items to look at; 0 if the log has no usable history.
+        kinds: The user features that a policy may use, with their kinds.
+        action_features: The table that describes the items, if there is one.
+    """
+
+    contexts: Contexts
+    items: Vocabulary
+    memory: int
+    kinds: Kinds
+    action_features: Table | None
+
+    @cached_property
+    def _sample(self) -> Contexts:
+        return self.contexts[:: len(self.contexts) // ENCODER_ROWS + 1]
+
+    @cached_property
+    def user_encoder(self) -> UserEncoder | None:
+        """The encoder of all the user features, or None if there are none."""
+        return UserEncoder.fit(self._sample, self.kinds)
+
+    def user_encoder_of(self, features: Collection[str]) -> UserEncoder | None:
+        """Return an encoder of only these features, which gives them the same columns as `user_encoder`."""
+        kinds = {name: kind for name, kind in self.kinds.items() if name in features}
+        return UserEncoder.fit(self._sample, kinds, among=self.user_encoder)
+
+    @cached_property
+    def catalogue(self) -> Catalogue | None:
+        """The encoded features of the items, or None if there are none."""
+        return None if self.action_features is None else Catalogue.of(self.items, self.action_features)
+
+    @property
+    def has_only_items(self) -> bool:
+        """Whether there is no history, no user feature and no item feature to learn from."""
+        return not (self.memory or self.user_encoder or self.catalogue)
+
+    def queries(self, rows: Index) -> Queries:
+        """Return the contexts of these rows, encoded as an embedding scores them."""
+        contexts = replace(self.contexts, eligible=None)[rows]
+        return queries_of(contexts, self.items, self.memory, self.user_encoder)
+
+    @cached_property
+    def _feature_vectors(self) -> Floats | None:
+        """A vector for each item that is made of its features, or None if those give no such vector."""
+        if not self.catalogue:
+            return None
+        vectors = self.catalogue.traits()
+        return vectors if vectors.shape[1] else None
+
+    def reward_terms(
+        self, item_vectors: Sequence[Floats], demos: EmbeddingTables | None, action: Ints
+    ) -> list[terms.Term]:
+        """Return every term that is worth trying in the reward model, those with the fewest weights first.
+
+        Args:
+            item_vectors: Tables of a vector for each item, such as the demos' embedding.
+            demos: The demos' model of what follows a history, if there is one.
+            action: The logged action of each row.
+        """
+        described = self._feature_vectors
+        spaces = list(item_vectors) if described is None else [described, *item_vectors]
+        candidates: list[terms.Term] = []
+        if self.memory:
+            candidates.append(terms.Replays(self.memory))
+            candidates += [terms.Echoes(self.memory, space) for space in spaces]
+            if demos:
+                candidates.append(terms.Sequel(demos))
+        if self.catalogue and described is not None:
+            candidates.append(terms.Likeness(described))
+            candidates.append(terms.Appeal(self.catalogue.rows))
+            candidates.append(terms.Affinity(described))
+        if self.user_encoder:
+            candidates += self._user_terms(self.user_encoder, spaces, action)
+        return candidates
+
+    def _user_terms(self, encoder: UserEncoder, spaces: Sequence[Floats], action: Ints) -> list[terms.Term]:
+        """Return the user features' main effect, and their interactions with vectors and single items."""
+        encoded = encoder.encode(self._sample)
+        mean = np.asarray(encoded.mean(axis=0))
+        columns = np.arange(1, encoder.width)  # the first is the constant
+        nonzero_counts = (encoded != 0).sum(axis=0)[1:]
+        commonest = np.argsort(-nonzero_counts, kind="stable")[: terms.MOST_FAVOURING]
+        action_counts = np.bincount(action, minlength=len(self.items) + 1)
+        return [
+            terms.Mood(mean, columns),
+            *(terms.Taste(mean, columns, space) for space in spaces),
+            terms.Favourites(mean, columns[commonest], action_counts),
+        ]

@@ -1,0 +1,75 @@
+"""The learning problem of demos with no log."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from offpolicy.actions import CHOICE
+from offpolicy.data.arrays import Floats
+from offpolicy.data.workers import Progress, Threads
+from offpolicy.errors import require
+from offpolicy.learning.embeddings.pairs import HeldPairs
+from offpolicy.learning.items.demos import DemoEmbedder
+from offpolicy.learning.learner import Fit
+from offpolicy.learning.problem import Problem
+from offpolicy.learning.request import Request
+from offpolicy.learning.results import LearnedPolicy
+from offpolicy.learning.validation import Validation, ValidationTrial
+from offpolicy.logs.batches.histories import HISTORY
+from offpolicy.logs.loading.contexts import Schema
+from offpolicy.logs.loading.demos import DemoData
+from offpolicy.models.encoding.descriptions import Catalogue
+from offpolicy.models.scoring.embedding import EmbeddingTables
+from offpolicy.policies.embedding import EmbeddingScorer
+from offpolicy.policies.policy import StochasticPolicy
+
+ONLY_FOLD = 0
+"""The number of the one validation fold, which is the embedder's held-out pairs."""
+
+
+class DemoProblem(Problem[EmbeddingTables]):
+    """Learn an embedding from demos. With no rewards, models are judged by the likelihood of held-out pairs.
+
+    Attributes:
+        embedder: The pairs, and the way to train on them.
+        temperatures: Only 1, at which the policy is the fitted distribution of the next item.
+    """
+
+    temperatures = (1.0,)
+
+    def __init__(self, demos: DemoData, request: Request, threads: Threads, progress: Progress) -> None:
+        require(
+            not request.given.memory or demos.depth.any(),
+            "--memory needs sequences of three items or more, and these demos are single pairs.",
+        )
+        super().__init__(request, threads, progress, folds=[ONLY_FOLD])
+        self.embedder = DemoEmbedder(demos, demos.items, request.seed, threads, progress)
+
+    @property
+    def _held_pairs(self) -> HeldPairs:
+        assert self.embedder.held_pairs is not None
+        return self.embedder.held_pairs
+
+    @cached_property
+    def validation(self) -> Validation:
+        """The paired comparisons on the held-out pairs, each of which counts as a unit of its own."""
+        count = len(self._held_pairs.pairs)
+        return Validation(weights={ONLY_FOLD: np.ones(count)}, units={ONLY_FOLD: np.arange(count)})
+
+    def values(self, model: EmbeddingTables, fold: int, temperatures: Sequence[float]) -> Floats:
+        """Return the log-likelihood of each held-out pair, with shape (1, pairs)."""
+        return self._held_pairs.log_likelihoods(model)[None]
+
+    def package(
+        self, fit: Fit[EmbeddingTables], winner: ValidationTrial, trials: Sequence[ValidationTrial]
+    ) -> LearnedPolicy:
+        """Turn the final fit into a policy over the demos' items, and any known by features alone."""
+        demos = self.embedder.data
+        scorer = EmbeddingScorer(demos.items, fit.model, None, fit.vectors)
+        features = demos.action_features
+        if features is not None:
+            was_seen = np.arange(len(demos.items) + 1) < len(demos.items)  # the last is the unknown item
+            scorer = scorer.described(Catalogue.of(demos.items, features), was_seen, features)
+        schema = Schema({}, item="item", history=HISTORY if fit.model.memory else None)
+        return LearnedPolicy(StochasticPolicy(schema, CHOICE, scorer, winner.temperature))
