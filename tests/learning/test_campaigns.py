@@ -69,6 +69,7 @@ def worth(policy):
     return chances[:, 1].mean(), *((chances * table).sum(axis=1).mean() for table in truth(FRESH))
 
 
+@pytest.mark.slow
 def test_an_outcomes_change_is_judged_as_a_reward_would_be():
     table = mailing().assign(group=np.arange(8000) // 3, logger=["a", "b"] * 4000)
     for against in ("log", "b", "always:none"):
@@ -82,7 +83,8 @@ def test_an_outcomes_change_is_judged_as_a_reward_would_be():
             estimator="snips",
         )
         assert found.outcomes["left"].change_interval == pytest.approx(alone.lift_interval)
-    assert covers(found.outcomes["left"].change_interval, 0.2) and "left" not in op.check(LOG).features
+    assert covers(found.outcomes["left"].change_interval, 0.2)
+    assert "left" not in op.check(LOG).features
 
 
 @pytest.mark.parametrize(
@@ -101,18 +103,22 @@ def test_guards_decide(guard, decision):
     assert decision == "ship" or f"but the guard {guard}" in " ".join(repr(found).split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["trees", "rules"])
 def test_learn_seeks_a_policy_that_passes(method):
     result = op.learn(
         op.read_log(mailing(20_000, seed=3)), method=method, guard="left<=-0.06", require="better"
     )
     _, sales, leaving = worth(result.policy)
-    assert result.evaluation.passed and leaving < 0.14 and sales > 0.38
+    assert result.evaluation.passed
+    assert leaving < 0.14
+    assert sales > 0.38
 
 
 def test_a_guard_out_of_reach_is_said_to_be():
     result = op.learn(LOG, method="trees", guard="left<=-0.5")
-    assert "guard-out-of-reach" in codes(result) and result.evaluation.decision == "do-not-ship"
+    assert "guard-out-of-reach" in codes(result)
+    assert result.evaluation.decision == "do-not-ship"
 
 
 @pytest.mark.parametrize("method", ["auto", "rules", "dr"])
@@ -121,18 +127,22 @@ def test_costs_come_off_the_reward(method):
         LOG, method=method, cost=f"{MAIL}=0.2", **(FIXED | {"temperature": 0.01} if method == "dr" else {})
     )
     mailed, sales, _ = worth(result.policy)
-    assert sales - 0.2 * mailed > 0.33 and covers(result.evaluation.interval, sales - 0.2 * mailed)
+    assert sales - 0.2 * mailed > 0.33
+    assert covers(result.evaluation.interval, sales - 0.2 * mailed)
     assert result.spent == pytest.approx(0.2 * mailed, abs=0.01)
     expected = result.policy.expected(FRESH).to_pandas().groupby("action").expected.mean()
     assert expected[NAMES].tolist() == pytest.approx(truth(FRESH)[0].mean(axis=0), abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["trees", "rules"])
 def test_a_budget_holds_on_new_rows(method):
     result = op.learn(LOG, method=method, cost={MAIL: 2}, budget=0.4)
     mailed, sales, _ = worth(result.policy)
-    assert 0.17 < mailed < 0.21 and sales > 0.3 + 0.28 * mailed
-    assert "rival-spends-more" in codes(result) and result.evaluation.rival_spent == pytest.approx(0.4)
+    assert 0.17 < mailed < 0.21
+    assert sales > 0.3 + 0.28 * mailed
+    assert "rival-spends-more" in codes(result)
+    assert result.evaluation.rival_spent == pytest.approx(0.4)
 
 
 def test_tied_rows_share_a_budget(tmp_path):
@@ -145,6 +155,7 @@ def test_tied_rows_share_a_budget(tmp_path):
     assert (policy.predict(FRESH) == MAIL).mean() == pytest.approx(0.3, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_rival_that_overspends_is_cut_back():
     table = mailing(30_000)
     rich = (table['the "area"'] == "city") & ~(table.spend <= 80)
@@ -159,10 +170,12 @@ def test_a_rival_that_overspends_is_cut_back():
         True,
         False,
         False,
-    ] and board.best == "good"
+    ]
+    assert board.best == "good"
     found = op.evaluate(log, "action:good", cost={MAIL: 1}, budget=0.2)
     gain = np.diff(truth(table)[0]).mean()
-    assert found.spent == pytest.approx(rich.mean()) and found.loggers["log"].verdict == "worse"
+    assert found.spent == pytest.approx(rich.mean())
+    assert found.loggers["log"].verdict == "worse"
     assert (found.baseline, found.verdict) == ("log cut back to the budget", "better")
     assert covers(found.lift_interval, 0.3 * rich.mean() - 0.2 * gain)
     assert covers(found.at_random.lift_interval, (0.3 - gain) * rich.mean())
@@ -195,9 +208,11 @@ def test_costs_of_labels_add_up_in_a_loss():
     plain, priced = (
         op.evaluate(log, "always:a|b", estimator="snips", cost=cost) for cost in (None, {"a": 1, "b": 2})
     )
-    assert priced.value == pytest.approx(plain.value + 3) and priced.spent == pytest.approx(3)
+    assert priced.value == pytest.approx(plain.value + 3)
+    assert priced.spent == pytest.approx(3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linear", "trees", "blend", "described", "rules", "priced"])
 def test_expected_rewards(kind, tmp_path):
     learned(kind)[0].policy.save(tmp_path / "a.policy")
@@ -217,11 +232,9 @@ def test_expected_losses_offers_items_and_old_files(cli):
     ).policy.save("a.policy")
     shop_contexts(3).assign(eligible="c|d").to_csv("contexts.csv")
     header, *lines = cli("predict a.policy contexts.csv --expected").out.splitlines()
-    assert (
-        header == "row,action,expected"
-        and len(lines) == 6
-        and all(5 < float(line.split(",")[2]) < 6 for line in lines)
-    )
+    assert header == "row,action,expected"
+    assert len(lines) == 6
+    assert all(5 < float(line.split(",")[2]) < 6 for line in lines)
     found = (
         op.learn(op.read_log(radio(3000)), method="nce-reward").policy.expected({"item": SONGS}).to_pandas()
     )
@@ -232,6 +245,7 @@ def test_expected_losses_offers_items_and_old_files(cli):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_the_sql_chooses_as_the_policy_does(seed, tmp_path):
     table, rng = customers(3000, seed), np.random.default_rng([seed, 1])
@@ -262,13 +276,16 @@ def test_the_sql_chooses_as_the_policy_does(seed, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_lifts_come_from_rows_that_the_policy_did_not_see(cli):
     mailing().to_csv("log.csv", index=False), mailing()[::-1].to_csv("reversed.csv", index=False)
     cli("learn log.csv --outcomes left --method trees -o a.policy")
     told = cli("explain a.policy log.csv --outcomes left --json").json
     rural = next(one for one in told["segments"] if one["rule"] == 'the "area" is rural')
-    assert (told["rows"], told["warnings"], rural["action"]) == (1600, [], "none") and told["fidelity"] > 0.9
-    assert covers(rural["lift_interval"], 0.075) and rural["share"] == pytest.approx(0.25, abs=0.02)
+    assert (told["rows"], told["warnings"], rural["action"]) == (1600, [], "none")
+    assert told["fidelity"] > 0.9
+    assert covers(rural["lift_interval"], 0.075)
+    assert rural["share"] == pytest.approx(0.25, abs=0.02)
     assert "learned-from-this-log" in cli("explain a.policy reversed.csv --outcomes left").err
     assert cli("explain always:none log.csv --sql").out == "CASE\n  WHEN 1 = 1 THEN 'none'\nEND\n"
 
@@ -276,4 +293,5 @@ def test_lifts_come_from_rows_that_the_policy_did_not_see(cli):
 def test_a_function_is_explained_in_the_users_units():
     told = op.explain(lambda rows: np.take(NAMES, (rows.spend > 100) & (rows.member == "Yes")), LOG)
     mailed = next(one for one in told.segments if one.action == MAIL)
-    assert set(mailed.rule.split("; ")) == {"spend is above 100", "member is Yes"} and told.fidelity == 1
+    assert set(mailed.rule.split("; ")) == {"spend is above 100", "member is Yes"}
+    assert told.fidelity == 1

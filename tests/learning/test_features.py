@@ -63,7 +63,9 @@ def test_a_trend_stays_out():
     table = pd.DataFrame({"at": at, "day": (at - START).dt.days, "launch": START, "x": np.arange(2000) % 7})
     result = op.learn(op.read_log(rewarded(table, 1), time="at"), method="dr", test=0, **FIXED)
     schema = result.policy._saved.policy.schema
-    assert "day" not in schema.features and schema.time is None and "unused-features" in codes(result)
+    assert "day" not in schema.features
+    assert schema.time is None
+    assert "unused-features" in codes(result)
 
 
 def test_text_becomes_words(tmp_path):
@@ -129,12 +131,14 @@ def test_per_action_values(method, actions, tmp_path):
         assert (chosen(policy, as_columns(fresh, mark)) == chosen(policy, fresh)).all()
 
 
+@pytest.mark.slow
 def test_per_action_values_are_judged(cli):
     as_columns(ranked(3000, 0)).pipe(
         lambda t: t.assign(eligible=["|".join(map(str, e)) for e in t.eligible])
     ).to_csv("log.csv")
     found = cli("learn log.csv --per-action score -o a.policy --json --report r.html").json
-    assert found["evaluation"]["decision"] == "ship" and list(found["behaviour"]["features"]) == ["score"]
+    assert found["evaluation"]["decision"] == "ship"
+    assert list(found["behaviour"]["features"]) == ["score"]
     for log in (
         op.read_log(ranked(3000, 1)),
         op.read_log(as_columns(ranked(3000, 1)), propensity="estimate"),
@@ -178,10 +182,12 @@ def test_drift_is_warned_of(change, message, cli):
     policy, contexts = learned("linear")[0].policy, shop_contexts(200, 3).assign(**change)
     with pytest.warns(UserWarning, match=message) as caught:
         policy.top(contexts)
-    assert len(caught) == 1 and caught[0].filename == __file__
+    assert len(caught) == 1
+    assert caught[0].filename == __file__
     policy.save("a.policy"), contexts.to_csv("contexts.csv")
     ran = cli("predict a.policy contexts.csv")
-    assert ran.status == 0 and ran.err.startswith("warning: ")
+    assert ran.status == 0
+    assert ran.err.startswith("warning: ")
 
 
 def test_ordinary_contexts_are_quiet():

@@ -24,8 +24,11 @@ from offpolicy.learning.procedure import training
 def test_every_method_comes_near_the_best_policy(method):
     result = op.learn(op.read_log(shop(3000)), method=method)
     truth, (low, high) = shop_value(result.policy), result.evaluation.interval
-    assert truth > 0.69 and low < truth < high and result.evaluation.loggers["v0"].verdict == "better"
-    assert sum(vars(result.rows).values()) == 3000 and result.rows.test == 600
+    assert truth > 0.69
+    assert low < truth < high
+    assert result.evaluation.loggers["v0"].verdict == "better"
+    assert sum(vars(result.rows).values()) == 3000
+    assert result.rows.test == 600
     assert set(list(result.behaviour.features)[:2]) == {"x", "y"}
 
 
@@ -54,9 +57,11 @@ def test_a_start_from_zero_catches_up_with_a_sharp_logger(method):
 
 def test_wcrm_leans_on_the_logger_nearer_to_the_policy():
     result = op.learn(op.read_log(shop(3000, skills=(1, -3))), method="wcrm", **FIXED)
-    assert result.logger_weights["v0"] > 0.7 and sum(result.logger_weights.values()) == pytest.approx(1)
+    assert result.logger_weights["v0"] > 0.7
+    assert sum(result.logger_weights.values()) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_test_rows_touch_nothing():
     table = shop(1000).assign(day=range(1000))
     spoiled = table.assign(reward=np.where(table["day"] >= 800, 1 - table["reward"], table["reward"]))
@@ -67,9 +72,11 @@ def test_test_rows_touch_nothing():
 
 def test_groups_stay_on_one_side():
     result = op.learn(op.read_log(shop(1100).assign(group=np.arange(1100) // 11)), method="crm", **FIXED)
-    assert result.rows.test % 11 == 0 and result.evaluation.diagnostics.effective_groups <= 21
+    assert result.rows.test % 11 == 0
+    assert result.evaluation.diagnostics.effective_groups <= 21
 
 
+@pytest.mark.slow
 def test_noise_is_not_called_better():
     def verdict(seed):
         table = shop(500, seed).assign(reward=np.random.default_rng(seed).random(500) < 0.3)
@@ -82,7 +89,8 @@ def test_one_action_for_all_wins_where_context_says_nothing():
     table = shop(4000, skills=(0,))
     table["reward"] = np.random.default_rng(0).random(4000) < np.where(table["action"] == "NA", 0.6, 0.3)
     result = op.learn(op.read_log(table))
-    assert result.method == "constant" and 'same action: "NA"' in " ".join(repr(result).split())
+    assert result.method == "constant"
+    assert 'same action: "NA"' in " ".join(repr(result).split())
 
 
 def test_weights_reach_the_objective():
@@ -101,7 +109,8 @@ def test_eligible_actions(method):
     result = op.learn(
         op.read_log(table.assign(eligible=table["action"] + "|" + other, propensity=0.5)), method=method
     )
-    assert result.evaluation.verdict == "better" and abs(result.evaluation.diagnostics.mean_weight - 1) < 0.15
+    assert result.evaluation.verdict == "better"
+    assert abs(result.evaluation.diagnostics.mean_weight - 1) < 0.15
     asked = {"x": [3, 3], "y": [1, 1], "city": ["Oslo"] * 2, "eligible": [None, "c|d"]}
     assert result.policy.top(asked)["action"].to_pylist() == ["007", "c"]
 
@@ -134,9 +143,11 @@ def test_a_long_log_is_tuned_on_a_sample(method, monkeypatch):
     monkeypatch.setattr(training, "TUNING_ROWS", 1000)
     result = op.learn(op.read_log(shop(5000)), method=method)
     assert "tuned-on-sample" in [warning.code for warning in result.warnings]
-    assert shop_value(result.policy) > 0.69 and sum(vars(result.rows).values()) == 5000
+    assert shop_value(result.policy) > 0.69
+    assert sum(vars(result.rows).values()) == 5000
 
 
+@pytest.mark.slow
 def test_threads_do_not_change_the_policy(tmp_path):
     for threads in (1, 2):
         op.learn(op.read_log(shop(600)), threads=threads).policy.save(tmp_path / str(threads))
@@ -159,6 +170,7 @@ def test_poor_logs_give_a_policy_and_claim_nothing(table):
     assert result.policy.probabilities(table)["probability"].to_numpy().sum() == pytest.approx(len(table))
 
 
+@pytest.mark.slow
 def test_the_e_mail_experiment():
     path = shared("data", "hillstrom", "hillstrom.csv.gz")
     log = op.read_log(path, action="segment", reward="visit", propensity="1/3", ignore="conversion")
@@ -209,6 +221,7 @@ def test_one_lucky_row_does_not_beat_a_well_measured_action(second):
     assert policy.top({"x": np.linspace(-2, 2, 50)})["action"].to_pylist().count("0") >= 48
 
 
+@pytest.mark.slow
 def test_trees_tell_apart_the_rarest_of_150_actions():
     chances, means = np.r_[np.full(140, 1.0), np.full(10, 0.6)] / 146, np.r_[np.full(149, 0.1), 0.95]
     log = op.read_log(clicks(np.random.default_rng(0), chances, means, 15_000))

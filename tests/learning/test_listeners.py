@@ -52,7 +52,8 @@ def test_demos_teach_the_order_of_a_history():
     assert long.log_likelihood(fresh) > short.log_likelihood(fresh) + 1.2
     assert share(long, like_the_last_but_one, ASKED.assign(history=ASKED["history"].str[-2:])) > 0.95
     played = long.stream("a1", 6, context={"history": ["c1", "a2", "c2"]})
-    assert "".join(song[0] for song in played) == "cacaca" and not {"c1", "a2", "c2"} & set(played)
+    assert "".join(song[0] for song in played) == "cacaca"
+    assert not {"c1", "a2", "c2"} & set(played)
 
 
 def test_each_distance_has_its_repeat_term():
@@ -76,6 +77,7 @@ def test_an_item_that_came_many_times_does_not_take_every_chance():
     assert 0.1 < once < always < 0.55  # in truth 0.13 and 0.51
 
 
+@pytest.mark.slow
 def test_every_spelling_of_a_history_is_the_same():
     policy = learned("listener embedding")[0].policy
 
@@ -87,7 +89,8 @@ def test_every_spelling_of_a_history_is_the_same():
         assert chances(history=same) == pytest.approx(usual)
     assert chances(history="e5|" * 200 + "c1|d2") == pytest.approx(chances(history="e5|" * 2 + "c1|d2"))
     assert all(np.abs(chances(history=other) - usual).max() > 1e-3 for other in ("d2|c1", "c1|d2|", None))
-    assert chances() == pytest.approx(chances(history="")) and chances() == pytest.approx(chances(history=[]))
+    assert chances() == pytest.approx(chances(history=""))
+    assert chances() == pytest.approx(chances(history=[]))
     with pytest.warns(UserWarning, match='"c1,d2", is a known item'):
         chances(history="c1,d2")
     with pytest.warns(UserWarning, match="ends with its row's current item"):
@@ -121,10 +124,8 @@ def test_a_log_teaches_not_to_repeat():
     table = table.assign(reward=rng.binomial(1, np.where(again, 0.1, 0.6)), propensity=0.7 / 60 + 0.3 * again)
     result = op.learn(op.read_log(table), **QUICK)
     expected = result.policy.expected({"item": ["a1"], "history": ["b1|b2|b3"], "eligible": ["b1|c1"]})
-    assert (
-        expected["expected"].to_pylist() == pytest.approx([0.1, 0.6], abs=0.08)
-        and result.settings["memory"] == 10
-    )
+    assert expected["expected"].to_pylist() == pytest.approx([0.1, 0.6], abs=0.08)
+    assert result.settings["memory"] == 10
 
 
 def test_a_memory_of_none_is_the_policy_without_a_history():
@@ -140,7 +141,8 @@ def test_the_demos_history_serves_a_log_that_has_none():
         matrix(result.policy, {"item": ["a1"], "history": [one]}, SONGS)[0, 20:30].sum()
         for one in ("", "c1|c2|c3")
     ]
-    assert after[1] > 2 * after[0] and "unjudged-history" in codes(result)
+    assert after[1] > 2 * after[0]
+    assert "unjudged-history" in codes(result)
     with pytest.warns(UserWarning, match="covers only choices made without"):
         op.evaluate(op.read_log(radio(seed=1)), result.policy, estimator="ips")
 
@@ -151,7 +153,8 @@ def test_the_demos_history_serves_a_log_that_has_none():
 def test_the_listener_shifts_the_choice(rows, demos, described):
     result = op.learn(op.read_log(listens(rows, at_home), action_features=described), demos=demos, **QUICK)
     assert share(result.policy, at_home, ASKED[["item", "home"]]) > 0.95
-    assert list(result.behaviour.features) == ["home"] and "ignored-features" in codes(result)
+    assert list(result.behaviour.features) == ["home"]
+    assert "ignored-features" in codes(result)
     assert {song[0] for song in result.policy.stream("a1", 4, context={"home": "e"})} == {"e"}
 
 
@@ -179,7 +182,8 @@ def test_a_feature_that_moves_every_reward_alike_is_not_asked_for():
     policy = op.learn(op.read_log(listens(2000, lambda table: table["age"] > 40)), **QUICK).policy
     assert len(policy.top({"item": ["a1"]})) == 1
     expected = policy.expected({"item": ["a1", "a1"], "age": [25, 55], "eligible": ["b1", "b1"]})["expected"]
-    assert expected[0].as_py() < 0.2 and expected[1].as_py() > 0.8
+    assert expected[0].as_py() < 0.2
+    assert expected[1].as_py() > 0.8
 
 
 def test_new_items_are_scored_from_their_descriptions(tmp_path):
@@ -215,9 +219,11 @@ def test_demos_alone_place_a_new_item(cli):
     inside, outside = policy.probability(
         {"item": ["c1", "a1"], "history": ["c2|c3", "a2|a3"]}, ["new", "new"]
     )
-    assert 0.03 < inside < 0.2 and outside < 0.005
+    assert 0.03 < inside < 0.2
+    assert outside < 0.005
     played = cli("stream a.policy new -n 3 --context history=new|new").out.split()
-    assert {song[0] for song in played} == {"c"} and policy.vectors()["new"].any()
+    assert {song[0] for song in played} == {"c"}
+    assert policy.vectors()["new"].any()
     assert "NAME=VALUE" in cli("stream a.policy new --context north").err
 
 
@@ -235,9 +241,8 @@ def test_the_order_of_a_basket_teaches_nothing(tmp_path):
     assert (first == shuffled).all()
     for chances in (first, of_sets):
         inside = np.kron(np.eye(6), np.ones((10, 10))) * chances
-        assert inside.sum() > 0.8 * 60 and np.triu(inside, 1).sum() == pytest.approx(
-            np.tril(inside, -1).sum(), rel=0.1
-        )
+        assert inside.sum() > 0.8 * 60
+        assert np.triu(inside, 1).sum() == pytest.approx(np.tril(inside, -1).sum(), rel=0.1)
 
 
 def test_the_verdict_covers_the_true_value_in_any_batches(tmp_path, cli):
@@ -249,9 +254,9 @@ def test_the_verdict_covers_the_true_value_in_any_batches(tmp_path, cli):
         table[2000 * k : 2000 * (k + 1)].to_csv(f"{k}.csv", index=False)
     found = op.evaluate(op.read_log(["0.csv", "1.csv", "2.csv"]), policy, estimator="ips")
     by_hand = np.mean(policy.probability(table, table["action"]) / table["propensity"] * table["reward"])
-    assert (
-        covers(found.interval, truth) and found.value == pytest.approx(by_hand) and found.decision == "ship"
-    )
+    assert covers(found.interval, truth)
+    assert found.value == pytest.approx(by_hand)
+    assert found.decision == "ship"
 
 
 def test_a_large_log_is_thinned_for_its_terms(monkeypatch):
@@ -294,9 +299,8 @@ def test_a_served_history_is_journaled_and_replayed(tmp_path):
     # The mixture of the two loggers needs each replayed on the other's rows, histories and all.
     mixture = (own + replies["propensity"].where(replies.index >= 20, np.nan).to_numpy()) / 2
     rows = (data := op.read_log(journal)._data).sample(100, data.everything, 0)
-    assert rows.mixture[20:] == pytest.approx(
-        mixture[20:], rel=1e-4
-    ) and rows.contexts.history.codes.shape == (40, 3)
+    assert rows.mixture[20:] == pytest.approx(mixture[20:], rel=1e-4)
+    assert rows.contexts.history.codes.shape == (40, 3)
 
 
 def test_a_history_is_a_role_only_beside_an_item():
@@ -382,4 +386,5 @@ def test_a_large_catalogues_lazy_tables_give_the_same_policy(method, monkeypatch
         monkeypatch.setattr(embedding, "MANY_ITEMS", many)
         op.learn(log, demos=DEMOS, **options).policy.save(tmp_path / "a.policy")
         found.append(op.load(tmp_path / "a.policy").expected(ASKED[:20])["expected"].to_numpy())
-    assert found[0] == pytest.approx(found[1], abs=1e-3) and found[0].std() > 0.1
+    assert found[0] == pytest.approx(found[1], abs=1e-3)
+    assert found[0].std() > 0.1

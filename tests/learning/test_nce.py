@@ -11,9 +11,11 @@ DEMOS = op.read_demos(playlists())
 @pytest.mark.parametrize("options", [{}, {"dim": 2}, {"nce_loss": "binary", "tables": "shared"}], ids=str)
 def test_demos_alone(options):
     result = op.learn(demos=DEMOS, **options)
-    assert result.evaluation is None and result.learning_curve
+    assert result.evaluation is None
+    assert result.learning_curve
     assert result.policy.log_likelihood(op.read_demos(playlists(seed=1))) > np.log(1 / 10) - 0.7
-    assert stays_in_genre(result.policy) > 0.9 and len(set(result.policy.stream("c1", 5))) == 5
+    assert stays_in_genre(result.policy) > 0.9
+    assert len(set(result.policy.stream("c1", 5))) == 5
 
 
 def test_one_seed_gives_one_policy(tmp_path):
@@ -37,9 +39,11 @@ def test_demos_help_a_scarce_log(method):
     log, options = op.read_log(table), {"method": method, "support": "all", "test": 0}
     helped = op.learn(log, demos=DEMOS, **options)
     assert stays_in_genre(helped.policy) > max(0.8, stays_in_genre(op.learn(log, **options).policy))
-    assert helped.demos.used and "demos" in repr(helped)
+    assert helped.demos.used
+    assert "demos" in repr(helped)
 
 
+@pytest.mark.slow
 def test_unrelated_demos_do_no_harm():
     renamed = dict(zip(SONGS, np.random.default_rng(0).permutation(SONGS), strict=True))
     unrelated = op.read_demos([[renamed[song] for song in one] for one in playlists()])
@@ -59,9 +63,8 @@ def test_alpha_chooses_the_domains(alpha, domains):
     policy = op.learn(
         op.read_log(radio()), demos=DEMOS, method="nce-value", alpha=alpha, dim=3, epochs=2
     ).policy
-    assert list(policy._saved.policy.scorer.vectors) == domains and policy.vectors(domains[0])[
-        "a1"
-    ].shape == (3,)
+    assert list(policy._saved.policy.scorer.vectors) == domains
+    assert policy.vectors(domains[0])["a1"].shape == (3,)
 
 
 def test_a_strong_tie_makes_the_domains_agree():
@@ -83,7 +86,8 @@ def test_support_and_ids_that_one_side_lacks():
     assert len(policy.probabilities({"item": ["neither"]})) == 62
     names = ["an extra", "log only", "neither"]
     chances = matrix(policy, {"item": ["a1"], "eligible": ["|".join(names)]}, names)
-    assert chances.min() > 0 and chances.sum() == pytest.approx(1)
+    assert chances.min() > 0
+    assert chances.sum() == pytest.approx(1)
 
 
 def test_the_joint_likelihood_is_the_papers():

@@ -89,14 +89,15 @@ def learn(  # noqa: D417
     Example:
         In this simulated A/B test, a coupon pays in Oslo and a gift pays in Lima.
 
+        >>> import numpy as np
         >>> import offpolicy as op
-        >>> pays = {"Oslo": "coupon", "Lima": "gift"}
-        >>> rows = [
-        ...     {"city": city, "action": action, "reward": int(action == pays[city]), "propensity": 0.5}
-        ...     for city in ["Oslo", "Lima"] * 100
-        ...     for action in ["coupon", "gift"]
-        ... ]
-        >>> result = op.learn(rows, method="crm")
+        >>> rng = np.random.default_rng(0)
+        >>> city = rng.choice(["Oslo", "Lima"], 1000)
+        >>> action = rng.choice(["coupon", "gift"], 1000)
+        >>> pays = (city == "Oslo") == (action == "coupon")
+        >>> reward = rng.random(1000) < np.where(pays, 0.7, 0.1)
+        >>> log = op.read_log({"city": city, "action": action, "reward": reward}, propensity=0.5)
+        >>> result = op.learn(log, method="crm")
         >>> result.evaluation.decision
         'ship'
         >>> result.policy.decide({"city": "Lima"}).action
