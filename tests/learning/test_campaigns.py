@@ -65,8 +65,8 @@ LOG, FRESH = op.read_log(mailing(), outcomes="left"), customers(4000, 9)
 
 def worth(policy):
     """Its share mailed, sales and leaving."""
-    chances = matrix(policy, FRESH, NAMES)
-    return chances[:, 1].mean(), *((chances * table).sum(axis=1).mean() for table in truth(FRESH))
+    probabilities = matrix(policy, FRESH, NAMES)
+    return probabilities[:, 1].mean(), *((probabilities * table).sum(axis=1).mean() for table in truth(FRESH))
 
 
 @pytest.mark.slow
@@ -141,7 +141,7 @@ def test_a_budget_holds_on_new_rows(method):
     mailed, sales, _ = worth(result.policy)
     assert 0.17 < mailed < 0.21
     assert sales > 0.3 + 0.28 * mailed
-    assert "rival-spends-more" in codes(result)
+    assert "baseline-spends-more" in codes(result)
     assert result.evaluation.rival_spent == pytest.approx(0.4)
 
 
@@ -156,7 +156,7 @@ def test_tied_rows_share_a_budget(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_rival_that_overspends_is_cut_back():
+def test_a_baseline_that_overspends_is_cut_back():
     table = mailing(30_000)
     rich = (table['the "area"'] == "city") & ~(table.spend <= 80)
     log = op.read_log(

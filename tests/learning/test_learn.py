@@ -199,10 +199,10 @@ def test_an_option_that_no_learner_takes_is_named():
     )
 
 
-def clicks(rng, chances, means, rows):
-    action = rng.choice(len(chances), rows, p=chances)
+def clicks(rng, probabilities, means, rows):
+    action = rng.choice(len(probabilities), rows, p=probabilities)
     columns = {"action": action, "reward": 1 * (rng.random(rows) < np.take(means, action))}
-    return pd.DataFrame(columns | {"propensity": np.take(chances, action), "x": rng.normal(size=rows)})
+    return pd.DataFrame(columns | {"propensity": np.take(probabilities, action), "x": rng.normal(size=rows)})
 
 
 @pytest.mark.parametrize("method", ["dr", "crm"])
@@ -223,6 +223,6 @@ def test_one_lucky_row_does_not_beat_a_well_measured_action(second):
 
 @pytest.mark.slow
 def test_trees_tell_apart_the_rarest_of_150_actions():
-    chances, means = np.r_[np.full(140, 1.0), np.full(10, 0.6)] / 146, np.r_[np.full(149, 0.1), 0.95]
-    log = op.read_log(clicks(np.random.default_rng(0), chances, means, 15_000))
+    probabilities, means = np.r_[np.full(140, 1.0), np.full(10, 0.6)] / 146, np.r_[np.full(149, 0.1), 0.95]
+    log = op.read_log(clicks(np.random.default_rng(0), probabilities, means, 15_000))
     assert op.learn(log, method="trees", test=0).policy.top({"x": [0.0]})["action"].to_pylist() == ["149"]

@@ -81,18 +81,22 @@ def test_an_item_that_came_many_times_does_not_take_every_chance():
 def test_every_spelling_of_a_history_is_the_same():
     policy = learned("listener embedding")[0].policy
 
-    def chances(**history):
+    def probabilities(**history):
         return matrix(policy, [{"item": "a1", "home": "b", **history}], SONGS)
 
-    usual = chances(history="c1|d2")
+    usual = probabilities(history="c1|d2")
     for same in (["c1", "d2"], '["c1", "d2"]', " c1 | d2", "|c1|d2"):
-        assert chances(history=same) == pytest.approx(usual)
-    assert chances(history="e5|" * 200 + "c1|d2") == pytest.approx(chances(history="e5|" * 2 + "c1|d2"))
-    assert all(np.abs(chances(history=other) - usual).max() > 1e-3 for other in ("d2|c1", "c1|d2|", None))
-    assert chances() == pytest.approx(chances(history=""))
-    assert chances() == pytest.approx(chances(history=[]))
+        assert probabilities(history=same) == pytest.approx(usual)
+    assert probabilities(history="e5|" * 200 + "c1|d2") == pytest.approx(
+        probabilities(history="e5|" * 2 + "c1|d2")
+    )
+    assert all(
+        np.abs(probabilities(history=other) - usual).max() > 1e-3 for other in ("d2|c1", "c1|d2|", None)
+    )
+    assert probabilities() == pytest.approx(probabilities(history=""))
+    assert probabilities() == pytest.approx(probabilities(history=[]))
     with pytest.warns(UserWarning, match='"c1,d2", is a known item'):
-        chances(history="c1,d2")
+        probabilities(history="c1,d2")
     with pytest.warns(UserWarning, match="ends with its row's current item"):
         policy.top(ASKED.assign(history=ASKED["history"] + "|" + ASKED["item"]))
 
@@ -239,8 +243,8 @@ def test_the_order_of_a_basket_teaches_nothing(tmp_path):
     results = [op.learn(demos=op.read_demos(one), l2=1e-4, epochs=8, memory=2) for one in sources]
     first, shuffled, of_sets = (matrix(one.policy, {"item": SONGS}, SONGS) for one in results)
     assert (first == shuffled).all()
-    for chances in (first, of_sets):
-        inside = np.kron(np.eye(6), np.ones((10, 10))) * chances
+    for probabilities in (first, of_sets):
+        inside = np.kron(np.eye(6), np.ones((10, 10))) * probabilities
         assert inside.sum() > 0.8 * 60
         assert np.triu(inside, 1).sum() == pytest.approx(np.tril(inside, -1).sum(), rel=0.1)
 

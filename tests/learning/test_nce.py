@@ -85,9 +85,9 @@ def test_support_and_ids_that_one_side_lacks():
     assert policy.top({"item": ["an extra"]})["action"][0].as_py()[0] == "a"
     assert len(policy.probabilities({"item": ["neither"]})) == 62
     names = ["an extra", "log only", "neither"]
-    chances = matrix(policy, {"item": ["a1"], "eligible": ["|".join(names)]}, names)
-    assert chances.min() > 0
-    assert chances.sum() == pytest.approx(1)
+    probabilities = matrix(policy, {"item": ["a1"], "eligible": ["|".join(names)]}, names)
+    assert probabilities.min() > 0
+    assert probabilities.sum() == pytest.approx(1)
 
 
 def test_the_joint_likelihood_is_the_papers():
@@ -95,10 +95,10 @@ def test_the_joint_likelihood_is_the_papers():
     tables, code = policy._saved.policy.scorer.tables, policy.actions.index
     scores = tables.context[:-1] @ tables.action[:-1].T + tables.repeat * np.eye(60)
     odds = {r: np.exp(r * scores + tables.bias[:-1]) for r in (1, -1)}
-    chances = [
+    probabilities = [
         odds[r][code(i), code(j)] / (odds[1] + odds[-1])[code(i)].sum() for i, j, r, _ in table.to_numpy()
     ]
-    assert policy.log_likelihood(op.read_log(table)) == pytest.approx(np.log(chances).mean(), rel=1e-5)
+    assert policy.log_likelihood(op.read_log(table)) == pytest.approx(np.log(probabilities).mean(), rel=1e-5)
 
 
 @pytest.mark.parametrize("method", ["nce-reward", "nce-value"])
