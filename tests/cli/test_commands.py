@@ -85,6 +85,7 @@ def test_a_late_bad_context_leaves_the_old_output(cli, files):
     assert not list(Path().glob(".*"))
 
 
+@pytest.mark.slow
 def test_stream(cli):
     learned("embedding")[0].policy.save("a.policy")
     assert len(cli("stream a.policy a1 -n 7").out.splitlines()) == 7

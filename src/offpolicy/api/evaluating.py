@@ -115,10 +115,10 @@ def _only_target(policy: Any, probability: Any, action: Any) -> Any:
 def call_text(verb: str, log: Log | None, options: dict[str, Any]) -> str:
     """Spell out a call of a public function, for the foot of a report that is made from Python.
 
-    Only options with plain values are shown. The key "given" is left out, since it only groups others.
+    Only options with plain values are shown.
     """
     arguments = [repr(log)]
     for name, value in options.items():
-        if isinstance(value, str | int | float | list | tuple | dict) and name != "given":
+        if isinstance(value, str | int | float | list | tuple | dict):
             arguments.append(f"{name}={value!r}")
     return f"offpolicy.{verb}({', '.join(arguments)})"

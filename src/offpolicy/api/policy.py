@@ -493,7 +493,7 @@ def load(path: Path) -> Policy:
         >>> action = rng.choice(["mail", "call"], 2000)
         >>> reward = rng.binomial(1, np.where(action == "mail", 0.6, 0.2))
         >>> log = {"action": action, "reward": reward, "propensity": [0.5] * 2000}
-        >>> op.learn(op.read_log(log), method="rules").policy.save("mail.policy")
+        >>> op.learn(log, method="rules").policy.save("mail.policy")
         >>> op.load("mail.policy").decide({}).action
         'mail'
     """

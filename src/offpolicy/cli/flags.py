@@ -157,4 +157,5 @@ class CommandWithShortHelp(TyperCommand):
         for example in getattr(self.callback, "examples", ()):
             formatter.write(f"   {example}\n")
         if hidden_panels:
-            formatter.write(f"\n --help also shows: {'; '.join(dict.fromkeys(hidden_panels))}.\n")
+            formatter.write_paragraph()
+            formatter.write_text(f"--help also shows: {'; '.join(dict.fromkeys(hidden_panels))}.")
