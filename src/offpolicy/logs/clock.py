@@ -1,4 +1,8 @@
-"""What the numbers in a log's time column mean."""
+"""What the numbers in a log's time column mean.
+
+A *time* is a number as the column has it, such as milliseconds since 1970. A *moment* is the same on one
+scale for all logs: seconds since 1970 if the times are dates, and otherwise the column's own plain number.
+"""
 
 from dataclasses import dataclass
 
@@ -14,24 +18,25 @@ SERIAL_DAYS = (40_000, 55_000)
 
 @dataclass(frozen=True)
 class Clock:
-    """Turns a log's times into moments: seconds since 1970 if they are dates, and else the plain numbers."""
+    """The conversion between a log's times and moments."""
 
     is_dated: bool = False
+    """Whether the times are dates, and not plain numbers such as steps."""
     per_second: float = 1.0
-    """How many of the column's units make a second."""
+    """The number of the column's units that make a second."""
     origin: float = 0.0
-    """How the column writes the start of 1970."""
+    """The start of 1970, as the column writes it."""
 
     @staticmethod
     def of(time: Floats) -> "Clock":
         """Recognise the clock from a sample of the times."""
         if SERIAL_DAYS[0] < time.min() and time.max() < SERIAL_DAYS[1]:
-            return Clock(True, 1 / DAY, times.SERIAL_OF_1970)
-        middle = np.quantile(time, [0.5], method="lower")
-        (seconds,) = times.from_epoch(middle)
+            return Clock(is_dated=True, per_second=1 / DAY, origin=times.SERIAL_OF_1970)
+        median = np.quantile(time, [0.5], method="lower")
+        (seconds,) = times.from_epoch(median)
         if np.isnan(seconds):
             return Clock()
-        return Clock(True, float(round(middle[0] / seconds)))
+        return Clock(is_dated=True, per_second=float(round(median[0] / seconds)))
 
     def moments(self, time: Floats) -> Floats:
         """Return the moment of each time."""
@@ -50,12 +55,12 @@ class Clock:
         return str(np.datetime64(int(moment), "s"))
 
     def in_words(self, moment: float) -> str:
-        """Say a moment for a message."""
+        """Write a moment for a message, as in "2024-03-31 14:05:00" or "time 250"."""
         shown = self.shown(moment)
-        return (
-            shown.removesuffix("T00:00:00").replace("T", " ") if isinstance(shown, str) else f"time {shown:g}"
-        )
+        if isinstance(shown, str):
+            return shown.removesuffix("T00:00:00").replace("T", " ")
+        return f"time {shown:g}"
 
     def length_in_words(self, length: float) -> str:
-        """Say a length of time for a message."""
+        """Write a length of time for a message, as in "6 days" or "40 steps of time"."""
         return in_words(length) if self.is_dated else f"{length:,.4g} steps of time"

@@ -1,7 +1,7 @@
 """Rows that stand for several identical decisions, as after GROUP BY.
 
-Such a row cannot go whole to one side of a split: its decisions must fall on either side by chance, as
-they would have one by one. So each is dealt to one of `LOTS` lots, and splits move whole lots.
+Such a row cannot go whole to one side of a split: its decisions must fall on either side at random, as
+they would have one by one. So each decision is dealt to one of `LOTS` lots, and splits move whole lots.
 """
 
 from collections.abc import Iterator
@@ -14,43 +14,53 @@ from offpolicy.data.hashing import mix, uniform
 from offpolicy.logs.batches.rows import Rows
 
 HALVINGS = 6
+"""The number of times that a row's decisions are split in two."""
 LOTS = 2**HALVINGS
-"""Enough to set aside any share to within a per cent."""
+"""The number of lots, which is enough to set aside any share to within a per cent."""
 
 
-def _heads(tosses: Ints, keys: Hashes) -> Ints:
-    """Of fair coins. Up to 64 are the key's own bits; for more the normal curve is as good."""
+def _count_heads(tosses: Ints, keys: Hashes) -> Ints:
+    """Draw the number of heads in so many tosses of a fair coin, with each key as the source of randomness.
+
+    Up to 64 tosses are the key's own bits. For more, the normal approximation is as good.
+    """
     from scipy.special import ndtri
 
-    few = np.bitwise_count(keys >> (64 - tosses.clip(1, 64)).astype(np.uint64))
-    many = np.rint(tosses / 2 + np.sqrt(tosses) / 2 * ndtri(uniform(keys, 0))).clip(0, tosses)
-    return np.asarray(np.where(tosses <= 64, few, many), np.int64)
+    exact = np.bitwise_count(keys >> (64 - tosses.clip(1, 64)).astype(np.uint64))
+    approximate = np.rint(tosses / 2 + np.sqrt(tosses) / 2 * ndtri(uniform(keys, 0))).clip(0, tosses)
+    return np.asarray(np.where(tosses <= 64, exact, approximate), np.int64)
 
 
-def dealt(rows: Rows) -> Iterator[Rows]:
-    """Each row in parts, one for each lot that gets some of its decisions. A group stays whole."""
+def deal_into_lots(rows: Rows) -> Iterator[Rows]:
+    """Yield batches in which each row has become one row for each lot that gets some of its decisions.
+
+    Rows that have a group stay whole, since their group decides their side of a split.
+    """
     assert rows.count is not None
     if rows.group is not None:
         yield rows[rows.count > 0]
         return
     for block in blocks(len(rows), LOTS):
-        owner = np.flatnonzero(rows.count[block]) + block.start
-        count, lot = rows.count[owner], np.zeros(len(owner), np.int64)
+        source_row = np.flatnonzero(rows.count[block]) + block.start
+        count = rows.count[source_row]
+        lot = np.zeros(len(source_row), np.int64)
         for halving in range(HALVINGS):
-            heads = _heads(count, mix(rows.contexts.number[owner] * LOTS + lot, halving))
+            heads = _count_heads(count, mix(rows.contexts.number[source_row] * LOTS + lot, halving))
             count = np.column_stack([heads, count - heads]).ravel()
-            lot = np.column_stack([2 * lot, 2 * lot + 1]).ravel()
-            filled = count > 0
-            owner, count, lot = np.repeat(owner, 2)[filled], count[filled], lot[filled]
-        weight = rows.weight[owner] / rows.count[owner] * count
-        yield replace(rows[owner], count=count, weight=weight, lot=lot)
+            is_filled = count > 0
+            count = count[is_filled]
+            lot = np.column_stack([2 * lot, 2 * lot + 1]).ravel()[is_filled]
+            source_row = np.repeat(source_row, 2)[is_filled]
+        weight = rows.weight[source_row] / rows.count[source_row] * count
+        yield replace(rows[source_row], count=count, weight=weight, lot=lot)
 
 
 def single_decisions(rows: Rows, share: float, seed: int) -> Rows:
-    """About this share of the decisions, with a row for each."""
+    """Return about this share of the decisions in some counted rows, with a row for each decision."""
     assert rows.count is not None
     keys = mix(mix(rows.contexts.number) + rows.split_key.astype(np.uint64))
     copies = np.floor(rows.count * min(share, 1) + uniform(keys, seed)).astype(int)
-    owner = np.repeat(np.arange(len(rows)), copies)
-    serial = keys[owner] + np.arange(len(owner), dtype=np.uint64)
-    return replace(rows[owner], count=None, weight=(rows.weight / rows.count)[owner], serial=serial)
+    source_row = np.repeat(np.arange(len(rows)), copies)
+    serial = keys[source_row] + np.arange(len(source_row), dtype=np.uint64)
+    weight = (rows.weight / rows.count)[source_row]
+    return replace(rows[source_row], count=None, weight=weight, serial=serial)

@@ -20,19 +20,24 @@ Wanted = Mapping[str, bool]
 
 @dataclass(frozen=True)
 class Frame:
+    """The raw columns of some rows, which can be indexed and joined like the other fields of `Contexts`."""
+
     table: Any
+    """A pandas DataFrame."""
 
     def __getitem__(self, rows: Index) -> "Frame":
         return Frame(self.table.iloc[rows])
 
     @staticmethod
     def join(parts: Sequence["Frame"]) -> "Frame":
+        """Return the rows of several frames, one after another."""
         import pandas as pd
 
         return Frame(pd.concat([part.table for part in parts], ignore_index=True))
 
     @staticmethod
     def of(inspector: Inspector, wanted: Wanted) -> "Frame":
+        """Read the wanted columns of the inspector's batch."""
         import pandas as pd
 
         source = inspector.source
@@ -44,7 +49,10 @@ class Frame:
 
 
 def unreserved(source: Source) -> Wanted:
-    """Where no log says which columns are features: all but those under a role's usual name."""
+    """Return the columns that count as features where no log says which do.
+
+    Those are all but a saved index and the columns under a role's usual name.
+    """
     return {
         name: False
         for name in source.columns
@@ -53,6 +61,7 @@ def unreserved(source: Source) -> Wanted:
 
 
 def _typed(column: Column, source: Source, name: str, is_text: bool) -> Column:
+    """Give a raw column the type that pandas would give it. With `is_text`, text stays text."""
     if source.find(name) in source.coded:
         return column.cast(pa.string())
     if pa.types.is_null(column.type) or pa.types.is_decimal(column.type):
@@ -65,12 +74,19 @@ def _typed(column: Column, source: Source, name: str, is_text: bool) -> Column:
         return column
     if not parse.is_text(column.type):
         return column
-    said = pc.utf8_lower(column).drop_null()
-    if len(said) and pc.all(pc.is_in(said, pa.array(["true", "false"]))).as_py():
+    return _typed_text(column, source)
+
+
+def _typed_text(column: Column, source: Source) -> Column:
+    """Turn text into booleans, integers or floats if every cell is one, and otherwise leave it."""
+    lower_case = pc.utf8_lower(column).drop_null()
+    if len(lower_case) and pc.all(pc.is_in(lower_case, pa.array(["true", "false"]))).as_py():
         return column.cast(pa.bool_())
-    values, words = parse.numbers(column, source.decimal_mark)
-    if words is not None or pc.any(pc.match_substring_regex(said, r"^(y|n|t|f|yes|no|0\d+)$")).as_py():
+    values, is_word = parse.numbers(column, source.decimal_mark)
+    if is_word is not None:
         return column
+    if pc.any(pc.match_substring_regex(lower_case, r"^(y|n|t|f|yes|no|0\d+)$")).as_py():
+        return column  # yes, no and 007 parse as numbers here, but the model knows them as text
     with suppress(pa.ArrowInvalid):
         return column.cast(pa.int64())
     return pa.array(values)

@@ -13,23 +13,30 @@ from offpolicy.data.ids import Ids, Vocabulary
 from offpolicy.data.notices import listed
 
 HISTORY = "history"
-"""The role, and the column's name in any contexts."""
-USUAL_MEMORY, MOST_MEMORY = 10, 100
+"""The name of the role, and of the column in any contexts."""
+USUAL_MEMORY = 10
+"""The number of earlier items that are used by default."""
+MOST_MEMORY = 100
+"""The largest number of earlier items that a history holds."""
 MANY_ROWS = 50
+"""The number of histories that must all end with their row's item before that is taken for a mistake."""
 
 
 @dataclass(frozen=True)
 class Histories:
+    """The earlier items of each row of a batch."""
+
     codes: Ints
-    """Rows × distances, the latest first; -1 where there is none."""
+    """The items' codes, with shape (rows, distances) and the latest first. -1 stands for no item."""
     vocabulary: Vocabulary
-    """Their own, since a policy may know an item that the log's other columns never name."""
+    """The histories' own vocabulary, since a policy may know an item that no other column names."""
 
     @staticmethod
     def of(column: Column) -> "Histories":
-        """From `a|b|c` or lists, oldest first. An empty member keeps its place."""
+        """Read a column of `a|b|c` or of lists, oldest first. An empty member keeps its place."""
         lists = parse.lists(column)
-        sizes, members = parse.sizes_of(lists), parse.ids(lists.flatten())
+        sizes = parse.sizes_of(lists)
+        members = parse.ids(lists.flatten())
         distances = np.arange(min(sizes.max(initial=0), MOST_MEMORY))
         places = np.where(distances < sizes[:, None], np.cumsum(sizes)[:, None] - 1 - distances, -1)
         return Histories(np.append(members.codes, np.int32(-1))[places], members.vocabulary)
@@ -38,58 +45,65 @@ class Histories:
         return Histories(self.codes[rows], self.vocabulary)
 
     def into(self, vocabulary: Vocabulary) -> "Histories":
+        """Return the same histories coded by another vocabulary. An item that it lacks becomes -1."""
         return Histories(vocabulary.translate(self.vocabulary, self.codes), vocabulary)
 
     def latest(self, count: int) -> "Histories":
+        """Return the histories cut to their latest `count` items."""
         return Histories(self.codes[:, :count].copy(), self.vocabulary)
 
     def codes_in(self, vocabulary: Vocabulary, memory: int) -> Ints:
-        """Rows × `memory`."""
-        return _widened(self.latest(memory).into(vocabulary).codes, memory)
+        """Return the latest items' codes in a vocabulary, with shape (rows, memory) and padded with -1."""
+        return _padded(self.latest(memory).into(vocabulary).codes, memory)
 
     def doubt(self, item: Ids, known: Vocabulary) -> str | None:
-        """Why these may not be what they are taken for."""
+        """Return a warning if the histories seem to be written wrongly, and otherwise None.
+
+        Args:
+            item: The current item of each row.
+            known: The items that the policy knows.
+        """
         used = Ids(self.codes.ravel(), self.vocabulary).used()
         if len(used) and (known.find(used.names) < 0).all():
             return (
                 f"No id in the history, such as {listed(used.names[:3].to_pylist(), 3)}, is a known item, "
-                "so it "
-                "has no effect. Write it as a|b|c or as a list."
+                "so it has no effect. Write it as a|b|c or as a list."
             )
         latest = self.codes_in(item.vocabulary, 1)[:, 0]
-        if (latest >= 0).sum() >= MANY_ROWS and (latest == item.codes)[latest >= 0].all():
+        has_latest = latest >= 0
+        if has_latest.sum() >= MANY_ROWS and (latest == item.codes)[has_latest].all():
             return (
                 "Every history ends with its row's current item. It should hold only the items before that."
             )
         return None
 
     def hashes(self) -> Hashes:
-        """Of the latest few, which tell rows apart as well as all do."""
-        codes = _widened(self.codes[:, :USUAL_MEMORY], USUAL_MEMORY)
-        return hash_together(
-            hash_ids(Ids(codes.T.ravel(), self.vocabulary)).reshape(codes.T.shape), len(codes)
-        )
+        """Return a hash of each row's latest few items, which tell rows apart as well as all do."""
+        by_distance = _padded(self.codes[:, :USUAL_MEMORY], USUAL_MEMORY).T
+        item_hashes = hash_ids(Ids(by_distance.ravel(), self.vocabulary))
+        return hash_together(item_hashes.reshape(by_distance.shape), len(self.codes))
 
     @staticmethod
     def join(parts: Sequence["Histories"]) -> "Histories":
+        """Return the rows of several batches, one after another, in one vocabulary."""
         merged = parse.ids(pa.concat_arrays([part.vocabulary.names for part in parts]))
-        each = np.split(merged.codes, np.cumsum([len(part.vocabulary) for part in parts])[:-1])
+        new_codes_by_part = np.split(merged.codes, np.cumsum([len(part.vocabulary) for part in parts])[:-1])
         width = max(part.codes.shape[1] for part in parts)
         codes = [
-            _widened(np.append(new, np.int32(-1))[part.codes], width)
-            for part, new in zip(parts, each, strict=True)
+            _padded(np.append(new_codes, np.int32(-1))[part.codes], width)
+            for part, new_codes in zip(parts, new_codes_by_part, strict=True)
         ]
         return Histories(np.concatenate(codes), merged.vocabulary)
 
 
 def depths_of(codes: Ints) -> Ints:
-    """How far back each row's earliest known item is."""
-    return np.asarray(
-        ((codes >= 0) * np.arange(1, codes.shape[1] + 1, dtype=np.int32)).max(axis=1, initial=0)
-    )
+    """Return how far back each row's earliest known item is, given codes with shape (rows, distances)."""
+    distances = np.arange(1, codes.shape[1] + 1, dtype=np.int32)
+    return np.asarray(((codes >= 0) * distances).max(axis=1, initial=0))
 
 
-def _widened(codes: Ints, width: int) -> Ints:
+def _padded(codes: Ints, width: int) -> Ints:
+    """Pad each row of codes with -1, up to this width."""
     table = np.full((len(codes), width), -1, np.int32)
     table[:, : codes.shape[1]] = codes
     return table
@@ -97,24 +111,29 @@ def _widened(codes: Ints, width: int) -> Ints:
 
 @dataclass(frozen=True)
 class Windows:
-    """Histories that may overlap: a row's is the `depths[r]` entries of `plays` before `ends[r]`."""
+    """Histories as windows on one long sequence of items, so that those which overlap share their memory.
+
+    The history of row r is the `depths[r]` entries of `plays` before `ends[r]`.
+    """
 
     plays: Ints
+    """The codes of the items, oldest first."""
     ends: Ints
+    """The place in `plays` just past each row's history."""
     depths: Ints
+    """The length of each row's history."""
 
     @staticmethod
     def of(codes: Ints) -> "Windows":
-        """From rows × distances."""
-        return Windows(
-            codes[:, ::-1].ravel(), codes.shape[1] * np.arange(1, len(codes) + 1), depths_of(codes)
-        )
+        """Make windows from codes with shape (rows, distances) and the latest first."""
+        ends = codes.shape[1] * np.arange(1, len(codes) + 1)
+        return Windows(plays=codes[:, ::-1].ravel(), ends=ends, depths=depths_of(codes))
 
     def __getitem__(self, rows: Index) -> "Windows":
         return Windows(self.plays, self.ends[rows], self.depths[rows])
 
     def codes(self, memory: int) -> Ints:
-        """Rows × `memory`, the latest first."""
+        """Return the items' codes, with shape (rows, memory), the latest first and padded with -1."""
         distances = np.arange(memory)
         places = (self.ends[:, None] - 1 - distances).clip(min=0)
         return np.where(distances < self.depths[:, None], self.plays[places], -1)

@@ -9,14 +9,20 @@ from offpolicy.data.ids import Vocabulary
 
 
 def find_actions(actions: Vocabulary, names: Column) -> Ints:
-    """Each name's code, or -1. As in any header, `Free_Shipping` may stand for `free shipping`."""
+    """Return the code of the action that each name stands for, or -1.
+
+    The names may come from headers, so `Free_Shipping` stands for `free shipping` unless another name is
+    spelled exactly so.
+    """
     named = parse.ids(names)
     codes = actions.find(named.vocabulary.names)
-    if (unknown := codes < 0).any() and len(np.unique(codes[~unknown])) < len(actions):
-        folded = Vocabulary(_as_header(actions.names)).find(_as_header(named.vocabulary.names))
-        codes = np.where(unknown & ~np.isin(folded, codes), folded, codes)
+    is_unknown = codes < 0
+    if is_unknown.any() and len(np.unique(codes[~is_unknown])) < len(actions):
+        loose_codes = Vocabulary(_as_header(actions.names)).find(_as_header(named.vocabulary.names))
+        codes = np.where(is_unknown & ~np.isin(loose_codes, codes), loose_codes, codes)
     return np.asarray(np.append(codes, -1)[named.codes])
 
 
 def _as_header(names: Column) -> Column:
+    """Fold the letter case of some names, and write each run of spaces or underscores as one underscore."""
     return pc.replace_substring_regex(parse.fold(names), r"[\s_]+", "_")

@@ -16,15 +16,16 @@ from offpolicy.logs.batches.histories import Histories
 REWARD = "reward"
 """The name of the outcome that policies are learned for and judged on."""
 SHARED = {"shared": True}
-"""Marks a field of a `Columnar` that holds for all its rows."""
+"""The metadata that marks a field of a `Columnar` as holding for all its rows."""
 
 
-def reread(name: str, kind: Kind) -> str:
-    """The name of a feature that was read a second time, as another kind."""
+def reread_name(name: str, kind: Kind) -> str:
+    """Return the key in `Contexts.features` of a feature that was read a second time, as another kind."""
     return f"{name}\0{kind}"
 
 
 def _take(value: Any, rows: Index) -> Any:
+    """Select some rows of one field, which is an array, a dict of them, anything indexable or None."""
     if isinstance(value, dict):
         return {name: _take(column, rows) for name, column in value.items()}
     if isinstance(value, pa.Array) and not isinstance(rows, slice):
@@ -33,6 +34,7 @@ def _take(value: Any, rows: Index) -> Any:
 
 
 def _join(values: Sequence[Any]) -> Any:
+    """Concatenate the values that one field has in several batches."""
     first = values[0]
     if first is None:
         return None
@@ -45,129 +47,152 @@ def _join(values: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Columnar:
-    """A dataclass in which every field that is not `SHARED` has one entry for each row."""
+    """A dataclass in which every field that is not `SHARED` has one entry for each row.
 
-    def _by_row(self) -> list[str]:
-        return [part.name for part in fields(self) if part.metadata != SHARED]
+    Indexing it selects the same rows of all those fields.
+    """
+
+    def _row_fields(self) -> list[str]:
+        return [member.name for member in fields(self) if member.metadata != SHARED]
 
     def __getitem__(self, rows: Index) -> Self:
-        return replace(self, **{name: _take(getattr(self, name), rows) for name in self._by_row()})
+        return replace(self, **{name: _take(getattr(self, name), rows) for name in self._row_fields()})
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        """Return the rows of several batches, one after another, with the shared fields of the first."""
         if len(parts) == 1:
             return parts[0]
-        return replace(
-            parts[0], **{name: _join([getattr(one, name) for one in parts]) for name in parts[0]._by_row()}
-        )
+        joined = {name: _join([getattr(part, name) for part in parts]) for name in parts[0]._row_fields()}
+        return replace(parts[0], **joined)
 
 
 @dataclass(frozen=True)
 class Contexts(Columnar):
-    """What a policy may look at."""
+    """What is known before each decision of a batch: all that a policy may look at."""
 
     number: Ints
     """Each row's position in the whole input, from 0."""
     features: dict[str, Floats | Column] = field(default_factory=dict)
-    """Numbers and dates as floats with NaN, categories as Arrow text, the others as `parse.SPARSE`."""
+    """The features by name. Numbers and dates are floats with NaN for an empty cell, categories are Arrow
+    text, and the others have the type `parse.SPARSE`."""
     item: Ids | None = None
+    """The current item, in a log of items that follow one another."""
     eligible: Sets | None = None
+    """The actions that could be taken, or None if all could."""
     time: Floats | None = None
-    """Of the decision, in seconds since 1970, where a date's age is measured against it."""
+    """The time of the decision in seconds since 1970, where a date's age is measured against it."""
     frame: Frame | None = None
     """The raw columns, for a model of the user's own."""
     position: Ints | None = None
-    """In a slate, from 0."""
+    """The row's position in its slate, from 0."""
     slate: Ints | None = None
-    """The same for the rows of one slate."""
+    """A number that is the same for the rows of one slate."""
     above: Sets | None = None
-    """The items above it, which cannot be taken. Without them, a position's chances are marginal."""
+    """The items higher in the slate, which cannot be taken again. Without them, a position's probabilities
+    are marginal."""
     history: Histories | None = None
+    """The items that came before the current one."""
     person: Hashes | None = None
-    """Whose context it is, where a log says. No policy looks at it."""
+    """A hash of the person whose context it is, where a log says. No policy looks at it."""
 
     def __len__(self) -> int:
         return len(self.number)
 
     def read_as(self, kinds: Kinds) -> "Contexts":
-        """For one of several policies, which need not agree on what a column is."""
-        own = {
-            name: self.features[reread(name, kind)]
+        """Return the contexts as they are for a policy that reads its features as these kinds.
+
+        One pass may serve several policies, which need not agree on what kind a column is.
+        """
+        rereadings = {
+            name: self.features[reread_name(name, kind)]
             for name, kind in kinds.items()
-            if reread(name, kind) in self.features
+            if reread_name(name, kind) in self.features
         }
-        return replace(self, features=self.features | own) if own else self
+        return replace(self, features=self.features | rereadings) if rereadings else self
 
     def items_in(self, vocabulary: Vocabulary) -> Ints:
-        """The code of each row's item, in contexts that have one."""
+        """Return the code of each row's item in a vocabulary. The contexts must have items."""
         assert self.item is not None
         return self.item.into(vocabulary).codes
 
 
 @dataclass(frozen=True)
 class Rows(Columnar):
+    """A batch of logged decisions, each with its context, action, propensity and outcomes."""
+
     contexts: Contexts
+    """What was known before each decision."""
     action: Actions
+    """The action that was taken."""
     outcomes: dict[str, Floats]
-    """By name. Higher is better: a loss has been negated."""
+    """The reward and any other outcomes, by role. Higher is better: a loss has been negated."""
     propensity: Floats
+    """The probability with which the row's logger took the action."""
     logger: Ints
+    """The code of the logging policy that wrote the row."""
     weight: Floats
-    """How many of the system's decisions the row stands for: its sampling weight times its count."""
+    """The number of the system's decisions that the row stands for: its sampling weight times its count."""
     group: Hashes | None = None
+    """A hash of the row's group. The rows of one group are not independent."""
     time: Floats | None = None
+    """The time of the decision, on the scale of the log's column. A `Clock` says what that is."""
     mixture: Floats | None = None
-    """Σᵢ (nᵢ/n)·πᵢ(a|x), where every logger's probability is known."""
+    """The loggers' mixed probability of the action, Σᵢ (nᵢ/n)·πᵢ(a|x), where each logger's is known."""
     targets: dict[str, Any] = field(default_factory=dict)
-    """Columns that hold another policy's probability or action, by role."""
+    """The columns that hold another policy's probability or action, by role."""
     count: Ints | None = None
-    """How many identical decisions were summed into the row."""
+    """The number of identical decisions that were summed into the row."""
     lot: Ints | None = None
-    """See `counted.py`."""
+    """The lot into which these decisions of a counted row were dealt. See `counted.py`."""
     serial: Hashes | None = None
-    """Tells apart the decisions of one counted row, once each has a row of its own."""
+    """A key that tells apart the decisions of one counted row, once each has a row of its own."""
     cell: Ints | None = None
-    """The row's period and logger, as the log's design numbers them."""
+    """The row's pair of a period and a logger, as the log's design numbers them."""
     period: Ints | None = None
+    """The row's period in that design."""
     units: dict[str, Hashes] = field(default_factory=dict)
-    """For each kind of unit in that design, the one that the row belongs to."""
+    """For each kind of unit in that design, a hash of the unit that the row belongs to."""
     local_mixture: Floats | None = None
-    """Like `mixture`, with the loggers' shares in the row's own stratum."""
+    """The same probability as `mixture`, with the loggers' shares in the row's own stratum."""
 
     def __len__(self) -> int:
         return len(self.contexts)
 
     @property
     def reward(self) -> Floats:
+        """The reward of each row. Higher is better."""
         return self.outcomes[REWARD]
 
     @property
     def is_unweighted(self) -> bool:
-        weight = self.weight[:1] if self.weight.strides == (0,) else self.weight
+        """Whether every row stands for exactly one decision."""
+        is_broadcast = self.weight.strides == (0,)
+        weight = self.weight[:1] if is_broadcast else self.weight
         return self.count is None and bool((weight == 1).all())
 
     @property
     def denominator(self) -> Floats:
-        """Of the importance weight: balanced where the log allows."""
+        """The denominator of the importance weight: the mixture where it is known, or else the propensity."""
         return self.propensity if self.mixture is None else self.mixture
 
     def entry_weights(self) -> Floats:
-        """For each entry of the vocabulary, the weight of the rows whose action has it."""
+        """Return for each entry of the vocabulary the total weight of the rows whose action has it."""
         return np.bincount(self.action.codes, self.weight[self.action.owners()], len(self.action.vocabulary))
 
     @property
     def unit(self) -> Ints:
-        """Rows with different units are independent."""
+        """The key of each row's group, or its own key. Rows with different units are independent."""
         if self.group is not None:
             return self.group
         return self.key
 
     @property
     def key(self) -> Ints:
-        """Return a number that is different for each decision."""
+        """A number that is different for each decision."""
         return self.contexts.number if self.serial is None else self.serial
 
     @property
     def split_key(self) -> Ints:
-        """Rows with the same key stay on one side of a split."""
+        """A key such that rows with the same one stay on one side of a split."""
         return self.unit if self.lot is None else self.lot

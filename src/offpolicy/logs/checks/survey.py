@@ -1,86 +1,122 @@
-"""The first pass over a log: check every row, and gather what later passes need."""
+"""A survey: what the first pass over a log gathers for later passes. `surveying.py` makes that pass."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from offpolicy.data import limits
-from offpolicy.data.arrays import Column, Floats, Hashes, Ints, distinct
-from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.kinds import Profile, holds_vectors, profile
-from offpolicy.data.hashing import (
-    bits,
-    hash_feature,
-    hash_ids,
-    mix,
-    quick_hash,
-    spaced,
-)
+from offpolicy.data.arrays import Floats, Hashes, Ints, distinct
+from offpolicy.data.cells.kinds import Profile
 from offpolicy.data.ids import Vocabulary
-from offpolicy.data.sources.base import Batch, Source, key
-from offpolicy.errors import InputError, require
-from offpolicy.logs.batches.rows import Contexts, Rows
-from offpolicy.logs.checks import duplicates
-from offpolicy.logs.checks.duplicates import Repeats
-from offpolicy.logs.checks.extremes import Largest
-from offpolicy.logs.columns import slates
-from offpolicy.logs.columns.parsing import Parser, row_keys
-from offpolicy.logs.columns.roles import Roles
+from offpolicy.errors import require
+from offpolicy.logs.batches.rows import Rows
+from offpolicy.logs.checks.duplicates import DuplicateSketch
+from offpolicy.logs.checks.extremes import LargestRewards
 
-FEW_GROUPS = 20
-SELDOM = 0.25
-"""A feature that more slates than this lack at the top, and have below, describes their items."""
 KEPT_GROUPS = 16_384
-"""The least hashes of the groups are kept, from which the number of all of them follows."""
+"""The number of the groups' smallest hashes that are kept. The number of all groups follows from them."""
+FEW_LOGGERS = 4
+"""The number of loggers up to which sums by logger are taken as a matrix product."""
+UNMERGED_IDS = 100_000
+"""The number of ids by which the batches' vocabularies may outgrow the first before all are merged."""
 
 
 @dataclass(frozen=True)
 class Tally:
-    """One logger's decisions. Sums count each by its weight."""
+    """The totals of one logger's decisions."""
 
     rows: int = 0
+    """The number of decisions."""
     weight: float = 0.0
+    """The sum of their weights."""
     reward: float = 0.0
+    """The weighted sum of their rewards."""
     propensity: float = 0.0
+    """The weighted sum of their propensities."""
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
-            self.rows + other.rows,
-            self.weight + other.weight,
-            self.reward + other.reward,
-            self.propensity + other.propensity,
+            rows=self.rows + other.rows,
+            weight=self.weight + other.weight,
+            reward=self.reward + other.reward,
+            propensity=self.propensity + other.propensity,
         )
+
+
+def tally_by_logger(rows: Rows, loggers: Vocabulary) -> dict[str, Tally]:
+    """Return the tally of each logger's rows in a batch, by name, including loggers that have none."""
+    row_counts, sum_by_logger = _summing_by_logger(rows.logger, len(loggers))
+    decisions = row_counts if rows.count is None else sum_by_logger(rows.count.astype(float))
+    if rows.is_unweighted:
+        weighted_sums = [
+            row_counts,
+            sum_by_logger(rows.reward),
+            sum_by_logger(np.ascontiguousarray(rows.propensity)),
+        ]
+    else:
+        weight = np.ascontiguousarray(rows.weight)
+        weighted_sums = [
+            sum_by_logger(weight),
+            sum_by_logger(weight * rows.reward),
+            sum_by_logger(weight * rows.propensity),
+        ]
+    sums = np.column_stack(weighted_sums).tolist()
+    return {name: Tally(int(decisions[code]), *sums[code]) for code, name in enumerate(loggers.tolist())}
+
+
+def _summing_by_logger(logger: Ints, loggers: int) -> tuple[Floats, Callable[[Floats], Floats]]:
+    """Return the number of rows of each logger, and a function that sums the rows' values by logger."""
+    if loggers > FEW_LOGGERS:
+        return np.bincount(logger, minlength=loggers).astype(float), partial(
+            np.bincount, logger, minlength=loggers
+        )
+    # With few bins, each of bincount's additions waits for the one before, and a product is faster.
+    wrote_row = logger == np.arange(loggers, dtype=np.int32)[:, None]
+    row_counts = np.array([np.count_nonzero(flags) for flags in wrote_row], float)
+    return row_counts, partial(np.matmul, wrote_row.astype(float))
 
 
 @dataclass
 class Survey:
+    """What has been found in some rows of a log: one batch, one piece, or all."""
+
     loggers: dict[str, Tally] = field(default_factory=dict)
+    """The tally of each logger that has rows, by name."""
     actions: list[Vocabulary] = field(default_factory=list)
+    """Vocabularies whose union is every action that was taken or was eligible."""
     items: list[Vocabulary] = field(default_factory=list)
+    """Vocabularies whose union is every id in the item column."""
     profiles: dict[str, Profile] = field(default_factory=dict)
+    """The kinds of cell in each feature."""
     groups: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
-    """The least `KEPT_GROUPS` hashes."""
+    """The smallest `KEPT_GROUPS` hashes of the groups, sorted."""
     dropped: list[Ints] = field(default_factory=list)
-    """The places of rows that later passes leave out."""
+    """The places of the rows that later passes leave out, with an array for each batch that has any."""
     bad: int = 0
+    """The number of rows that were dropped because of a fault."""
     unlabelled: int = 0
+    """The number of rows that the format marks as having no outcome."""
     waiting: int = 0
+    """The number of a journal's rows whose reward has yet to come."""
     first_fault: str | None = None
+    """The error message for the first bad row."""
     rows: int = 0
-    """That are kept; with a count column, fewer than the decisions."""
-    repeats: Repeats | None = None
-    largest: Largest | None = None
-    described: dict[str, Vocabulary] = field(default_factory=dict)
-    """The actions that have a value of each per-action feature."""
+    """The number of rows that are kept. With a count column, they are fewer than the decisions."""
+    duplicates: DuplicateSketch | None = None
+    """The sketch from which copied rows are found."""
+    largest_rewards: LargestRewards | None = None
+    """The few rewards of greatest magnitude."""
+    described_actions: dict[str, Vocabulary] = field(default_factory=dict)
+    """For each per-action feature, the actions that have a value of it."""
     currencies: dict[str, frozenset[str]] = field(default_factory=dict)
-    """Those in which each outcome's column is written."""
-    unsteady: set[str] = field(default_factory=set)
+    """For each outcome's column, the currencies in which it is written."""
+    varying_within_slates: set[str] = field(default_factory=set)
     """The features that differ between the rows of some slate."""
 
     def absorb(self, other: "Survey") -> None:
+        """Add to this survey, in place, that of some later rows."""
         for name, tally in other.loggers.items():
             self.loggers[name] = self.loggers.get(name, Tally()) + tally
         require(
@@ -88,184 +124,34 @@ class Survey:
             f"The log names more than {limits.LOGGERS:,} loggers, the limit.\n"
             "A logger is a model version or an A/B arm; if the column is something else, --ignore it.",
         )
-        for name, found in other.profiles.items():
-            self.profiles[name] = self.profiles.get(name, Profile()) + found
-        for ours, theirs in ((self.actions, other.actions), (self.items, other.items)):
-            ours += theirs
-            if len(ours) > 2 and sum(map(len, ours[1:])) > len(ours[0]) + 100_000:
-                ours[:] = [Vocabulary.union(ours)]
+        for name, profile in other.profiles.items():
+            self.profiles[name] = self.profiles.get(name, Profile()) + profile
+        _add_vocabularies(self.actions, other.actions)
+        _add_vocabularies(self.items, other.items)
         self.groups = distinct(np.concatenate([self.groups, other.groups]))[:KEPT_GROUPS]
         self.dropped += other.dropped
         self.rows += other.rows
-        if other.repeats is not None:
-            self.repeats = other.repeats if self.repeats is None else self.repeats + other.repeats
-        if other.largest is not None:
-            self.largest = other.largest if self.largest is None else self.largest + other.largest
-        for name, actions in other.described.items():
-            self.described[name] = self.described.get(name, actions).extended(actions)
+        if self.duplicates is None:
+            self.duplicates = other.duplicates
+        elif other.duplicates is not None:
+            self.duplicates += other.duplicates
+        if self.largest_rewards is None:
+            self.largest_rewards = other.largest_rewards
+        elif other.largest_rewards is not None:
+            self.largest_rewards += other.largest_rewards
+        for name, actions in other.described_actions.items():
+            self.described_actions[name] = self.described_actions.get(name, actions).extended(actions)
         for name, currencies in other.currencies.items():
             self.currencies[name] = self.currencies.get(name, frozenset()) | currencies
-        self.unsteady |= other.unsteady
+        self.varying_within_slates |= other.varying_within_slates
         self.bad += other.bad
         self.unlabelled += other.unlabelled
         self.waiting += other.waiting
         self.first_fault = self.first_fault or other.first_fault
 
 
-def names_logger(column: str, logger: str) -> bool:
-    return key(column) == key(f"propensity_{logger}")
-
-
-def survey(piece: tuple[Source, str], roles: Roles, features: Sequence[str], earlier: Survey) -> Survey:
-    """`features` are those whose cells are to be checked. `earlier` has any pieces that are done already,
-    which saves work and changes no result.
-    """
-    total = Survey()
-    for batch in piece[0].batches(surveyed_columns(piece[0], roles, features)):
-        total.absorb(survey_batch(piece, batch, roles, features, total, earlier))
-    return total
-
-
-def surveyed_columns(source: Source, roles: Roles, features: Sequence[str]) -> list[str]:
-    """Return the columns that a survey reads."""
-    names = source.present([*roles.columns.values(), *features, *spaced(roles.features)])
-    return list(dict.fromkeys(names + source.behind(roles.paired)))
-
-
-def survey_batch(
-    piece: tuple[Source, str],
-    batch: Batch,
-    roles: Roles,
-    features: Sequence[str],
-    so_far: Survey,
-    earlier: Survey,
-) -> Survey:
-    """Check one batch. `so_far` is the survey of the piece's batches before it."""
-    source, file_logger = piece
-    inspector, found = Inspector(source, batch, batch.unlabelled), Survey()
-    parser = Parser(inspector, roles, roles.columns, file_logger)
-    action, item, outcomes = parser.action(), parser.item(), parser.outcomes()
-    propensity, weight, count, logger = parser.propensity(), parser.weight(), parser.count(), parser.logger()
-    contexts = Contexts(inspector.batch.places, {}, item, parser.eligible(action), history=parser.history())
-    group, time = parser.group(), parser.time()
-    parser.targets()
-    for role, column in roles.columns.items():
-        if role.startswith("propensity_"):
-            roles.space.read_propensities(inspector, column, may_be_zero=True)
-    position = slates.read_positions(inspector, roles)
-    if (slots := slates.read_slots(inspector, roles, position)) is not None:
-        slates.check(inspector, roles, slots, action, logger.codes)
-        found.unsteady = {name for name in features if _varies_within_slates(inspector, name, slots)}
-        group = row_keys(inspector)[slots.top] if group is None else group
-    contexts = replace(contexts, position=position)
-    cells = inspector.for_features()
-    found.profiles = {name: profile(cells, name, roles.declared.get(name)) for name in features}
-    found.currencies = {roles.columns[role]: inspector.currencies(roles.columns[role]) for role in outcomes}
-    for name, kind in roles.paired.items():
-        entries: Column = cells.feature(name, kind, roles.columns.get("eligible"))
-        found.described[name] = parse.ids(entries.flatten().field("name")).vocabulary
-    if not roles.skip_bad_rows:
-        inspector.insist()
-    contexts = replace(
-        contexts, features={name: _cell_hashes(inspector, name) for name in spaced(roles.features)}
-    )
-    rows = Rows(contexts, action, outcomes, propensity, logger.codes, weight, group, time, count=count)
-
-    dropped = inspector.bad | inspector.excused
-    if inspector.source.awaits_rewards:
-        waiting = np.isnan(rows.reward)
-        found.waiting = int((waiting & ~dropped).sum())
-        dropped |= waiting
-    if slots is not None and not roles.marginal:
-        inspector.bad |= slots.anywhere(inspector.bad)
-        dropped = slots.anywhere(dropped)
-    if dropped.any():
-        found.bad, found.unlabelled = int(inspector.bad.sum()), int(inspector.excused.sum())
-        found.dropped = [inspector.batch.places[dropped]]
-        found.first_fault = so_far.first_fault or inspector.complaint()
-        rows = rows[~dropped]
-    found.rows = len(rows)
-    if rows.count is not None:
-        rows = rows[rows.count > 0]
-    if not len(rows):
-        return found
-    found.repeats = Repeats.of(_hashed(rows, roles), earlier.repeats or so_far.repeats)
-    found.largest = Largest.of(rows.reward, rows.count, inspector.source.name, rows.contexts.number)
-    if rows.count is not None:
-        rows = replace(rows, weight=rows.weight * rows.count)
-    found.loggers = {name: one for name, one in tally(rows, logger.vocabulary).items() if one.rows}
-    found.actions = [ids.used() for ids in (rows.action, rows.contexts.eligible) if ids]
-    found.items = [rows.contexts.item.used()] if rows.contexts.item else []
-    if rows.group is not None:
-        is_full = len(so_far.groups) == KEPT_GROUPS
-        found.groups = distinct(rows.group[rows.group < so_far.groups[-1]] if is_full else rows.group)
-    return found
-
-
-def _varies_within_slates(inspector: Inspector, column: str, slots: slates.Slots) -> bool:
-    """Say whether a feature's filled cells differ within some slate, or are empty by position.
-
-    A cell that is empty below the top, or now and then at the top, only repeats its slate's value.
-    """
-    cells = _cell_hashes(inspector, column)
-    is_filled = parse.filled(inspector.raw(column))
-    source = slots.first_with(is_filled)
-    if ((cells != cells[source]) & is_filled & ~inspector.bad).any():
-        return True
-    lacks_top = slots.anywhere(is_filled) & ~is_filled[slots.top]
-    return bool(lacks_top.sum() > max(SELDOM * slots.anywhere(is_filled).sum(), slots.length.max()))
-
-
-def _cell_hashes(inspector: Inspector, column: str) -> Hashes:
-    """The column's kind is not known yet, so numbers are hashed as numbers and anything else as text."""
-    raw = inspector.raw(column)
-    try:
-        if parse.is_list(raw.type):
-            return hash_feature(parse.vector(raw)[0] if holds_vectors(raw) else parse.sparse(raw))
-        values, words = inspector.numbers_and_words(column)
-        return bits(values) if words is None else hash_feature(raw)
-    except (pa.ArrowException, InputError):
-        return np.zeros(len(raw), np.uint64)
-
-
-def _hashed(rows: Rows, roles: Roles) -> duplicates.Decisions:
-    context = list(rows.contexts.features.values())
-    if rows.contexts.item is not None:
-        context.append(hash_ids(rows.contexts.item))
-    if rows.contexts.history is not None:
-        context.append(rows.contexts.history.hashes())
-    if rows.contexts.position is not None:
-        context.append(mix(rows.contexts.position))
-    if rows.time is not None:
-        context.append(mix(rows.time.astype(float).view(np.uint64)))
-    action, reward = hash_ids(rows.action), bits(rows.reward)
-    outcome = [action, reward, bits(rows.propensity)]
-    if rows.count is not None:
-        outcome.append(mix(rows.count))
-    return duplicates.Decisions(
-        quick_hash(context, len(rows), 0x9E3779B97F4A7C15),
-        action,
-        reward,
-        quick_hash(outcome, len(rows), 0xBF58476D1CE4E5B9),
-        np.broadcast_to(np.nan, len(rows)) if roles.estimates_propensity else rows.propensity,
-        rows.weight,
-        rows.group,
-    )
-
-
-def tally(rows: Rows, loggers: Vocabulary) -> dict[str, Tally]:
-    # With few bins, each of bincount's additions waits for the one before, and a product is faster.
-    members = rows.logger == np.arange(len(loggers), dtype=np.int32)[:, None] if len(loggers) <= 4 else None
-    few = None if members is None else members.astype(float)
-
-    def total(values: Floats) -> Floats:
-        return np.bincount(rows.logger, values, len(loggers)) if few is None else few @ values
-
-    if rows.is_unweighted and members is not None:
-        count = np.array([np.count_nonzero(own) for own in members], float)
-        sums = np.column_stack([count, total(rows.reward), total(np.ascontiguousarray(rows.propensity))])
-    else:
-        count = total(np.ones(len(rows)) if rows.count is None else rows.count.astype(float))
-        weight = np.ascontiguousarray(rows.weight)
-        sums = np.column_stack([total(weight), total(weight * rows.reward), total(weight * rows.propensity)])
-    return {name: Tally(int(count[k]), *sums[k].tolist()) for k, name in enumerate(loggers.tolist())}
+def _add_vocabularies(vocabularies: list[Vocabulary], more: list[Vocabulary]) -> None:
+    """Extend a list of vocabularies in place, and merge them only now and then, since merging is slow."""
+    vocabularies += more
+    if len(vocabularies) > 2 and sum(map(len, vocabularies[1:])) > len(vocabularies[0]) + UNMERGED_IDS:
+        vocabularies[:] = [Vocabulary.union(vocabularies)]

@@ -13,8 +13,14 @@ from offpolicy.data.sources.base import Source
 from offpolicy.logs.columns.roles import Roles
 
 SAMPLE_ROWS = 200_000
-LEAST_ROWS, LEAST_SHARE = 20, 0.005
-NEIGHBOURS, EXCESS = 10, 10
+"""The number of amounts among which points are sought."""
+LEAST_ROWS = 20
+"""The fewest sampled rows that a point has."""
+LEAST_SHARE = 0.005
+"""The smallest share of the sampled rows that a point has."""
+NEIGHBOURS = 10
+"""The number of distinct amounts on each side with which a possible point is compared."""
+EXCESS = 10
 """A point has this many times the rows of the amounts beside it. Amounts that were merely rounded do not."""
 
 
@@ -24,21 +30,26 @@ def with_points(sources: Sequence[Source], roles: Roles) -> Roles:
     if not isinstance(space, Amount):
         return roles
     sample = _sampled_amounts(sources, roles.columns["action"])
-    found = points_among(sample[np.isfinite(space.places(sample))])
-    stated = [point for source in sources for point in source.points]
-    return replace(roles, space=amounts(space.low, space.high, *sorted({*found, *stated})))
+    is_in_range = np.isfinite(space.places(sample))
+    points = set(points_among(sample[is_in_range]))
+    for source in sources:
+        points.update(source.points)
+    return replace(roles, space=amounts(space.low, space.high, *sorted(points)))
 
 
 def _sampled_amounts(sources: Sequence[Source], column: str) -> Floats:
-    values, luck, start = np.zeros(0), np.zeros(0), 0
+    """Return a uniform sample of a column: the `SAMPLE_ROWS` values whose random keys are smallest."""
+    values = np.zeros(0)
+    keys = np.zeros(0)
+    start = 0
     for source in sources:
         for batch in source.batches(source.present([column])):
             values = np.append(values, Inspector(source, batch).numbers(column))
-            luck = np.append(luck, uniform(np.arange(start, start + len(batch)), 0))
+            keys = np.append(keys, uniform(np.arange(start, start + len(batch)), 0))
             start += len(batch)
             if len(values) > SAMPLE_ROWS:
-                kept = np.argpartition(luck, SAMPLE_ROWS)[:SAMPLE_ROWS]
-                values, luck = values[kept], luck[kept]
+                kept = np.argpartition(keys, SAMPLE_ROWS)[:SAMPLE_ROWS]
+                values, keys = values[kept], keys[kept]
     return values
 
 
@@ -49,7 +60,7 @@ def points_among(values: Floats) -> list[float]:
     for place in np.flatnonzero(counts >= max(LEAST_ROWS, LEAST_SHARE * len(values))):
         below = counts[max(place - NEIGHBOURS, 0) : place]
         above = counts[place + 1 : place + 1 + NEIGHBOURS]
-        usual = [np.median(side) for side in (below, above) if len(side)]
-        if usual and counts[place] >= EXCESS * max(usual):
-            points.append(float(distinct[place]) + 0.0)
+        usual_counts = [np.median(side) for side in (below, above) if len(side)]
+        if usual_counts and counts[place] >= EXCESS * max(usual_counts):
+            points.append(float(distinct[place]) + 0.0)  # which turns -0 into 0
     return points

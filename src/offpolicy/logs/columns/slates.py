@@ -18,154 +18,174 @@ from offpolicy.logs.columns.roles import Roles
 
 
 def prepared(sources: Sequence[Source], roles: Roles) -> tuple[list[Source], Roles]:
-    """Sources whose batches hold whole slates, and roles that know the positions.
+    """Return sources whose batches hold whole slates, and the roles with the log's positions filled in.
 
-    Where some run of rows with one slate id lacks the top position, slates are scattered, and are gathered.
+    This takes one pass over the slate and position columns. Where some run of rows with one slate id lacks
+    the top position, the slates are scattered through the file, and its source is told to gather them.
     """
-    slate, position = roles.columns.get("slate"), roles.columns["position"]
-    positions, found = np.zeros(0), []
+    slate_column = roles.columns.get("slate")
+    position_column = roles.columns["position"]
+    positions = np.zeros(0)
+    prepared_sources = []
     for source in sources:
-        if slate and not source.whole_slates:
-            source = Together(source, str(source.find(slate)))
-        lowest_top = -np.inf
-        for batch in source.batches(source.present(filter(None, [slate, position]))):
+        if slate_column and not source.whole_slates:
+            source = Together(source, str(source.find(slate_column)))
+        lowest_top = -np.inf  # the furthest down that the top of any run lies
+        for batch in source.batches(source.present(filter(None, [slate_column, position_column]))):
             inspector = Inspector(source, batch)
-            values = inspector.numbers(position)
+            values = inspector.numbers(position_column)
             positions = np.union1d(positions, values[np.isfinite(values)])
             require(
                 len(positions) <= limits.POSITIONS,
-                f'{source.name}, column "{position}": it has more than {limits.POSITIONS} positions, the '
-                "limit.",
+                f'{source.name}, column "{position_column}": '
+                f"it has more than {limits.POSITIONS} positions, the limit.",
             )
-            if slate and len(batch):
-                starts = np.flatnonzero(np.diff(inspector.ids(slate).codes, prepend=-2))
-                lowest_top = np.fmax.reduce(np.fmin.reduceat(values, starts), initial=lowest_top)
+            if slate_column and len(batch):
+                run_starts = np.flatnonzero(np.diff(inspector.ids(slate_column).codes, prepend=-2))
+                run_tops = np.fmin.reduceat(values, run_starts)
+                lowest_top = np.fmax.reduce(run_tops, initial=lowest_top)
         if isinstance(source, Together):
             source.gathers = bool(lowest_top > positions.min(initial=np.inf))
-        found.append(source)
-    return found, replace(roles, positions=tuple(positions.tolist()))
+        prepared_sources.append(source)
+    return prepared_sources, replace(roles, positions=tuple(positions.tolist()))
 
 
 @dataclass(frozen=True)
 class Slots:
-    """Some rows, each with its slate and its position from 0."""
+    """The way in which some rows, in any order, make up slates. Every array has one entry for each row."""
 
     slate: Ints
+    """A number that is the same for the rows of one slate."""
     position: Ints
+    """The row's position in its slate, from 0."""
 
     @cached_property
     def order(self) -> Ints:
+        """The indices that sort the rows by slate, and then by position."""
         keys = self.slate.astype(np.int64) * (limits.POSITIONS + 1) + self.position
         return np.argsort(keys, kind="stable")  # which is quick on rows that are in order already
 
     @cached_property
-    def _starts(self) -> Bools:
+    def _starts_slate(self) -> Bools:
+        """Whether each of the sorted rows is the first of its slate."""
         ordered = self.slate[self.order]
         return np.asarray(np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)])
 
-    def _unsorted(self, values: Ints) -> Ints:
-        found = np.empty_like(values)
-        found[self.order] = values
-        return found
+    def _unsorted(self, sorted_values: Ints) -> Ints:
+        """Put values for the sorted rows back into the rows' own order."""
+        values = np.empty_like(sorted_values)
+        values[self.order] = sorted_values
+        return values
 
     @cached_property
     def index(self) -> Ints:
-        """The number of each row's slate among these."""
-        return self._unsorted(np.cumsum(self._starts) - 1)
+        """The number of each row's slate among these slates, from 0."""
+        return self._unsorted(np.cumsum(self._starts_slate) - 1)
 
     @cached_property
     def top(self) -> Ints:
-        """The first row of each row's slate."""
-        return np.asarray(self.order[self._starts][self.index])
+        """The top row of each row's slate."""
+        return np.asarray(self.order[self._starts_slate][self.index])
 
     @cached_property
     def rank(self) -> Ints:
-        """How many of these rows are above each."""
-        return np.asarray(
-            self._unsorted(np.arange(len(self.slate))) - np.flatnonzero(self._starts)[self.index]
-        )
+        """The number of these rows that are above each row in its slate."""
+        sorted_place = self._unsorted(np.arange(len(self.slate)))
+        return np.asarray(sorted_place - np.flatnonzero(self._starts_slate)[self.index])
 
     @cached_property
     def length(self) -> Ints:
+        """The number of rows in each row's slate."""
         return np.bincount(self.index)[self.index]
 
     def at(self, rank: Ints, rows: Ints | slice = slice(None)) -> Ints:
-        """The row with this rank, in the slate of each of these rows."""
-        return np.asarray(self.order[np.flatnonzero(self._starts)[self.index[rows]] + rank])
+        """Return the row that has this rank, in the slate of each of these rows."""
+        slate_starts = np.flatnonzero(self._starts_slate)
+        return np.asarray(self.order[slate_starts[self.index[rows]] + rank])
 
     def above(self, action: Actions) -> Sets:
-        owners = np.repeat(np.arange(len(self.rank)), self.rank)
-        codes = action.codes[self.at(parse.positions(self.rank), owners)]
+        """Return for each row the set of the actions above it in its slate."""
+        rows = np.repeat(np.arange(len(self.rank)), self.rank)
+        codes = action.codes[self.at(parse.positions(self.rank), rows)]
         return Sets(np.append(0, np.cumsum(self.rank)), codes, action.vocabulary)
 
     def first_with(self, flags: Bools) -> Ints:
         """Return the highest row of each row's slate that has the flag, or else the top."""
         flagged = self.order[flags[self.order]]
-        slates, firsts = np.unique(self.index[flagged], return_index=True)
-        rows = self.order[self._starts]
-        rows[slates] = flagged[firsts]
-        return np.asarray(rows[self.index])
+        flagged_slates, firsts = np.unique(self.index[flagged], return_index=True)
+        row_of_slate = self.order[self._starts_slate]
+        row_of_slate[flagged_slates] = flagged[firsts]
+        return np.asarray(row_of_slate[self.index])
 
     def anywhere(self, flags: Bools) -> Bools:
-        """Whether some row of each row's slate has the flag."""
+        """Say for each row whether some row of its slate has the flag."""
         return np.asarray(np.bincount(self.index, flags)[self.index] > 0)
+
+    def repeats(self, values: Ints) -> Bools:
+        """Mark the rows whose value, which is at least -1, an earlier row of the same slate has too."""
+        keys = self.index * (int(values.max(initial=0)) + 2) + values + 1
+        if len(distinct(keys)) == len(keys):
+            return np.zeros(len(keys), bool)
+        is_repeat = np.ones(len(keys), bool)
+        is_repeat[np.unique(keys, return_index=True)[1]] = False
+        return is_repeat
 
 
 def read_positions(inspector: Inspector, roles: Roles) -> Ints | None:
+    """Read each row's position in its slate, counted from 0, or return None if the log has no positions."""
     if not (column := roles.columns.get("position")):
         return None
     values = inspector.numbers(column)
-    inspector.reject(
-        ~(values == np.floor(values)), column, "{} is not a position.\nNumber them from the top, as 1, 2, 3."
-    )
+    is_whole = values == np.floor(values)
+    inspector.reject(~is_whole, column, "{} is not a position.\nNumber them from the top, as 1, 2, 3.")
     return np.searchsorted(roles.positions, values)
 
 
 def read_slots(inspector: Inspector, roles: Roles, position: Ints | None) -> Slots | None:
-    if position is None or not (column := roles.columns.get("slate")):
+    """Read the slate of each row, or return None if the log lacks positions or slate ids."""
+    column = roles.columns.get("slate")
+    if position is None or not column:
         return None
     return Slots(inspector.ids(column, "Every row needs its slate.").codes, position)
 
 
 def with_shared_features(inspector: Inspector, roles: Roles) -> Inspector:
     """Return an inspector of the same batch, in which an empty feature has the value of its slate."""
-    slate, position = roles.columns.get("slate"), roles.columns.get("position")
+    if not roles.columns.get("slate") or not roles.columns.get("position"):
+        return inspector
     columns = dict(inspector.batch.columns)
     features = [name for name in inspector.source.present(roles.features) if name in columns]
-    filled = {name: parse.filled(columns[name]) for name in features} if slate and position else {}
-    gappy = [name for name, is_filled in filled.items() if not is_filled.all()]
-    slots = read_slots(inspector, roles, read_positions(inspector, roles)) if gappy else None
-    if slots is None:
+    is_filled = {name: parse.filled(columns[name]) for name in features}
+    with_gaps = [name for name in is_filled if not is_filled[name].all()]
+    if not with_gaps:
         return inspector
-    for name in gappy:
-        rows = np.where(filled[name], np.arange(len(slots.slate)), slots.first_with(filled[name]))
+    slots = read_slots(inspector, roles, read_positions(inspector, roles))
+    assert slots is not None
+    for name in with_gaps:
+        rows = np.where(is_filled[name], np.arange(len(slots.slate)), slots.first_with(is_filled[name]))
         columns[name] = columns[name].take(rows)
     return Inspector(inspector.source, replace(inspector.batch, columns=columns), inspector.excused)
 
 
 def check(inspector: Inspector, roles: Roles, slots: Slots, action: Actions, logger: Ints) -> None:
-    def repeats(values: Ints) -> Bools:
-        keys = slots.index * (int(values.max(initial=0)) + 2) + values + 1
-        if len(distinct(keys)) == len(keys):
-            return np.zeros(len(keys), bool)
-        return np.asarray(np.bincount(np.unique(keys, return_index=True)[1], minlength=len(keys)) == 0)
-
-    slate, position = roles.columns["slate"], roles.columns["position"]
-    twice = repeats(slots.position)
+    """Reject the rows of slates that repeat a position or an item, lack a position, or mix loggers."""
+    slate_column = roles.columns["slate"]
+    position_column = roles.columns["position"]
+    repeats_position = slots.repeats(slots.position)
     inspector.reject(
-        twice,
-        position,
-        f'its slate has the position {{}} already.\nEach showing needs its own id in "{slate}".',
+        repeats_position,
+        position_column,
+        f'its slate has the position {{}} already.\nEach showing needs its own id in "{slate_column}".',
     )
     inspector.reject(
-        repeats(action.codes),
+        slots.repeats(action.codes),
         roles.columns["action"],
         'its slate has the item "{}" already.\nA slate shows an item once.',
     )
     if not roles.marginal:
         inspector.reject(
-            (slots.rank != slots.position) & ~slots.anywhere(twice | inspector.bad),
-            position,
+            (slots.rank != slots.position) & ~slots.anywhere(repeats_position | inspector.bad),
+            position_column,
             "a position above {} is missing from its slate.\nKeep every row of a slate, in one file; or "
             "pass --marginal, if the propensities are so.",
         )

@@ -15,14 +15,18 @@ from offpolicy.data.sources.tables import column_of
 from offpolicy.errors import InputError, require
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?:/\d+|\s*%)?"
+"""The pattern of a decimal number, a fraction such as 1/3, or a percentage."""
 PAIR = re.compile(rf"\s*(.+?)\s*=\s*({NUMBER})\s*(?:,|$)")
-"""An action's name may hold commas and equals signs."""
+"""The pattern of one `action=number`. An action's name may hold commas and equals signs."""
 SUM_TOLERANCE = 0.015
 """A split may miss a sum of 1 by this much, as 0.33, 0.33 and 0.33 do."""
 
 
 def numbers_by_action(given: Mapping[Any, float] | str, option: str, example: str) -> dict[str, float]:
-    """Read a dict, or text such as `a=1,b=0.4`, into a number for each action's id."""
+    """Read a dict, or text such as `a=1,b=0.4`, into a number for each action's id.
+
+    An error names the flag `option`, and shows `example` as the way to write its value.
+    """
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:
@@ -38,6 +42,7 @@ def numbers_by_action(given: Mapping[Any, float] | str, option: str, example: st
 
 
 def _number(written: Any, option: str) -> float:
+    """Read a number, a fraction or a percentage."""
     try:
         if str(written).endswith("%"):
             return float(written[:-1]) / 100
@@ -51,7 +56,9 @@ class StatedSplit:
     """The probability with which an A/B test was meant to take each action."""
 
     actions: Vocabulary
+    """The arms of the test."""
     shares: Floats
+    """The probability of each arm. They add up to 1."""
 
     @staticmethod
     def of(given: Mapping[Any, float] | str) -> "StatedSplit":

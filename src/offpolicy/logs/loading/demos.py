@@ -1,4 +1,4 @@
-"""Sequences that people made, as pairs of an item and what came next."""
+"""Demos: sequences or baskets that people made, such as playlists, as pairs of an item and the next."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from offpolicy.data.arrays import Bools, Column, Hashes, Ints, Table
+from offpolicy.data.arrays import Bools, Column, Floats, Hashes, Ints, Table
 from offpolicy.data.cells import parse
 from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.hashing import hash_ids, mix
@@ -23,59 +23,74 @@ from offpolicy.errors import require
 from offpolicy.logs.batches.histories import Windows
 from offpolicy.logs.columns.roles import column_for
 
-ORDERS = 4
-"""A basket is learned from in so many orders: half of them random, and the others those reversed."""
+BASKET_ORDERS = 4
+"""The number of orders in which a basket is learned from: half are random, and the others those reversed."""
+BATCH_LINES = 1 << 13
+"""The number of lines of a text file that are split at once."""
+TABLE_ADVICE = (
+    "Demos need the columns sequence,item or basket,item or item,action; "
+    "or use a .txt with one sequence a line."
+)
+"""The advice for a table that lacks a column."""
 
 
 @dataclass(frozen=True)
-class Plays:
+class ItemSequences:
+    """Some sequences of items, laid end to end."""
+
     ids: Column
-    """End to end."""
-    runs: Ints
-    """The same for the ids of one sequence."""
+    """The items' ids, as text."""
+    sequence: Ints
+    """A number that is the same for the ids of one sequence."""
     orders: int = 1
-    """So many runs in a row are the same basket."""
+    """The number of consecutive sequences that are orderings of the same basket."""
 
 
 @dataclass(frozen=True, eq=False)
 class DemoData:
+    """Demos as pairs of an item and the next one. The pairs of a sequence lie together, in order."""
+
     items: Vocabulary
+    """Every item that is in some pair."""
     context: Ints
+    """The code of each pair's first item."""
     action: Ints
+    """The code of the item that came next."""
     sequence: Ints
-    """Pairs of one sequence are not independent, and stay on one side of a split."""
+    """The number of each pair's sequence or basket. Its pairs are not independent, and stay on one side of a
+    split."""
     depth: Ints
-    """How many of the pairs before it lead up to it."""
+    """The number of pairs just before each pair that are its history."""
     evidence: float
-    """How many pairs there would be if each basket counted once."""
+    """The number of pairs that there would be if each basket counted once."""
     action_features: Table | None = None
+    """A table of the items' features, if one was given."""
 
     def __len__(self) -> int:
         return len(self.context)
 
     def histories(self, items: Vocabulary) -> Windows:
-        return Windows(items.translate(self.items, self.context), np.arange(len(self)), self.depth)
+        """Return the items before each pair's first one, coded by this vocabulary."""
+        codes = items.translate(self.items, self.context)
+        return Windows(codes, np.arange(len(self)), self.depth)
 
 
 def read(data: Any, encoding: str | None = None) -> DemoData:
-    """From files, a table, or a list of sequences and sets."""
-    parts: list[Plays] = []
-    many = isinstance(data, list | tuple) and len(data) > 0
+    """Read demos from files, from a table, or from a list of sequences and sets.
+
+    `encoding` is the character set of text files.
+    """
+    name = "The demos"
     if are_paths(data):
         files = list_files(data, encoding, any_suffix=True).files
-        name = files[0].name if len(files) == 1 else "The demos"
-        parts += [part for file in files if suffix_of(file.name) == ".txt" for part in _lines(file)]
-        if tables := [file for file in files if suffix_of(file.name) != ".txt"]:
-            parts += map(_table, open_files(Listing(tables), Hints(("sequence", "basket", "item", "action"))))
-    elif many and all(isinstance(one, list | tuple | set | frozenset) for one in data):
-        ordered, unordered = (
-            [one for one in data if isinstance(one, kind)] for kind in (list | tuple, set | frozenset)
-        )
-        baskets = _listed(unordered)
-        name, parts = "The demos", [_listed(ordered), _baskets(baskets.ids, mix(baskets.runs))]
+        if len(files) == 1:
+            name = files[0].name
+        parts = _read_files(files)
+    elif _is_list_of_collections(data):
+        parts = _read_collections(data)
     else:
-        name, parts = "The demos", [_table(Memory(data))]
-    demos = _pairs(parts)
+        parts = [_read_table(Memory(data))]
+    demos = _as_pairs(parts)
     require(
         len(demos),
         f"{name}: no item is followed by another.\n"
@@ -85,83 +100,137 @@ def read(data: Any, encoding: str | None = None) -> DemoData:
     return demos
 
 
-def _flat(lists: Column) -> Plays:
-    plays, owners = parse.texts(lists.flatten()), lists.value_parent_indices()
-    return Plays(plays.drop_null(), np.asarray(owners.filter(plays.is_valid()), np.int32))
+def _read_files(files: Sequence[File]) -> list[ItemSequences]:
+    """Read each `.txt` file as one sequence a line, and then the others as tables."""
+    parts: list[ItemSequences] = []
+    tables = []
+    for file in files:
+        if suffix_of(file.name) == ".txt":
+            parts += _read_lines(file)
+        else:
+            tables.append(file)
+    if tables:
+        sources = open_files(Listing(tables), Hints(("sequence", "basket", "item", "action")))
+        parts += map(_read_table, sources)
+    return parts
 
 
-def _listed(groups: Sequence[Any]) -> Plays:
-    return _flat(
-        pa.array(
-            [[None if is_missing(item) else str(item) for item in one] for one in groups],
-            pa.list_(pa.string()),
-        )
-    )
-
-
-def _baskets(ids: Column, basket: Hashes) -> Plays:
-    """The orders follow from hashes of the ids alone, so the order that was given leaves no trace."""
-    keys, kept = np.unique(mix(basket ^ hash_ids(parse.ids(canonical(ids)))), return_index=True)
-    number = np.unique(basket[kept], return_inverse=True)[1]
-    luck = [flip(mix(keys, salt)) for salt in range(ORDERS // 2) for flip in (np.positive, np.invert)]
-    runs = np.concatenate([number * ORDERS + k for k in range(ORDERS)])
-    order = np.lexsort([np.concatenate(luck), runs])
-    return Plays(ids.take(np.tile(kept, ORDERS)[order]), runs[order], ORDERS)
-
-
-def _lines(file: File) -> Iterator[Plays]:
+def _read_lines(file: File) -> Iterator[ItemSequences]:
+    """Yield the sequences of a text file in batches. Each line is one, with tabs between its ids."""
     lines = file.lines()
-    while run := list(islice(lines, 1 << 13)):
-        yield _flat(pc.split_pattern(pa.array(run), "\t"))
+    while batch := list(islice(lines, BATCH_LINES)):
+        yield _flattened(pc.split_pattern(pa.array(batch), "\t"))
 
 
-def _table(source: Source) -> Plays:
-    in_baskets = source.find("basket") is not None and not source.present(["sequence", "action"])
-    in_pairs = source.find("sequence") is None and not in_baskets
-    advice = (
-        "Demos need the columns sequence,item or basket,item or item,action; "
-        "or use a .txt with one sequence a line."
-    )
-    wanted = ("item", "action") if in_pairs else ("basket" if in_baskets else "sequence", "item")
-    names = [column_for(source, name, advice) for name in wanted]
-    read: list[list[Column]] = [[], []]
-    ordering, positions = [] if in_pairs or in_baskets else source.present(["position"]), [np.zeros(0)]
-    for batch in source.batches(names + ordering):
+def _is_list_of_collections(data: Any) -> bool:
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    return all(isinstance(member, list | tuple | set | frozenset) for member in data)
+
+
+def _read_collections(collections: Sequence[Any]) -> list[ItemSequences]:
+    """Read Python lists and tuples as sequences, and sets as baskets."""
+    sequences = _from_python([items for items in collections if isinstance(items, list | tuple)])
+    baskets = _from_python([items for items in collections if isinstance(items, set | frozenset)])
+    return [sequences, _basket_orderings(baskets.ids, mix(baskets.sequence))]
+
+
+def _from_python(collections: Sequence[Any]) -> ItemSequences:
+    texts = []
+    for items in collections:
+        texts.append([None if is_missing(item) else str(item) for item in items])
+    return _flattened(pa.array(texts, pa.list_(pa.string())))
+
+
+def _flattened(lists: Column) -> ItemSequences:
+    """Lay a column of lists of ids end to end, leaving out empty ids."""
+    ids = parse.texts(lists.flatten())
+    sequence = lists.value_parent_indices().filter(ids.is_valid())
+    return ItemSequences(ids.drop_null(), np.asarray(sequence, np.int32))
+
+
+def _basket_orderings(ids: Column, basket: Hashes) -> ItemSequences:
+    """Turn each basket into `BASKET_ORDERS` sequences of its distinct items, given each id's basket.
+
+    The orders follow from hashes of the ids alone, so the order that was given leaves no trace.
+    """
+    keys, kept = np.unique(mix(basket ^ hash_ids(parse.ids(canonical(ids)))), return_index=True)
+    basket_number = np.unique(basket[kept], return_inverse=True)[1]
+    sort_keys = []
+    for salt in range(BASKET_ORDERS // 2):
+        shuffled = mix(keys, salt)
+        sort_keys += [shuffled, ~shuffled]
+    sequence = np.concatenate([basket_number * BASKET_ORDERS + copy for copy in range(BASKET_ORDERS)])
+    order = np.lexsort([np.concatenate(sort_keys), sequence])
+    return ItemSequences(ids.take(np.tile(kept, BASKET_ORDERS)[order]), sequence[order], BASKET_ORDERS)
+
+
+def _read_table(source: Source) -> ItemSequences:
+    """Read a table with the columns sequence,item or basket,item or item,action."""
+    if source.find("sequence") is not None:
+        position_column = source.find("position")
+        sequence_ids, items, positions = _read_id_columns(source, "sequence", "item", position_column)
+        sequence = parse.ids(sequence_ids).codes
+        order = np.lexsort([sequence] if position_column is None else [positions, sequence])
+        return ItemSequences(items.take(order), sequence[order])
+    if source.find("basket") is not None and source.find("action") is None:
+        basket_ids, items, _ = _read_id_columns(source, "basket", "item")
+        return _basket_orderings(items, hash_ids(parse.ids(canonical(basket_ids))))
+    # Each row is a sequence of two.
+    items, actions, _ = _read_id_columns(source, "item", "action")
+    interleaved = np.arange(2 * len(items)).reshape(2, -1).T.ravel()
+    ids = pa.concat_arrays([items, actions]).take(interleaved)
+    return ItemSequences(ids, np.repeat(np.arange(len(items)), 2))
+
+
+def _read_id_columns(
+    source: Source, first: str, second: str, position_column: str | None = None
+) -> tuple[Column, Column, Floats]:
+    """Read two whole columns of ids as text, and the positions if a column of them is named."""
+    id_columns = [column_for(source, name, TABLE_ADVICE) for name in (first, second)]
+    chunks: dict[str, list[Column]] = {name: [] for name in id_columns}
+    positions = [np.zeros(0)]
+    for batch in source.batches(id_columns if position_column is None else [*id_columns, position_column]):
         inspector = Inspector(source, batch)
-        for name in ordering:
-            positions.append(inspector.numbers(name))
-            inspector.reject(
-                np.isnan(positions[-1]), name, "{} is no position.\nFill it in, or remove the row."
-            )
-        for column, name in zip(read, names, strict=True):
-            column.append(inspector.ids(name, "Fill it in, or remove the row.").texts())
+        if position_column is not None:
+            values = inspector.numbers(position_column)
+            problem = "{} is no position.\nFill it in, or remove the row."
+            inspector.reject(np.isnan(values), position_column, problem)
+            positions.append(values)
+        for name in id_columns:
+            chunks[name].append(inspector.ids(name, "Fill it in, or remove the row.").texts())
         inspector.insist()
-    first, second = (pa.chunked_array(column, pa.string()).combine_chunks() for column in read)
-    if in_pairs:
-        order = np.arange(2 * len(first)).reshape(2, -1).T.ravel()
-        return Plays(pa.concat_arrays([first, second]).take(order), np.repeat(np.arange(len(first)), 2))
-    if in_baskets:
-        return _baskets(second, hash_ids(parse.ids(canonical(first))))
-    sequence = parse.ids(first).codes
-    order = np.lexsort([np.concatenate(positions), sequence] if ordering else [sequence])
-    return Plays(second.take(order), sequence[order])
+    first_ids, second_ids = (_concatenated(chunks[name]) for name in id_columns)
+    return first_ids, second_ids, np.concatenate(positions)
 
 
-def _firsts(parts: Iterable[Ints]) -> Bools:
-    return np.concatenate([np.zeros(0, bool), *(np.diff(owners, prepend=-1) != 0 for owners in parts)])
+def _concatenated(chunks: Sequence[Column]) -> Column:
+    return pa.chunked_array(chunks, pa.string()).combine_chunks()
 
 
-def _pairs(parts: Sequence[Plays]) -> DemoData:
-    encoded = parse.ids(pa.chunked_array([part.ids for part in parts], pa.string()).combine_chunks())
-    starts = _firsts(part.runs for part in parts)
-    plays, follows = encoded.codes, ~starts[1:]
-    context, action = plays[:-1][follows], plays[1:][follows]
-    both = Ids(np.concatenate([context, action]), encoded.vocabulary)
-    both = both.into(both.used())
-    sequence = np.cumsum(_firsts(part.runs // part.orders for part in parts), dtype=np.int32)[1:][follows]
-    places = np.arange(len(starts), dtype=np.int32)
-    depth = (places - np.maximum.accumulate(places * starts))[:-1][follows]
-    evidence = sum(np.count_nonzero(np.diff(part.runs) == 0) / part.orders for part in parts)
+def _run_starts(parts: Iterable[Ints]) -> Bools:
+    """Mark the first of each run of equal numbers, in several arrays laid end to end."""
+    return np.concatenate([np.zeros(0, bool), *(np.diff(numbers, prepend=-1) != 0 for numbers in parts)])
+
+
+def _as_pairs(parts: Sequence[ItemSequences]) -> DemoData:
+    """Pair each item with the next one in its sequence."""
+    ids = parse.ids(_concatenated([part.ids for part in parts]))
+    starts_sequence = _run_starts(part.sequence for part in parts)
+    has_next = ~starts_sequence[1:]
+    context = ids.codes[:-1][has_next]
+    action = ids.codes[1:][has_next]
+    paired_ids = Ids(np.concatenate([context, action]), ids.vocabulary)
+    paired_ids = paired_ids.into(paired_ids.used())
+    # The orderings of one basket count as one sequence.
+    starts_unit = _run_starts(part.sequence // part.orders for part in parts)
+    places = np.arange(len(starts_sequence), dtype=np.int32)
+    place_in_sequence = places - np.maximum.accumulate(places * starts_sequence)
     return DemoData(
-        both.vocabulary, both.codes[: len(context)], both.codes[len(context) :], sequence, depth, evidence
+        items=paired_ids.vocabulary,
+        context=paired_ids.codes[: len(context)],
+        action=paired_ids.codes[len(context) :],
+        sequence=np.cumsum(starts_unit, dtype=np.int32)[1:][has_next],
+        depth=place_in_sequence[:-1][has_next],
+        evidence=sum(np.count_nonzero(np.diff(part.sequence) == 0) / part.orders for part in parts),
     )

@@ -13,65 +13,83 @@ from itertools import islice
 
 import numpy as np
 
+from offpolicy.data.ids import Vocabulary
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.sources.wrappers import Wrapper
 from offpolicy.data.workers import Workers
 from offpolicy.errors import InputError
-from offpolicy.logs.checks.survey import Survey, Tally, survey, survey_batch, surveyed_columns
+from offpolicy.logs.checks.survey import Survey, Tally
+from offpolicy.logs.checks.surveying import Part, survey_batch, survey_part, surveyed_columns
 from offpolicy.logs.columns.roles import Roles
 from offpolicy.logs.loading import reading
 from offpolicy.logs.log import LONG_LOG, LogData, Piece, Reader, spread_out
 
-NEED_A_SURVEY = {"time", "count", "position"}
+SURVEYED_ROLES = {"time", "count", "position"}
 """The roles with which a log must be surveyed before it is used."""
 
 
 class FirstBatch(Wrapper):
-    """The first batch of a source."""
+    """A source cut short after its first batch."""
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        """Yield that batch."""
+        """Yield the first batch of these columns."""
         return islice(self.source.batches(columns), 1)
 
 
-class Surveying(Wrapper):
-    """A piece of a log that surveys its batches as they are read."""
+class SurveyingSource(Wrapper):
+    """A piece of a log that surveys its batches as they are read.
+
+    Attributes:
+        file_logger: The name of the piece's logger, if no column gives one.
+        reader: The preview's reader, with the ids that its first rows showed.
+        earlier: The survey that all pieces share, as in `survey_part`.
+        first_survey: The survey of the first batch, if the preview was made from it.
+        whole_survey: The survey of the whole piece, once it has been read to its end.
+        was_foreseen: Whether the preview knew every id in the piece. If not, some batches were held back.
+    """
 
     def __init__(self, source: Source, file_logger: str, reader: Reader, earlier: Survey) -> None:
-        """`reader` has the ids that the preview knows, and `earlier` is as in `survey`."""
         super().__init__(source)
         self.file_logger = file_logger
         self.reader = reader
         self.earlier = earlier
-        self.first: Survey | None = None
-        """The survey of the first batch, if the preview was made from it."""
-        self.found: Survey | None = None
-        """The survey of the whole piece, once it has been read to its end."""
+        self.first_survey: Survey | None = None
+        self.whole_survey: Survey | None = None
         self.was_foreseen = True
-        """Whether the preview knew every id in it. If not, some batches were held back."""
+
+    @property
+    def part(self) -> Part:
+        """The wrapped source, with the name of its logger."""
+        return self.source, self.file_logger
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        """Yield each batch once it has been checked."""
-        roles, total = self.reader.roles, Survey()
+        """Yield each batch once it has been checked, until one has an id that the preview does not know."""
+        roles = self.reader.roles
         names = list(dict.fromkeys([*surveyed_columns(self.source, roles, ()), *columns]))
-        part = self.source, self.file_logger
+        total = Survey()
         for number, batch in enumerate(self.source.batches(names)):
-            known = self.first if number == 0 and self.first and self.first.rows == len(batch) else None
-            found = known or survey_batch(part, batch, roles, (), total, self.earlier)
-            total.absorb(found)
-            self.was_foreseen = self.was_foreseen and self._knows_ids(found)
+            if number == 0 and self.first_survey and self.first_survey.rows == len(batch):
+                survey = self.first_survey
+            else:
+                survey = survey_batch(self.part, batch, roles, (), total, self.earlier)
+            total.absorb(survey)
+            self.was_foreseen = self.was_foreseen and self._knows_ids(survey)
             if self.was_foreseen:
                 yield batch
-        self.found = total
-        self.earlier.absorb(Survey(repeats=total.repeats))
+        self.whole_survey = total
+        self.earlier.absorb(Survey(duplicates=total.duplicates))
 
-    def _knows_ids(self, found: Survey) -> bool:
-        pairs = [(self.reader.actions, ids) for ids in found.actions]
-        pairs += [(self.reader.items, ids) for ids in found.items]
-        knows_loggers = all(self.reader.loggers.code(name) >= 0 for name in found.loggers)
-        return knows_loggers and all(
-            known.translate(ids, np.arange(len(ids))).min(initial=0) >= 0 for known, ids in pairs
+    def _knows_ids(self, survey: Survey) -> bool:
+        """Say whether the preview's reader knows every logger, action and item of a batch's survey."""
+        return (
+            all(self.reader.loggers.code(name) >= 0 for name in survey.loggers)
+            and all(_contains(self.reader.actions, actions) for actions in survey.actions)
+            and all(_contains(self.reader.items, items) for items in survey.items)
         )
+
+
+def _contains(known: Vocabulary, ids: Vocabulary) -> bool:
+    return bool(known.translate(ids, np.arange(len(ids))).min(initial=0) >= 0)
 
 
 @dataclass(frozen=True)
@@ -79,56 +97,64 @@ class Preview:
     """A log whose tallies are only estimates, and whose rows have yet to be checked."""
 
     log: LogData
+    """The provisional log. A pass over it surveys the pieces."""
     sources: Sequence[Source]
-    pieces: Sequence[Surveying]
+    """The files that it is read from."""
+    pieces: Sequence[SurveyingSource]
+    """The source of each of its pieces."""
 
     @staticmethod
     def of(sources: Sequence[Source], roles: Roles, workers: Workers) -> "Preview | None":
         """Return the preview of a log, or None if the log is short or must be surveyed first."""
         parts = reading.parts_of(sources, roles)
         lengths = [source.count_rows() or 0 for source, _ in parts]
-        needs_survey = NEED_A_SURVEY & set(roles.columns) or roles.logger_propensities or roles.skip_bad_rows
-        if needs_survey or workers.remote or len(parts) < 2 or not all(lengths) or sum(lengths) <= LONG_LOG:
+        is_long = len(parts) > 1 and all(lengths) and sum(lengths) > LONG_LOG
+        needs_survey = SURVEYED_ROLES & set(roles.columns) or roles.logger_propensities or roles.skip_bad_rows
+        if not is_long or needs_survey or workers.remote:
             return None
-        firsts = [(FirstBatch(source), logger) for source, logger in spread_out(parts)]
+        first_batches = [(FirstBatch(source), logger) for source, logger in spread_out(parts)]
         try:
-            surveys = [survey(first, roles, (), Survey()) for first in firsts]
-            log = reading.assembled(sources, roles, firsts, surveys, workers, skim=True)
+            surveys = [survey_part(part, roles, (), Survey()) for part in first_batches]
+            log = reading.assemble(sources, roles, first_batches, surveys, workers, skim=True)
         except InputError:  # the whole log decides whether it is refused, and for which row
             return None
-        earlier = Survey(repeats=surveys[0].repeats)
-        pieces = [Surveying(source, logger, log.reader, earlier) for source, logger in parts]
-        for piece, found in zip(spread_out(pieces), surveys, strict=True):
-            piece.first = found
-        starts = np.cumsum([0, *lengths]).tolist()
-        placed = [
-            Piece(piece, piece.file_logger, start, np.zeros(0, int))
-            for piece, start in zip(pieces, starts, strict=False)
+        earlier = Survey(duplicates=surveys[0].duplicates)
+        surveying = [SurveyingSource(source, logger, log.reader, earlier) for source, logger in parts]
+        for source, survey in zip(spread_out(surveying), surveys, strict=True):
+            source.first_survey = survey
+        starts = np.cumsum([0, *lengths[:-1]]).tolist()
+        pieces = [
+            Piece(source, source.file_logger, start, dropped=np.zeros(0, int))
+            for source, start in zip(surveying, starts, strict=True)
         ]
-        tallies = _scaled(log, sum(lengths))
-        return Preview(replace(log, pieces=placed, length=sum(lengths), tallies=tallies), sources, pieces)
+        log = replace(log, pieces=pieces, length=sum(lengths), tallies=_scaled_tallies(log, sum(lengths)))
+        return Preview(log, sources, surveying)
 
     @property
     def was_foreseen(self) -> bool:
         """Whether a pass over the preview has been given every row."""
-        return all(piece.found is not None and piece.was_foreseen for piece in self.pieces)
+        return all(piece.whole_survey is not None and piece.was_foreseen for piece in self.pieces)
 
     def completed(self) -> LogData:
         """Return the checked log. Only the pieces that have not been read to their end are read now."""
         roles = self.log.roles
-        parts = [(piece.source, piece.file_logger) for piece in self.pieces]
+        parts = [piece.part for piece in self.pieces]
         surveys = (
-            piece.found or survey(part, roles, (), piece.earlier)
-            for piece, part in zip(self.pieces, parts, strict=True)
+            piece.whole_survey or survey_part(piece.part, roles, (), piece.earlier) for piece in self.pieces
         )
-        return reading.assembled(self.sources, roles, parts, surveys, self.log.workers, skim=True)
+        return reading.assemble(self.sources, roles, parts, surveys, self.log.workers, skim=True)
 
 
-def _scaled(log: LogData, rows: int) -> dict[str, Tally]:
-    """Scale the tallies of some first rows up to so many rows."""
+def _scaled_tallies(log: LogData, rows: int) -> dict[str, Tally]:
+    """Scale the tallies of some first rows up to so many rows, rounding so that the counts add up."""
     factor = rows / log.whole.rows
-    ends = np.round(factor * np.cumsum([0, *(tally.rows for tally in log.tallies.values())]))
-    return {
-        name: Tally(int(count), factor * tally.weight, factor * tally.reward, factor * tally.propensity)
-        for (name, tally), count in zip(log.tallies.items(), np.diff(ends), strict=True)
-    }
+    cumulative_rows = np.round(factor * np.cumsum([0, *(tally.rows for tally in log.tallies.values())]))
+    scaled = {}
+    for (name, tally), count in zip(log.tallies.items(), np.diff(cumulative_rows), strict=True):
+        scaled[name] = Tally(
+            rows=int(count),
+            weight=factor * tally.weight,
+            reward=factor * tally.reward,
+            propensity=factor * tally.propensity,
+        )
+    return scaled
