@@ -43,9 +43,10 @@ def ramp_up(seed, gain, rows=12_000):
 
 def test_a_ramp_up_is_compared_within_each_day():
     equal = [op.evaluate(op.read_log(ramp_up(seed, 0)), "logger:new") for seed in range(12)]
-    assert sum(covers(one.lift_interval, 0) for one in equal) >= 11
+    assert sum(covers(result.lift_interval, 0) for result in equal) >= 11
     better = op.evaluate(op.read_log(ramp_up(0, 0.06)), "logger:new")
-    assert (better.baseline, better.decision) == ("old", "ship") and covers(better.lift_interval, 0.06)
+    assert (better.baseline, better.decision) == ("old", "ship")
+    assert covers(better.lift_interval, 0.06)
     assert better.design == "28 days; a draw for each row; 2 versions side by side, in changing shares"
 
 
@@ -68,8 +69,9 @@ def test_the_spelling_and_the_order_of_times_change_nothing(written):
 def test_one_placeholder_date_does_not_retire_every_version():
     table = ramp_up(0, 0.06).astype({"Timestamp": "datetime64[s]"})
     table.loc[5, "Timestamp"] = np.datetime64("9999-12-31")
-    found = op.evaluate(op.read_log(table), "logger:new")
-    assert found.decision == "ship" and found.design.startswith("28 days")
+    result = op.evaluate(op.read_log(table), "logger:new")
+    assert result.decision == "ship"
+    assert result.design.startswith("28 days")
 
 
 def test_arms_that_met_only_on_the_day_of_the_switch_are_not_compared():
@@ -79,8 +81,8 @@ def test_arms_that_met_only_on_the_day_of_the_switch_are_not_compared():
     table = ab(
         rng.integers(2, size=20_000), reward, date=at(day // 1), version=np.where(day > 14.5, "v2", "v1")
     )
-    found = op.evaluate(op.read_log(table), "logger:v2")
-    assert (found.verdict, found.decision) == ("unsupported", "keep-testing")
+    result = op.evaluate(op.read_log(table), "logger:v2")
+    assert (result.verdict, result.decision) == ("unsupported", "keep-testing")
 
 
 def test_balanced_weights_use_the_shares_of_each_period():
@@ -93,10 +95,11 @@ def test_balanced_weights_use_the_shares_of_each_period():
     table = ab(
         action, rng.random(40_000) < 0.1 + day / 70, time=at(day), logger=np.where(is_new, "new", "old")
     )
-    found = judged(
+    result = judged(
         table.assign(propensity=np.where(is_new, new, old), propensity_old=old, propensity_new=new)
     )
-    assert found.estimator == "balanced-snips" and covers(found.lift_interval, 0)
+    assert result.estimator == "balanced-snips"
+    assert covers(result.lift_interval, 0)
 
 
 def shared_draws(seed, unit, gain=0.0, rows=6000):
@@ -115,9 +118,8 @@ def shared_draws(seed, unit, gain=0.0, rows=6000):
 def test_units_that_share_a_draw_are_found(unit, said):
     results = [judged(shared_draws(seed, unit)) for seed in range(10)]
     assert f"{said}, each of which shares a draw" in results[0].design
-    assert sum(covers(one.lift_interval, 0) for one in results) >= 9 and codes(results[0]) <= {
-        "few-effective-rows"
-    }
+    assert sum(covers(result.lift_interval, 0) for result in results) >= 9
+    assert codes(results[0]) <= {"few-effective-rows"}
     assert judged(shared_draws(0, unit, 0.3)).decision == "ship"
 
 
@@ -135,22 +137,22 @@ def test_many_users_cost_no_more_memory_and_give_the_same_interval():
     user = rng.integers(20_000, size=60_000)
     action = rng.integers(2, size=20_000)[user]
     table = ab(action, rng.random(60_000) < rng.beta(1, 2, 20_000)[user], user_id=user)
-    found = judged(table)
+    result = judged(table)
     pull = np.where(action, 1 / action.sum(), -1 / (1 - action).sum()) * (
         table["reward"] - table["reward"].mean()
     )
-    assert np.ptp(found.lift_interval) == pytest.approx(
+    assert np.ptp(result.lift_interval) == pytest.approx(
         3.92 * np.linalg.norm(np.bincount(user, pull)), rel=0.08
     )
-    assert found.design.startswith("no time column; 19,000 users")
-    assert found.diagnostics.effective_groups == pytest.approx(7500, rel=0.15)
+    assert result.design.startswith("no time column; 19,000 users")
+    assert result.diagnostics.effective_groups == pytest.approx(7500, rel=0.15)
 
 
 def test_learn_does_not_ship_the_luck_of_users_that_it_met():
     table = shared_draws(0, "household").assign(hh=lambda t: "h" + t["hh"].astype(str))
     table["sent_at"] = at(np.linspace(0, 28, len(table)))
-    found = op.learn(op.read_log(table), method="crm", **FIXED | {"temperature": 0.01}).evaluation
-    assert covers(found.lift_interval, 0)
+    result = op.learn(op.read_log(table), method="crm", **FIXED | {"temperature": 0.01}).evaluation
+    assert covers(result.lift_interval, 0)
 
 
 def test_learn_tests_on_whole_days():
@@ -159,7 +161,7 @@ def test_learn_tests_on_whole_days():
     assert tested == (table["Timestamp"] >= at(22)).sum()
 
 
-def test_a_mailing_of_one_day_is_split_by_chance():
+def test_a_mailing_of_one_day_is_split_at_random():
     rng = np.random.default_rng(0)
     table = ab(rng.integers(2, size=1000), rng.random(1000) < 0.3, sent_at=at(0))
     assert op.learn(op.read_log(table), method="crm", **FIXED).rows.test == 200
@@ -180,19 +182,22 @@ def late_offers(seed, gain=0.0, rows=20_000, delay=lambda rng, rows: rng.exponen
 )
 def test_the_offer_that_pays_sooner_does_not_win(delay):
     results = [judged(late_offers(seed, delay=delay)) for seed in range(5)]
-    assert all("late-rewards" in codes(one) and "still waiting for rewards" in one.design for one in results)
-    assert sum(covers(one.lift_interval, 0) for one in results) >= 4 and results[0].rows > 10_000
+    assert all("late-rewards" in codes(result) for result in results)
+    assert all("still waiting for rewards" in result.design for result in results)
+    assert sum(covers(result.lift_interval, 0) for result in results) >= 4
+    assert results[0].rows > 10_000
     assert judged(late_offers(0, 0.04, delay=delay)).decision == "ship"
 
 
 def test_a_window_leaves_out_the_young_decisions_and_check_counts_them_all():
     table = late_offers(0)
     young = int((table["date"] > table["date"].max() - pd.Timedelta(days=7)).sum())
-    found = judged(table, window="7d")
-    assert found.rows == 20_000 - young and f"the {young:,} younger decisions" in found.warnings[0].message
+    result = judged(table, window="7d")
+    assert result.rows == 20_000 - young
+    assert f"the {young:,} younger decisions" in result.warnings[0].message
     assert op.check(op.read_log(table, window="7d")).rows == 20_000
-    result = op.learn(op.read_log(table, window="7d"), method="crm", **FIXED)
-    assert result.rows.train + result.rows.test == 20_000 - young
+    learned = op.learn(op.read_log(table, window="7d"), method="crm", **FIXED)
+    assert learned.rows.train + learned.rows.test == 20_000 - young
     assert judged(table, window="30d").verdict == "unsupported"
     assert judged(table, window=0).rows == 20_000
 
@@ -233,13 +238,17 @@ def journal(path, gain, rows=12_000):
     return op.read_log(path / "a.journal", default_reward=0)
 
 
+@pytest.mark.slow
 def test_a_journal_knows_its_own_delays_and_is_looked_at_again(tmp_path):
     log = journal(tmp_path, 0.08)
-    found = op.evaluate(log, "always:b", against="always:a")
-    assert found.anytime and found.decision == "ship" and found.lift == pytest.approx(0.08, abs=0.02)
-    assert "This journal's rewards take up to 10 days" in found.warnings[0].message
+    result = op.evaluate(log, "always:b", against="always:a")
+    assert result.anytime
+    assert result.decision == "ship"
+    assert result.lift == pytest.approx(0.08, abs=0.02)
+    assert "This journal's rewards take up to 10 days" in result.warnings[0].message
     once = op.evaluate(log, "always:b", against="always:a", anytime=False)
-    assert not once.anytime and np.ptp(once.lift_interval) < 0.8 * np.ptp(found.lift_interval)
+    assert not once.anytime
+    assert np.ptp(once.lift_interval) < 0.8 * np.ptp(result.lift_interval)
 
 
 def tastes(swap, rows=8000):
@@ -251,9 +260,9 @@ def tastes(swap, rows=8000):
 
 def test_a_lift_that_has_gone_does_not_ship():
     table = tastes(85)
-    found = op.evaluate(op.read_log(table), target_action=table["kind"])
-    assert (found.decision, codes(found)) == ("do-not-ship", {"lift-has-faded"})
-    assert covers(found.lift_interval, -0.15)
+    result = op.evaluate(op.read_log(table), target_action=table["kind"])
+    assert (result.decision, codes(result)) == ("do-not-ship", {"lift-has-faded"})
+    assert covers(result.lift_interval, -0.15)
 
 
 @pytest.mark.parametrize("swap", [60, 200])
@@ -262,7 +271,8 @@ def test_learn_follows_tastes_that_changed(swap):
     assert result.policy.top({"kind": [0, 1]})["action"].to_pylist() == (
         ["1", "0"] if swap == 60 else ["0", "1"]
     )
-    assert result.evaluation.decision == "ship" and ("tastes-changed" in codes(result)) == (swap == 60)
+    assert result.evaluation.decision == "ship"
+    assert ("tastes-changed" in codes(result)) == (swap == 60)
 
 
 def replaced(first, second, buys, leaves, rows=10_000):
@@ -285,24 +295,30 @@ def replaced(first, second, buys, leaves, rows=10_000):
 def test_one_baseline_serves_the_reward_the_guards_the_segments_and_a_plan():
     """The retired version drove users away. Action 2 drives fewer away than it did, but more than v2 does."""
     log = replaced([0.1, 0.7, 0.2], [0.45, 0.1, 0.45], [0.08, 0.1, 0.16], [0, 0.12, 0.05])
-    found = op.evaluate(log, "always:2", guard="left<=0", anytime=True)
-    assert (found.baseline, found.verdict, found.guards[0].status) == ("v2", "better", "broken")
-    assert found.timeline[-1].lift == pytest.approx(found.lift) and found.timeline[0].lift is None
+    result = op.evaluate(log, "always:2", guard="left<=0", anytime=True)
+    assert (result.baseline, result.verdict, result.guards[0].status) == ("v2", "better", "broken")
+    assert result.timeline[-1].lift == pytest.approx(result.lift)
+    assert result.timeline[0].lift is None
     assert op.evaluate(log, "always:2", guard="left<=0", against="log").guards[0].status == "met"
-    told, board = op.explain("always:2", log), op.compare(log, ["always:2", "always:1"])
-    assert told.segments[0].lift == pytest.approx(found.lift) == board.policies["always:2"].lift
-    assert {told.baseline, board.baseline, op.plan(log, "always:2", lift=0.01).baseline} == {"v2"}
+    explanation, board = op.explain("always:2", log), op.compare(log, ["always:2", "always:1"])
+    assert explanation.segments[0].lift == pytest.approx(result.lift) == board.policies["always:2"].lift
+    assert {explanation.baseline, board.baseline, op.plan(log, "always:2", lift=0.01).baseline} == {"v2"}
 
 
 def test_a_retired_version_can_only_veto():
     log = replaced([0.1, 0.1, 0.8], [0.6, 0.3, 0.1], [0.05, 0.2, 0.4], [0, 0, 0.1])
-    found = op.evaluate(log, "always:1")
-    assert (found.baseline, found.decision, codes(found)) == ("v2", "do-not-ship", {"worse-than-a-version"})
-    assert "but it loses to v1" in " ".join(repr(found).split())
+    result = op.evaluate(log, "always:1")
+    assert (result.baseline, result.decision, codes(result)) == (
+        "v2",
+        "do-not-ship",
+        {"worse-than-a-version"},
+    )
+    assert "but it loses to v1" in " ".join(repr(result).split())
 
 
 def test_a_relative_guard_allows_for_the_baselines_own_error():
     log = replaced([0.1, 0.7, 0.2], [0.45, 0.1, 0.45], [0.1] * 3, [0.01, 0.002, 0.02], rows=3000)
-    found = op.evaluate(log, "always:2", against="always:1", guard="left<=500%")
-    change = found.outcomes["left"]
-    assert change.change_interval[0] > 5 * change.rival_value and found.guards[0].status == "not shown"
+    result = op.evaluate(log, "always:2", against="always:1", guard="left<=500%")
+    change = result.outcomes["left"]
+    assert change.change_interval[0] > 5 * change.rival_value
+    assert result.guards[0].status == "not shown"

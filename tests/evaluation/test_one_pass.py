@@ -38,6 +38,7 @@ def write(folder, change=lambda table: table, rows=30_000):
         table[start : start + 10_000].to_parquet(folder / f"{part}.parquet")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "passes"),
     [
@@ -50,13 +51,13 @@ def write(folder, change=lambda table: table, rows=30_000):
 )
 def test_it_equals_two_passes(change, passes, rows_read, cli, tmp_path):
     write(tmp_path / "log", change)
-    found = cli("evaluate log --target-probability target --json").json
+    result = cli("evaluate log --target-probability target --json").json
     assert passes == sum(rows_read) // 30_000
     expected = op.evaluate(op.read_log(tmp_path / "log"), target_probability="target").to_dict()
     for name in ("rows", "value", "interval", "lift", "lift_interval"):
-        assert found[name] == pytest.approx(expected[name], rel=1e-6)
-    assert found["design"] == expected["design"]
-    assert [note["code"] for note in found["warnings"]] == [note["code"] for note in expected["warnings"]]
+        assert result[name] == pytest.approx(expected[name], rel=1e-6)
+    assert result["design"] == expected["design"]
+    assert [note["code"] for note in result["warnings"]] == [note["code"] for note in expected["warnings"]]
 
 
 def test_a_late_bad_row_stops_the_run(rows_read, cli, tmp_path):
@@ -65,4 +66,6 @@ def test_a_late_bad_row_stops_the_run(rows_read, cli, tmp_path):
         lambda table: table.assign(propensity=table.propensity.mask(table.index == 29_999, 2)),
     )
     ran = cli("evaluate log --target-probability target")
-    assert ran.status == 2 and '2.parquet, row 10000, column "propensity"' in ran.err and not ran.out
+    assert ran.status == 2
+    assert '2.parquet, row 10000, column "propensity"' in ran.err
+    assert not ran.out

@@ -22,12 +22,12 @@ from offpolicy.logs.columns.roles import (
     LOGGER_PROPENSITY,
     NO_COLUMN,
     OutcomeFormat,
-    ReadingOptions,
     Roles,
     column_for,
     require_features,
 )
 from offpolicy.logs.columns.stated import StatedSplit
+from offpolicy.options.reading import ReadingOptions
 
 
 def resolve(options: ReadingOptions, source: Source) -> Roles:

@@ -2,10 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
-from typing import Any
 
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data.cells.parse import DateKind, Kinds
@@ -37,47 +35,6 @@ SYNONYMS = {
 """For each role, the words of column names that an error suggests when the role's column is missing."""
 LISTED_COLUMNS = 15
 """The number of a source's columns that such an error lists."""
-
-
-@dataclass(frozen=True)
-class ReadingOptions:
-    """The reading options, as the user gave them."""
-
-    action: str | None = None
-    reward: str | None = None
-    loss: str | None = None
-    propensity: str | float | Mapping[Any, float] | None = None
-    logger: str | None = None
-    logger_per_file: bool = False
-    item: str | None = None
-    group: str | None = None
-    time: str | None = None
-    weight: str | None = None
-    eligible: str | None = None
-    features: Sequence[str] | None = None
-    ignore: Sequence[str] = ()
-    label_sets: bool = False
-    skip_bad_rows: bool = False
-    default_reward: float | None = None
-    count: str | None = None
-    per_action: Sequence[str] = ()
-    outcomes: Sequence[str] = ()
-    slate: str | None = None
-    position: str | None = None
-    marginal: bool = False
-    action_range: str | Sequence[float] | None = None
-    history: str | None = None
-    window: str | float | timedelta | None = None
-    categorical: Sequence[str] = ()
-    case_sensitive: bool = False
-
-    def expected_columns(self) -> list[str]:
-        return [
-            self.action or "action",
-            self.loss or self.reward or "reward",
-            str(self.propensity or "propensity"),
-            *filter(None, (self.logger, self.time)),
-        ]
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class TickSums:
     squared_rewards: Floats
     """The weighted sum of their squares, with shape (ticks, classes)."""
     events: Floats
-    """The weighted sum of the events, as `EventScale` measures them, with shape (ticks, classes, outcomes)."""
+    """The weighted sum of the events of an `EventScale`, with shape (ticks, classes, outcomes)."""
     squared_events: Floats
     """The sum of the squares of each decision's weighted event, with the same shape."""
     propensities: Floats

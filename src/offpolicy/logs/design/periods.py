@@ -24,7 +24,7 @@ LEAST_BLOCKS = 5
 MOST_CELLS = 400
 """The number of cells beyond which periods are made longer. A log of more loggers has about one for each."""
 LEAST_STRATUM_DRAWS = 8
-"""The fewest draws in a stratum. Measuring rewards from its own mean shrinks a lift by one part in so many."""
+"""The fewest draws in a stratum. Centring rewards on its own mean shrinks a lift by one part in so many."""
 FALSE_ALARM_PROBABILITY = 1e-3
 """The level of the test that loggers took turns. A false alarm only costs the narrower, pooled intervals."""
 STRETCHES = 64

@@ -182,7 +182,7 @@ def fit_sag(calendar: Calendar, clock: Clock, outcome: int, tolerance: float) ->
 
 @dataclass(frozen=True)
 class SagCurves:
-    """Some curves of the share of the events that is missing at each age. Each field has one entry a curve."""
+    """Curves of the share of the events that is missing at each age. Every field has shape (curves,)."""
 
     shape: Ints
     """`EXPONENTIAL`, `LINE` or `STEP`."""

@@ -76,7 +76,7 @@ def _check_window(window: Window, clock: Clock) -> None:
 
 
 def _settling_by_sag(calendar: Calendar, clock: Clock, outcome: int, tolerance: float) -> Settling:
-    """Return the settling that a sag in one outcome shows, in whole ticks. See `fit_sag` for the arguments."""
+    """Return the settling that a sag in one outcome shows, in whole ticks. Arguments are `fit_sag`'s."""
     unsettled_share, is_doubtful = fit_sag(calendar, clock, outcome, tolerance)
     if not unsettled_share:
         return Settling()

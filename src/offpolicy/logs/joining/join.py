@@ -180,7 +180,7 @@ class Join:
         return is_dated
 
     def _check_time_of_day(self, database: Any) -> None:
-        """Refuse events that have only a date, if one falls on the day of a decision that has a time of day."""
+        """Refuse events that have only a date, if one falls on the day of a decision with a time of day."""
         if database.sql(f"FROM events WHERE time % {DAY} <> 0 LIMIT 1").fetchall():
             return
         same_day = f"""SELECT d.key FROM decisions d JOIN events e

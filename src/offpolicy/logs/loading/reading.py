@@ -22,10 +22,11 @@ from offpolicy.logs.checks.surveying import Part, survey_part
 from offpolicy.logs.columns.parsing import ONE_LOGGER, file_loggers
 from offpolicy.logs.columns.points import with_points
 from offpolicy.logs.columns.resolving import resolve
-from offpolicy.logs.columns.roles import LOGGER_PROPENSITY, ReadingOptions, Roles
+from offpolicy.logs.columns.roles import LOGGER_PROPENSITY, Roles
 from offpolicy.logs.columns.usual_names import with_usual_roles
 from offpolicy.logs.loading import reading_notices
 from offpolicy.logs.log import LogData, Piece, Reader
+from offpolicy.options.reading import ReadingOptions
 
 UNSTEADY = "varies-within-slates"
 """The code of the warning that a feature was left out because it differs within a slate."""
