@@ -141,7 +141,7 @@ def test_a_budget_holds_on_new_rows(method):
     mailed, sales, _ = worth(result.policy)
     assert 0.17 < mailed < 0.21
     assert sales > 0.3 + 0.28 * mailed
-    assert "baseline-spends-more" in codes(result)
+    assert "rival-spends-more" in codes(result)
     assert result.evaluation.rival_spent == pytest.approx(0.4)
 
 
