@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from offpolicy.actions.uses import Use
 from offpolicy.api.cluster import moved_to, workers_for
@@ -188,7 +188,7 @@ def open_log(
         low, high = _range_of_amounts(sources)
         options = replace(options, action_range=(low, high))
         sources[0] = Widened(sources[0], {}, [_assumed_range_notice(low, high)])
-    roles = reading.roles_of(sources, cast(Any, options))
+    roles = reading.roles_of(sources, options)
     if roles.space.is_slate:
         sources, roles = slates.prepared(sources, roles)
     has_action_features = options.action_features is not None
