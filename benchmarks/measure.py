@@ -27,6 +27,8 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 
 @dataclass(frozen=True)
 class Cost:
+    """What a process took, and what it printed. Indexing reads a key of the JSON on its last line."""
+
     cpu: float
     wall: float
     megabytes: float
@@ -38,6 +40,7 @@ class Cost:
 
 @cache
 def python_of(peer):
+    """Return the Python of a peer's own environment, which is installed on first use."""
     folder = HERE.parent / ".peers" / peer
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -50,28 +53,38 @@ def python_of(peer):
 
 
 def timed(*command):
+    """Run a command with one BLAS thread, and return its `Cost`. Exit if it fails."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(
             list(map(str, command)), stdout=out, stderr=errors, env=os.environ | ONE_THREAD
         )
         _, status, usage = os.wait4(process.pid, 0)
-        wall, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        wall = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
         out.seek(0)
         errors.seek(0)
         if process.returncode:
             sys.exit(f"{errors.read()[-3000:]}\nfailed: {' '.join(map(str, command))}")
-        return Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024, out.read())
+        return Cost(
+            cpu=usage.ru_utime + usage.ru_stime,
+            wall=wall,
+            megabytes=usage.ru_maxrss / 1024,
+            output=out.read(),
+        )
 
 
 def job(name, *arguments, peer=None):
+    """Time a script of jobs/, in this environment or in that of `peer`."""
     return timed(python_of(peer) if peer else sys.executable, HERE / "jobs" / f"{name}.py", *arguments)
 
 
 def offpolicy(line):
+    """Time an offpolicy command line."""
     return timed(sys.executable, "-m", "offpolicy", *line.split())
 
 
 def table(title, header, rows):
+    """Print a Markdown table."""
     lines = [header, ["---"] * len(header), *rows]
     print(f"\n{title}\n", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", flush=True)

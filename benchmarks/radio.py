@@ -1,4 +1,6 @@
-"""The tables of docs/radio.md: radio.py [NAME...] [--data PLAYLISTS]
+"""The tables on item embeddings in docs/benchmarks.md.
+
+Usage: radio.py [NAME...] [--data PLAYLISTS]
 
 The names are next, scale, log and kernel; the default is all. `next` needs PLAYLISTS, a gzipped file with
 one playlist a line and tabs between the ids. Run it on a quiet machine.
@@ -13,7 +15,7 @@ from statistics import median
 
 from measure import job, offpolicy, table
 
-OURS = {
+OFFPOLICY_SETTINGS = {
     "offpolicy, the last item alone": {"dim": 64, "l2": 1e-6, "epochs": 10},
     "offpolicy, `--memory 10`, tuned": {"memory": 10},
     "offpolicy, `--memory 30 --dim 64 --l2 1e-6 --epochs 10`": {
@@ -24,35 +26,47 @@ OURS = {
     },
 }
 SASREC_SECONDS = 300
-"""Of CPU, after which it begins no further epoch."""
-SMALL, LARGE = 1_808, 10**6
+"""The CPU seconds after which SASRec begins no further epoch."""
+SMALL = 1_808
+"""The items of a catalogue that fits in the processor's cache."""
+LARGE = 10**6
+"""The items of a catalogue that does not."""
 
 
 def next_item(playlists):
+    """Compare next-item prediction on real playlists with implicit, gensim and SASRec."""
     job("next_item", playlists)
-    found = {title: json.loads(job("next_offpolicy", json.dumps(one)).output) for title, one in OURS.items()}
-    theirs = job("next_implicit", peer="implicit")
-    found["implicit, ALS"], found["implicit, item neighbours"] = theirs["als"], theirs["neighbours"]
-    found["gensim, skip-gram"] = job("next_gensim", peer="gensim")
+    results = {
+        title: json.loads(job("next_offpolicy", json.dumps(settings)).output)
+        for title, settings in OFFPOLICY_SETTINGS.items()
+    }
+    implicit_results = job("next_implicit", peer="implicit")
+    results["implicit, ALS"], results["implicit, item neighbours"] = (
+        implicit_results["als"],
+        implicit_results["neighbours"],
+    )
+    results["gensim, skip-gram"] = job("next_gensim", peer="gensim")
     sasrec = job("next_sasrec", SASREC_SECONDS, peer="rectools")["epochs"]
-    found |= {f"SASRec, epoch {one['epoch']}": one for one in sasrec}
+    results |= {f"SASRec, epoch {result['epoch']}": result for result in sasrec}
     rows = [
-        [title, f"{one['hit_rate']:.3f}", f"{one['ndcg']:.3f}", f"{one['cpu']:.0f}"]
-        for title, one in found.items()
+        [title, f"{result['hit_rate']:.3f}", f"{result['ndcg']:.3f}", f"{result['cpu']:.0f}"]
+        for title, result in results.items()
     ]
     table("The next item", ["model", "hit rate at 10", "NDCG at 10", "training, CPU s"], rows)
 
 
 def with_and_without_memory(title, line):
+    """Time a `learn` command with a history of no items, and of ten."""
     none, ten = (
         offpolicy(f"{line} --epochs 5 --threads 1 -o a.policy --memory {memory}") for memory in (0, 10)
     )
-    spent = [f"{one.cpu:.0f} s, {one.megabytes:,.0f} MB" for one in (none, ten)]
+    spent = [f"{cost.cpu:.0f} s, {cost.megabytes:,.0f} MB" for cost in (none, ten)]
     header = ["from", "`--memory 0`", "`--memory 10`", "ratio of CPU"]
     table("Learning", header, [[title, *spent, f"{ten.cpu / none.cpu:.1f}"]])
 
 
 def scale(_):
+    """Time learning from demos and deciding, at a thousand items and at a million."""
     rows = []
     for items in (1_000, LARGE):
         job("make", "playlists", items)
@@ -61,35 +75,47 @@ def scale(_):
         rows.append([f"{items:,}", f"{job('radio_decide', 'a.policy')['decide']:.2f}", f"{top.cpu:.1f}"])
     table(
         "Deciding",
-        ["items", "`decide` among 200 offers, ms", "top 10 of all for 1,000 contexts, CPU s"],
+        ["items", "`decide` among 200 eligible items, ms", "top 10 of all for 1,000 contexts, CPU s"],
         rows,
     )
 
 
 def log(_):
+    """Time learning from demos and a log together, at a million items."""
     job("make", "playlists", LARGE)
     job("radio_log", 50_000)
     with_and_without_memory("demos and a log", "learn log.parquet --demos playlists.txt --method nce-reward")
 
 
 def spread(values):
+    """Return the median of some values, with their range."""
     return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
 def kernel(_):
-    rates, gains = [], []
+    """Time the NCE kernel alone, beside gensim and beside the limits of the machine."""
+    rates = []
+    gains = []
     for items in (SMALL, LARGE):
         job("make", "playlists", items)
-        found = job("nce_limits", 7)
-        ours, theirs = median(found["pairs"]), job("nce_gensim", peer="gensim")["per_cpu_second"]
+        measured = job("nce_limits", 7)
+        kernel_rate = median(measured["pairs"])
+        gensim_rate = job("nce_gensim", peer="gensim")["per_cpu_second"]
         shares = [
-            f"{median(share):.0%} of {median(limit) / 1e9:.1f}" for share, limit in found["limits"].values()
+            f"{median(share):.0%} of {median(limit) / 1e9:.1f}"
+            for share, limit in measured["limits"].values()
         ]
         shares[1:] = shares[1:] if items == LARGE else ["–", "–"]
         rates.append(
-            [f"{items:,}", f"{ours / 1e6:.1f}", f"{theirs / 1e6:.3f}", f"{ours / theirs:.0f}", *shares]
+            [
+                f"{items:,}",
+                f"{kernel_rate / 1e6:.1f}",
+                f"{gensim_rate / 1e6:.3f}",
+                f"{kernel_rate / gensim_rate:.0f}",
+                *shares,
+            ]
         )
-        gains = [[name, spread(values)] for name, values in found["gains"].items()]
+        gains = [[name, spread(values)] for name, values in measured["gains"].items()]
     header = [
         "items",
         "offpolicy",

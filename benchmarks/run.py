@@ -1,4 +1,6 @@
-"""Quality, speed and memory beside the peers: run.py [NAME...]
+"""Quality, speed and memory beside the peers.
+
+Usage: run.py [NAME...]
 
 The names are those of the functions in `BENCHMARKS`, such as quality or streaming; the default is all.
 Prints the tables of docs/benchmarks.md. Run it on a quiet machine with 10 GB of disk.
@@ -7,6 +9,7 @@ Prints the tables of docs/benchmarks.md. Run it on a quiet machine with 10 GB of
 import contextlib
 import json
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -17,32 +20,39 @@ from statistics import mean
 from measure import job, offpolicy, table, timed
 
 ONE_FIT = "--method dr --l2 1e-4 --clip 10 --variance-penalty 1 --temperature 0.01 --test 0"
+"""The options of one linear fit, with nothing left to tune."""
 
 
 def spent(cost, seconds=None):
+    """Return the cells for a job's CPU seconds and megabytes. `seconds` replaces the process's own time."""
     return [f"{cost.cpu if seconds is None else seconds:.2f}", f"{cost.megabytes:,.0f}"]
 
 
 def best_of_three(run, seconds=lambda cost: cost.cpu):
+    """Run a job three times, and return the cost of the fastest run."""
     return min((run() for _ in range(3)), key=seconds)
 
 
 def seconds_inside(cost):
+    """Return the CPU seconds that a job measured itself, which leave out its start-up."""
     return cost["cpu"]
 
 
 def quality():
-    rows, learners = [], {"offpolicy": None, "vw": "vw", "trees": None}
+    """Compare the learned policy with those of Vowpal Wabbit and LightGBM, on two tasks."""
+    rows = []
+    peers = {"offpolicy": None, "vw": "vw", "trees": None}
     for task in ("digits", "shop"):
         runs = []
         for seed in range(3):
             job("tasks", task, seed)
-            runs.append([job("quality", name, peer=peer)["worth"] for name, peer in learners.items()])
+            runs.append([job("quality", name, peer=peer)["worth"] for name, peer in peers.items()])
         rows.append([task, *(f"{mean(worths):.2f}" for worths in zip(*runs, strict=True))])
-    table("Policy quality", ["task", "`auto`", "Vowpal Wabbit", "boosted trees"], rows)
+    table("Policy quality", ["task", "`auto`", "Vowpal Wabbit", "LightGBM"], rows)
 
 
 def designs():
+    """Measure the error rates of the decision, on simulated experiments of mixed designs."""
     table(
         "Experiments of mixed designs",
         ["logs with", "count", "no gain: `ship`", "no gain: covered", "clear gain: `ship`"],
@@ -51,6 +61,7 @@ def designs():
 
 
 def pages():
+    """Compare learned slates and amounts with Vowpal Wabbit's."""
     rows = []
     for kind in ("slates", "amounts"):
         runs = []
@@ -64,6 +75,7 @@ def pages():
 
 
 def slates():
+    """Time the evaluation of slates beside Open Bandit Pipeline, and as the slates grow."""
     job("make", "slates", 20_000, 5, 20)
     runs = {
         "offpolicy": partial(job, "value_slates", "offpolicy"),
@@ -72,17 +84,19 @@ def slates():
     }
     costs = {name: best_of_three(run, seconds_inside) for name, run in runs.items()}
     rows = [[name, *spent(cost, cost["cpu"]), f"{cost['value']:.4f}"] for name, cost in costs.items()]
-    table("Judging 20,000 slates of 5", ["", "CPU s", "MB", "value"], rows)
+    table("Evaluating 20,000 slates of 5", ["", "CPU s", "MB", "value"], rows)
     rows = []
-    for length, offer in ((5, 50), (20, 50), (5, 200), (20, 200)):
-        job("make", "slates", 20_000, length, offer)
+    for length, eligible in ((5, 50), (20, 50), (5, 200), (20, 200)):
+        job("make", "slates", 20_000, length, eligible)
         cost = job("value_slates", "offpolicy", "auto", "popularity")
-        rows.append([length, offer, *spent(cost, cost["cpu"])])
-    table("Scoring a policy on 20,000 slates", ["length", "offer", "CPU s", "MB"], rows)
+        rows.append([length, eligible, *spent(cost, cost["cpu"])])
+    table("Scoring a policy on 20,000 slates", ["length", "eligible items", "CPU s", "MB"], rows)
 
 
 def streaming():
-    files, costs = (3, 20), {}
+    """Measure the time and memory that each further row of a long log takes."""
+    files = (3, 20)  # of a million rows each
+    costs = {}
     for count in files:
         job("make", "stream", f"log{count}", count)
     runs = {
@@ -92,20 +106,31 @@ def streaming():
     }
     for name, run in runs.items():
         costs[name] = [best_of_three(partial(run, f"log{count}")) for count in files]
-    each = {
+    nanoseconds = {
         name: (long.cpu - short.cpu) / (files[1] - files[0]) * 1000 for name, (short, long) in costs.items()
     }
     rows = [
-        [name, f"{ns:.0f}", f"{ns / each['a bare scan']:.1f}", *(spent(cost)[1] for cost in costs[name])]
-        for name, ns in each.items()
+        [
+            name,
+            f"{ns:.0f}",
+            f"{ns / nanoseconds['a bare scan']:.1f}",
+            *(spent(cost)[1] for cost in costs[name]),
+        ]
+        for name, ns in nanoseconds.items()
     ]
     table(
-        "Streaming", ["", "ns for each further row", "× scan", "MB at 3 million rows", "at 20 million"], rows
+        "Streaming",
+        ["", "ns for each further row", "× scan", "MB at 3 million rows", "at 20 million"],
+        rows,
     )
 
 
 def start():
-    Path("a.csv").write_text("x,action,reward\n" + "".join(f"{k},{k % 2},{k % 3}\n" for k in range(100)))
+    """Time `check` and `predict` on a tiny log, beside the imports that they cannot avoid."""
+    Path("a.csv").write_text(
+        "x,action,reward\n"
+        + "".join(f"{row_index},{row_index % 2},{row_index % 3}\n" for row_index in range(100))
+    )
     offpolicy("learn a.csv --propensity 0.5 --method dr --test 0 -o a.policy")
     runs = {
         "importing DuckDB, NumPy and PyArrow": partial(
@@ -120,6 +145,7 @@ def start():
 
 
 def evaluation():
+    """Time an estimate with its interval, beside Open Bandit Pipeline and vw-estimators."""
     for actions in (80, 1000):
         job("make", "shop", actions, 10**6)
         job("make", "target", actions)
@@ -152,21 +178,22 @@ def evaluation():
 
 
 def learning():
+    """Compare the time, memory and true value of learning with Vowpal Wabbit's, as the actions grow."""
     rows = []
     for actions in (10, 80, 1000):
-        known = job("make", "shop", actions, 20_000)
+        task = job("make", "shop", actions, 20_000)
         job("make", "vw", actions)
         fits = [
             job("learn_vw", actions, *options.split(), peer="vw") for options in ("mtr", "mtr -l 0.05", "dr")
         ]
-        theirs = max(fits, key=lambda cost: cost["value"])
+        best_fit = max(fits, key=lambda cost: cost["value"])
         rows.append(
             [
                 f"{actions:,}",
-                f"best possible {known['best']:.3f}",
+                f"best possible {task['best']:.3f}",
                 "Vowpal Wabbit",
-                *spent(theirs, theirs["cpu"]),
-                f"{theirs['value']:.3f}",
+                *spent(best_fit, best_fit["cpu"]),
+                f"{best_fit['value']:.3f}",
             ]
         )
         for title, options in (("one `dr` fit", ONE_FIT), ("`auto`", "--test 0")):
@@ -181,15 +208,17 @@ def learning():
 
 
 def growth():
+    """Compare `auto` with one default LightGBM fit, as the log grows."""
     rows = []
     for size in (50_000, 500_000, 2_000_000):
         job("tasks", "shop", 0, size)
-        script, ours = job("quality", "trees"), job("quality", "offpolicy")
+        script = job("quality", "trees")
+        auto = job("quality", "offpolicy")
         rows.append(
             [
                 f"{size:,}",
-                *(cell for cost in (script, ours) for cell in (*spent(cost), f"{cost['worth']:.2f}")),
-                f"{ours.cpu / script.cpu:.1f}",
+                *(cell for cost in (script, auto) for cell in (*spent(cost), f"{cost['worth']:.2f}")),
+                f"{auto.cpu / script.cpu:.1f}",
             ]
         )
     table(
@@ -200,67 +229,49 @@ def growth():
 
 
 def serving():
+    """Measure the throughput and latency of /decide, on a server that this function starts."""
     job("make", "shop", 10, 20_000)
     offpolicy(f"learn log10.parquet {ONE_FIT} -o a.policy")
-    command = [
-        sys.executable,
-        "-m",
-        "offpolicy",
-        "serve",
-        "a.policy",
-        "--journal",
-        "a.journal",
-        "--port",
-        "0",
-    ]
-    body, rows = json.dumps({"context": {f"x{k}": 0.1 * k for k in range(10)}}), []
+    command = [sys.executable, *shlex.split("-m offpolicy serve a.policy --journal a.journal --port 0")]
+    body = json.dumps({"context": {f"x{index}": 0.1 * index for index in range(10)}})
+    rows = []
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             port = re.search(r":(\d+) ", server.stderr.readline())[1]
             for connections in (1, 8, 32):
-                health, decide = (
-                    job("load", port, connections, "/health"),
-                    job("load", port, connections, "/decide", body),
-                )
-                rates = [
-                    f"{health['rate']:,.0f}",
-                    f"{decide['rate']:,.0f}",
-                    f"{decide['rate'] / health['rate']:.0%}",
-                ]
-                rows.append([connections, *rates, f"{decide['p50']:.1f}", f"{decide['p99']:.1f}"])
+                load = job("load", port, connections, "/decide", body)
+                rows.append([connections, f"{load['rate']:,.0f}", f"{load['p50']:.1f}", f"{load['p99']:.1f}"])
         finally:
             server.terminate()
-    table(
-        "Serving",
-        ["connections", "`/health` a second", "`/decide` a second", "share", "p50, ms", "p99, ms"],
-        rows,
-    )
+    table("Serving", ["connections", "`/decide` a second", "p50, ms", "p99, ms"], rows)
 
 
 def deciding():
+    """Time one decision in process."""
     job("make", "shop", 10, 20_000)
     rows = []
     for name, options in (("linear", ONE_FIT), ("trees", "--method trees --test 0")):
         offpolicy(f"learn log10.parquet {options} -o a.policy")
-        found = job("decide", "a.policy", "log10.parquet")
+        timings = job("decide", "a.policy", "log10.parquet")
         rows.append(
             [
                 name,
-                f"{found['decide']:.3f}",
-                f"{found['sample']:.2f}",
-                f"{found['sample'] / found['decide']:.0f}",
+                f"{timings['decide']:.3f}",
+                f"{timings['sample']:.2f}",
+                f"{timings['sample'] / timings['decide']:.0f}",
             ]
         )
     table("Deciding", ["policy", "`decide`, ms", "`sample` on one row, ms", "ratio"], rows)
 
 
 def noise():
+    """Count the verdicts of `learn` on logs in which the reward depends on nothing."""
     table("`learn` on 300 logs of pure noise", ["verdict", "logs"], job("noise", 300)["verdicts"].items())
 
 
 BENCHMARKS = {
-    one.__name__: one
-    for one in (
+    benchmark.__name__: benchmark
+    for benchmark in (
         quality,
         pages,
         designs,

@@ -1,4 +1,7 @@
-"""Milliseconds for one decision in process, beside a batch of one row: decide.py POLICY LOG"""
+"""Milliseconds for one decision in process, beside a batch of one row.
+
+Usage: decide.py POLICY LOG
+"""
 
 import json
 import sys
@@ -9,7 +12,8 @@ import pyarrow.parquet as pq
 import offpolicy as op
 
 
-def each(call, times):
+def milliseconds(call, times):
+    """Return the mean CPU milliseconds of a call, after one call to warm up."""
     call()
     start = time.process_time()
     for _ in range(times):
@@ -17,9 +21,8 @@ def each(call, times):
     return 1000 * (time.process_time() - start) / times
 
 
-policy, context = op.load(sys.argv[1]), pq.read_table(sys.argv[2]).slice(0, 1).to_pylist()[0]
-decide, sample = (
-    each(lambda: policy.decide(context, explore=0.1), 3000),
-    each(lambda: policy.sample([context]), 300),
-)
+policy = op.load(sys.argv[1])
+context = pq.read_table(sys.argv[2]).slice(0, 1).to_pylist()[0]
+decide = milliseconds(lambda: policy.decide(context, explore=0.1), 3000)
+sample = milliseconds(lambda: policy.sample([context]), 300)
 print(json.dumps({"decide": decide, "sample": sample}))

@@ -1,4 +1,7 @@
-"""How often `evaluate` ships, with no option, on mixed designs: designs.py COUNT [FIRST SEED]"""
+"""How often `evaluate` ships, with no option, on mixed designs.
+
+Usage: designs.py COUNT [FIRST SEED]
+"""
 
 import json
 import sys
@@ -11,7 +14,8 @@ import offpolicy as op
 from experiments import TRAITS, Experiment
 
 
-def judged(experiment, gain):
+def evaluated(experiment, gain):
+    """Evaluate the candidate, with no options, on a log in which it truly gains `gain`."""
     log = op.read_log(experiment.log(gain), threads=1)
     return op.evaluate(log, "logger:v1" if experiment.has("an arm") else "probability:candidate", threads=1)
 
@@ -19,13 +23,17 @@ def judged(experiment, gain):
 def outcomes(seed):
     """Return the traits, whether no gain shipped and was covered, and whether a clear gain shipped."""
     experiment = Experiment(seed)
-    none, gain = judged(experiment, 0), experiment.clear_gain()
-    covered = None if none.lift_interval is None else none.lift_interval[0] <= 0 <= none.lift_interval[1]
-    found = None if gain is None else judged(experiment, gain).decision == "ship"
-    return experiment.traits, (none.decision == "ship", covered, found)
+    no_gain = evaluated(experiment, 0)
+    gain = experiment.clear_gain()
+    covered = (
+        None if no_gain.lift_interval is None else no_gain.lift_interval[0] <= 0 <= no_gain.lift_interval[1]
+    )
+    gain_shipped = None if gain is None else evaluated(experiment, gain).decision == "ship"
+    return experiment.traits, (no_gain.decision == "ship", covered, gain_shipped)
 
 
 def share(values):
+    """Return the share of true values as a per cent, leaving out None."""
     known = [value for value in values if value is not None]
     return f"{np.mean(known):.1%}" if known else "–"
 

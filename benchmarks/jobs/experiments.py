@@ -16,7 +16,12 @@ TRAITS = {
     "reward": ["clicks", "rare clicks", "revenue"],
     "dates": ["timestamps", "timestamps", "dates only"],
 }
-KINDS, OFFERS, ROWS, USERS = 8, 3, 40_000, 8_000
+KINDS = 8
+"""The kinds of user, which are the one feature."""
+OFFERS = 3
+"""The actions."""
+ROWS = 40_000
+USERS = 8_000
 DAILY_LUCK = 0.15
 """The standard deviation of the factor by which an offer does better or worse on one day."""
 
@@ -49,12 +54,12 @@ class Experiment:
 
     @property
     def mean_delay(self):
-        """In days."""
+        """The mean delay of a late reward, in days."""
         return 0 if self.has("prompt rewards") else self.days / 12
 
     @cached_property
     def means(self):
-        """Each offer's chance of a sale to each kind of user."""
+        """The probability of a sale, with shape (kinds of user, offers)."""
         level = 0.03 if self.has("rare clicks") else 0.15
         return level * np.random.default_rng([self.seed, 1]).uniform(0.3, 1.7, (KINDS, OFFERS))
 
@@ -74,16 +79,18 @@ class Experiment:
 
     @cached_property
     def versions(self):
-        """They differ, and are all worth the same."""
+        """The loggers, with shape (loggers, kinds of user, offers). They differ, but have the same value."""
         count = {"one version": 1, "daily retraining": self.days}.get(self.traits["rollout"], 2)
         leanings = np.random.default_rng([self.seed, 2]).dirichlet(np.full(OFFERS, 25), (count, KINDS))
         return np.array([self.with_value(leaning, self.usual_value) for leaning in leanings])
 
     def candidate(self, gain):
+        """Return the policy under evaluation, with this gain over the loggers. None if none has it."""
         leaning = np.random.default_rng([self.seed, 3]).dirichlet([6, 2, 2], KINDS)
         return self.with_value(leaning, self.usual_value + gain)
 
     def _version(self, time, luck):
+        """Return the logger of each row, from its time in days and its uniform draw."""
         day = time.astype(int)
         if self.has("two arms"):
             return 1 * (luck < 0.5)
@@ -93,7 +100,8 @@ class Experiment:
             return 1 * (time > 0.4 * self.days)
         return day * self.has("daily retraining")
 
-    def _season(self, time):
+    def _time_effect(self, time):
+        """Return the factor by which every reward is higher at each time, which is in days."""
         if self.has("busy evenings and weekends"):
             return (1 + 0.3 * np.sin(2 * np.pi * (time - 0.55))) * np.where(time % 7 >= 5, 1.25, 0.9)
         slope = {"growth": 0.6, "decline": -0.4}.get(self.traits["season"], 0)
@@ -106,8 +114,10 @@ class Experiment:
 
     def log(self, gain, repeat=0):
         """Return the log of an experiment in which the candidate gains so much, once all sales have come."""
-        rng, rows = np.random.default_rng([self.seed, 4, repeat]), np.arange(ROWS)
-        time, activity = np.sort(rng.uniform(0, self.days, ROWS)), rng.lognormal(0, 0.8, USERS)
+        rng = np.random.default_rng([self.seed, 4, repeat])
+        rows = np.arange(ROWS)
+        time = np.sort(rng.uniform(0, self.days, ROWS))
+        activity = rng.lognormal(0, 0.8, USERS)
         user = rng.choice(USERS, ROWS, p=activity / activity.sum())
         kind = user % KINDS
         sharing = {"draws by row": rows, "draws by hour": (24 * time).astype(int)}.get(
@@ -115,18 +125,19 @@ class Experiment:
         )
         arm_luck, offer_luck = rng.random((2, sharing.max() + 1))[:, sharing]
 
-        versions, version = self.versions.copy(), self._version(time, arm_luck)
+        versions = self.versions.copy()
+        version = self._version(time, arm_luck)
         if self.has("an arm"):
             versions[1] = self.candidate(gain)
         probabilities = versions[version, kind]
         offer = (offer_luck[:, None] > probabilities.cumsum(axis=1)[:, :-1]).sum(axis=1)
 
-        chance = self.means[kind, offer] * rng.gamma(5, 0.2, USERS)[user] * self._season(time)
+        sale_probability = self.means[kind, offer] * rng.gamma(5, 0.2, USERS)[user] * self._time_effect(time)
         if self.has("daily luck"):
-            chance *= rng.normal(1, DAILY_LUCK, (self.days, OFFERS))[time.astype(int), offer]
+            sale_probability *= rng.normal(1, DAILY_LUCK, (self.days, OFFERS))[time.astype(int), offer]
         has_come = time + (offer > 0) * self._delays(rng) < self.days
         reward = (
-            (rng.random(ROWS) < chance)
+            (rng.random(ROWS) < sale_probability)
             * has_come
             * (rng.lognormal(-0.5, 1, ROWS) if self.has("revenue") else 1)
         )

@@ -32,7 +32,9 @@ async def client(seconds):
 async def main():
     await client(0.5)
     waits = [
-        wait for found in await asyncio.gather(*map(client, [SECONDS] * int(connections))) for wait in found
+        wait
+        for client_waits in await asyncio.gather(*map(client, [SECONDS] * int(connections)))
+        for wait in client_waits
     ]
     cuts = statistics.quantiles(waits, n=100)
     print(json.dumps({"rate": len(waits) / SECONDS, "p50": cuts[49], "p99": cuts[98]}))

@@ -1,4 +1,7 @@
-"""Simulated data for the benchmarks, written to the current folder."""
+"""Write simulated data for the benchmarks to the current folder.
+
+Usage: make.py FUNCTION [ARGUMENT...]
+"""
 
 import json
 import sys
@@ -9,15 +12,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.special import expit
 
-FEATURES, ACTION_FEATURES = 10, 4
+FEATURES = 10
+ACTION_FEATURES = 4
 rng = np.random.default_rng(0)
 
 
 def contexts(x):
-    return {f"x{k}": column for k, column in enumerate(x.T)}
+    """Return a matrix as the columns x0, x1 and so on."""
+    return {f"x{index}": column for index, column in enumerate(x.T)}
 
 
 def stream(folder, files):
+    """Write a log of so many Parquet files, of a million rows each."""
     Path(folder).mkdir()
     for number in range(int(files)):
         size = 10**6
@@ -35,12 +41,12 @@ def stream(folder, files):
 def shop(actions, rows):
     """A uniform logger. A click depends on the context times the action's features, and on the action."""
     count, rows = int(actions), int(rows)
-    action_features, taste = (
-        rng.normal(size=(count, ACTION_FEATURES)).round(2),
-        rng.normal(0, 0.2, (FEATURES, ACTION_FEATURES)),
-    )
-    level, tested = rng.normal(-2.5, 0.3, count), rng.normal(size=(1000, FEATURES)).round(2)
-    x, action = rng.normal(size=(rows, FEATURES)).round(2), rng.integers(count, size=rows)
+    action_features = rng.normal(size=(count, ACTION_FEATURES)).round(2)
+    taste = rng.normal(0, 0.2, (FEATURES, ACTION_FEATURES))
+    level = rng.normal(-2.5, 0.3, count)
+    tested = rng.normal(size=(1000, FEATURES)).round(2)
+    x = rng.normal(size=(rows, FEATURES)).round(2)
+    action = rng.integers(count, size=rows)
     clicked = rng.random(rows) < expit(((x @ taste) * action_features[action]).sum(axis=1) + level[action])
     log = contexts(x) | {"action": action, "reward": 1 * clicked, "propensity": np.full(rows, 1 / count)}
     truth = expit(tested @ taste @ action_features.T + level)
@@ -62,7 +68,10 @@ def target(actions):
     pq.write_table(log, f"log{actions}.parquet")
     if int(actions) <= 100:
         order = np.argsort([int(name) for name in policy.actions])
-        parts = (policy.probabilities(log[k : k + 50_000])["probability"] for k in range(0, len(log), 50_000))
+        parts = (
+            policy.probabilities(log[start : start + 50_000])["probability"]
+            for start in range(0, len(log), 50_000)
+        )
         np.save(
             "distribution.npy",
             np.vstack([part.to_numpy().reshape(-1, len(order))[:, order] for part in parts]),
@@ -74,11 +83,11 @@ def vw(actions):
     known, log = np.load(f"truth{actions}.npz"), pq.read_table(f"log{actions}.parquet").to_pydict()
 
     def spelled(values):
-        return " ".join(f"{k}:{value:g}" for k, value in enumerate(values))
+        return " ".join(f"{index}:{value:g}" for index, value in enumerate(values))
 
     lines = [
-        f"|a {spelled(action_features)} |i id{k}\n"
-        for k, action_features in enumerate(known["action_features"])
+        f"|a {spelled(action_features)} |i id{index}\n"
+        for index, action_features in enumerate(known["action_features"])
     ]
     with open(f"log{actions}.vw", "w") as file:
         for *x, action, reward, propensity in zip(*log.values(), strict=True):
@@ -90,27 +99,28 @@ def vw(actions):
 
 
 def score(actions, path):
+    """Return the true value of a policy file in the shop with so many actions."""
     import offpolicy as op
 
     known = np.load(f"truth{actions}.npz")
-    found = op.load(path).probabilities(contexts(known["x"]))
-    cells = found["row"].to_numpy() - 1, found["action"].cast(pa.int32()).to_numpy()
-    return {"value": known["truth"][cells] @ found["probability"].to_numpy() / len(known["x"])}
+    predictions = op.load(path).probabilities(contexts(known["x"]))
+    cells = predictions["row"].to_numpy() - 1, predictions["action"].cast(pa.int32()).to_numpy()
+    return {"value": known["truth"][cells] @ predictions["probability"].to_numpy() / len(known["x"])}
 
 
-def slates(pages, length, offer):
+def slates(pages, length, eligible):
     """A logger that ranks uniformly, and a target that leans a little towards the even items."""
-    pages, length, offer = int(pages), int(length), int(offer)
+    pages, length, eligible = int(pages), int(length), int(eligible)
     shown = np.concatenate(
-        [np.argsort(rng.random((1000, offer)), axis=1)[:, :length] for _ in range(pages // 1000)]
+        [np.argsort(rng.random((1000, eligible)), axis=1)[:, :length] for _ in range(pages // 1000)]
     )
-    odds = np.where(np.arange(offer) % 2, 1.0, 1.2)
+    odds = np.where(np.arange(eligible) % 2, 1.0, 1.2)
     table = {
         "page": np.repeat(np.arange(pages), length),
         "position": np.tile(np.arange(length), pages),
         "action": shown.ravel(),
         "reward": 1 * (rng.random(shown.size) < 0.1 * odds[shown.ravel()]),
-        "propensity": np.tile(1 / (offer - np.arange(length)), pages),
+        "propensity": np.tile(1 / (eligible - np.arange(length)), pages),
         "target": (odds[shown] / (odds.sum() - odds[shown].cumsum(axis=1) + odds[shown])).ravel(),
     }
     pq.write_table(pa.table(table), "slates.parquet")
@@ -118,13 +128,15 @@ def slates(pages, length, offer):
 
 def playlists(items):
     """Four million plays in lists of 50, each of one genre. Every item comes, the popular ones far more."""
-    size, genres, plays = int(items) // 16, 16, 4_000_000
+    genres = 16
+    plays = 4_000_000
+    size = int(items) // genres
     popular = 1 / np.arange(1, size + 1)
     drawn = rng.choice(size, (genres, plays // genres - size), p=popular / popular.sum())
     ranks = rng.permuted(np.hstack([np.tile(np.arange(size), (genres, 1)), drawn]), axis=1)
     ids = rng.permutation(size * genres)[ranks + size * np.arange(genres)[:, None]]
     np.savetxt("playlists.txt", rng.permutation(ids.reshape(-1, 50)), fmt="i%d", delimiter="\t")
-    Path("items.csv").write_text("item\n" + "".join(f"i{k}\n" for k in range(1000)))
+    Path("items.csv").write_text("item\n" + "".join(f"i{item}\n" for item in range(1000)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
-"""The kernel on playlists.txt, in turns with what limits it, on one thread and on two: nce_limits.py ROUNDS
+"""The kernel on playlists.txt, in turns with what limits it, on one thread and on two.
+
+Usage: nce_limits.py ROUNDS
 
 The limits are a loop of multiply-adds in registers, one that changes every number of the kernel's state in
 order, and one that changes its rows in a random order, asking for each ahead. Bytes are counted once, though
@@ -33,7 +35,14 @@ from offpolicy.learning.embeddings.pairs import Pairs
 from offpolicy.learning.embeddings.trainer import Config, Trainer
 from offpolicy.logs.loading import demos
 
-TURNS, SUMS, AHEAD, TOUCHES = 30_000_000, 10 if FITS_A_REGISTER else 5, 16, 4_000_000
+TURNS = 30_000_000
+"""The iterations of the loop of multiply-adds."""
+SUMS = 10 if FITS_A_REGISTER else 5
+"""Its independent accumulators: as many as stay in registers."""
+AHEAD = 16
+"""How many rows ahead the memory loops prefetch."""
+TOUCHES = 4_000_000
+"""The rows that each memory loop changes."""
 jit = numba.njit(nogil=True, fastmath=True)
 
 
@@ -60,7 +69,7 @@ def change_rows(state, rows, stride, factor):
 
 
 def in_parts(work):
-    """work(part, parts), as a function of the number of threads."""
+    """Return a function that runs `work(part, parts)` on a given number of threads."""
 
     def run(threads):
         with ThreadPoolExecutor(threads) as pool:

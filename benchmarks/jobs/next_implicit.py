@@ -13,7 +13,10 @@ train, before = next_item.read()
 
 
 def users(length):
-    stretches = [one[k : k + length] for one in train for k in range(0, len(one), length)]
+    """Return users × items, where each stretch of `length` plays counts as one user."""
+    stretches = [
+        playlist[first : first + length] for playlist in train for first in range(0, len(playlist), length)
+    ]
     rows = np.repeat(np.arange(len(stretches)), list(map(len, stretches)))
     return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, np.concatenate(stretches))))
 
@@ -34,15 +37,18 @@ def neighbours(plays):
 
 
 def tried(fit, length):
-    plays, start = users(length), time.process_time()
-    score, seconds = fit(plays), time.process_time() - start
+    """Fit a model on stretches of this length, and return its best quality with its training time."""
+    plays = users(length)
+    start = time.process_time()
+    score = fit(plays)
+    seconds = time.process_time() - start
     return next_item.best_reading(score, before) | {"cpu": seconds}
 
 
 print(
     json.dumps(
         {
-            fit.__name__: max((tried(fit, length) for length in (10, 500)), key=lambda one: one["ndcg"])
+            fit.__name__: max((tried(fit, length) for length in (10, 500)), key=lambda result: result["ndcg"])
             for fit in (als, neighbours)
         }
     )

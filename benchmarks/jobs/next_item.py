@@ -1,4 +1,6 @@
-"""The next-item task: next_item.py PLAYLISTS writes it, and the jobs beside this one import its scoring.
+"""Write the next-item task. The jobs beside this one import its scoring.
+
+Usage: next_item.py PLAYLISTS
 
 The 1,808 most played items are kept, and a tenth of the playlists is held out. A question is a place in one
 of those, with up to 50 items before it.
@@ -12,22 +14,30 @@ from pathlib import Path
 
 import numpy as np
 
-ITEMS, QUESTIONS, SHOWN, TOP = 1_808, 20_000, 50, 10
+ITEMS = 1_808
+QUESTIONS = 20_000
+SHOWN = 50
+"""The most items that a model sees before a question."""
+TOP = 10
 
 
 def write(path):
+    """Split the playlists into training lists and questions, and write them to task.json."""
     with gzip.open(path, "rt", encoding="utf-8") as lines:
         playlists = [line.rstrip("\n").split("\t") for line in lines]
-    common = Counter(name for one in playlists for name in one).most_common(ITEMS)
-    codes, rng = {name: code for code, (name, _) in enumerate(common)}, np.random.default_rng(0)
-    playlists = [kept for one in playlists if len(kept := [codes[name] for name in one if name in codes]) > 1]
+    common = Counter(name for playlist in playlists for name in playlist).most_common(ITEMS)
+    codes = {name: code for code, (name, _) in enumerate(common)}
+    playlists = [[codes[name] for name in playlist if name in codes] for playlist in playlists]
+    playlists = [playlist for playlist in playlists if len(playlist) > 1]
+    rng = np.random.default_rng(0)
     held = rng.random(len(playlists)) < 0.1
-    places = [(one, t) for one, out in zip(playlists, held, strict=True) if out for t in range(1, len(one))]
-    asked = [places[k] for k in rng.permutation(len(places))[:QUESTIONS]]
+    held_out = [playlist for playlist, is_held in zip(playlists, held, strict=True) if is_held]
+    places = [(playlist, place) for playlist in held_out for place in range(1, len(playlist))]
+    asked = [places[index] for index in rng.permutation(len(places))[:QUESTIONS]]
     task = {
-        "train": [one for one, out in zip(playlists, held, strict=True) if not out],
-        "before": [one[max(t - SHOWN, 0) : t] for one, t in asked],
-        "next": [one[t] for one, t in asked],
+        "train": [playlist for playlist, is_held in zip(playlists, held, strict=True) if not is_held],
+        "before": [playlist[max(place - SHOWN, 0) : place] for playlist, place in asked],
+        "next": [playlist[place] for playlist, place in asked],
     }
     Path("task.json").write_text(json.dumps(task))
 
@@ -39,7 +49,7 @@ def read():
 
 
 def quality(top):
-    """Of questions × the ten best items."""
+    """Return the hit rate and NDCG of `top`, which has the ten best items for each question."""
     hits = np.asarray(top) == np.array(json.loads(Path("task.json").read_text())["next"])[:, None]
     return {"hit_rate": hits.sum(axis=1).mean(), "ndcg": (hits @ (1 / np.log2(np.arange(TOP) + 2))).mean()}
 
@@ -49,7 +59,7 @@ def best_reading(score, before):
 
     `score` takes questions × items, weights that fade with distance, to a score for each.
     """
-    found = []
+    results = []
     for fade in (0, 0.5, 0.8, 0.95):
         bags = np.zeros((len(before), ITEMS), np.float32)
         for bag, items in zip(bags, before, strict=True):
@@ -59,8 +69,10 @@ def best_reading(score, before):
             for row, items in zip(scores, before, strict=True):
                 row[items[::-1][:skipped]] = -np.inf
             top = np.argpartition(-scores, TOP)[:, :TOP]
-            found.append(quality(np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1)), 1)))
-    return max(found, key=lambda one: one["ndcg"])
+            results.append(
+                quality(np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1)), 1))
+            )
+    return max(results, key=lambda result: result["ndcg"])
 
 
 if __name__ == "__main__":

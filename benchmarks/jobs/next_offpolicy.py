@@ -15,7 +15,7 @@ start = time.process_time()
 result = op.learn(demos=op.read_demos(train), threads=1, **json.loads(sys.argv[1]))
 seconds = time.process_time() - start
 top = result.policy.top(
-    {"item": [one[-1] for one in before], "history": [one[:-1] for one in before]}, next_item.TOP
+    {"item": [items[-1] for items in before], "history": [items[:-1] for items in before]}, next_item.TOP
 )
 ranked = np.array(top["action"].to_pylist(), int).reshape(-1, next_item.TOP)
 print(json.dumps(next_item.quality(ranked) | {"cpu": seconds, "settings": result.settings}))

@@ -1,4 +1,7 @@
-"""RecTools' SASRec, with a full softmax, trained for so much CPU: next_sasrec.py SECONDS"""
+"""RecTools' SASRec, with a full softmax, trained for so much CPU.
+
+Usage: next_sasrec.py SECONDS
+"""
 
 import json
 import sys
@@ -22,19 +25,31 @@ def dataset(sessions):
 
 torch.set_num_threads(1)
 seed_everything(0)
-(train, before), length = next_item.read(), next_item.SHOWN
+train, before = next_item.read()
+length = next_item.SHOWN
 # It learns from a session's last items only, so the playlists are cut up, and every transition is seen.
-sessions = dataset([one[k : k + length + 1] for one in train for k in range(0, len(one) - 1, length)])
+sessions = dataset(
+    [
+        playlist[first : first + length + 1]
+        for playlist in train
+        for first in range(0, len(playlist) - 1, length)
+    ]
+)
 model = SASRecModel(
     n_factors=64, n_heads=1, dropout_rate=0.1, session_max_len=length, lr=0.003, batch_size=64
 )
-asked, found, seconds, epoch, budget = dataset(before), [], 0.0, 0, float(sys.argv[1])
+asked = dataset(before)
+budget = float(sys.argv[1])
+results = []
+seconds = 0.0
+epoch = 0
 while seconds < budget:
     start = time.process_time()
     model.fit_partial(sessions, 1, 1)
-    seconds, epoch = seconds + time.process_time() - start, epoch + 1
+    seconds += time.process_time() - start
+    epoch += 1
     if epoch.bit_count() == 1 or seconds >= budget:
         top = model.recommend(np.arange(len(before)), asked, next_item.TOP, filter_viewed=False)
         ranked = top.pivot(index="user_id", columns="rank", values="item_id")
-        found.append(next_item.quality(ranked) | {"cpu": seconds, "epoch": epoch})
-        print(json.dumps({"epochs": found}), flush=True)
+        results.append(next_item.quality(ranked) | {"cpu": seconds, "epoch": epoch})
+        print(json.dumps({"epochs": results}), flush=True)

@@ -1,4 +1,6 @@
-"""What a learner's slates or amounts are worth in `offpolicy simulate`'s shops: pages.py KIND LEARNER
+"""What a learner's slates or amounts are worth in `offpolicy simulate`'s shops.
+
+Usage: pages.py KIND LEARNER
 
 The score is the share of the way from the logger to the best possible policy. Vowpal Wabbit gets the best of
 several settings, picked on the truth.
@@ -13,12 +15,15 @@ import numpy as np
 import pyarrow.parquet as pq
 
 LOG, TRUTH = (pq.read_table(name) for name in ("log.parquet", "log-truth.parquet"))
-TASTES, SEEN = ("sport", "news", "music", "films"), np.array([1.0, 0.6, 0.35])
+TASTES = ("sport", "news", "music", "films")
+SEEN = np.array([1.0, 0.6, 0.35])
+"""The probability that a visitor looks at each position."""
 ITEMS = [f"item{number:02}" for number in range(1, 13)]
 LOW, HIGH = 10, 50
 
 
 def share(value, best):
+    """Return a value as the share of the way from the logger's value to the best."""
     logged = LOG["reward"].to_numpy().mean()
     return (value - logged) / (best - logged)
 
@@ -36,14 +41,14 @@ def worth_of_amounts(prices):
     return share(revenue(prices).mean(), revenue(np.linspace(LOW, HIGH, 401)[:, None]).max(axis=0).mean())
 
 
-def our_slates():
+def offpolicy_slates():
     import offpolicy as op
 
     policy = op.learn(op.read_log(LOG, slate="page", position="position"), test=0, threads=1).policy
     return worth_of_slates(np.searchsorted(ITEMS, policy.top(TRUTH, 3)["action"].to_pylist()).reshape(-1, 3))
 
 
-def our_amounts():
+def offpolicy_amounts():
     import offpolicy as op
 
     policy = op.learn(op.read_log(LOG, action_range=(LOW, HIGH)), test=0, threads=1).policy
@@ -73,8 +78,8 @@ def vw_slates():
     contexts = [lines(visitor, [""] * 3) for visitor in TRUTH.to_pylist()]
 
     def tried(settings):
-        found = vw_predictions(f"--ccb_explore_adf -q ua --passes 2 {settings}", contexts)
-        return worth_of_slates(np.array([[slot[0][0] for slot in slate] for slate in found]))
+        predictions = vw_predictions(f"--ccb_explore_adf -q ua --passes 2 {settings}", contexts)
+        return worth_of_slates(np.array([[slot[0][0] for slot in slate] for slate in predictions]))
 
     return max(map(tried, ("", "-l 0.05", "-l 0.01", "-l 0.05 --clip_p 0.5", "-l 0.02 --cb_type dr")))
 
@@ -92,15 +97,15 @@ def vw_amounts():
         Path("log.vw").write_text("".join(lines))
         for (steps, bandwidth), rate in product([(8, 2.5), (16, 1.25), (16, 2.5), (32, 1.25)], (0.5, 0.05)):
             options = f"--cats {steps} --bandwidth {bandwidth} --min_value {LOW} --max_value {HIGH} -l {rate}"
-            found = vw_predictions(f"{options} --passes 3", contexts)
-            worths.append(worth_of_amounts(np.array([amount for amount, _ in found])))
+            predictions = vw_predictions(f"{options} --passes 3", contexts)
+            worths.append(worth_of_amounts(np.array([amount for amount, _ in predictions])))
     return max(worths)
 
 
 LEARNERS = {
-    ("slates", "offpolicy"): our_slates,
+    ("slates", "offpolicy"): offpolicy_slates,
     ("slates", "vw"): vw_slates,
-    ("amounts", "offpolicy"): our_amounts,
+    ("amounts", "offpolicy"): offpolicy_amounts,
     ("amounts", "vw"): vw_amounts,
 }
 print(json.dumps({"worth": LEARNERS[sys.argv[1], sys.argv[2]]()}))

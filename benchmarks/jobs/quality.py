@@ -1,4 +1,7 @@
-"""What one learner's policy is worth on the files that tasks.py wrote: quality.py LEARNER"""
+"""What one learner's policy is worth on the files that tasks.py wrote.
+
+Usage: quality.py LEARNER
+"""
 
 import json
 import sys
@@ -10,6 +13,7 @@ VW_SETTINGS = ("mtr", "mtr -l 0.1 --clip_p 0.5", "mtr -l 0.02 --clip_p 0.5", "dr
 
 
 def worth(chosen):
+    """Return the mean score of one chosen action for each test context."""
     return WORTH[np.arange(len(WORTH)), chosen].mean()
 
 
@@ -25,6 +29,7 @@ def offpolicy():
 
 
 def trees():
+    """Score the greedy policy of one LightGBM classifier with default settings."""
     import pandas as pd
     from lightgbm import LGBMClassifier
 
@@ -34,8 +39,11 @@ def trees():
         for name in ("action", *contexts.select_dtypes(exclude="number"))
     }
     model = LGBMClassifier(verbose=-1, n_jobs=1).fit(log[[*contexts, "action"]].astype(kinds), log["reward"])
-    each = [model.predict_proba(contexts.assign(action=k).astype(kinds))[:, 1] for k in range(WORTH.shape[1])]
-    return worth(np.argmax(each, axis=0))
+    predicted = [
+        model.predict_proba(contexts.assign(action=action).astype(kinds))[:, 1]
+        for action in range(WORTH.shape[1])
+    ]
+    return worth(np.argmax(predicted, axis=0))
 
 
 def vw():

@@ -1,4 +1,7 @@
-"""Milliseconds for a decision among 200 offers, after ten items: radio_decide.py POLICY"""
+"""Milliseconds for a decision among 200 eligible items, after ten items.
+
+Usage: radio_decide.py POLICY
+"""
 
 import json
 import sys
@@ -8,15 +11,20 @@ import numpy as np
 
 import offpolicy as op
 
-OFFERS, HISTORY, DECISIONS = 200, 10, 1_000
-policy, rng = op.load(sys.argv[1]), np.random.default_rng(0)
+ELIGIBLE = 200
+HISTORY = 10
+DECISIONS = 1_000
+policy = op.load(sys.argv[1])
+rng = np.random.default_rng(0)
 names = policy.actions
-asked = [[names[k] for k in rng.integers(len(names), size=1 + HISTORY + OFFERS)] for _ in range(DECISIONS)]
+asked = [
+    [names[code] for code in rng.integers(len(names), size=1 + HISTORY + ELIGIBLE)] for _ in range(DECISIONS)
+]
 
 
 def seconds(ids):
     start = time.process_time()
-    policy.decide({"item": ids[0], "history": ids[1 : 1 + HISTORY], "region": "3"}, ids[-OFFERS:])
+    policy.decide({"item": ids[0], "history": ids[1 : 1 + HISTORY], "region": "3"}, ids[-ELIGIBLE:])
     return time.process_time() - start
 
 

@@ -1,4 +1,6 @@
-"""Two tasks with a known truth, as files for every learner: tasks.py NAME SEED [ROWS]
+"""Two tasks with a known truth, as files for every learner.
+
+Usage: tasks.py NAME SEED [ROWS]
 
 A good logger, a loose one and one that is stuck on wrong answers write each log.
 """
@@ -17,7 +19,7 @@ def digits(rng):
     """Real images. The loggers' model has seen three of each digit."""
     pixels, digit = load_digits(return_X_y=True)
     order = rng.permutation(len(digit))
-    taught = np.concatenate([order[digit[order] == k][:3] for k in range(10)])
+    taught = np.concatenate([order[digit[order] == label][:3] for label in range(10)])
     scores = LogisticRegression(max_iter=500).fit(pixels[taught], digit[taught]).decision_function(pixels)
     logged = np.resize(order[:1200], 4_000)
     return (
@@ -30,8 +32,9 @@ def digits(rng):
 
 
 def shop(rng, rows=50_000, tested=20_000, eligible=8):
-    """Rare clicks that depend on curves, an interaction and categories. The loggers know only the
-    categories.
+    """Rare clicks that depend on curves, an interaction and categories.
+
+    The loggers know only the categories.
     """
     size = rows + tested
     z, device, region = rng.normal(size=(size, 6)), rng.integers(3, size=size), rng.integers(10, size=size)
@@ -41,7 +44,7 @@ def shop(rng, rows=50_000, tested=20_000, eligible=8):
     features = (
         pd.DataFrame(z)
         .add_prefix("z")
-        .assign(device=[f"d{k}" for k in device], region=[f"r{k}" for k in region])
+        .assign(device=[f"d{code}" for code in device], region=[f"r{code}" for code in region])
     )
     features["z2"], features["z5"] = np.exp(features["z2"]), features["z5"].mask(rng.random(size) < 0.1)
     return features, truth, 3 * known, np.arange(rows), np.arange(rows, size)
@@ -57,12 +60,12 @@ def vw_features(features):
             " ".join(
                 [
                     "|n",
-                    *(f"{name}:{value}" for name, value in one.items()),
+                    *(f"{name}:{value}" for name, value in numeric.items()),
                     "|c",
-                    *(f"{name}={value}" for name, value in other.items()),
+                    *(f"{name}={value}" for name, value in categorical.items()),
                 ]
             )
-            for one, other in zip(scaled.to_dict("records"), words.to_dict("records"), strict=True)
+            for numeric, categorical in zip(scaled.to_dict("records"), words.to_dict("records"), strict=True)
         ]
     )
 
@@ -73,9 +76,9 @@ def main(name, seed, *rows):
     count, at = truth.shape[1], np.arange(len(logged))
     leanings = np.array([scores[logged], scores[logged] / 4, 5 * np.roll(scores[logged], 1, axis=1)])
     logger = rng.choice(3, len(logged), p=[0.3, 0.2, 0.5])
-    chances = 0.95 * softmax(leanings[logger, at], axis=1) + 0.05 / count
-    action = (chances.cumsum(axis=1)[:, :-1] < rng.random((len(at), 1))).sum(axis=1)
-    reward, propensity = rng.binomial(1, truth[logged, action]), chances[at, action]
+    probabilities = 0.95 * softmax(leanings[logger, at], axis=1) + 0.05 / count
+    action = (probabilities.cumsum(axis=1)[:, :-1] < rng.random((len(at), 1))).sum(axis=1)
+    reward, propensity = rng.binomial(1, truth[logged, action]), probabilities[at, action]
     roles = {"action": action, "reward": reward, "propensity": propensity, "logger": logger, "group": logged}
     features.iloc[logged].assign(**roles).to_parquet("log.parquet", index=False)
     features.iloc[tested].to_parquet("contexts.parquet", index=False)

@@ -19,7 +19,7 @@ feedback = {
     "context": None,
 }
 start = time.process_time()
-judge = OffPolicyEvaluation(feedback, [SelfNormalizedInverseProbabilityWeighting()])
-value = judge.estimate_policy_values(distribution[:, :, None])["snipw"]
-interval = judge.estimate_intervals(distribution[:, :, None], random_state=0)["snipw"]
+evaluator = OffPolicyEvaluation(feedback, [SelfNormalizedInverseProbabilityWeighting()])
+value = evaluator.estimate_policy_values(distribution[:, :, None])["snipw"]
+interval = evaluator.estimate_intervals(distribution[:, :, None], random_state=0)["snipw"]
 print(json.dumps({"cpu": time.process_time() - start, "value": value, "interval": interval}))

@@ -13,11 +13,15 @@ from offpolicy import evaluate, read_log
 actions, target = sys.argv[1:]
 start = time.process_time()
 if target == "column":
-    found = evaluate(
+    evaluation = evaluate(
         read_log(f"log{actions}.parquet", features=[]), target_probability="target", estimator="snips"
     )
 else:
-    found = evaluate(
+    evaluation = evaluate(
         read_log(f"log{actions}.parquet", ignore="target"), f"{actions}.policy", estimator="snips"
     )
-print(json.dumps({"cpu": time.process_time() - start, "value": found.value, "interval": found.interval}))
+print(
+    json.dumps(
+        {"cpu": time.process_time() - start, "value": evaluation.value, "interval": evaluation.interval}
+    )
+)

@@ -1,4 +1,6 @@
-"""The cascade estimate with its interval: value_slates.py WHO [ESTIMATOR [POLICY]]
+"""The cascade estimate with its interval.
+
+Usage: value_slates.py WHO [ESTIMATOR [POLICY]]
 
 Open Bandit Pipeline takes its default 100 resamples. Loading is timed for offpolicy alone.
 """
@@ -20,8 +22,8 @@ def offpolicy(estimator="ips", policy=None):
     start = time.process_time()
     log = read_log("slates.parquet", slate="page", position="position", features=[])
     target = {"policy": policy} if policy else {"target_probability": "target"}
-    found = evaluate(log, **target, estimator=estimator, threads=1)
-    return start, found.estimates["ips"]
+    evaluation = evaluate(log, **target, estimator=estimator, threads=1)
+    return start, evaluation.estimates["ips"]
 
 
 def obp():
@@ -34,11 +36,11 @@ def obp():
     )
     feedback = {"slate_id": page, "context": None, "action": None, "reward": reward, "position": position}
     start = time.process_time()
-    judge = SlateOffPolicyEvaluation(
+    evaluator = SlateOffPolicyEvaluation(
         feedback | {"pscore_cascade": logged}, [SlateRewardInteractionIPS(length)]
     )
-    value = judge.estimate_policy_values(evaluation_policy_pscore_cascade=target)["rips"]
-    judge.estimate_intervals(evaluation_policy_pscore_cascade=target, random_state=0)
+    value = evaluator.estimate_policy_values(evaluation_policy_pscore_cascade=target)["rips"]
+    evaluator.estimate_intervals(evaluation_policy_pscore_cascade=target, random_state=0)
     return start, value / length
 
 
