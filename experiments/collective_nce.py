@@ -28,6 +28,7 @@ SWEEPS = {
 SYMBOLS = {"alpha": "α", "tie": "λ₂", "negatives": "k"}
 SEEDS = 3
 SCARCE = 5_000
+"""The training rows of the small log."""
 
 
 class Radio:
@@ -37,21 +38,27 @@ class Radio:
         artists, aired, rows, tested = (150, 120, 6_000, 1_000) if quick else (1_808, 1_440, 97_605, 10_000)
         with gzip.open(data, "rt", encoding="utf-8") as file:
             lists = [line.rstrip("\n").split("\t") for line in file][: 300 if quick else None]
-        self.known = [name for name, _ in Counter(name for one in lists for name in one).most_common(artists)]
+        self.known = [
+            name for name, _ in Counter(name for playlist in lists for name in playlist).most_common(artists)
+        ]
         kept = set(self.known)
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            lines = ("\t".join(name for name in one if name in kept) for one in lists)
+            lines = ("\t".join(name for name in playlist if name in kept) for playlist in lists)
             (folder / "lists.txt").write_text("\n".join(lines), encoding="utf-8")
             sizes = "--rows", rows, "--items", aired, "--seed", seed
             simulate("radio", folder / "lists.txt", *sizes, "-o", folder / "log.parquet")
             log, self.truth = (pd.read_parquet(folder / f"log{part}.parquet") for part in ("", "-truth"))
             self.demos = op.read_demos(pd.read_parquet(folder / "log-demos.parquet"))
-        self.train, self.held, self.test = log[tested:], log[:tested], op.read_log(log[:tested])
-        self.seed, self.fixed = seed, {"epochs": 2, "l2": 1e-4} if quick else {}
+        self.train = log[tested:]
+        self.held = log[:tested]
+        self.test = op.read_log(self.held)
+        self.seed = seed
+        self.fixed = {"epochs": 2, "l2": 1e-4} if quick else {}
 
     def learn(self, rows=None, alone=False, **settings):
-        log, demos = op.read_log(self.train[:rows]), None if alone else self.demos
+        log = op.read_log(self.train[:rows])
+        demos = None if alone else self.demos
         return op.learn(log, demos=demos, test=0, seed=self.seed, threads=1, **self.fixed | settings)
 
     def ips(self, policy):
@@ -65,7 +72,7 @@ class Radio:
         return truth["true_share"] * truth["true_reward"] @ policy.probability(truth, truth["action"])
 
     def context_free_likelihoods(self, rows):
-        """Both guess the reward by a fair coin."""
+        """Return the test log-likelihood of the two baselines. Both guess the reward by a fair coin."""
         counts = (
             self.train[:rows]["action"].value_counts().reindex(self.truth["item"].unique(), fill_value=0) + 1
         )
@@ -75,11 +82,12 @@ class Radio:
 
 def tables(radio, rows):
     """Tables 1 and 2, and the tuned settings from which the sweeps start."""
-    found, tuned = [], {}
+    records = []
+    tuned = {}
 
     def note(number, method, column, value):
         size = f"{len(radio.train[:rows]):,} rows"
-        found.append({"part": number, "method": method, "x": f"{column}, {size}", "value": value})
+        records.append({"part": number, "method": method, "x": f"{column}, {size}", "value": value})
 
     for method, value in radio.context_free_likelihoods(rows).items():
         note("Table 1", method, "log-likelihood", value)
@@ -96,7 +104,7 @@ def tables(radio, rows):
         result = radio.learn(rows, method=method, **settings)
         if title == "NCE-Collective":
             # `learn` may have fallen back on the log alone; the table wants the collective model.
-            chosen = next(one for one in result.candidates if one.settings["alpha"] < 1)
+            chosen = next(candidate for candidate in result.candidates if candidate.settings["alpha"] < 1)
             tuned[method] = chosen.settings
             result = result if chosen.chosen else radio.learn(rows, method=method, **chosen.settings)
         if method == "nce-likelihood":
@@ -108,7 +116,7 @@ def tables(radio, rows):
         policy = radio.learn(rows, alone).policy
         note("Table 2", title, "IPS", radio.ips(policy))
         note("Table 2", title, "true value", radio.true_value(policy))
-    return found, tuned
+    return records, tuned
 
 
 def sweeps(radio, tuned):
@@ -125,22 +133,26 @@ def sweeps(radio, tuned):
 
 
 def convergence(radio, settings):
-    """Leaving the temperature open makes `learn` validate, and so record a curve."""
+    """Yield the learning curves of Figure 2.
+
+    The temperature is left open so that `learn` validates, and so records a curve.
+    """
     settings = settings | {"temperature": None, "epochs": 3 if radio.fixed else 30}
     radio_only = {"alone": True, "alpha": None, "tie": None}
     for (title, change), l2 in product((("NCE-Radio", radio_only), ("NCE-Collective", {})), (0, 2e-5)):
         result = radio.learn(method="nce-likelihood", **settings | change | {"l2": l2})
         for point in result.learning_curve:
-            method = title + "-L" * bool(l2)
+            method = f"{title}-L" if l2 else title
             yield {"part": "convergence", "method": method, "x": point.epoch, "value": point.validation_fit}
 
 
 def run(data, quick, seed):
+    """Return the records of every table and sweep, for one seed."""
     radio = Radio(data, quick, seed)
-    found, tuned = tables(radio, None)
-    found += [] if quick else tables(radio, SCARCE)[0]
-    found += [*sweeps(radio, tuned), *convergence(radio, tuned["nce-likelihood"])]
-    return [{"seed": seed, **record} for record in found]
+    records, tuned = tables(radio, None)
+    records += [] if quick else tables(radio, SCARCE)[0]
+    records += [*sweeps(radio, tuned), *convergence(radio, tuned["nce-likelihood"])]
+    return [{"seed": seed, **record} for record in records]
 
 
 def draw_map(radio, path):
@@ -154,21 +166,22 @@ def draw_map(radio, path):
     points = [
         np.array([vectors[name] for name in names]) for vectors in map(policy.vectors, ("demos", "log"))
     ]
-    spots, labelled = np.array([own / np.ptp(own, axis=0) for own in points]), []
-    for k in range(len(names)):  # the most played first, wherever both panels have room for a name
-        if (abs(spots[:, labelled] - spots[:, [k]]) > (0.2, 0.045)).any(axis=2).all():
-            labelled.append(k)
-    for axes, title, own in zip(row, ("playlists", "radio"), points, strict=True):
-        axes.scatter(*own.T, s=4, alpha=0.3)
+    spots = np.array([domain_points / np.ptp(domain_points, axis=0) for domain_points in points])
+    labelled = []
+    for index in range(len(names)):  # the most played first, wherever both panels have room for a name
+        if (abs(spots[:, labelled] - spots[:, [index]]) > (0.2, 0.045)).any(axis=2).all():
+            labelled.append(index)
+    for axes, title, domain_points in zip(row, ("playlists", "radio"), points, strict=True):
+        axes.scatter(*domain_points.T, s=4, alpha=0.3)
         axes.set(title=title, xticks=[], yticks=[], xmargin=0.1)
-        for k in labelled:
-            axes.annotate(names[k], own[k], fontsize=7, ha="center", parse_math=False)
+        for index in labelled:
+            axes.annotate(names[index], domain_points[index], fontsize=7, ha="center", parse_math=False)
     figure.savefig(path, dpi=100)
     return np.corrcoef(*map(pdist, points))[0, 1]
 
 
 def main():
-    given = options(__doc__, "collective-nce", "playlists/artists.txt.gz")
+    given = options(__doc__, "collective-nce", "a gzipped file with one playlist a line")
     runs = gather(partial(run, given.data, given.quick), range(1 if given.quick else SEEDS), given)
     parts = dict(list(runs.groupby("part")))
     sections = [table(name, parts[name], "method", "x") for name in ("Table 1", "Table 2")]
@@ -176,14 +189,16 @@ def main():
     for number, (method, measure) in zip((1, 3), OBJECTIVES.items(), strict=True):
         figure, (row,) = panels(1, 3)
         for axes, (name, symbol) in zip(row, SYMBOLS.items(), strict=True):
-            own = parts[f"{method} {name}"].astype({"x": float})
-            curves(axes, own, "x", xscale="log", xlabel=symbol, ylabel=f"test {measure}")
-            sections.append(table(f"Figure {number}: {measure} by {symbol}", own, "method", "x"))
+            part_runs = parts[f"{method} {name}"].astype({"x": float})
+            curves(axes, part_runs, "x", xscale="log", xlabel=symbol, ylabel=f"test {measure}")
+            sections.append(table(f"Figure {number}: {measure} by {symbol}", part_runs, "method", "x"))
         figure.savefig(given.output / f"nce-{number}.png", dpi=90)
     figure, ((axes,),) = panels(1, 1)
-    own = parts["convergence"].astype({"x": int})
-    curves(axes, own, "x", xlabel="epoch", ylabel="validation log-likelihood")
-    sections.append(table("Figure 2: by epoch", own[own["x"].isin((1, 3, 5, 10, 20, 30))], "method", "x"))
+    part_runs = parts["convergence"].astype({"x": int})
+    curves(axes, part_runs, "x", xlabel="epoch", ylabel="validation log-likelihood")
+    sections.append(
+        table("Figure 2: by epoch", part_runs[part_runs["x"].isin((1, 3, 5, 10, 20, 30))], "method", "x")
+    )
     figure.savefig(given.output / "nce-2.png", dpi=120)
 
     radio = Radio(given.data, given.quick, 0)

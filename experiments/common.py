@@ -11,33 +11,33 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
-
-def options(description, name, data):
+def options(description, name, data_help):
+    """Parse the command line, and make the output folder, whose default is results/`name`."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, default=SHARED / data, help="default: %(default)s")
+    parser.add_argument("--data", type=Path, required=True, help=data_help)
     parser.add_argument("-o", "--output", type=Path, default=Path("results") / name)
     parser.add_argument("--jobs", type=int, help="processes; default: the cores available")
     parser.add_argument("--quick", action="store_true", help="a small run that only shows it works")
     given = parser.parse_args()
     if not given.data.exists():
-        parser.error(f"{given.data} does not exist. docs/papers.md says what --data must hold.")
+        parser.error(f"{given.data} does not exist. docs/benchmarks.md says where to get the data.")
     given.output.mkdir(parents=True, exist_ok=True)
     return given
 
 
 def simulate(*words):
+    """Run `offpolicy simulate` with these arguments, and return its JSON."""
     command = [sys.executable, "-m", "offpolicy", "simulate", *map(str, words), "--json"]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def gather(work, cases, given):
-    """Each case gives a list of records. They are also kept, as runs.csv."""
+    """Run `work` on each case in a pool of processes. Return all their records, and write runs.csv."""
     records = []
     with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:
-        for done, found in enumerate(pool.map(work, cases), 1):
-            records += found
+        for done, case_records in enumerate(pool.map(work, cases), 1):
+            records += case_records
             pd.DataFrame(records).to_csv(given.output / "runs.csv", index=False)
             print(f"{done} of {len(cases)}", file=sys.stderr, flush=True)
     return pd.DataFrame(records)
@@ -47,7 +47,8 @@ def table(title, runs, rows, columns, digits=3):
     """Markdown, with the mean ± the standard deviation over seeds."""
 
     def cell(values):
-        return f"{values.mean():.{digits}f}" + f" ± {values.std():.{digits}f}" * (len(values) > 1)
+        mean = f"{values.mean():.{digits}f}"
+        return f"{mean} ± {values.std():.{digits}f}" if len(values) > 1 else mean
 
     cells = runs.pivot_table("value", rows, columns, cell, fill_value="–", sort=False)
     lines = [["", *cells.columns], ["---"] * (cells.shape[1] + 1), *cells.itertuples()]
@@ -61,8 +62,8 @@ def panels(rows, columns):
 
 def curves(axes, runs, x, legend=True, **labels):
     """A line for each method: its mean over seeds, in a band of one standard deviation."""
-    for method, own in runs.groupby("method", sort=False):
-        values = own.groupby(x)["value"]
+    for method, method_runs in runs.groupby("method", sort=False):
+        values = method_runs.groupby(x)["value"]
         mean, spread = values.mean(), values.std().fillna(0)
         (line,) = axes.plot(
             mean.index, mean, "--" if method.startswith("CRM") else "-", marker=".", label=method
@@ -75,6 +76,7 @@ def curves(axes, runs, x, legend=True, **labels):
 
 
 def publish(given, sections):
+    """Write the sections to tables.md, and print them."""
     text = "\n".join(sections)
     (given.output / "tables.md").write_text(text, encoding="utf-8")
     print(text, f"The figures are in {given.output}.", sep="\n")
