@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo quick test lint site reference benchmarks
 
 demo: .venv/installed
 	$(BIN)/offpolicy demo
+
+quick: .venv/installed
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -14,6 +17,12 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: .venv/installed
+	$(BIN)/mkdocs build --strict
+
+reference: .venv/installed
+	$(BIN)/python docs/tools/reference.py
 
 benchmarks: .venv/installed
 	$(BIN)/python benchmarks/run.py
