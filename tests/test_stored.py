@@ -7,7 +7,7 @@ import pytest
 from worlds import FIXED, ROOT, shop
 
 import offpolicy as op
-from offpolicy.data.sources import journal
+from offpolicy.data.sources import journal_format
 from offpolicy.policies import file
 from offpolicy.serving.requests import Decide, Reward
 from offpolicy.serving.service import DecisionService
@@ -23,7 +23,7 @@ EXPECTED = {
 
 def test_every_format_version_has_its_files():
     assert all(any((STORED / f"v{k + 1}").glob("*.policy")) for k in range(file.FORMAT_VERSION))
-    assert all(any((STORED / f"v{k + 1}").glob("*.journal")) for k in range(journal.FORMAT_VERSION))
+    assert all(any((STORED / f"v{k + 1}").glob("*.journal")) for k in range(journal_format.FORMAT_VERSION))
 
 
 @pytest.mark.parametrize("path", EXPECTED, ids=lambda path: f"{path.parent.name}/{path.stem}")

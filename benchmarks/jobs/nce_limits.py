@@ -32,7 +32,7 @@ from offpolicy.learning.embeddings.kernel.vectors import (
     total,
 )
 from offpolicy.learning.embeddings.pairs import Pairs
-from offpolicy.learning.embeddings.trainer import Config, Trainer
+from offpolicy.learning.embeddings.trainer import EmbeddingConfig, Trainer
 from offpolicy.logs.loading import demos
 
 TURNS = 30_000_000
@@ -89,7 +89,7 @@ def timed(work, threads):
     return time.process_time() - cpu, time.perf_counter() - wall
 
 
-data, rng, config = demos.read("playlists.txt"), np.random.default_rng(0), Config(l2=1e-6)
+data, rng, config = demos.read("playlists.txt"), np.random.default_rng(0), EmbeddingConfig(l2=1e-6)
 trainer = Trainer(len(data.items), [Pairs(data.context, data.action)], config, rng, 1)
 state, stride, values = trainer.state, trainer.shape.stride, aligned(2 * LANES) + f32(0.5)
 in_order, scattered = np.arange(TOUCHES) % len(trainer.rows), rng.integers(len(trainer.rows), size=TOUCHES)

@@ -37,40 +37,47 @@ if TYPE_CHECKING:
     from offpolicy.data.notices import Notice
     from offpolicy.evaluation.analyses.checkup import ActionFacts, LoggerFacts
     from offpolicy.evaluation.analyses.leaderboard import Standing
-    from offpolicy.evaluation.results import Change, Comparison, Diagnostics, Guarded, LoggerComparison, Look
-    from offpolicy.learning.results import Behaviour, Candidate, Point, RowCounts, Share, Transfer
+    from offpolicy.evaluation.results import (
+        Comparison,
+        Diagnostics,
+        GuardResult,
+        LoggerComparison,
+        OutcomeChange,
+        TimelinePoint,
+    )
+    from offpolicy.learning.results import ActionShare, Behaviour, Candidate, CurvePoint, DemoGain, RowCounts
     from offpolicy.learning.rules.explaining import Segment
 
 __version__ = "0.4.0"
 __all__ = [
     "ActionFacts",
+    "ActionShare",
     "Behaviour",
     "Candidate",
-    "Change",
     "CheckResult",
     "Choice",
     "Comparison",
+    "CurvePoint",
+    "DemoGain",
     "Demos",
     "Diagnostics",
     "Evaluation",
     "Explanation",
-    "Guarded",
+    "GuardResult",
     "InputError",
     "Leaderboard",
     "LearnResult",
     "Log",
     "LoggerComparison",
     "LoggerFacts",
-    "Look",
     "Notice",
+    "OutcomeChange",
     "Plan",
-    "Point",
     "Policy",
     "RowCounts",
     "Segment",
-    "Share",
     "Standing",
-    "Transfer",
+    "TimelinePoint",
     "as_policy",
     "check",
     "compare",
@@ -99,14 +106,21 @@ _NAMES_BY_MODULE = {
     "offpolicy.evaluation.analyses.checkup": ("ActionFacts", "LoggerFacts"),
     "offpolicy.evaluation.analyses.leaderboard": ("Standing",),
     "offpolicy.evaluation.results": (
-        "Change",
+        "OutcomeChange",
         "Comparison",
         "Diagnostics",
-        "Guarded",
+        "GuardResult",
         "LoggerComparison",
-        "Look",
+        "TimelinePoint",
     ),
-    "offpolicy.learning.results": ("Behaviour", "Candidate", "Point", "RowCounts", "Share", "Transfer"),
+    "offpolicy.learning.results": (
+        "Behaviour",
+        "Candidate",
+        "CurvePoint",
+        "RowCounts",
+        "ActionShare",
+        "DemoGain",
+    ),
     "offpolicy.learning.rules.explaining": ("Segment",),
 }
 """Where each public name is imported from when it is first used."""

@@ -218,7 +218,7 @@ def test_the_users_reward_model():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_decide_is_sample_on_one_row(kind):
     result, contexts = learned(kind)
-    policy, some = result.policy, None if kind == "label sets" else result.policy.actions[:0:-1]
+    policy, some = result.policy, None if kind in ("label sets", "amounts") else result.policy.actions[:0:-1]
     odd = (
         []
         if "item" in contexts

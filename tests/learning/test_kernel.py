@@ -12,7 +12,7 @@ from offpolicy.learning.embeddings.kernel.layout import BIAS, BLOCK, SQUARES, Sh
 from offpolicy.learning.embeddings.kernel.vectors import LANES, aligned, round_up
 from offpolicy.learning.embeddings.pairs import Pairs
 from offpolicy.learning.embeddings.sampling import AliasSampler
-from offpolicy.learning.embeddings.trainer import Config, Trainer
+from offpolicy.learning.embeddings.trainer import EmbeddingConfig, Trainer
 from offpolicy.logs.batches.histories import Windows
 from offpolicy.models.scoring.embedding import Queries
 
@@ -119,7 +119,7 @@ def test_threads_take_each_block_once_and_learn_as_one_does(monkeypatch):
     fits = []
     for threads in (1, 3):
         taken.clear()
-        trainer = Trainer(SIZE, [pairs], Config(l2=1e-4), rng, threads)
+        trainer = Trainer(SIZE, [pairs], EmbeddingConfig(l2=1e-4), rng, threads)
         trainer.epoch()
         assert sorted(taken) == list(range(0, len(item), BLOCK))
         fits.append(trainer.tables().log_conditional(Queries(item), pairs.action).mean())

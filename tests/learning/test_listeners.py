@@ -359,12 +359,12 @@ def test_each_term_scores_as_its_tables_do():
     )
     model, expected = Assembly(np.zeros(size + 1), 0.0, np.zeros(size + 1)), 0
     for term in (
-        *(terms.Replays(3), terms.Echoes(3, space), terms.Sequel(demos)),
-        *(terms.Appeal(other), terms.Likeness(space), terms.Affinity(space)),
+        *(terms.HistoryRepeats(3), terms.HistorySimilarity(3, space), terms.DemoScore(demos)),
+        *(terms.ItemMainEffect(other), terms.TraitSimilarity(space), terms.TraitInteraction(space)),
         *(
-            terms.Mood(*features),
-            terms.Taste(*features, space),
-            terms.Favourites(*features, np.bincount(action, minlength=size + 1)),
+            terms.UserMainEffect(*features),
+            terms.UserItemInteraction(*features, space),
+            terms.UserItemIdInteraction(*features, np.bincount(action, minlength=size + 1)),
         ),
     ):
         design = term.design(queries, action)

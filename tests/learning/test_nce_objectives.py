@@ -20,7 +20,7 @@ from offpolicy.learning.embeddings.kernel.layout import BIAS, BLOCK, SQUARES
 from offpolicy.learning.embeddings.objectives import ScoredDemos, ScoredLog
 from offpolicy.learning.embeddings.pairs import Pairs
 from offpolicy.learning.embeddings.sampling import AliasSampler
-from offpolicy.learning.embeddings.trainer import Config, Trainer
+from offpolicy.learning.embeddings.trainer import EmbeddingConfig, Trainer
 from offpolicy.logs.batches.histories import Windows
 from offpolicy.models.scoring.embedding import EmbeddingTables, Queries
 
@@ -238,7 +238,7 @@ def test_the_twin_steps_along_the_sampled_objective_of_the_saved_model(loss, tab
     history = Windows(rng.integers(SIZE, size=BLOCK), np.arange(BLOCK), np.arange(BLOCK) % 7)
     reward = rng.choice([-1.0, 1.0], BLOCK) if has_rewards else None
     pairs = replace(random_pairs(rng, BLOCK), reward=reward, history=history)
-    config = Config(dim=DIM, nce_loss=loss, tables=tables, memory=memory)
+    config = EmbeddingConfig(dim=DIM, nce_loss=loss, tables=tables, memory=memory)
     trainer = Trainer(SIZE, [pairs], config, rng, 1)
     (block,) = trainer.packed
     noise = np.array([0, ~1, ~3, 3] if has_rewards else [0, 1, 3, 3])
@@ -271,7 +271,7 @@ def test_the_twin_steps_along_the_sampled_objective_of_the_saved_model(loss, tab
 def test_the_twin_takes_equation_16s_step_for_all_the_pairs_since_a_row_was_touched():
     rng = np.random.default_rng(0)
     domains = [random_pairs(rng, BLOCK), random_pairs(rng, BLOCK)]
-    trainer = Trainer(SIZE, domains, Config(dim=DIM, tables="shared"), rng, 1)
+    trainer = Trainer(SIZE, domains, EmbeddingConfig(dim=DIM, tables="shared"), rng, 1)
     rows, is_parameter = random_model(trainer, rng)
     l2 = 0.3
     tie = 1.1
@@ -307,7 +307,9 @@ def collective_problem(name, negatives):
         reward = rng.choice([0, 0.3, 1], len(logged))
         logged = replace(logged, weight=reward / propensity)
         reward = reward / np.mean(reward / propensity)  # sampling keeps the weights' ratios, not their scale
-    trainer = Trainer(SIZE, [demos, logged], Config(dim=DIM, alpha=ALPHA, negatives=negatives), rng, 1)
+    trainer = Trainer(
+        SIZE, [demos, logged], EmbeddingConfig(dim=DIM, alpha=ALPHA, negatives=negatives), rng, 1
+    )
 
     def value_at(rows):
         log = scored_log(tables_at(trainer, rows, 1), logged, reward, propensity)

@@ -9,12 +9,12 @@ from worlds import ACTION_FEATURES, shop, tags
 
 import offpolicy as op
 from offpolicy.data.workers import LocalShards, Threads
-from offpolicy.learning.learners.dr import DoublyRobustRisk
+from offpolicy.learning.linear.dr import DoublyRobustRisk
 from offpolicy.learning.linear.risk import DIVERGENCES, CounterfactualRisk
 from offpolicy.models.encoding.rows import Encoding
 from offpolicy.models.fitting import training
 from offpolicy.models.fitting.families import OneRightAction, RewardScale
-from offpolicy.models.scoring.linear import Form, Linear
+from offpolicy.models.scoring.linear import Linear, WeightLayout
 
 STRATA = np.array([0, 1])
 SETTINGS = {"centre": 0.4, "scale": 0.5, "clip": 2.0, "variance_penalty": 1.5}
@@ -43,7 +43,7 @@ def prepared(kind, objective):
     encoding = replace(encoding, action_features=encoding.action_features.astype(float))
     data = encoding.decisions(rows, np.zeros(len(rows), int))
     data = replace(data, x=data.x.astype(float))
-    form = Form.of(data.inputs)
+    form = WeightLayout.of(data.inputs)
     scores = len(encoding.actions) if log.space.is_enumerable else len(encoding.actions) + 1
     model = Linear(0.2 * rng.normal(size=(scores, data.x.shape[1])))
     shards = [one for part in (data[:50], data[50:]) for one in training.shards_of(part, model)]

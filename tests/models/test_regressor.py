@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import TransformedTargetRegressor, make_column_selector, make_column_transformer
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
@@ -132,3 +133,9 @@ def test_a_failure_says_what_the_model_was_given():
     by_function = make_pipeline(FunctionTransformer(lambda frame: frame[["city"]]), Ridge())
     with pytest.raises(op.InputError, match=r"(?s)reward model Pipeline raised.*matrix of encoded features"):
         op.evaluate(log, "always:2", reward_model=by_function)
+
+
+def test_the_users_model_is_used_even_where_ours_would_fit_better():
+    constant = DummyRegressor(strategy="constant", constant=0.9)
+    result = op.evaluate(op.read_log(shop(600)), "uniform", estimator="dm", reward_model=constant)
+    assert result.estimates["dm"] == pytest.approx(0.9)

@@ -40,10 +40,13 @@ def test_the_propensity_is_the_mixtures(kind, tmp_path):
     result, contexts = learned(kind)
     with serving(tmp_path, kind) as client:
         replies = [decide(client, context) for context in records(contexts)]
-    choices = result.policy.top(contexts, 1000).to_pandas().groupby("row").size().to_numpy()
+    choices = {"slates": 4, "amounts": 40}.get(kind)  # the items, and the width of the range
+    if choices is None:
+        choices = result.policy.top(contexts, 1000).to_pandas().groupby("row").size().to_numpy()
     own = result.policy.probability(contexts, [reply["action"] for reply in replies])
     assert [reply["propensity"] for reply in replies] == pytest.approx(0.8 * own + 0.2 / choices, rel=1e-5)
-    assert op.check(op.read_log(tmp_path / "a.journal", default_reward=0)).rows == len(contexts)
+    rows = len(contexts) * (2 if kind == "slates" else 1)
+    assert op.check(op.read_log(tmp_path / "a.journal", default_reward=0)).rows == rows
 
 
 def test_exploration_keeps_to_the_eligible_actions(tmp_path):

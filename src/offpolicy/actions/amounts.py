@@ -19,8 +19,8 @@ from offpolicy.actions.uses import Use
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column, Floats, Ints
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.ids import Actions, Ids, Vocabulary
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.errors import require
 
 STEPS = 64

@@ -20,8 +20,8 @@ import numpy as np
 from offpolicy.actions.uses import Use
 from offpolicy.data.arrays import Column, Floats, Ints
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.ids import Actions, Sets, Vocabulary
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.errors import require
 
 RewardScores = Callable[[Ints | None], Floats]

@@ -17,8 +17,8 @@ from offpolicy.actions.base import (
 from offpolicy.actions.uses import Use
 from offpolicy.data.arrays import BLOCK_CELLS, Column, Floats, Ints
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.errors import require
 
 MOST_EXACT_SLOTS = 16

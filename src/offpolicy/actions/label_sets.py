@@ -23,9 +23,9 @@ from offpolicy.actions.uses import Use
 from offpolicy.data import limits
 from offpolicy.data.arrays import CERTAIN, Bools, Column, Floats, Ints, sigmoid, softplus
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.hashing import uniform
 from offpolicy.data.ids import Actions, Sets, Vocabulary
+from offpolicy.data.inspection.inspector import Inspector
 
 MOST_TRAINING_LOG_ODDS = 45
 """The bound on log-odds in training. Beyond it, single precision gives slow subnormal numbers."""

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from offpolicy.data.arrays import Table
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.errors import InputError
 from offpolicy.logs.loading.contexts import read_action_features
 from offpolicy.models.encoding.ordinal import ORDINAL_PREFIX
-from offpolicy.policies.embedding import Embedded
+from offpolicy.policies.embedding import ItemScorer
 from offpolicy.policies.features import FeatureScorer
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -31,7 +31,7 @@ def with_action_features(
     if action_features is None:
         return policy
     kinds = _action_feature_kinds(policy)
-    if not kinds or not isinstance(policy.scorer, FeatureScorer | Embedded):
+    if not kinds or not isinstance(policy.scorer, FeatureScorer | ItemScorer):
         raise InputError("This policy was learned without --action-features, so it cannot use them.")
     schema = policy.schema
     table = read_action_features(action_features, id_column or schema.action, encoding, kinds, schema.item)
@@ -56,7 +56,7 @@ def _action_feature_kinds(policy: StochasticPolicy) -> Kinds:
     Features that were derived from the order of numeric actions do not count, since no table can give them.
     """
     scorer = policy.scorer
-    if isinstance(scorer, Embedded) and scorer.descriptions:
+    if isinstance(scorer, ItemScorer) and scorer.descriptions:
         return scorer.descriptions.catalogue.encoder.kinds
     if not isinstance(scorer, FeatureScorer):
         return {}

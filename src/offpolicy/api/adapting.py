@@ -14,7 +14,7 @@ from offpolicy.evaluation.targets import NamedPolicy, PolicyTarget
 from offpolicy.logs.batches.histories import HISTORY
 from offpolicy.logs.loading.contexts import Schema
 from offpolicy.logs.log import LogData
-from offpolicy.policies.amounts import OwnAmounts
+from offpolicy.policies.amounts import OwnAmountScorer
 from offpolicy.policies.own import OwnScorer
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -97,7 +97,7 @@ def _with_columns_of_log(policy: StochasticPolicy, scorer: OwnScorer, data: LogD
     schema = replace(policy.schema, raw={name: key(name) in text_columns for name in columns})
     scorer = replace(scorer, columns=columns)
     if isinstance(data.space, Amount):
-        return StochasticPolicy(schema, data.space, OwnAmounts(scorer, data.space))
+        return StochasticPolicy(schema, data.space, OwnAmountScorer(scorer, data.space))
     return replace(policy, schema=schema, scorer=scorer)
 
 

@@ -25,7 +25,7 @@ class CheckResult(Shown, LogCheck):
     }
 
     def _summary(self) -> summary.Summary:
-        return summary.of_checkup(self)
+        return summary.summarise_check(self)
 
     def to_pandas(self, field: Literal["by_action", "loggers"] = "by_action") -> Any:
         """Return the summary of each action, or of each logger, as a table.

@@ -13,7 +13,7 @@ from offpolicy.api.reading import LOG_ARGUMENT, PROGRESS_ARGUMENT, Log, LogLike,
 from offpolicy.api.results import Evaluation
 from offpolicy.data.workers import Progress, silent
 from offpolicy.errors import require
-from offpolicy.evaluation.judging.evaluator import early_findings
+from offpolicy.evaluation.judging.evaluator import early_measurements
 from offpolicy.options.declare import from_arguments
 from offpolicy.options.docstrings import documented
 from offpolicy.options.judging import USUAL_LEVEL, EstimatorName, EvaluationOptions
@@ -82,7 +82,9 @@ def evaluate(  # noqa: D417
             # The rows are checked in the same pass that sums them. The sums can be kept only if the first
             # rows had shown every action and logger; otherwise the checked log gets a pass of its own.
             first = prepare(log, [target], options, run, progress)
-            findings = early_findings(first.study, first.policies[0], first.config, first.threads, progress)
+            findings = early_measurements(
+                first.study, first.policies[0], first.config, first.threads, progress
+            )
             early = findings if preview.was_foreseen else None
             log = Log(preview.completed(), log._sources)
         prepared = prepare(log, [target], options, run, progress)

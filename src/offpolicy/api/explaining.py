@@ -18,7 +18,7 @@ from offpolicy.evaluation.guards import Guard
 from offpolicy.evaluation.judging.choices import choices_of
 from offpolicy.evaluation.judging.evaluator import measure_policies
 from offpolicy.evaluation.measuring.study import SAMPLE_ROWS, Study
-from offpolicy.evaluation.results import Decision, Judgement, SampledChoices
+from offpolicy.evaluation.results import Decision, EvaluationResult, SampledChoices
 from offpolicy.evaluation.targets import NamedPolicy, PolicyTarget
 from offpolicy.learning.rules import handover, tree_search
 from offpolicy.learning.rules.explaining import Explainer, Segments, explainer_of
@@ -137,7 +137,7 @@ class _TestRows:
     prepared: PreparedEvaluation
     notices: list[Notice]
 
-    def judge(self, policy: NamedPolicy, config: EvaluationConfig) -> Judgement:
+    def judge(self, policy: NamedPolicy, config: EvaluationConfig) -> EvaluationResult:
         """Evaluate a policy on these rows."""
         whole = self.prepared
         (measured,) = measure_policies(self.study, [policy], config, whole.threads, background=whole.study)
@@ -158,7 +158,7 @@ def _constraints_of_policy(prepared: PreparedEvaluation) -> _PolicyConstraints:
     pricing = policy.target.policy.pricing if isinstance(policy.target, PolicyTarget) else None
     costs = {name: pricing.cost_of(name) for name in prepared.data.actions.tolist()} if pricing else None
     budget = pricing.budget if pricing else None
-    data, config = naming.with_limits(
+    data, config = naming.with_constraints(
         prepared.log, prepared.data, prepared.config_without_baseline, guards, costs, budget
     )
     return _PolicyConstraints(data, config, missing_outcomes)
@@ -229,7 +229,7 @@ def _with_lifts(explainer: Explainer, choices: SampledChoices, test_rows: _TestR
     )
     assert sums is not None
     notices = [*test_rows.notices, *prepared.study.notices]
-    return explainer.told(choices, prepared.config.level, notices, segmenting, sums)
+    return explainer.describe(choices, prepared.config.level, notices, segmenting, sums)
 
 
 def _decision_on_sql(

@@ -14,7 +14,7 @@ from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.sources.wrappers import aligned, missing_columns
 from offpolicy.errors import require, warn
 from offpolicy.logs.columns.roles import NO_COLUMN
-from offpolicy.logs.joining.join import Join, Terms
+from offpolicy.logs.joining.join import Join, JoinSettings
 from offpolicy.logs.joining.sides import Side, find_times
 from offpolicy.options.declare import Names, from_arguments, names
 from offpolicy.options.docstrings import documented
@@ -94,12 +94,12 @@ def open_join(decisions: Any, events: Any, options: JoinOptions) -> Join:
     return Join(decision_side, event_side, terms)
 
 
-def _terms_of(options: JoinOptions) -> Terms:
+def _terms_of(options: JoinOptions) -> JoinSettings:
     """Parse and check the options that say which events count."""
     window = None if options.window is None else Window.of(options.window)
     require(window is None or window.length > 0, "--window must be above 0.")
     until = None if options.until is None else _parse_until(options.until)
-    return Terms(window, until, list(options.ignore), options.case_sensitive)
+    return JoinSettings(window, until, list(options.ignore), options.case_sensitive)
 
 
 def _parse_until(until: str | float | datetime) -> float:

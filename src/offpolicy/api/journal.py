@@ -15,10 +15,11 @@ import pyarrow as pa
 from offpolicy.actions.amounts import Amount, amounts
 from offpolicy.data.arrays import Floats, Index
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import Batch, key
 from offpolicy.data.sources.files import File
-from offpolicy.data.sources.journal import SLOT, Journal
+from offpolicy.data.sources.journal import Journal
+from offpolicy.data.sources.journal_format import SLOT
 from offpolicy.logs.loading.contexts import contexts_of
 from offpolicy.policies import file as policy_file
 from offpolicy.policies.policy import StochasticPolicy

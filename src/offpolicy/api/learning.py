@@ -141,7 +141,7 @@ def _with_judging(
     config = EvaluationConfig(
         estimator=judging.estimator, level=judging.level, require=judging.require, seed=seed
     )
-    data, config = naming.with_limits(log, data, config, judging.guard, judging.cost, judging.budget)
+    data, config = naming.with_constraints(log, data, config, judging.guard, judging.cost, judging.budget)
     return data, replace(config, against=naming.against(judging.against, log, data))
 
 

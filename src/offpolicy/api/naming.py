@@ -126,7 +126,7 @@ def file_of(given: Any) -> Path | None:
     return Path(given).resolve() if is_path(given) and os.path.isfile(given) else None
 
 
-def with_limits(
+def with_constraints(
     log: Log,
     data: LogData,
     config: EvaluationConfig,

@@ -6,7 +6,7 @@ import numpy as np
 
 from offpolicy.api.late_roles import with_target
 from offpolicy.api.reading import Log
-from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import Batch
 from offpolicy.data.sources.tables import Memory, column_of
 from offpolicy.errors import require

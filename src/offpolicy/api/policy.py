@@ -22,7 +22,6 @@ from offpolicy.errors import InputError, require
 from offpolicy.options.declare import Names, names
 from offpolicy.options.docstrings import documented
 from offpolicy.policies import file
-from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.quick import QuickDecider
 
 takes_contexts = documented(
@@ -467,11 +466,6 @@ def _choice_of(drawn: Table) -> Choice:
     if "position" not in drawn.column_names:
         return Choice(actions[0], propensities[0])
     return Choice(actions[0], propensities[0], actions=actions, propensities=propensities)
-
-
-def check_exploring(policy: StochasticPolicy, explore: float, has_offers: bool) -> None:
-    """Refuse to serve with a share of exploration that is not from 0 to 1."""
-    picks.check_explore(explore)
 
 
 def load(path: Path) -> Policy:

@@ -167,7 +167,7 @@ def _table_of(chosen: ChosenActions, batch: Contexts, kept: dict[str, Column], v
         "action": chosen.actions,
         value_title: chosen.probability,
     }
-    if isinstance(chosen, slates.Placed):
+    if isinstance(chosen, slates.SlateItems):
         columns["position"] = chosen.position
     taken = list(columns)
     for name, column in kept.items():

@@ -90,7 +90,7 @@ def prepare(
         anytime=_is_journal(data) if options.anytime is None else options.anytime,
         reward_model=options.reward_model,
     )
-    data, config = naming.with_limits(log, data, config, options.guard, options.cost, options.budget)
+    data, config = naming.with_constraints(log, data, config, options.guard, options.cost, options.budget)
     resolved = []
     for given in policies:
         if isinstance(given, OutsidePolicy):

@@ -15,7 +15,7 @@ from offpolicy.api.shown import Shown, TableLayout, columns_of
 from offpolicy.data.output import whole_file
 from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
 from offpolicy.evaluation.analyses.planning import SampleSizes
-from offpolicy.evaluation.results import Judgement
+from offpolicy.evaluation.results import EvaluationResult
 from offpolicy.learning.results import LearnSummary
 from offpolicy.learning.rules.explaining import Segments
 from offpolicy.options.docstrings import inherits_attributes
@@ -49,7 +49,7 @@ class Reportable(Shown):
 
 @inherits_attributes
 @dataclass(frozen=True, repr=False)
-class Evaluation(Reportable, Judgement):
+class Evaluation(Reportable, EvaluationResult):
     """The result of `evaluate`: a policy's value, its lift over the baseline, and whether to ship it."""
 
     _tables: ClassVar = {
@@ -60,7 +60,7 @@ class Evaluation(Reportable, Judgement):
     }
 
     def _summary(self) -> summary.Summary:
-        return summary.of_judgement(self)
+        return summary.summarise_evaluation(self)
 
     def _html(self, command: str | None) -> str:
         from offpolicy.reporting import page
@@ -99,7 +99,7 @@ class LearnResult(Reportable, LearnSummary):
     }
 
     def _summary(self) -> summary.Summary:
-        return summary.of_account(self, self.evaluation)
+        return summary.summarise_learning(self, self.evaluation)
 
     def _html(self, command: str | None) -> str:
         from offpolicy.reporting import page
@@ -139,7 +139,7 @@ class Leaderboard(Reportable, RankedPolicies):
     }
 
     def _summary(self) -> summary.Summary:
-        return standings.of_board(self)
+        return standings.summarise_leaderboard(self)
 
     def _html(self, command: str | None) -> str:
         from offpolicy.reporting import page
@@ -170,7 +170,7 @@ class Plan(Shown, SampleSizes):
     """The result of `plan`: how many decisions would detect a lift, and what exploring costs."""
 
     def _summary(self) -> summary.Summary:
-        return standings.of_plan(self)
+        return standings.summarise_plan(self)
 
 
 @inherits_attributes
@@ -181,7 +181,7 @@ class Explanation(Shown, Segments):
     _tables: ClassVar = {"segments": TableLayout(("rule", "action", "share", "lift", "lift_interval"))}
 
     def _summary(self) -> summary.Summary:
-        return summary.of_segments(self)
+        return summary.summarise_explanation(self)
 
     def to_pandas(self) -> Any:
         """Return the segments as a table, with the largest first.

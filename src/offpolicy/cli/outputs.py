@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from offpolicy.api.replacing import FileKind, check_kind
-from offpolicy.data.sources.journal import SIDE_FILES
+from offpolicy.data.sources.journal_format import SIDE_FILES
 from offpolicy.data.sources.listing import below
 from offpolicy.errors import require
 

@@ -17,7 +17,7 @@ class Stream(IntEnum):
     """The folds of the training rows, where those that the log was read with no longer fit."""
     PROPENSITY_FOLDS = auto()
     """The folds in which estimated propensities are cross-fitted."""
-    CONTROL_FOLDS = auto()
+    REWARD_MODEL_FOLDS = auto()
     """The folds in which the reward model of an evaluation is cross-fitted."""
     EXPECTATIONS = auto()
     """The actions that are sampled to estimate a policy's marginals."""
@@ -31,7 +31,7 @@ class Stream(IntEnum):
     """The training of embeddings on demonstrations."""
     LOG_EMBEDDING = auto()
     """The training of embeddings on logged rows."""
-    OFFER_VECTORS = auto()
+    ELIGIBLE_VECTORS = auto()
     """The item vectors that are learned from the sets of eligible actions."""
     REWARD_VECTORS = auto()
     """The item vectors that are learned from rewards."""

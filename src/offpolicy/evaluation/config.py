@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from offpolicy.errors import one_of, require
 from offpolicy.evaluation.baselines import AGAINST, BEST_ACTION
-from offpolicy.evaluation.estimators.formulas import ESTIMATORS
 from offpolicy.evaluation.guards import Guard
 from offpolicy.evaluation.intervals.confidence import Confidence
 from offpolicy.evaluation.slate_weights import ASSUMPTIONS
@@ -41,11 +39,6 @@ class EvaluationConfig:
     reward_model: Any = None
     guards: tuple[Guard, ...] = ()
     costs: Costs | None = None
-
-    def __post_init__(self) -> None:
-        one_of("--estimator", self.estimator, ("auto", *ESTIMATORS, *ASSUMPTIONS))
-        one_of("--require", self.require, ("better",))
-        require(0 < self.level < 1, f"--level must be between 0 and 1, such as 0.95, not {self.level}.")
 
     @property
     def slate_weighting(self) -> str | None:

@@ -303,8 +303,8 @@ class ContrastBuilder:
     def _estimate(self, side: ContrastSide, stratum_weights: Floats) -> Estimate:
         """Estimate one side, where `stratum_weights` gives for each cell the weight of its whole stratum."""
         cell_weights = self._cell_weights(side)
-        stratum_totals = self.sums.design.cells.in_stratum(cell_weights).clip(min=1e-300)
-        weights = stratum_weights * cell_weights / stratum_totals
+        group_totals = self.sums.design.cells.in_stratum(cell_weights).clip(min=1e-300)
+        weights = stratum_weights * cell_weights / group_totals
         estimate = self._weighted_estimate(side, weights, self._stratum_mixture)
         may_centre = not self.is_textbook or self.subject.is_logged
         is_centred = may_centre and self._is_stratified and self.estimator.is_self_normalised

@@ -10,15 +10,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from offpolicy.actions.base import Marginals
-from offpolicy.data.cells.kinds import YesNoSpelling
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.ids import Vocabulary
+from offpolicy.data.inspection.profiles import YesNoSpelling
 from offpolicy.data.notices import Notice
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.log import LogData
 
 if TYPE_CHECKING:
-    from offpolicy.evaluation.measuring.segments import Segmenting
+    from offpolicy.evaluation.measuring.segments import SegmentEvaluator
     from offpolicy.policies.rules import Tree
 
 Verdict = Literal["better", "worse", "inconclusive", "unsupported"]
@@ -79,7 +79,7 @@ class LoggerComparison(Comparison):
 
 
 @dataclass(frozen=True)
-class Change:
+class OutcomeChange:
     """The effect of the policy on an outcome other than the reward. Higher is not taken to be better.
 
     Each field is None where the rows cannot estimate it.
@@ -102,7 +102,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Guarded:
+class GuardResult:
     """The result of testing one guard, which is a limit on how far another outcome may change.
 
     Attributes:
@@ -125,26 +125,39 @@ class Requirement:
     """One condition for shipping a policy, and whether the policy meets it.
 
     Attributes:
-        answer: The decision that this condition alone would give.
-        why: The verdict against a baseline, or one of these causes. `rough`: the lift rests on few groups,
-            and does not hold at a stricter level. `same`: the policy is only the logger without its
-            exploration. `veto`: it loses to a retired version. `doubt`: the newest rows do not show the
-            lift. `unsound`: a serious warning stands. `guard` and `budget`: the condition is a guard, or
-            the budget.
+        decision: The decision that this condition alone would give.
+        cause: The verdict against a baseline, or one of these.
+            `few-groups`: the lift rests on few groups, and does not hold at a stricter level.
+            `only-unexplored`: the policy is only the logger without its exploration.
+            `loses-to-retired`: it loses to a retired version.
+            `missing-from-newest`: the newest rows do not show the lift.
+            `serious-warning`: a serious warning stands.
+            `guard` and `budget`: the condition is a guard, or the budget.
         comparison: The comparison that the condition is about, if any.
-        notice: The serious warning, if the cause is `unsound`.
+        notice: The serious warning, if the cause is `serious-warning`.
         guard: The guard's result, if the cause is `guard`.
     """
 
-    answer: Decision
-    why: Verdict | Literal["rough", "same", "veto", "doubt", "unsound", "guard", "budget"]
+    decision: Decision
+    cause: (
+        Verdict
+        | Literal[
+            "few-groups",
+            "only-unexplored",
+            "loses-to-retired",
+            "missing-from-newest",
+            "serious-warning",
+            "guard",
+            "budget",
+        ]
+    )
     comparison: Comparison | None = None
     notice: Notice | None = None
-    guard: Guarded | None = None
+    guard: GuardResult | None = None
 
 
 @dataclass(frozen=True)
-class Look:
+class TimelinePoint:
     """One point of a timeline: the lift, estimated on the rows up to some time.
 
     Attributes:
@@ -187,7 +200,7 @@ class LogDescription:
     Attributes:
         reward: The name of the reward column.
         is_rate: Whether every reward is 0 or 1.
-        is_amount: Whether no reward is negative, so that a change can be given as a percentage.
+        is_never_negative: Whether no reward is negative, so that a change can be given as a percentage.
         is_net: Whether the actions' costs were subtracted from the rewards.
         design: The log's design in a sentence, or "" if nothing was evaluated.
         files: The names of the files that were read.
@@ -197,7 +210,7 @@ class LogDescription:
 
     reward: str = "reward"
     is_rate: bool = False
-    is_amount: bool = False
+    is_never_negative: bool = False
     is_net: bool = False
     design: str = ""
     files: tuple[str, ...] = ()
@@ -209,7 +222,7 @@ class LogDescription:
         log: LogData,
         *,
         is_rate: bool = False,
-        is_amount: bool = False,
+        is_never_negative: bool = False,
         is_net: bool = False,
         design: str = "",
     ) -> LogDescription:
@@ -217,7 +230,7 @@ class LogDescription:
         return LogDescription(
             reward=log.roles.columns["reward"],
             is_rate=is_rate,
-            is_amount=is_amount,
+            is_never_negative=is_never_negative,
             is_net=is_net,
             design=design,
             files=tuple(dict.fromkeys(piece.source.name for piece in log.pieces)),
@@ -234,14 +247,14 @@ class SampledChoices:
         rows: The sampled rows.
         kinds: The kind of each feature.
         marginals: The policy's probability of each action, in blocks of the rows.
-        truths: How each yes-or-no feature spells its two values.
+        yes_no_spellings: How each yes-or-no feature spells its two values.
         own: The policy's decision tree and its actions, if it is a policy of rules.
     """
 
     rows: Rows
     kinds: Kinds
     marginals: list[Marginals]
-    truths: Mapping[str, YesNoSpelling]
+    yes_no_spellings: Mapping[str, YesNoSpelling]
     own: tuple[Tree, Vocabulary] | None
 
 
@@ -251,7 +264,7 @@ class Details:
 
     Attributes:
         deciding: The least satisfied requirement, which gave the decision.
-        of_baseline: The requirement to beat the baseline.
+        baseline_requirement: The requirement to beat the baseline.
         target: The name of the evaluated policy.
         is_loss: Whether the log holds losses, so that lower values are better.
         histogram: The number of rows in each bin of importance weight. `WEIGHT_EDGES` has the bins' edges.
@@ -268,7 +281,7 @@ class Details:
     """
 
     deciding: Requirement
-    of_baseline: Requirement
+    baseline_requirement: Requirement
     target: str = "the policy"
     is_loss: bool = False
     histogram: tuple[float, ...] = ()
@@ -280,12 +293,12 @@ class Details:
     baseline_intervals: dict[str, Interval] = field(default_factory=dict)
     budget: float | None = None
     choices: SampledChoices | None = field(default=None, compare=False, repr=False)
-    segmenting: Segmenting | None = field(default=None, compare=False, repr=False)
+    segmenting: SegmentEvaluator | None = field(default=None, compare=False, repr=False)
     has_faded: bool = False
 
 
 @dataclass(frozen=True, repr=False)
-class Judgement:
+class EvaluationResult:
     """A policy's estimated value, its lift over the baseline, and the decision whether to ship it.
 
     Attributes:
@@ -352,9 +365,9 @@ class Judgement:
     warnings: list[Notice]
     assumes: str | None
     anytime: bool
-    timeline: list[Look] | None
-    outcomes: dict[str, Change]
-    guards: list[Guarded]
+    timeline: list[TimelinePoint] | None
+    outcomes: dict[str, OutcomeChange]
+    guards: list[GuardResult]
     spent: float | None
     rival_spent: float | None
     at_random: Comparison | None

@@ -10,7 +10,7 @@ import numpy as np
 from offpolicy.actions.base import Distribution
 from offpolicy.data.arrays import Floats
 from offpolicy.data.seeds import Stream
-from offpolicy.learning.results import Behaviour, Share
+from offpolicy.learning.results import ActionShare, Behaviour
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.costs import Costs
 from offpolicy.policies.policy import StochasticPolicy
@@ -62,9 +62,9 @@ def describe(policy: StochasticPolicy, rows: Rows, seed: int, importance: dict[s
     shown = np.argsort(-np.maximum(logged, taken), kind="stable")[:MOST_SHOWN]
     if policy.space.is_continuous:
         shown = np.sort(shown)
-    mix = {names[code]: Share(float(logged[code]), float(taken[code])) for code in shown}
+    mix = {names[code]: ActionShare(float(logged[code]), float(taken[code])) for code in shown}
     if shares[-1] > LEAST_SHARE:
-        mix["(never logged)"] = Share(0.0, float(shares[-1]))
+        mix["(never logged)"] = ActionShare(0.0, float(shares[-1]))
     if policy.space.is_continuous:
         return Behaviour(mix, importance)
     top = np.concatenate([chosen.probability for chosen in policy.top(sample.contexts[:TOP_ROWS], 1)])

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from offpolicy.data.arrays import Bools, Ints
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.learning.request import Request

@@ -1,4 +1,4 @@
-"""The interface of a learner: `suits`, `candidates` and `fit`. docs/adding-a-learner.md has an example."""
+"""The interface of a learner: `suits`, `candidates` and `fit`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from offpolicy.data.arrays import Floats
 from offpolicy.data.notices import Notice
-from offpolicy.learning.results import LearnedPolicy, Point
+from offpolicy.learning.results import CurvePoint, LearnedPolicy
 from offpolicy.learning.settings import LearnerSettings
 from offpolicy.learning.validation import Preference, leads_in_value
 
@@ -42,7 +42,7 @@ class Fit(Generic[ModelT]):
     settings: LearnerSettings | None = None
     parameters: Floats | None = None
     reward_model: Any = None
-    curve: list[Point] = field(default_factory=list)
+    curve: list[CurvePoint] = field(default_factory=list)
     vectors: dict[str, Floats] = field(default_factory=dict)
     logger_weights: dict[str, float] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)

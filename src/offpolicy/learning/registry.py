@@ -20,9 +20,9 @@ from offpolicy.learning.features.learner import FeatureLearner
 from offpolicy.learning.features.problem import FeatureProblem
 from offpolicy.learning.job import TrainingJob
 from offpolicy.learning.learner import Learner
-from offpolicy.learning.learners.dr import DoublyRobust
 from offpolicy.learning.linear.clone import Clone
 from offpolicy.learning.linear.crm import Crm
+from offpolicy.learning.linear.dr import DoublyRobust
 from offpolicy.learning.linear.wcrm import Wcrm
 from offpolicy.learning.request import AUTO, Request
 from offpolicy.learning.results import LearnedPolicy

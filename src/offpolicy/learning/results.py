@@ -31,7 +31,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Point:
+class CurvePoint:
     """One point on an embedding's learning curve.
 
     Attributes:
@@ -45,7 +45,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Transfer:
+class DemoGain:
     """What the demos added, from the best candidates with and without them.
 
     Attributes:
@@ -64,7 +64,7 @@ class Transfer:
 
 
 @dataclass(frozen=True)
-class Share:
+class ActionShare:
     """How often one action is taken, as a share of all decisions.
 
     Attributes:
@@ -87,7 +87,7 @@ class Behaviour:
             decisions that change when that feature's values are shuffled among the rows.
     """
 
-    actions: dict[str, Share] = field(default_factory=dict)
+    actions: dict[str, ActionShare] = field(default_factory=dict)
     features: dict[str, float] = field(default_factory=dict)
     _top_share: float = 1.0
     """The mean probability that the policy gives to its most probable action."""
@@ -137,7 +137,7 @@ class LearnedPolicy:
 
     policy: StochasticPolicy
     behaviour: Behaviour = field(default_factory=Behaviour)
-    transfer: Transfer | None = None
+    transfer: DemoGain | None = None
     best_action: tuple[str, StochasticPolicy] | None = None
     notices: list[Notice] = field(default_factory=list)
     rewards: StochasticPolicy | None = None
@@ -148,7 +148,7 @@ class LearnedPolicy:
     settings: dict[str, Any] = field(default_factory=dict)
     candidates: list[Candidate] = field(default_factory=list)
     folds: int = 0
-    curve: list[Point] = field(default_factory=list)
+    curve: list[CurvePoint] = field(default_factory=list)
     logger_weights: dict[str, float] = field(default_factory=dict)
     within_eligible: bool = False
     scales: Scales = field(default_factory=dict)
@@ -180,9 +180,9 @@ class LearnSummary:
     rows: RowCounts
     folds: int
     candidates: list[Candidate]
-    learning_curve: list[Point]
+    learning_curve: list[CurvePoint]
     logger_weights: dict[str, float]
-    demos: Transfer | None
+    demos: DemoGain | None
     behaviour: Behaviour
     warnings: list[Notice]
     spent: float | None

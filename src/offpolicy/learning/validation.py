@@ -8,7 +8,7 @@ import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.learning.estimates import mean_and_error
-from offpolicy.learning.results import Candidate, Point
+from offpolicy.learning.results import Candidate, CurvePoint
 
 HOPELESS = 2.5
 """A candidate that trails the leader by this many standard errors gets no more work."""
@@ -44,7 +44,7 @@ class ValidationTrial:
     ignores_context: bool = False
     values: dict[int, Floats] = field(default_factory=dict)
     temperature_index: int = 0
-    curve: list[Point] = field(default_factory=list)
+    curve: list[CurvePoint] = field(default_factory=list)
 
     @property
     def temperature(self) -> float:

@@ -62,7 +62,7 @@ class Costs:
         # The cheapest set of labels holds just those whose cost is negative.
         return float(self.prices.clip(max=0).sum())
 
-    def insist_affordable(self, least: float) -> None:
+    def require_affordable(self, least: float) -> None:
         """Refuse a budget below `least`, which is what the cheapest policy would spend on a decision."""
         require(
             self.budget is None or least <= self.budget + 1e-12,
@@ -78,7 +78,7 @@ class Costs:
         """Return the cost of each row's action. A set of labels costs the sum of its labels' costs."""
         return np.bincount(actions.owners(), self.at(actions.codes), len(actions.sizes))
 
-    def taken_off(self, log: LogData) -> LogData:
+    def subtracted_from(self, log: LogData) -> LogData:
         """Return the log with each action's cost subtracted from its reward, unless there is a budget."""
         if self.budget is not None:
             return log

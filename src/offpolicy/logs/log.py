@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Bools, Column, Floats, Hashes, Ints, Table
-from offpolicy.data.cells import parse, times
-from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.kinds import YesNoSpelling
-from offpolicy.data.cells.parse import Kind, Kinds
+from offpolicy.data.cells import times
+from offpolicy.data.cells.kinds import DATES, Kind, Kinds
 from offpolicy.data.hashing import mix, uniform
 from offpolicy.data.ids import Vocabulary
+from offpolicy.data.inspection.inspector import Inspector
+from offpolicy.data.inspection.profiles import YesNoSpelling
 from offpolicy.data.notices import Notice
 from offpolicy.data.seeds import Stream
 from offpolicy.data.sources.base import Batch, Source
@@ -68,7 +68,7 @@ class NeededColumns:
     @property
     def has_dates(self) -> bool:
         """Whether some feature is read as a date."""
-        return any(kind in parse.DATES for _, kind in (*self.kinds.items(), *self.rereadings))
+        return any(kind in DATES for _, kind in (*self.kinds.items(), *self.rereadings))
 
     def __or__(self, other: "NeededColumns") -> "NeededColumns":
         differing = {
@@ -318,7 +318,7 @@ class LogData:
     """The smallest hashes of the groups, as the survey kept them."""
     skimmed: bool = False
     """Whether `kinds` rests on the first rows only, because no policy will use the features."""
-    truths: Mapping[str, YesNoSpelling] = field(default_factory=dict)
+    yes_no_spellings: Mapping[str, YesNoSpelling] = field(default_factory=dict)
     """The features that are written as yes and no, each with its spelling of those."""
 
     @property
@@ -355,7 +355,7 @@ class LogData:
     @property
     def shown_kinds(self) -> dict[str, str]:
         """The kind of each feature as users see it, with all orders of day and month called "date"."""
-        return {name: "date" if kind in parse.DATES else kind for name, kind in self.kinds.items()}
+        return {name: "date" if kind in DATES else kind for name, kind in self.kinds.items()}
 
     @cached_property
     def whole(self) -> Tally:

@@ -104,7 +104,7 @@ class AmountScorer(Scorer):
 
 
 @dataclass(frozen=True, eq=False)
-class OwnAmounts(Scorer):
+class OwnAmountScorer(Scorer):
     """A model of the user's own that names one amount, which is smoothed into a narrow density.
 
     Attributes:

@@ -44,7 +44,7 @@ def queries_of(contexts: Contexts, items: Vocabulary, memory: int, listener: Use
 
 
 @dataclass(frozen=True, eq=False)
-class Embedded(Scorer):
+class ItemScorer(Scorer):
     """What an embedding policy and its reward model share.
 
     Attributes:
@@ -113,7 +113,7 @@ class Embedded(Scorer):
 
 
 @dataclass(frozen=True, eq=False)
-class EmbeddingScorer(Embedded):
+class EmbeddingScorer(ItemScorer):
     """An embedding whose scores are a policy's log-odds of each next item.
 
     Attributes:
@@ -232,7 +232,7 @@ def stream(policy: StochasticPolicy, start: Contexts, length: int, rng: np.rando
 
 
 @dataclass(frozen=True, eq=False)
-class PairRewardScorer(Embedded):
+class PairRewardScorer(ItemScorer):
     """An embedding that predicts the reward: offset + span · link(its score + the main effects).
 
     Attributes:

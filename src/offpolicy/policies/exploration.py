@@ -11,7 +11,7 @@ from offpolicy.data.ids import Vocabulary
 from offpolicy.models.scoring.records import Record, to_record
 
 
-def thrifty_shares(prices: Floats, is_offered: Floats, thrift: float) -> Floats:
+def exploration_probabilities(prices: Floats, is_offered: Floats, thrift: float) -> Floats:
     """Return each row's probabilities of exploring its actions: 1 / (1 + thrift × extra cost), normalised.
 
     Args:
@@ -33,7 +33,7 @@ class Pricing:
     Attributes:
         costs: The cost of each action by its id. Any other action is free.
         budget: The most that a decision may cost on average, or None.
-        thrift: The least `thrift` of `thrifty_shares` at which exploring spends no more than the budget.
+        thrift: The least `thrift` of `exploration_probabilities` at which exploring keeps to the budget.
     """
 
     costs: dict[str, float]
@@ -60,7 +60,7 @@ class Pricing:
             return None
         codes = np.arange(len(vocabulary))[None] if eligible is None else eligible
         names, costs = self._cost_table
-        return thrifty_shares(costs[names.translate(vocabulary, codes)], codes >= 0, self.thrift)
+        return exploration_probabilities(costs[names.translate(vocabulary, codes)], codes >= 0, self.thrift)
 
     def record(self) -> dict[str, Any]:
         """Return the costs and the budget as a policy file holds them."""

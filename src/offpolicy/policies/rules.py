@@ -22,7 +22,7 @@ Columns = Mapping[str, Floats | Column]
 
 
 @dataclass(frozen=True)
-class Test:
+class Condition:
     """A question about one column: is the number at most a threshold, or the category among some values?
 
     Attributes:
@@ -64,13 +64,13 @@ class Leaf:
 class Fork:
     """A test, with the subtree for each answer."""
 
-    test: Test
+    test: Condition
     yes: "Tree"
     no: "Tree"
 
 
 Tree = Leaf | Fork
-Path = tuple[tuple[Test, bool], ...]
+Path = tuple[tuple[Condition, bool], ...]
 """The tests from the root down, each with the answer that was followed."""
 
 
@@ -83,7 +83,7 @@ def leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
         yield from leaves(tree.no, (*path, (tree.test, False)))
 
 
-def tests(tree: Tree) -> list[Test]:
+def tests(tree: Tree) -> list[Condition]:
     """Return the tree's distinct tests, from the root down and "yes" before "no"."""
     if isinstance(tree, Leaf):
         return []
@@ -173,4 +173,6 @@ def _restore_tree(node: Record) -> Tree:
     """Read a leaf, or a fork with its subtrees, from a policy file."""
     if "order" in node:
         return from_record(Leaf, node)
-    return Fork(from_record(Test, node["test"]), yes=_restore_tree(node["yes"]), no=_restore_tree(node["no"]))
+    return Fork(
+        from_record(Condition, node["test"]), yes=_restore_tree(node["yes"]), no=_restore_tree(node["no"])
+    )

@@ -21,7 +21,7 @@ Choose = Callable[[Contexts, Ints], Iterator[ChosenActions]]
 
 
 @dataclass(frozen=True)
-class Placed(ChosenActions):
+class SlateItems(ChosenActions):
     """The items of some slates. `rows` gives each one's context, and `position` its position from 1."""
 
     position: Ints
@@ -77,11 +77,11 @@ def _fill(slots: Contexts, choose: Choose) -> tuple[ChosenActions, Sets]:
     return picks, items_above(np.arange(len(slots)))
 
 
-def _placed(slots: Contexts, context_of_slot: Ints, choose: Choose) -> Placed:
+def _placed(slots: Contexts, context_of_slot: Ints, choose: Choose) -> SlateItems:
     """Fill the slots, and return their items by context and position."""
     assert slots.position is not None
     picks, _ = _fill(slots, choose)
-    return Placed(
+    return SlateItems(
         rows=context_of_slot[picks.rows],
         actions=picks.actions,
         probability=picks.probability.clip(max=1),
@@ -89,7 +89,7 @@ def _placed(slots: Contexts, context_of_slot: Ints, choose: Choose) -> Placed:
     )
 
 
-def best(policy: StochasticPolicy, contexts: Contexts, length: int) -> Placed:
+def best(policy: StochasticPolicy, contexts: Contexts, length: int) -> SlateItems:
     """Return for each context the slate in which every position takes the likeliest item that is left."""
     if contexts.eligible is None and len(policy.actions):
         length = min(length, len(policy.actions))
@@ -111,7 +111,7 @@ def _sampler(policy: StochasticPolicy, slots: Contexts, draws: Floats, explore: 
 
 def drawn(
     policy: StochasticPolicy, contexts: Contexts, length: int | Ints, draws: Floats, explore: float
-) -> Placed:
+) -> SlateItems:
     """Draw a slate for each context. Each propensity is that of its item, given those above.
 
     Args:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from offpolicy.evaluation.results import Comparison, Guarded, Interval, Judgement
+from offpolicy.evaluation.results import Comparison, EvaluationResult, GuardResult, Interval
 from offpolicy.reporting import wording
 from offpolicy.reporting.wording import DECISIONS, Digits, shortened
 
@@ -51,7 +51,7 @@ class Units:
 
 
 @dataclass(frozen=True)
-class Change:
+class StatedChange:
     """A comparison on the user's own scale, on which a better policy has a lower loss.
 
     Attributes:
@@ -69,7 +69,7 @@ class Change:
     is_inconclusive: bool
 
     @staticmethod
-    def of(evaluation: Judgement, comparison: Comparison) -> "Change":
+    def of(evaluation: EvaluationResult, comparison: Comparison) -> "StatedChange":
         """Restate a comparison that has figures."""
         before, lift, lift_interval = comparison.value, comparison.lift, comparison.lift_interval
         assert before is not None and lift is not None and lift_interval is not None
@@ -77,7 +77,7 @@ class Change:
         after = before + sign * lift
         low, high = sorted(sign * end for end in lift_interval)
         units = Units.of(evaluation._details.about.is_rate, max(abs(before), abs(after)), (low, high))
-        return Change(before, after, (low, high), units, comparison.verdict == "inconclusive")
+        return StatedChange(before, after, (low, high), units, comparison.verdict == "inconclusive")
 
     @property
     def is_invisible(self) -> bool:
@@ -85,15 +85,15 @@ class Change:
         return self.is_inconclusive and self.units.level(self.before) == self.units.level(self.after)
 
 
-def main_comparison(evaluation: Judgement) -> Comparison | None:
+def main_comparison(evaluation: EvaluationResult) -> Comparison | None:
     """Return the comparison with the baseline, if it has figures."""
-    comparison = evaluation._details.of_baseline.comparison
+    comparison = evaluation._details.baseline_requirement.comparison
     if comparison and comparison.lift_interval and comparison.value is not None:
         return comparison
     return None
 
 
-def _change_phrase(evaluation: Judgement, change: Change) -> str:
+def _change_phrase(evaluation: EvaluationResult, change: StatedChange) -> str:
     """Say how the reward moves, as in "visit rises from 10% to 12%, by 20% (2 points)"."""
     about, units = evaluation._details.about, change.units
     reward = shortened(about.reward) + (" after costs" if about.is_net else "")
@@ -102,62 +102,62 @@ def _change_phrase(evaluation: Judgement, change: Change) -> str:
     verb = "rise" if change.after > change.before else "fall"
     verb = f"may {verb}" if change.is_inconclusive else f"{verb}s"
     size = units.change(abs(change.after - change.before))
-    if change.before > 0 and change.after >= 0 and (about.is_amount or about.is_net):
+    if change.before > 0 and change.after >= 0 and (about.is_never_negative or about.is_net):
         share = abs(change.after / change.before - 1)
         places = 1 if share < 0.095 else 0
         size = f"{share:.{places}%} ({size})"
     return f"{reward} {verb} from {units.level(change.before)} to {units.level(change.after)}, by {size}"
 
 
-def _other_comparison(evaluation: Judgement) -> Comparison | None:
+def _other_comparison(evaluation: EvaluationResult) -> Comparison | None:
     """Return the comparison that gave the decision, if that is not the one with the baseline."""
     comparison = evaluation._details.deciding.comparison
     return comparison if comparison and comparison.name != evaluation.baseline else None
 
 
-def _objection(evaluation: Judgement, change: Change) -> str | None:
+def _objection(evaluation: EvaluationResult, change: StatedChange) -> str | None:
     """Say what keeps the change in the reward from being the whole answer, if anything does."""
     deciding = evaluation._details.deciding
     other = _other_comparison(evaluation)
-    if other is not None and deciding.answer != "ship":
+    if other is not None and deciding.decision != "ship":
         verb = "loses to" if other.verdict == "worse" else "is not shown to beat"
         return f"it {verb} {wording.baseline_name(other.name)}"
-    if deciding.why == "doubt":
+    if deciding.cause == "missing-from-newest":
         return "the newest rows do not show that"
-    if deciding.guard and deciding.answer != "ship":
+    if deciding.guard and deciding.decision != "ship":
         return f"the guard {deciding.guard.guard} {STATUS[deciding.guard.status]}"
-    if deciding.why == "budget":
+    if deciding.cause == "budget":
         return "the policy spends more than the budget"
-    if deciding.why in ("inconclusive", "rough") and not change.is_invisible:
+    if deciding.cause in ("inconclusive", "few-groups") and not change.is_invisible:
         return "that could be chance"
     return None
 
 
-def headline(evaluation: Judgement) -> str:
+def headline(evaluation: EvaluationResult) -> str:
     """Give the decision and its reason in one sentence."""
     lead = DECISIONS[evaluation.decision]
     deciding = evaluation._details.deciding
-    if deciding.notice or deciding.why == "same":
+    if deciding.notice or deciding.cause == "only-unexplored":
         return f"{lead}: {wording.reason(evaluation, deciding)}"
     comparison = main_comparison(evaluation)
     if comparison is None:
         other = _other_comparison(evaluation)
         loses_to_other = other is not None and other.verdict == "worse"
-        requirement = deciding if loses_to_other else evaluation._details.of_baseline
+        requirement = deciding if loses_to_other else evaluation._details.baseline_requirement
         return f"{lead}: {wording.reason(evaluation, requirement)}"
-    change = Change.of(evaluation, comparison)
+    change = StatedChange.of(evaluation, comparison)
     objection = _objection(evaluation, change)
     ending = f", but {objection}." if objection else "."
     return f"{lead}: {_change_phrase(evaluation, change)}{ending}"
 
 
-def interval_sentence(evaluation: Judgement) -> str | None:
+def interval_sentence(evaluation: EvaluationResult) -> str | None:
     """Name the baseline and give the interval of the change, if the headline has figures."""
     details = evaluation._details
     comparison = main_comparison(evaluation)
-    if comparison is None or details.deciding.notice or details.deciding.why == "same":
+    if comparison is None or details.deciding.notice or details.deciding.cause == "only-unexplored":
         return None
-    if details.of_baseline.why == "rough":
+    if details.baseline_requirement.cause == "few-groups":
         meaning = "which is too close to no change on so few groups"
     elif comparison.verdict == "better":
         meaning = "so it is a real gain"
@@ -165,7 +165,7 @@ def interval_sentence(evaluation: Judgement) -> str | None:
         meaning = "so it is a real loss"
     else:
         meaning = "which includes no change at all"
-    change = Change.of(evaluation, comparison)
+    change = StatedChange.of(evaluation, comparison)
     return (
         f"That is {details.target} against {wording.baseline_name(comparison.name)}. We are "
         f"{100 * evaluation.level:g}% sure that the change is between {change.units.span(change.interval)}, "
@@ -173,7 +173,7 @@ def interval_sentence(evaluation: Judgement) -> str | None:
     )
 
 
-def _outcome_sentence(name: str, evaluation: Judgement) -> str:
+def _outcome_sentence(name: str, evaluation: EvaluationResult) -> str:
     """Say how one of the other outcomes changes from the baseline to the policy."""
     outcome = evaluation.outcomes[name]
     before, change, interval = outcome.rival_value, outcome.change, outcome.change_interval
@@ -188,18 +188,18 @@ def _outcome_sentence(name: str, evaluation: Judgement) -> str:
     )
 
 
-def guard_sentence(guard: Guarded, evaluation: Judgement) -> str:
+def guard_sentence(guard: GuardResult, evaluation: EvaluationResult) -> str:
     """Say whether a guard is met, and how its outcome changes."""
     return f"The guard {guard.guard} {STATUS[guard.status]}: {_outcome_sentence(guard.outcome, evaluation)}"
 
 
-def outcome_sentences(evaluation: Judgement) -> list[str]:
+def outcome_sentences(evaluation: EvaluationResult) -> list[str]:
     """Say how each outcome that has no guard changes."""
     guarded = {guard.outcome for guard in evaluation.guards}
     return [_outcome_sentence(name, evaluation) for name in evaluation.outcomes if name not in guarded]
 
 
-def spending_sentence(evaluation: Judgement) -> str | None:
+def spending_sentence(evaluation: EvaluationResult) -> str | None:
     """Say what the policy and the baseline spend, and whether targeting beats spending that at random."""
     if evaluation.spent is None:
         return None
@@ -211,7 +211,7 @@ def spending_sentence(evaluation: Judgement) -> str | None:
     at_random = evaluation.at_random
     if not at_random or not at_random.lift_interval or at_random.value is None or wording.is_same(at_random):
         return f"{text}."
-    change = Change.of(evaluation, at_random)
+    change = StatedChange.of(evaluation, at_random)
     pays = wording.PAYS.get(at_random.verdict, wording.NOT_SHOWN_TO_PAY)
     return (
         f"{text}. Spending the same at random gives {change.units.level(change.before)}, so choosing who "
@@ -219,7 +219,7 @@ def spending_sentence(evaluation: Judgement) -> str | None:
     )
 
 
-def caveats(evaluation: Judgement) -> list[str]:
+def caveats(evaluation: EvaluationResult) -> list[str]:
     """Return what a reader of the headline's figures must know. A headline with none has said why."""
     if main_comparison(evaluation) is None or evaluation._details.deciding.notice:
         return []

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
-from offpolicy.evaluation.results import Judgement, LogDescription
+from offpolicy.evaluation.results import EvaluationResult, LogDescription
 from offpolicy.learning.results import LearnSummary
 from offpolicy.learning.rules import explaining
 from offpolicy.policies.policy import StochasticPolicy
@@ -35,7 +35,10 @@ def compact(shown: Summary) -> str:
 
 
 def report(
-    evaluation: Judgement | None, learned: LearnSummary | None, policy: StochasticPolicy | None, command: str
+    evaluation: EvaluationResult | None,
+    learned: LearnSummary | None,
+    policy: StochasticPolicy | None,
+    command: str,
 ) -> str:
     """Render the report of `evaluate` or `learn` as one page.
 
@@ -75,7 +78,7 @@ def report(
 
 
 def _segments(
-    evaluation: Judgement | None, learned: LearnSummary | None, about: LogDescription
+    evaluation: EvaluationResult | None, learned: LearnSummary | None, about: LogDescription
 ) -> explaining.Segments | None:
     """Describe the policy as a few segments, if its choices in a sample of the rows were kept."""
     item = about.roles.get("item")

@@ -20,8 +20,8 @@ from matplotlib.ticker import MaxNLocator
 from offpolicy.data.arrays import Floats
 from offpolicy.data.notices import printable
 from offpolicy.evaluation.measuring.measure import WEIGHT_EDGES
-from offpolicy.evaluation.results import Interval, Look
-from offpolicy.learning.results import Point
+from offpolicy.evaluation.results import Interval, TimelinePoint
+from offpolicy.learning.results import CurvePoint
 from offpolicy.reporting.wording import labels
 
 P = ParamSpec("P")
@@ -190,7 +190,7 @@ def weights(axes: Axes, counts: Sequence[float]) -> float:
 
 
 @_plot
-def learning_curve(axes: Axes, points: Sequence[Point]) -> float:
+def learning_curve(axes: Axes, points: Sequence[CurvePoint]) -> float:
     """Draw the validation log-likelihood after each epoch."""
     epochs = [point.epoch for point in points]
     likelihoods = [point.validation_fit for point in points]
@@ -202,7 +202,7 @@ def learning_curve(axes: Axes, points: Sequence[Point]) -> float:
 
 
 @_plot
-def timeline(axes: Axes, looks: Sequence[Look]) -> float:
+def timeline(axes: Axes, looks: Sequence[TimelinePoint]) -> float:
     """Draw the lift and its anytime-valid band as the log grew."""
     looks = [look for look in looks if look.lift_interval]
     is_dated = isinstance(looks[0].time, str)

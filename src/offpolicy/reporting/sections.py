@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
-from offpolicy.evaluation.results import Comparison, Judgement, LogDescription
-from offpolicy.learning.results import LearnSummary, Transfer
+from offpolicy.evaluation.results import Comparison, EvaluationResult, LogDescription
+from offpolicy.learning.results import DemoGain, LearnSummary
 from offpolicy.learning.rules.explaining import Segments
 from offpolicy.reporting import headline, plots, standings, summary, wording
 from offpolicy.reporting.plots import Mark
@@ -78,7 +78,7 @@ def _axis_title(is_loss: bool, about: LogDescription) -> str:
     return f"mean {reward} ({'lower' if is_loss else 'higher'} is better)"
 
 
-def _value_marks(evaluation: Judgement) -> list[Mark]:
+def _value_marks(evaluation: EvaluationResult) -> list[Mark]:
     """Return the values of the policy, the best loggers and the other baselines, for the first plot."""
     details = evaluation._details
     size = max(abs(evaluation.logged_value), abs(evaluation.value or 0))
@@ -110,7 +110,7 @@ def _value_marks(evaluation: Judgement) -> list[Mark]:
     return [*marks, *baselines.values()]
 
 
-def opening(evaluation: Judgement | None, learned: LearnSummary | None) -> list[Sentence | Plot]:
+def opening(evaluation: EvaluationResult | None, learned: LearnSummary | None) -> list[Sentence | Plot]:
     """Compose the first screen, for a manager: the answer, and the values side by side."""
     if evaluation is None:
         return [
@@ -156,7 +156,7 @@ def _behaviour_plots(learned: LearnSummary) -> Iterator[Plot]:
 
 
 def who_gets_what(
-    evaluation: Judgement | None, learned: LearnSummary | None, explanation: Segments | None
+    evaluation: EvaluationResult | None, learned: LearnSummary | None, explanation: Segments | None
 ) -> Iterator[Section]:
     """Compose the section on what the policy does, if there is anything to say of that."""
     parts: list[Part] = []
@@ -176,7 +176,7 @@ def who_gets_what(
         yield Section("Who gets what", parts)
 
 
-def timeline_sections(evaluation: Judgement) -> Iterator[Section]:
+def timeline_sections(evaluation: EvaluationResult) -> Iterator[Section]:
     """Compose the section on how the lift developed, if the evaluation has a timeline."""
     if evaluation.timeline and any(look.lift_interval for look in evaluation.timeline):
         baseline = wording.baseline_name(evaluation.baseline)
@@ -216,7 +216,7 @@ def board_sections(board: RankedPolicies) -> Iterator[Section]:
         yield from timeline_sections(board.policies[board.best]._judgement)
 
 
-def _estimator_sections(evaluation: Judgement) -> Iterator[Section]:
+def _estimator_sections(evaluation: EvaluationResult) -> Iterator[Section]:
     details, digits = evaluation._details, wording.digits_of(evaluation)
     marks = [
         Mark(name, value, details.estimate_intervals.get(name), digits(value), name == evaluation.estimator)
@@ -234,7 +234,7 @@ def _estimator_sections(evaluation: Judgement) -> Iterator[Section]:
     )
 
 
-def _weight_section(evaluation: Judgement) -> Section:
+def _weight_section(evaluation: EvaluationResult) -> Section:
     diagnostics = evaluation.diagnostics
     text = (
         f"The {evaluation.rows:,} rows count as {evaluation.effective_rows:,.0f} effective rows: so many "
@@ -247,7 +247,7 @@ def _weight_section(evaluation: Judgement) -> Section:
     return Section("Importance weights", [Sentence(text), plot])
 
 
-def _logger_section(evaluation: Judgement) -> Section:
+def _logger_section(evaluation: EvaluationResult) -> Section:
     loggers = sorted(evaluation.loggers.values(), key=lambda logger: -logger.weight)[: summary.MOST_ROWS]
     series = {
         "rows": [logger.rows / evaluation.rows for logger in loggers],
@@ -257,7 +257,7 @@ def _logger_section(evaluation: Judgement) -> Section:
     return Section("Each logger's share", [Plot(svg, "A logger that acts like the policy tells more of it.")])
 
 
-def evaluation_sections(evaluation: Judgement) -> Iterator[Section]:
+def evaluation_sections(evaluation: EvaluationResult) -> Iterator[Section]:
     """Compose the analyst's sections on an evaluation."""
     yield from timeline_sections(evaluation)
     table = summary.comparison_table(evaluation)
@@ -268,7 +268,7 @@ def evaluation_sections(evaluation: Judgement) -> Iterator[Section]:
         yield _logger_section(evaluation)
 
 
-def _transfer_section(transfer: Transfer, axis_title: str) -> Section:
+def _transfer_section(transfer: DemoGain, axis_title: str) -> Section:
     digits = wording.Digits(transfer.with_demos, 10 * transfer.standard_error)
     marks = [
         Mark("with demos", transfer.with_demos, None, digits(transfer.with_demos), transfer.used),

@@ -3,7 +3,7 @@
 from offpolicy.data.notices import Notice, listed
 from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
 from offpolicy.evaluation.analyses.planning import SampleSizes
-from offpolicy.evaluation.results import Judgement
+from offpolicy.evaluation.results import EvaluationResult
 from offpolicy.reporting import wording
 from offpolicy.reporting.summary import (
     NAME_LETTERS,
@@ -17,7 +17,7 @@ from offpolicy.reporting.summary import (
 from offpolicy.reporting.wording import Digits, labels, shortened
 
 
-def first_evaluation(board: RankedPolicies) -> Judgement:
+def first_evaluation(board: RankedPolicies) -> EvaluationResult:
     """Return the evaluation of the first policy, for what all the policies have in common."""
     return next(iter(board.policies.values()))._judgement
 
@@ -73,7 +73,7 @@ def board_warnings(board: RankedPolicies) -> list[Notice]:
     return notices
 
 
-def of_board(board: RankedPolicies) -> Summary:
+def summarise_leaderboard(board: RankedPolicies) -> Summary:
     """Summarise the result of `compare`."""
     return Summary(
         [*board_sentences(board), board_table(board), Sentence(design_sentence(board.design))],
@@ -109,7 +109,7 @@ def _exploration_cost_text(plan: SampleSizes) -> str | None:
     return f"{text}." if plan.cost >= 0 else f"{text}. Random choice seems better than this policy."
 
 
-def of_plan(plan: SampleSizes) -> Summary:
+def summarise_plan(plan: SampleSizes) -> Summary:
     """Summarise the result of `plan`."""
     rows = f"{_rows_text(plan)} A half-and-half live test would need {plan.ab_rows:,}."
     remark = design_sentence(plan.design) if plan.explore is None else _exploration_cost_text(plan)

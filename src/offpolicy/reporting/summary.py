@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Literal
 
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.analyses.checkup import LogCheck
-from offpolicy.evaluation.diagnostics.slates import MEANINGS, PropensityKind
-from offpolicy.evaluation.results import Comparison, Judgement, LoggerComparison
+from offpolicy.evaluation.diagnostics.slates import PROPENSITY_MEANINGS, PropensityKind
+from offpolicy.evaluation.results import Comparison, EvaluationResult, LoggerComparison
 from offpolicy.reporting import headline, wording
 from offpolicy.reporting.wording import Digits, labels, shortened
 
@@ -74,18 +74,20 @@ def sentences(*texts: str | None) -> list[Sentence]:
     return [Sentence(text) for text in texts if text]
 
 
-def ranked_loggers(evaluation: Judgement) -> list[LoggerComparison]:
+def ranked_loggers(evaluation: EvaluationResult) -> list[LoggerComparison]:
     """Return the comparisons with the loggers, the best logger first."""
     higher_is_better = not evaluation._details.is_loss
     return sorted(evaluation.loggers.values(), key=lambda logger: logger.value or 0, reverse=higher_is_better)
 
 
-def _shown_comparisons(evaluation: Judgement, loggers: list[LoggerComparison]) -> dict[str, Comparison]:
+def _shown_comparisons(
+    evaluation: EvaluationResult, loggers: list[LoggerComparison]
+) -> dict[str, Comparison]:
     """Return by name the comparisons with these loggers, with their variants, and with other baselines."""
     comparisons: list[Comparison | None] = [*loggers]
     for logger in loggers:
         comparisons += [logger.unexplored, logger.within_budget]
-    comparisons += [evaluation._details.of_baseline.comparison, evaluation.at_random]
+    comparisons += [evaluation._details.baseline_requirement.comparison, evaluation.at_random]
     if evaluation.best_action and not wording.is_same(evaluation.best_action):
         comparisons.append(evaluation.best_action)
     by_name: dict[str, Comparison] = {}
@@ -94,7 +96,7 @@ def _shown_comparisons(evaluation: Judgement, loggers: list[LoggerComparison]) -
     return by_name
 
 
-def comparison_table(evaluation: Judgement) -> Grid:
+def comparison_table(evaluation: EvaluationResult) -> Grid:
     """Return the table of every comparison. A star marks the baseline."""
     digits = wording.digits_of(evaluation)
     loggers = ranked_loggers(evaluation)
@@ -154,7 +156,7 @@ def candidate_table(learned: LearnSummary, every: bool = False) -> Grid:
     return Grid(header, "lrrrl", rows, chosen_row)
 
 
-def answer(evaluation: Judgement) -> list[Sentence]:
+def answer(evaluation: EvaluationResult) -> list[Sentence]:
     """Return what a manager reads: the decision, its interval, any caveats, the guards and the spending."""
     caveats = headline.caveats(evaluation)
     parts = [Sentence(headline.headline(evaluation), evaluation.decision, "caution" if caveats else "plain")]
@@ -169,9 +171,9 @@ def answer(evaluation: Judgement) -> list[Sentence]:
     return parts + sentences(headline.spending_sentence(evaluation))
 
 
-def analysis(evaluation: Judgement) -> list[Sentence]:
+def analysis(evaluation: EvaluationResult) -> list[Sentence]:
     """Return what an analyst reads: a footnote on the starred comparison, and what else was found."""
-    footnote = wording.reason(evaluation, evaluation._details.of_baseline)
+    footnote = wording.reason(evaluation, evaluation._details.baseline_requirement)
     is_said_already = headline.headline(evaluation).endswith(footnote)
     return sentences(
         None if is_said_already else f"* {footnote}",
@@ -188,7 +190,7 @@ def design_sentence(design: str) -> str:
     return f"The log's design: {design}."
 
 
-def value_sentence(evaluation: Judgement) -> str:
+def value_sentence(evaluation: EvaluationResult) -> str:
     """Give the policy's value with its interval, its estimator and its effective sample size."""
     digits = wording.digits_of(evaluation)
     unit = "Loss" if evaluation._details.is_loss else "Value"
@@ -199,7 +201,7 @@ def value_sentence(evaluation: Judgement) -> str:
     )
 
 
-def of_judgement(evaluation: Judgement) -> Summary:
+def summarise_evaluation(evaluation: EvaluationResult) -> Summary:
     """Summarise the result of `evaluate`."""
     digits = wording.digits_of(evaluation)
     value = value_sentence(evaluation)
@@ -236,7 +238,7 @@ def _behaviour_text(learned: LearnSummary) -> str:
     return text
 
 
-def of_account(learned: LearnSummary, evaluation: Judgement | None) -> Summary:
+def summarise_learning(learned: LearnSummary, evaluation: EvaluationResult | None) -> Summary:
     """Summarise the result of `learn`, with the evaluation on its test rows if it had any."""
     how: list[Sentence | Grid] = [Sentence(wording.learned_sentence(learned))]
     if learned.folds:
@@ -294,7 +296,7 @@ def segment_caption(explanation: Segments) -> str:
     )
 
 
-def of_segments(explanation: Segments) -> Summary:
+def summarise_explanation(explanation: Segments) -> Summary:
     """Summarise the result of `explain`."""
     return Summary([segment_table(explanation), Sentence(segment_caption(explanation))], explanation.warnings)
 
@@ -342,10 +344,10 @@ def _action_table(check: LogCheck) -> Grid:
 def _slate_sentence(kind: PropensityKind) -> str:
     if kind == "unknown":
         return "The counts cannot tell which kind of slate propensity this is."
-    return f"The propensities look like {MEANINGS[kind]}."
+    return f"The propensities look like {PROPENSITY_MEANINGS[kind]}."
 
 
-def of_checkup(check: LogCheck) -> Summary:
+def summarise_check(check: LogCheck) -> Summary:
     """Summarise the result of `check`."""
     skipped = f" ({check.skipped:,} more skipped)" if check.skipped else ""
     mean = f"{_mean_title(check)} {Digits(check.logged_value)(check.logged_value)}"

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from offpolicy.errors import advice
 from offpolicy.evaluation.baselines import WHOLE_LOG
-from offpolicy.evaluation.results import Comparison, Interval, Judgement, Look, Requirement
+from offpolicy.evaluation.results import Comparison, EvaluationResult, Interval, Requirement, TimelinePoint
 
 if TYPE_CHECKING:
-    from offpolicy.learning.results import LearnSummary, Transfer
+    from offpolicy.learning.results import DemoGain, LearnSummary
 
 DECISIONS = {"ship": "Ship", "do-not-ship": "Do not ship", "keep-testing": "Keep testing"}
 """How a sentence begins for each decision."""
@@ -76,7 +76,7 @@ class Digits:
         return f"{self(interval[0], sign)} to {self(interval[1], sign)}"
 
 
-def digits_of(evaluation: Judgement) -> Digits:
+def digits_of(evaluation: EvaluationResult) -> Digits:
     """Return the format that suits an evaluation's values, and shows two digits of its interval's width."""
     size = max(abs(evaluation.logged_value), abs(evaluation.value or 0))
     if evaluation.interval is None:
@@ -90,7 +90,7 @@ def interval_title(level: float) -> str:
     return f"{100 * level:g}% interval"
 
 
-def _lift_phrase(evaluation: Judgement, comparison: Comparison) -> str:
+def _lift_phrase(evaluation: EvaluationResult, comparison: Comparison) -> str:
     digits = digits_of(evaluation)
     interval = digits.span(comparison.lift_interval, "+")
     return f"lift {digits(comparison.lift, '+')} ({interval_title(evaluation.level)} {interval})"
@@ -101,28 +101,28 @@ def baseline_name(name: str) -> str:
     return f"the {name}" if name.partition(" ")[0] == WHOLE_LOG else name
 
 
-def reason(evaluation: Judgement, requirement: Requirement) -> str:
+def reason(evaluation: EvaluationResult, requirement: Requirement) -> str:
     """Say why a requirement for shipping is met or not. It must be a warning, or be about the reward."""
     if requirement.notice:
         return f"the figures cannot be believed. {requirement.notice.message}"
     target = evaluation._details.target
-    if requirement.why == "unsupported":
+    if requirement.cause == "unsupported":
         return f"this log cannot judge {target}. {advice(evaluation._details.reason or '')}"
     comparison = requirement.comparison
     assert comparison is not None
     baseline = baseline_name(comparison.name)
-    if requirement.why == "same":
+    if requirement.cause == "only-unexplored":
         return f"{target} is just {baseline}. Merely not exploring is no improvement."
     figures = _figures(evaluation, comparison)
-    if requirement.why == "rough":
+    if requirement.cause == "few-groups":
         return f"{target} seems to beat {baseline}: {figures} That is too close on so few effective groups."
-    if requirement.why == "inconclusive":
+    if requirement.cause == "inconclusive":
         return f"{target} cannot be told from {baseline}: {figures} {_more_rows(evaluation, comparison)}"
-    verb = "beats" if requirement.why == "better" else "loses to"
+    verb = "beats" if requirement.cause == "better" else "loses to"
     return f"{target} {verb} {baseline}: {figures}"
 
 
-def _figures(evaluation: Judgement, comparison: Comparison) -> str:
+def _figures(evaluation: EvaluationResult, comparison: Comparison) -> str:
     """Give the policy's value beside the baseline's, and the lift with its interval."""
     assert comparison.value is not None and comparison.lift is not None
     digits = digits_of(evaluation)
@@ -133,7 +133,7 @@ def _figures(evaluation: Judgement, comparison: Comparison) -> str:
     return f"{policy_value} against {digits(comparison.value)}, {_lift_phrase(evaluation, comparison)}."
 
 
-def _more_rows(evaluation: Judgement, comparison: Comparison) -> str:
+def _more_rows(evaluation: EvaluationResult, comparison: Comparison) -> str:
     """Say whether more rows would settle an inconclusive comparison."""
     codes = {notice.code for notice in evaluation.warnings}
     if {"unseen-actions", "slates-too-long"} & codes:
@@ -148,7 +148,7 @@ def is_same(comparison: Comparison) -> bool:
     return comparison.lift is not None and abs(comparison.lift) <= 1e-6 * abs(comparison.value or 0)
 
 
-def personalising_sentence(evaluation: Judgement) -> str | None:
+def personalising_sentence(evaluation: EvaluationResult) -> str | None:
     """Say whether the policy beats giving the best single action to everyone, if the log can judge that."""
     single = evaluation.best_action
     if single is None or single.value is None or single.verdict == "unsupported":
@@ -171,7 +171,7 @@ def gate_sentence(passed: bool | None) -> str | None:
     return "Required better: met." if passed else "Required better: not met."
 
 
-def _side_of_zero(look: Look) -> int:
+def _side_of_zero(look: TimelinePoint) -> int:
     """Return 1 if the lift's interval lay above zero at this look, -1 if below, and else 0."""
     if look.lift_interval is None:
         return 0
@@ -179,7 +179,7 @@ def _side_of_zero(look: Look) -> int:
     return (low > 0) - (high < 0)
 
 
-def timeline_sentence(evaluation: Judgement) -> str | None:
+def timeline_sentence(evaluation: EvaluationResult) -> str | None:
     """Say that anytime-valid intervals were used, and since when the lift has been clear of zero."""
     if not evaluation.anytime:
         return None
@@ -197,7 +197,7 @@ def timeline_sentence(evaluation: Judgement) -> str | None:
     return f"{text} The lift has been clear of zero since {when}, after {first.rows:,} rows."
 
 
-def transfer_sentence(transfer: Transfer) -> str:
+def transfer_sentence(transfer: DemoGain) -> str:
     """Say what the demos added to the validation value."""
     if not transfer.used:
         lead = "The demos were left out"

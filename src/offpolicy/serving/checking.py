@@ -10,10 +10,11 @@ import pyarrow as pa
 from offpolicy.actions.uses import Use
 from offpolicy.data import limits
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.parse import Kind
+from offpolicy.data.cells.kinds import LISTS, Kind
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import Batch, Source, key
-from offpolicy.data.sources.journal import Journal, is_reserved
+from offpolicy.data.sources.journal import Journal
+from offpolicy.data.sources.journal_format import is_reserved
 from offpolicy.data.sources.tables import json_column
 from offpolicy.errors import InputError
 from offpolicy.logs.batches.histories import HISTORY
@@ -66,13 +67,13 @@ def _storable(value: Any, kind: Kind | None, field: str) -> Any:
         kind: The kind of feature that the policy takes it for, or None if the policy does not use it.
         field: Its name in a refusal.
     """
-    if isinstance(value, dict) and kind in parse.LISTS:
+    if isinstance(value, dict) and kind in LISTS:
         if not all(map(_is_finite_number, value.values())):
             raise RefusedError(field, "must be a list, or an object of finite numbers")
         return [{"name": name, "value": float(amount)} for name, amount in value.items()]
     if value == {}:
         return None
-    may_be_list = kind in (None, "per-action", *parse.LISTS)
+    may_be_list = kind in (None, "per-action", *LISTS)
     members = value if may_be_list and isinstance(value, list) else [value]
     for member in members:
         _check_scalar(member, field)

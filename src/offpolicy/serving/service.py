@@ -21,10 +21,10 @@ import numpy as np
 
 from offpolicy.actions.base import ChosenActions
 from offpolicy.api.own import PYTHON, runnable
-from offpolicy.api.policy import check_exploring
+from offpolicy.api.picks import check_explore
 from offpolicy.data import limits
 from offpolicy.data.notices import listed
-from offpolicy.data.sources.journal import is_reserved
+from offpolicy.data.sources.journal_format import is_reserved
 from offpolicy.data.workers import Progress, silent
 from offpolicy.errors import require
 from offpolicy.logs.batches.rows import Contexts
@@ -86,7 +86,7 @@ class DecisionService:
         self.policy = self.saved.policy
         self.explore = explore
         self.say = say
-        check_exploring(self.policy, explore, has_offers=True)
+        check_explore(explore)
         clashes = [name for name in self.policy.schema.names if is_reserved(name)]
         require(
             not clashes,

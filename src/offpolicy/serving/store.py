@@ -15,7 +15,7 @@ from offpolicy.actions import CHOICE, SLATE, space_named
 from offpolicy.data import limits
 from offpolicy.data.output import OWNER_ONLY
 from offpolicy.data.sources.base import key
-from offpolicy.data.sources.journal import SCHEMA, SIDE_FILES, TO_FORMAT_2, Served, check_format
+from offpolicy.data.sources.journal_format import SCHEMA, SIDE_FILES, TO_FORMAT_2, JournalLogger, check_format
 from offpolicy.errors import InputError, require
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -96,7 +96,9 @@ class Store:
         with self.connection:
             yield
 
-    def register_logger(self, name: str, content: bytes, policy: StochasticPolicy, explore: float) -> Served:
+    def register_logger(
+        self, name: str, content: bytes, policy: StochasticPolicy, explore: float
+    ) -> JournalLogger:
         """Return the logger that is this policy with this exploration, and add it if it is new.
 
         Args:
@@ -112,7 +114,7 @@ class Store:
             query = "SELECT number, name, explore, columns, digest FROM loggers"
             taken_names = []
             for *columns, stored_digest in self.connection.execute(query).fetchall():
-                logger = Served.of(*columns)
+                logger = JournalLogger.of(*columns)
                 if (stored_digest, logger.explore) == (digest, explore):
                     return logger
                 self._require_same_kind(logger, policy)
@@ -121,12 +123,12 @@ class Store:
             require(has_room, f"{self.name} has too many loggers. Start a new journal.")
             number = len(taken_names) + 1
             name = _free_name(name.strip() or "policy", taken_names)
-            logger = Served(number, name, explore, policy.schema.item, policy.space.name, own_actions)
+            logger = JournalLogger(number, name, explore, policy.schema.item, policy.space.name, own_actions)
             values = number, name, explore, digest, logger.columns, content
             self.connection.execute("INSERT INTO loggers VALUES (?, ?, ?, ?, ?, ?)", values)
         return logger
 
-    def _require_same_kind(self, logger: Served, policy: StochasticPolicy) -> None:
+    def _require_same_kind(self, logger: JournalLogger, policy: StochasticPolicy) -> None:
         """Refuse a policy whose actions cannot stand in one log with those of an earlier logger."""
         are_choice_and_slate = {logger.space, policy.space.name} == {CHOICE.name, SLATE.name}
         require(

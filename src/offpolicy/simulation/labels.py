@@ -17,9 +17,9 @@ import pyarrow as pa
 from offpolicy.actions.base import Distribution
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column, Floats, Ints, Matrix, Table
-from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.parse import DATES, Kinds
+from offpolicy.data.cells.kinds import DATES, Kinds
 from offpolicy.data.ids import Actions, Sets, Vocabulary
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import Source, key
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.errors import InputError, require

@@ -10,9 +10,9 @@ from offpolicy.actions import SLATE
 from offpolicy.actions.uses import Use
 from offpolicy.data.arrays import Floats, Ints, sigmoid
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.hashing import uniform
 from offpolicy.data.ids import Vocabulary
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.errors import require
 from offpolicy.logs.batches.rows import Contexts

@@ -9,7 +9,7 @@ import numpy as np
 from offpolicy.actions import CHOICE, LABEL_SETS
 from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Floats
-from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.errors import require

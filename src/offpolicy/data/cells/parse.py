@@ -3,10 +3,8 @@
 The functions work alike whichever format the column came from, and report no faults: `Inspector` does that.
 """
 
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -16,21 +14,6 @@ from offpolicy.data.arrays import Bools, Column, Floats, Ints, occurring
 from offpolicy.data.cells import spelling
 from offpolicy.data.cells.spelling import Mark
 from offpolicy.data.ids import Ids, Sets, Vocabulary, one_spelling
-
-DateKind = Literal["date", "day-first date", "month-first date"]
-"""The way in which 01/02/2024 is read. With a plain "date", the cells must settle the order themselves."""
-Kind = Literal["number", "category", "text", "sparse", "vector", "per-action", DateKind]
-"""The kind of a feature column.
-
-"text" is free text, whose words are features. "sparse" is a list of words, of ids, or of pairs of a name and
-a value. "vector" is a list of numbers by position. "per-action" is one number for each action.
-"""
-Kinds = Mapping[str, Kind]
-"""The kind of each feature, by the name of its column."""
-DATES: tuple[DateKind, ...] = get_args(DateKind)
-"""The kinds that are dates."""
-LISTS = ("sparse", "vector")
-"""The kinds that a column of lists can be guessed to have."""
 
 SPARSE = pa.list_(pa.struct([("name", pa.string()), ("value", pa.float64())]))
 """The Arrow type of a column that holds any number of named features in each row."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from offpolicy.data.arrays import Bools, Column, Floats
 from offpolicy.data.cells import parse, zones
 from offpolicy.data.cells.formulas import matches
-from offpolicy.data.cells.parse import DateKind
+from offpolicy.data.cells.kinds import DateKind
 from offpolicy.data.cells.spelling import Mark
 from offpolicy.errors import InputError
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from offpolicy.data import limits
 from offpolicy.data.arrays import Bools, Column, Floats, Ints, Table
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.cells.spelling import Mark
 from offpolicy.data.cells.types import plain
 from offpolicy.data.notices import Notice

@@ -1,13 +1,11 @@
-"""The journal's SQLite file: its format, and its rows as a log."""
+"""Read the SQLite journal of a server as a log."""
 
 import json
 import os
-import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,54 +16,11 @@ import pyarrow as pa
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column
 from offpolicy.data.notices import Notice, listed
-from offpolicy.data.sources.base import Batch, Delays, Source, batch_rows, check_names, key
+from offpolicy.data.sources.base import Batch, Delays, Source, batch_rows, check_names
+from offpolicy.data.sources.journal_format import INNER_MARKS, OWN_COLUMNS, SLOT, JournalLogger, check_format
 from offpolicy.data.sources.journal_snapshot import DecisionColumns, JournalSnapshot
 from offpolicy.data.sources.tables import json_column
 from offpolicy.errors import InputError, require
-
-FORMAT_VERSION = 2
-"""The newest format of a journal that this version can read, and the one that it writes."""
-APPLICATION_ID = 0x6F66706C
-"""The number that marks an SQLite file as a journal: the letters "ofpl"."""
-SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE loggers (
-        number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, explore REAL NOT NULL, digest TEXT NOT NULL,
-        columns TEXT NOT NULL, policy BLOB NOT NULL);
-    CREATE TABLE decisions (
-        number INTEGER PRIMARY KEY, token TEXT NOT NULL, time REAL NOT NULL,
-        logger INTEGER NOT NULL REFERENCES loggers, context TEXT NOT NULL, eligible TEXT,
-        action TEXT NOT NULL, propensity REAL NOT NULL);
-    CREATE TABLE rewards (
-        number INTEGER PRIMARY KEY, decision INTEGER NOT NULL UNIQUE REFERENCES decisions,
-        time REAL NOT NULL, reward REAL NOT NULL);
-    PRAGMA application_id = {APPLICATION_ID};
-    PRAGMA user_version = 1;
-    COMMIT;
-"""
-"""The script that creates a journal in format 1."""
-TO_FORMAT_2 = (
-    """CREATE TABLE names (
-        name TEXT PRIMARY KEY, decision INTEGER NOT NULL REFERENCES decisions) WITHOUT ROWID""",
-    """CREATE TABLE additions (
-        number INTEGER PRIMARY KEY, decision INTEGER NOT NULL REFERENCES decisions, event TEXT NOT NULL,
-        time REAL NOT NULL, reward REAL NOT NULL, UNIQUE (decision, event))""",
-    "CREATE TABLE slots (decision INTEGER PRIMARY KEY REFERENCES decisions, position INTEGER NOT NULL)",
-    "PRAGMA user_version = 2",
-)
-"""The statements that take a journal from format 1 to format 2, which only adds tables.
-
-They hold callers' own ids for decisions, amounts added to rewards, and the positions of slates. The decisions
-of one slate have consecutive numbers.
-"""
-SIDE_FILES = ("-wal", "-shm")
-"""SQLite's endings for the files that are part of a journal while it is open."""
-SLOT = {"slate": "decision_slate", "position": "decision_position"}
-"""The column for each role of a slate's row, in a journal that has slates."""
-OWN_COLUMNS = ("action", "reward", "propensity", "logger", "decision_time")
-"""The columns that every journal has, besides the keys of its contexts."""
-INNER_MARKS = re.compile(r"[\x00\x1f]")
-"""The control characters that mark the columns which offpolicy derives."""
 
 MOST_KEYS = limits.COLUMNS // 2
 """The most context keys that become columns."""
@@ -77,78 +32,9 @@ MOST_BATCH_ROWS = 1 << 14
 """The most decisions in a batch. Their contexts are parsed as Python objects, which are large."""
 
 
-def is_reserved(name: str) -> bool:
-    """Say whether a context may not have this key, because it would clash with a column of the journal."""
-    column = key(name)
-    is_own = column in (*OWN_COLUMNS, *SLOT.values(), "eligible", "")
-    return is_own or column.startswith("propensity_") or bool(INNER_MARKS.search(name))
-
-
 def _is_an_id(value: object) -> bool:
     """Say whether a JSON value is a number, or text that is not blank."""
     return isinstance(value, str | int | float) and bool(str(value).strip())
-
-
-def check_format(connection: sqlite3.Connection, name: str) -> int:
-    """Return the named journal's format version. Refuse another kind of file, or a newer format."""
-    (application,) = connection.execute("PRAGMA application_id").fetchone()
-    (version,) = connection.execute("PRAGMA user_version").fetchone()
-    require(application == APPLICATION_ID, f"{name} is an SQLite file but not an offpolicy journal.")
-    require(
-        version <= FORMAT_VERSION,
-        f"{name} has journal format {version}, which is newer than this offpolicy can read "
-        f"({FORMAT_VERSION}). Upgrade offpolicy.",
-    )
-    return int(version)
-
-
-@dataclass(frozen=True)
-class Served:
-    """A logging policy of the journal: one policy, served with one rate of exploration."""
-
-    number: int
-    """Its key in the table `loggers`."""
-    name: str
-    """Its name in the log's `logger` column."""
-    explore: float
-    """The probability with which it explores."""
-    item: str | None
-    """The context key that holds the current item, if the policy has one."""
-    space: str
-    """The `ActionSpace.name` of its actions."""
-    own_actions: int | None = None
-    """The number of actions that it explores among, if it is a user's own model, which is not stored."""
-
-    @staticmethod
-    def of(number: int, name: str, explore: float, columns: str) -> "Served":
-        """Build a logger from those fields of its row in the table `loggers`."""
-        stored = json.loads(columns)
-        space_in_format_1 = "label-sets" if stored["label_sets"] else "choice"
-        return Served(
-            number=number,
-            name=name,
-            explore=explore,
-            item=stored["item"],
-            space=stored.get("space", space_in_format_1),
-            own_actions=stored.get("own_actions"),
-        )
-
-    @property
-    def columns(self) -> str:
-        """The JSON text that is stored in the field `columns` of its row."""
-        return json.dumps(
-            {
-                "item": self.item,
-                "label_sets": self.space == "label-sets",
-                "space": self.space,
-                "own_actions": self.own_actions,
-            }
-        )
-
-    @property
-    def points(self) -> list[float]:
-        """The exact amounts in the name of its space, which is "amount LOW HIGH POINT...", if it has any."""
-        return [float(point) for point in self.space.split()[3:]]
 
 
 class Journal(Source):
@@ -176,7 +62,7 @@ class Journal(Source):
             connection.execute("BEGIN")  # one view of all the tables
             self._snapshot = JournalSnapshot.take(connection, check_format(connection, name))
             require(self._snapshot.last_decision, f"{name} holds no decisions yet.")
-            self.loggers = [Served.of(*row) for row in self._snapshot.loggers(connection)]
+            self.loggers = [JournalLogger.of(*row) for row in self._snapshot.loggers(connection)]
             item_key = self._item_key()
             key_counts, always_has_item = _count_keys(self._snapshot.contexts(connection), item_key)
             has_eligible = self._snapshot.has_eligible(connection)

@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Column, Table
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.kinds import holds_vectors
-from offpolicy.data.cells.parse import Kind
+from offpolicy.data.cells.kinds import Kind, holds_vectors
 from offpolicy.data.cells.types import plain
 from offpolicy.data.sources.base import Batch, Source, arrays_of, batch_rows, check_names, flattened
 from offpolicy.data.sources.files import File

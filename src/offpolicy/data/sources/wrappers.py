@@ -186,7 +186,7 @@ def _taken(batch: Batch, rows: Ints) -> Batch:
     return Batch(columns, batch.places[rows], {row: batch.faults[rows[row]] for row in faulty})
 
 
-class Together(Wrapper):
+class KeptTogether(Wrapper):
     """A source whose batches never separate neighbouring rows with the same id, such as those of a slate.
 
     Attributes:

@@ -11,7 +11,15 @@ from offpolicy.evaluation.gate.requirements import SERIOUS_WARNINGS
 from offpolicy.evaluation.gate.spending import OVERSPENDING_TOLERANCE
 from offpolicy.evaluation.intervals.confidence import Confidence, simultaneous_error_rate
 from offpolicy.evaluation.judging.judgement import MeasuredPolicy
-from offpolicy.evaluation.results import Change, Decision, Guarded, Interval, Judgement, Look, Verdict
+from offpolicy.evaluation.results import (
+    Decision,
+    EvaluationResult,
+    GuardResult,
+    Interval,
+    OutcomeChange,
+    TimelinePoint,
+    Verdict,
+)
 from offpolicy.evaluation.variance import covariances
 
 MOST_POLICIES = 50
@@ -48,12 +56,12 @@ class Standing:
     verdict: Verdict
     decision: Decision
     effective_rows: float
-    timeline: list[Look] | None
-    outcomes: dict[str, Change]
-    guards: list[Guarded]
+    timeline: list[TimelinePoint] | None
+    outcomes: dict[str, OutcomeChange]
+    guards: list[GuardResult]
     spent: float | None
     warnings: list[Notice]
-    _judgement: Judgement
+    _judgement: EvaluationResult
     """The policy's full result, for the summary and the report."""
 
 
@@ -151,7 +159,7 @@ def _shared_baseline(policies: Iterable[MeasuredPolicy]) -> Baseline:
     return leading.baseline
 
 
-def _standing(judgement: Judgement, shared_warnings: list[Notice]) -> Standing:
+def _standing(judgement: EvaluationResult, shared_warnings: list[Notice]) -> Standing:
     """Cut a policy's full result down to its row of the leaderboard."""
     return Standing(
         value=judgement.value,
@@ -186,7 +194,7 @@ def _is_credible(standing: Standing) -> bool:
     return standing.verdict != "unsupported" and not has_serious_warning
 
 
-def _keeps_constraints(judgement: Judgement) -> bool:
+def _keeps_constraints(judgement: EvaluationResult) -> bool:
     """Return whether a policy breaks neither a guard nor the budget."""
     budget = judgement._details.budget
     if budget is not None and (judgement.spent or 0) > budget + OVERSPENDING_TOLERANCE * abs(budget) + 1e-9:

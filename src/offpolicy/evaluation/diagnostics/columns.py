@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from offpolicy.data.arrays import Bools, Floats, Hashes, dense
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.hashing import mix
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.design.design import Design

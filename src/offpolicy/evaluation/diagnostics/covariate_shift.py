@@ -3,7 +3,7 @@
 import numpy as np
 
 from offpolicy.data.arrays import Bools, Floats
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.hashing import mix
 from offpolicy.data.notices import Notice, listed
 from offpolicy.evaluation.diagnostics.columns import (

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from offpolicy.data.arrays import Bools, Floats
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.hashing import hash_ids, mix, uniform
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.diagnostics.columns import (

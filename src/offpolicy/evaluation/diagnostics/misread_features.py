@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Column, Floats
 from offpolicy.data.cells import times
-from offpolicy.data.cells.parse import DATES
+from offpolicy.data.cells.kinds import DATES
 from offpolicy.data.notices import Notice
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.log import LogData

@@ -15,7 +15,7 @@ from offpolicy.logs.columns.slates import Slots
 from offpolicy.logs.log import LogData
 
 PropensityKind = Literal["conditional", "marginal", "joint", "unknown"]
-MEANINGS: dict[PropensityKind, str] = {
+PROPENSITY_MEANINGS: dict[PropensityKind, str] = {
     "conditional": "each item's probability given the items above it",
     "marginal": "each item's probability at its position, whatever is above it",
     "joint": "the probability of the whole slate",
@@ -99,9 +99,11 @@ def wrong_propensity_kind(log: LogData, sample: Rows) -> list[Notice]:
     advice = {
         "conditional": "Leave out --marginal, and name the slates with --slate.",
         "marginal": "If so, pass --marginal.",
-        "joint": f"Log {MEANINGS['conditional']}.",
+        "joint": f"Log {PROPENSITY_MEANINGS['conditional']}.",
     }
-    return [Notice(WRONG_PROPENSITIES, f"The propensities look like {MEANINGS[kind]}. {advice[kind]}")]
+    return [
+        Notice(WRONG_PROPENSITIES, f"The propensities look like {PROPENSITY_MEANINGS[kind]}. {advice[kind]}")
+    ]
 
 
 def is_slate_outcome(sample: Rows, outcome: Floats, min_slates: int = MIN_SLATES) -> bool:

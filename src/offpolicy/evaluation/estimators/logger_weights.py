@@ -40,7 +40,7 @@ def merge_small_loggers(rows: Ints) -> Ints:
     return np.unique(groups, return_inverse=True)[1]
 
 
-def stratum_totals(values: Floats, strata: Ints) -> Floats:
+def group_totals(values: Floats, strata: Ints) -> Floats:
     """Return for each logger the total of `values` over its group. `strata` is from `merge_small_loggers`."""
     return np.bincount(strata, values)[strata]
 
@@ -58,9 +58,9 @@ def weight_divergence(size: Floats, total: Floats, squares: Floats, strata: Ints
         squares: Its sum of their squares.
         strata: Its group, from `merge_small_loggers`.
     """
-    group_size = stratum_totals(size, strata)
-    missing_weight = (group_size - stratum_totals(total, strata)).clip(min=0)
-    mean_square = (stratum_totals(squares, strata) + missing_weight**2) / group_size.clip(min=1e-300)
+    group_size = group_totals(size, strata)
+    missing_weight = (group_size - group_totals(total, strata)).clip(min=0)
+    mean_square = (group_totals(squares, strata) + missing_weight**2) / group_size.clip(min=1e-300)
     return np.asarray(mean_square).clip(min=1e-12)
 
 
@@ -92,8 +92,8 @@ def divergences(sums: Sums, policy: str, denominator: Denominator, by_variance: 
     combination = np.array([1, sums.reward_offset])
     cell_totals = sums.totals[:, columns] @ combination
     cell_squares = sums.products[:, columns][:, :, columns] @ combination @ combination
-    group_size = stratum_totals(size, strata).clip(min=1e-300)
-    mean = stratum_totals(np.bincount(logger, cell_totals), strata) / group_size
-    mean_square = stratum_totals(np.bincount(logger, cell_squares), strata) / group_size
+    group_size = group_totals(size, strata).clip(min=1e-300)
+    mean = group_totals(np.bincount(logger, cell_totals), strata) / group_size
+    mean_square = group_totals(np.bincount(logger, cell_squares), strata) / group_size
     floor = (sums.reward_std**2 or 1) * divergence
     return np.asarray(np.maximum(mean_square - mean**2, floor)[logger])

@@ -140,7 +140,7 @@ class BaselineSelection:
             return test
         greedy_share = greedy.effective_rows / greedy.sums.rows[greedy.factors > 0].sum()
         if self.knows_unexplored or greedy_share >= MOSTLY_GREEDY_SHARE:
-            return replace(test, requirement=Requirement("do-not-ship", "same", test.comparison))
+            return replace(test, requirement=Requirement("do-not-ship", "only-unexplored", test.comparison))
         return None
 
     def _greedy_estimate(self, logger: Baseline) -> Estimate | None:

@@ -39,7 +39,7 @@ class LiftTest:
     @property
     def passes(self) -> bool:
         """Whether the policy beats this baseline clearly enough to ship."""
-        return self.requirement.answer == "ship"
+        return self.requirement.decision == "ship"
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class LiftTester:
         if contrast.has_few_groups:
             stricter = contrast.interval(self.confidence / FEW_GROUPS_MARGIN)
             if stricter is not None and stricter[0] <= 0:
-                return Requirement("keep-testing", "rough", comparison)
+                return Requirement("keep-testing", "few-groups", comparison)
         return Requirement("ship", "better", comparison)
 
 

@@ -87,7 +87,9 @@ def decision_notices(
         )
         notices.append(Notice("exploration-only", message))
 
-    vetoes = [requirement.comparison for requirement in requirements if requirement.why == "veto"]
+    vetoes = [
+        requirement.comparison for requirement in requirements if requirement.cause == "loses-to-retired"
+    ]
     better_loggers = [comparison.name for comparison in vetoes if comparison]
     if better_loggers:
         message = (
@@ -96,7 +98,7 @@ def decision_notices(
         )
         notices.append(Notice("worse-than-a-version", message))
 
-    if any(requirement.why == "doubt" for requirement in requirements):
+    if any(requirement.cause == "missing-from-newest" for requirement in requirements):
         message = (
             "The newest rows do not show the lift, and their low rewards may be a real change rather than a "
             "delay. Judge again later or, if rewards come late, say how late with --window."

@@ -9,7 +9,7 @@ from offpolicy.evaluation.contrasts import Contrast
 from offpolicy.evaluation.gate.lifts import LiftTest, LiftTester
 from offpolicy.evaluation.guards import Guard
 from offpolicy.evaluation.intervals.confidence import Confidence
-from offpolicy.evaluation.results import Change, Decision, Guarded, GuardStatus, Requirement
+from offpolicy.evaluation.results import Decision, GuardResult, GuardStatus, OutcomeChange, Requirement
 from offpolicy.evaluation.sums import Sums
 
 GUARD_DECISIONS: dict[GuardStatus, Decision] = {
@@ -31,7 +31,7 @@ class OutcomeEffect:
     """
 
     contrast: Contrast | None
-    change: Change
+    change: OutcomeChange
     confidence: Confidence
 
     @staticmethod
@@ -42,7 +42,7 @@ class OutcomeEffect:
         contrast = builder.against(reward_test.baseline)
         target = builder.subject_estimate(contrast)
         comparison = tester.compare(reward_test.baseline.name, contrast)
-        change = Change(
+        change = OutcomeChange(
             value=target.value,
             interval=tester.user_interval(target),
             change=comparison.lift,
@@ -52,7 +52,7 @@ class OutcomeEffect:
         )
         return OutcomeEffect(contrast, change, confidence)
 
-    def test_guard(self, guard: Guard) -> Guarded:
+    def test_guard(self, guard: Guard) -> GuardResult:
         """Test a guard on this outcome.
 
         A relative guard of x is tested as the contrast of the policy with (1 + x) times the baseline, so
@@ -61,7 +61,9 @@ class OutcomeEffect:
         interval = self.change.change_interval
         baseline_mean = self.change.rival_value
         if self.contrast is None or interval is None or baseline_mean is None:
-            return Guarded(guard.text, guard.column, None if guard.is_relative else guard.amount, "not shown")
+            return GuardResult(
+                guard.text, guard.column, None if guard.is_relative else guard.amount, "not shown"
+            )
         bound = guard.bound(baseline_mean)
         threshold = bound
         if guard.is_relative and baseline_mean:
@@ -74,9 +76,9 @@ class OutcomeEffect:
             status = "met"
         elif least_excess > 0:
             status = "broken"
-        return Guarded(guard.text, guard.column, bound, status)
+        return GuardResult(guard.text, guard.column, bound, status)
 
 
-def guard_requirement(guarded: Guarded) -> Requirement:
+def guard_requirement(guarded: GuardResult) -> Requirement:
     """Turn the result of a guard into a requirement of the gate."""
     return Requirement(GUARD_DECISIONS[guarded.status], "guard", guard=guarded)

@@ -27,7 +27,7 @@ DECISIONS_FROM_WORST: tuple[Decision, ...] = ("do-not-ship", "keep-testing", "sh
 def warning_requirements(warnings: Iterable[Notice]) -> list[Requirement]:
     """Return a failed requirement for each serious warning."""
     serious = [notice for notice in warnings if notice.code in SERIOUS_WARNINGS]
-    return [Requirement("do-not-ship", "unsound", notice=notice) for notice in serious]
+    return [Requirement("do-not-ship", "serious-warning", notice=notice) for notice in serious]
 
 
 def satisfaction(requirement: Requirement) -> tuple[int, bool, bool, float]:
@@ -39,7 +39,7 @@ def satisfaction(requirement: Requirement) -> tuple[int, bool, bool, float]:
     comparison = requirement.comparison
     lift = comparison.lift if comparison and comparison.lift is not None else 0.0
     return (
-        DECISIONS_FROM_WORST.index(requirement.answer),
+        DECISIONS_FROM_WORST.index(requirement.decision),
         requirement.notice is None,
         comparison is None,
         lift,

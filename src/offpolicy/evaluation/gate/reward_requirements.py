@@ -34,7 +34,7 @@ def _losses_to_retired_loggers(selection: BaselineSelection) -> list[Requirement
             continue
         interval = test.contrast.interval(selection.tester.confidence / len(retired))
         if interval is not None and interval[1] < 0:
-            failed.append(Requirement("do-not-ship", "veto", test.comparison))
+            failed.append(Requirement("do-not-ship", "loses-to-retired", test.comparison))
     return failed
 
 
@@ -54,4 +54,8 @@ def _lift_missing_from_newest_rows(test: LiftTest, confidence: Confidence) -> li
     arrived_share = float(np.clip((newest.baseline_value or 0) / settled.baseline_value, 0, 1))
     least_expected_lift = arrived_share * settled.interval_estimate.interval(confidence)[0]
     low, high = newest.interval_estimate.interval(confidence)
-    return [Requirement("keep-testing", "doubt")] if low <= 0 and high < least_expected_lift else []
+    return (
+        [Requirement("keep-testing", "missing-from-newest")]
+        if low <= 0 and high < least_expected_lift
+        else []
+    )

@@ -26,4 +26,6 @@ def choices_of(target: Target, rows: Rows, log: LogData, most_scores: int = MAX_
         (target,) = target.by_block.values()
     scorer = target.policy.scorer if isinstance(target, PolicyTarget) else None
     rules = (scorer.tree, scorer.actions) if isinstance(scorer, RuleScorer) else None
-    return SampledChoices(rows=rows, kinds=log.kinds, marginals=marginals, truths=log.truths, own=rules)
+    return SampledChoices(
+        rows=rows, kinds=log.kinds, marginals=marginals, yes_no_spellings=log.yes_no_spellings, rules=rules
+    )

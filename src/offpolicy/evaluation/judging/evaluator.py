@@ -38,7 +38,7 @@ from offpolicy.evaluation.targets import (
     PiecewiseTarget,
     logged_action_probabilities,
 )
-from offpolicy.logs.loading.reading import UNSTEADY
+from offpolicy.logs.loading.reading import VARIES_WITHIN_SLATES
 from offpolicy.logs.log import LogData
 
 
@@ -59,7 +59,7 @@ def prepare_study(
     return study.with_propensities(threads, progress)
 
 
-def early_findings(
+def early_measurements(
     study: Study, subject: NamedPolicy, config: EvaluationConfig, threads: Threads, progress: Progress
 ) -> Measurements | None:
     """Sum a log of which only a preview has been checked, so that one pass both checks and sums its rows.
@@ -87,18 +87,18 @@ def measure_policies(
         threads: The threads that fit the reward model.
         progress: Is told of each step as it begins.
         background: A larger log that these rows are part of, for the reward model and the warnings.
-        early: The result of `early_findings`. It spares the pass, if it was made under the same design.
+        early: The result of `early_measurements`. It spares the pass, if it was made under the same design.
     """
     log_notices = (background or study).notices
     if background is None:  # a feature that varies within slates harms only learning, not a verdict
-        log_notices = [notice for notice in log_notices if notice.code != UNSTEADY]
+        log_notices = [notice for notice in log_notices if notice.code != VARIES_WITHIN_SLATES]
     if config.costs is not None:
-        study = study.with_transformed_log(config.costs.taken_off(study.log))
+        study = study.with_transformed_log(config.costs.subtracted_from(study.log))
         if background is not None:
-            background = background.with_transformed_log(config.costs.taken_off(background.log))
+            background = background.with_transformed_log(config.costs.subtracted_from(background.log))
     policies = PolicySet(study, background or study, assign_keys(subjects), config)
 
-    if early and study.design.sums_like(early.sums.design):
+    if early and study.design.has_same_cells_and_buckets(early.sums.design):
         measurements: Measurements | None = early.with_design(study.design)
     else:
         measurements = sum_log(policies, threads, progress)

@@ -23,13 +23,13 @@ from offpolicy.evaluation.judging.caveats import assumption
 from offpolicy.evaluation.judging.policy_set import PolicySet
 from offpolicy.evaluation.judging.timeline import timeline
 from offpolicy.evaluation.measuring.measure import COST, Measurements
-from offpolicy.evaluation.measuring.segments import Segmenting
+from offpolicy.evaluation.measuring.segments import SegmentEvaluator
 from offpolicy.evaluation.results import (
     Comparison,
     Details,
     Diagnostics,
+    EvaluationResult,
     Interval,
-    Judgement,
     LogDescription,
     LoggerComparison,
     Requirement,
@@ -88,7 +88,7 @@ class MeasuredPolicy:
         tester = replace(self.tester, confidence=stricter)
         return replace(self, selection=replace(self.selection, tester=tester))
 
-    def judgement(self, baseline: Baseline | None = None) -> Judgement:
+    def judgement(self, baseline: Baseline | None = None) -> EvaluationResult:
         """Build the result, with its lift over `baseline` or, by default, over the hardest baseline.
 
         The decision rests on all the policy's required baselines, whichever one is reported.
@@ -113,7 +113,7 @@ class MeasuredPolicy:
         details = self._details(test, target, deciding, estimates)
         design = self.sums.design
         best_action = config.best_action
-        return Judgement(
+        return EvaluationResult(
             rows=int(self.sums.rows[design.cells.is_settled].sum()),
             design=details.about.design,
             estimator=estimator,
@@ -125,7 +125,7 @@ class MeasuredPolicy:
             lift=test.comparison.lift,
             lift_interval=test.comparison.lift_interval,
             verdict=test.comparison.verdict,
-            decision=deciding.answer,
+            decision=deciding.decision,
             effective_rows=target.effective_rows,
             estimates={name: tester.user_value(estimate.value) for name, estimate in estimates.items()},
             loggers=self._logger_comparisons(target),
@@ -136,7 +136,7 @@ class MeasuredPolicy:
                 largest_share=target.largest_share,
                 mean_weight=1 - target.unseen.share,
             ),
-            passed=deciding.answer == "ship" if config.require else None,
+            passed=deciding.decision == "ship" if config.require else None,
             warnings=warnings,
             assumes=assumption(self.policies, self.key),
             anytime=config.anytime,
@@ -228,7 +228,7 @@ class MeasuredPolicy:
         intervals = {name: self.tester.user_interval(estimate) for name, estimate in estimates.items()}
         return Details(
             deciding=deciding,
-            of_baseline=test.requirement,
+            baseline_requirement=test.requirement,
             target=self.name,
             is_loss=self.tester.sign < 0,
             histogram=tuple(histogram.tolist()),
@@ -239,7 +239,7 @@ class MeasuredPolicy:
             about=self._log_description(),
             budget=self.config.budget,
             choices=self.policies.choices if self.policies.study.log.space.is_single_choice else None,
-            segmenting=Segmenting(
+            segmenting=SegmentEvaluator(
                 design=self.sums.design,
                 baseline=test.baseline,
                 baseline_policies=self.policies.baselines,
@@ -268,7 +268,7 @@ class MeasuredPolicy:
         return LogDescription.of(
             self.policies.study.log,
             is_rate=is_never_negative and not is_net and sums.is_rate,
-            is_amount=is_never_negative,
+            is_never_negative=is_never_negative,
             is_net=is_net,
             design=sums.design.sentence(self.selection.logger_names),
         )

@@ -72,7 +72,7 @@ class PolicySet:
 
         costs = self.config.costs
         if costs is not None and costs.budget is not None:
-            costs.insist_affordable(costs.least(self.study.sample, log.space))
+            costs.require_affordable(costs.least(self.study.sample, log.space))
             policies[CHEAPEST] = cheapest_policy(log, costs)
             if self.choices:
                 policies[AT_RANDOM] = untargeted_policy(log, self.choices.rows, self.choices.marginals)

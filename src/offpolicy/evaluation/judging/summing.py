@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.evaluation.contrasts import MIN_VARIANCE_REDUCTION
 from offpolicy.evaluation.diagnostics import leaks
@@ -13,7 +13,7 @@ from offpolicy.evaluation.intervals.tails import with_tails
 from offpolicy.evaluation.judging.policy_set import PolicySet
 from offpolicy.evaluation.measuring.action_counts import ActionCounts
 from offpolicy.evaluation.measuring.measure import COST, BatchMeasurer, Measurements
-from offpolicy.evaluation.measuring.reward_model import Control
+from offpolicy.evaluation.measuring.reward_model import CrossFittedRewardModel
 from offpolicy.evaluation.targets import LoggerTarget, logged_action_probabilities
 from offpolicy.logs.batches.rows import Rows
 
@@ -52,7 +52,9 @@ def with_fitted_tails(measurements: Measurements, sample: Rows) -> Measurements:
     return replace(measurements, sums=with_tails(measurements.sums, sample, sample.reward), outcomes=outcomes)
 
 
-def _fit_reward_model(policies: PolicySet, threads: Threads, progress: Progress) -> Control | None:
+def _fit_reward_model(
+    policies: PolicySet, threads: Threads, progress: Progress
+) -> CrossFittedRewardModel | None:
     """Cross-fit a reward model, or return None if no estimator uses one or it would be of no use."""
     log = policies.background.log
     is_context_only = not policies.model_sees_action
@@ -65,7 +67,9 @@ def _fit_reward_model(policies: PolicySet, threads: Threads, progress: Progress)
 
     progress("Fitting a reward model")
     rows = policies.background.settled_sample
-    model = Control.fit(log, rows, _safe_features(policies), is_context_only, policies.config, threads)
+    model = CrossFittedRewardModel.fit(
+        log, rows, _safe_features(policies), is_context_only, policies.config, threads
+    )
     # A model of the context alone serves only to cut the variance, so it is dropped if it explains little.
     explains_reward = model.residuals.var() < (1 - MIN_VARIANCE_REDUCTION / 2) * rows.reward.var()
     return model if explains_reward or not is_context_only else None

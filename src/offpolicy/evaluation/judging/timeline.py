@@ -4,10 +4,10 @@ import numpy as np
 
 from offpolicy.evaluation.baselines import Baseline
 from offpolicy.evaluation.gate.lifts import LiftTester
-from offpolicy.evaluation.results import Look
+from offpolicy.evaluation.results import TimelinePoint
 
 
-def timeline(tester: LiftTester, baseline: Baseline) -> list[Look]:
+def timeline(tester: LiftTester, baseline: Baseline) -> list[TimelinePoint]:
     """Estimate the lift over a baseline on the rows up to the end of each block of time."""
     builder = tester.builder
     sums = builder.sums
@@ -18,7 +18,7 @@ def timeline(tester: LiftTester, baseline: Baseline) -> list[Look]:
         so_far = counted & (cells.block <= block)
         comparison = tester.compare(baseline.name, builder.on_cells(so_far).against(baseline))
         points.append(
-            Look(
+            TimelinePoint(
                 time=cells.clock.shown(float(cells.latest[so_far].max())),
                 rows=int(sums.rows[so_far].sum()),
                 lift=comparison.lift,

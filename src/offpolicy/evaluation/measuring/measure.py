@@ -32,7 +32,7 @@ from offpolicy.data.workers import add_up
 from offpolicy.evaluation.diagnostics.rounding import relative_errors
 from offpolicy.evaluation.estimators.estimates import PREDICTION, TARGET
 from offpolicy.evaluation.measuring.action_counts import ActionCounts
-from offpolicy.evaluation.measuring.reward_model import Control
+from offpolicy.evaluation.measuring.reward_model import CrossFittedRewardModel
 from offpolicy.evaluation.slate_weights import SlateWeights
 from offpolicy.evaluation.sums import REWARD, Denominator, Sums, Term
 from offpolicy.evaluation.targets import NamedPolicy, Target
@@ -122,7 +122,7 @@ class BatchMeasurer:
     baselines: Mapping[str, Target]
     reward_offset: float
     seed: int = 0
-    reward_model: Control | None = None
+    reward_model: CrossFittedRewardModel | None = None
     action_counts: ActionCounts | None = None
     shrink_weights: Callable[[Floats], Floats] | None = None
     costs: Costs | None = None
@@ -189,7 +189,7 @@ class BatchMeasurer:
         model = self.reward_model
         if model is None:
             return {}
-        if model.blind:  # it looks at the context alone, so it expects the same of every policy
+        if model.is_context_only:  # it looks at the context alone, so it expects the same of every policy
             predicted, _ = model.apply(rows, {})
             return {Term("expected", TARGET): predicted - self.reward_offset}
         predicted, expected = model.apply(rows, marginals)
@@ -252,7 +252,9 @@ class BatchMeasurer:
         if self.reward_model is None:
             return False
         policies = self.policies.values()
-        return self.reward_model.blind or not all(policy.has_full_distribution for policy in policies)
+        return self.reward_model.is_context_only or not all(
+            policy.has_full_distribution for policy in policies
+        )
 
     def _rounding_terms(self, terms: Terms, rows: Rows, reward: Floats) -> Terms:
         """Return how each weight in `terms` would change if rounding had favoured the policy all it can."""

@@ -9,7 +9,7 @@ import numpy as np
 from offpolicy.actions import CHOICE
 from offpolicy.actions.base import Marginals
 from offpolicy.data.arrays import Floats
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.ids import Ids, Vocabulary
 from offpolicy.data.seeds import Stream
 from offpolicy.data.workers import Threads
@@ -21,7 +21,7 @@ from offpolicy.models.encoding.features import Encoder
 from offpolicy.models.encoding.frames import FrameEncoding
 from offpolicy.models.encoding.rows import EncodedRows, Encoding
 from offpolicy.models.fitting import reward
-from offpolicy.models.fitting.cross_fitting import Fitted, RewardModel, blend
+from offpolicy.models.fitting.cross_fitting import CrossFittedFamily, RewardModel, blend
 from offpolicy.models.fitting.families import Family
 from offpolicy.models.fitting.regressor import RegressorFamily, selects_columns_by_name
 from offpolicy.models.scoring.model import Model
@@ -35,7 +35,7 @@ LEAST_TREE_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Control:
+class CrossFittedRewardModel:
     """A cross-fitted reward model, which never predicts a row whose group it was fitted on.
 
     Attributes:
@@ -43,7 +43,7 @@ class Control:
         split: Gives each row its fold.
         by_fold: For each fold, the model that did not see it.
         mean: The reward that it expects of an action which the log never showed.
-        blind: Whether it looks at the context alone, and not at the action.
+        is_context_only: Whether it looks at the context alone, and not at the action.
         residuals: Its held-out errors on the rows that it was cross-fitted on.
     """
 
@@ -51,45 +51,47 @@ class Control:
     split: Split
     by_fold: Mapping[int, Model]
     mean: float
-    blind: bool
+    is_context_only: bool
     residuals: Floats
 
     @staticmethod
     def fit(
-        log: LogData, rows: Rows, kinds: Kinds, blind: bool, config: EvaluationConfig, threads: Threads
-    ) -> "Control":
+        log: LogData,
+        rows: Rows,
+        kinds: Kinds,
+        is_context_only: bool,
+        config: EvaluationConfig,
+        threads: Threads,
+    ) -> "CrossFittedRewardModel":
         """Cross-fit the user's `config.reward_model`, or else a blend of a linear model and trees.
 
         Args:
             log: The log that is being evaluated.
             rows: The sample of it to fit on.
             kinds: The kind of each feature that the model may use.
-            blind: Whether the model must look at the context alone.
+            is_context_only: Whether the model must look at the context alone.
             config: Gives the seed and the user's model, if any.
             threads: The threads to fit on.
         """
         encoding = Encoding.fit(log, rows, kinds)
-        if blind:
+        if is_context_only:
             encoding = _with_one_action(encoding)
-        takes_frame = selects_columns_by_name(config.reward_model)
-        if takes_frame:
+        if selects_columns_by_name(config.reward_model):
             encoding = FrameEncoding.of(encoding, log, kinds)
-        split = Split.of(rows, 0, Stream.CONTROL_FOLDS.salt(config.seed))
-        data = _encode(encoding, split, rows, blind)
+        split = Split.of(rows, 0, Stream.REWARD_MODEL_FOLDS.salt(config.seed))
+        data = _encode(encoding, split, rows, is_context_only)
 
         if config.reward_model is None:
             model = blend(reward.cross_fit(_families(log, data, kinds, config.seed), data, threads), data)
-        elif takes_frame:
-            family = RegressorFamily(config.reward_model, data)
-            model = RewardModel([Fitted(family, data).tune(range(FOLDS))], [1.0])
         else:
-            model = blend(reward.cross_fit([RegressorFamily(config.reward_model, data)], data, threads), data)
-        return Control(
+            family = RegressorFamily(config.reward_model, data)
+            model = RewardModel([CrossFittedFamily(family, data).tune(range(FOLDS))], [1.0])
+        return CrossFittedRewardModel(
             encoding=encoding,
             split=split,
             by_fold={fold: model.without(fold) for fold in range(FOLDS)},
             mean=float(rows.reward.mean()),
-            blind=blind,
+            is_context_only=is_context_only,
             residuals=rows.reward - model.predicted,
         )
 
@@ -108,7 +110,7 @@ class Control:
         Returns:
             The predicted reward of each logged action, and by name each policy's expected reward in each row.
         """
-        data = _encode(self.encoding, self.split, rows, self.blind)
+        data = _encode(self.encoding, self.split, rows, self.is_context_only)
         predicted = np.zeros(len(rows))
         expected = {name: np.zeros(len(rows)) for name in marginals}
         for fold, model in self.by_fold.items():
@@ -147,9 +149,9 @@ def _with_one_action(encoding: Encoding) -> Encoding:
     )
 
 
-def _encode(encoding: Encoding, split: Split, rows: Rows, blind: bool) -> EncodedRows:
-    """Encode rows with their folds. If `blind`, all take the encoding's one action."""
-    if blind:
+def _encode(encoding: Encoding, split: Split, rows: Rows, is_context_only: bool) -> EncodedRows:
+    """Encode rows with their folds. If `is_context_only`, all take the encoding's one action."""
+    if is_context_only:
         same_action = Ids(np.zeros(len(rows), np.int32), encoding.actions)
         rows = replace(rows, action=same_action, contexts=replace(rows.contexts, eligible=None))
     return encoding.decisions(rows, split.fold(rows).clip(max=FOLDS - 1))

@@ -30,7 +30,7 @@ class SegmentSums:
 
 
 @dataclass(frozen=True, eq=False)
-class Segmenting:
+class SegmentEvaluator:
     """Repeats the comparison of a finished evaluation within segments of its rows.
 
     Attributes:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.evaluation.diagnostics import leaks

@@ -7,7 +7,7 @@ import numpy as np
 
 from offpolicy.actions.choice import softmax
 from offpolicy.data.arrays import Floats, Ints
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.notices import Notice, listed
 from offpolicy.learning import behaviour
 from offpolicy.learning.direct.blend import BlendedRewards

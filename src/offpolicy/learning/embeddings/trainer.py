@@ -20,7 +20,7 @@ from offpolicy.learning.embeddings.kernel.vectors import LANES, aligned, round_u
 from offpolicy.learning.embeddings.objectives import task_weights
 from offpolicy.learning.embeddings.pairs import HeldPairs, Pairs
 from offpolicy.learning.embeddings.sampling import AliasSampler
-from offpolicy.learning.results import Point
+from offpolicy.learning.results import CurvePoint
 from offpolicy.models.scoring.embedding import EmbeddingTables
 
 RATE = 0.3
@@ -55,7 +55,7 @@ LEAST_CHUNKS = 16
 
 
 @dataclass(frozen=True)
-class Config:
+class EmbeddingConfig:
     """The hyperparameters of an embedding.
 
     Attributes:
@@ -105,7 +105,12 @@ class Trainer:
     """
 
     def __init__(
-        self, size: int, domains: Sequence[Pairs], config: Config, rng: np.random.Generator, threads: int
+        self,
+        size: int,
+        domains: Sequence[Pairs],
+        config: EmbeddingConfig,
+        rng: np.random.Generator,
+        threads: int,
     ) -> None:
         self.size = size
         self.domains = domains
@@ -312,7 +317,7 @@ class Trained:
 
     tables: list[EmbeddingTables]
     epochs: int
-    curve: list[Point]
+    curve: list[CurvePoint]
 
     @property
     def fit(self) -> float:
@@ -337,7 +342,7 @@ def train(trainer: Trainer, held: HeldPairs | None, progress: Progress) -> Train
     budget = f"{most_epochs}" if given_epochs else f"at most {most_epochs}"
     domains = range(len(trainer.domains))
 
-    curve: list[Point] = []
+    curve: list[CurvePoint] = []
     best: Trained | None = None
     fit_at_last_gain = -np.inf
     epoch_of_last_gain = 0
@@ -348,7 +353,7 @@ def train(trainer: Trainer, held: HeldPairs | None, progress: Progress) -> Train
             continue
         last_tables = trainer.tables()
         fit = held.fit(last_tables)
-        curve.append(Point(epoch, fit))
+        curve.append(CurvePoint(epoch, fit))
         if given_epochs:
             continue
         if best is None or fit > best.fit:

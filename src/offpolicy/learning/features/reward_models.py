@@ -9,7 +9,7 @@ import numpy as np
 from offpolicy.learning.features.data import FeatureData
 from offpolicy.logs.splits import FOLDS
 from offpolicy.models.fitting import reward
-from offpolicy.models.fitting.cross_fitting import Fitted, RewardModel, blend
+from offpolicy.models.fitting.cross_fitting import CrossFittedFamily, RewardModel, blend
 from offpolicy.models.fitting.families import Family, ParallelFamily, RewardScale
 
 INTERACTION_EVIDENCE = 0.5
@@ -37,7 +37,7 @@ class SharedRewardModels:
         self._needs = needs
 
     @cached_property
-    def fits(self) -> list[Fitted]:
+    def fits(self) -> list[CrossFittedFamily]:
         """The cross-fitted model of every family that is needed, the simplest first."""
         data = self._data
         by_name: dict[str, Family] = {}
@@ -46,11 +46,11 @@ class SharedRewardModels:
         families = sorted(by_name.values(), key=lambda family: family.complexity)
         fits = reward.cross_fit(families, data.rows, data.job.threads, data.job.progress)
         if any(needs.trees_per_action for needs in self._needs):
-            return reward.with_own_trees(fits, data.rows, data.reward_model_rng())
+            return reward.with_per_action_trees(fits, data.rows, data.reward_model_rng())
         return fits
 
     @property
-    def simplest(self) -> Fitted:
+    def simplest(self) -> CrossFittedFamily:
         """The simplest model, which is the plain linear one wherever a learner has asked for that."""
         return self.fits[0]
 
@@ -64,8 +64,10 @@ class SharedRewardModels:
         rows = self._data.rows
         every_row = np.ones(len(rows), bool)
 
-        def held_out_loss(fitted: Fitted) -> float:
+        def held_out_loss(fitted: CrossFittedFamily) -> float:
             return float(fitted.losses(fitted.predicted(), every_row).sum())
 
-        main_effects = Fitted(ParallelFamily("parallel", RewardScale.of(rows)), rows).tune(range(FOLDS))
+        main_effects = CrossFittedFamily(ParallelFamily("parallel", RewardScale.of(rows)), rows).tune(
+            range(FOLDS)
+        )
         return held_out_loss(main_effects) - held_out_loss(self.simplest) > INTERACTION_EVIDENCE

@@ -9,7 +9,7 @@ import numpy as np
 
 from offpolicy.data.seeds import Stream
 from offpolicy.learning.embeddings.pairs import HeldPairs, Pairs
-from offpolicy.learning.embeddings.trainer import LEAST_GAIN, Config, Trained, Trainer, train
+from offpolicy.learning.embeddings.trainer import LEAST_GAIN, EmbeddingConfig, Trained, Trainer, train
 from offpolicy.learning.items.learner import ItemLearner, ItemSettings
 from offpolicy.learning.learner import Configuration, Fit, SearchStep
 from offpolicy.learning.settings import rounded
@@ -31,12 +31,12 @@ MOST_REPEATS = 3
 
 
 @dataclass(frozen=True)
-class CollectiveSettings(Config, ItemSettings):
+class CollectiveSettings(EmbeddingConfig, ItemSettings):
     """The trainer's configuration, as a learner's settings."""
 
     def shown(self) -> dict[str, Any]:
         """Return the settings by name, in the trainer's order."""
-        return {setting.name: getattr(self, setting.name) for setting in fields(Config)}
+        return {setting.name: getattr(self, setting.name) for setting in fields(EmbeddingConfig)}
 
 
 class CollectiveLearner(ItemLearner[CollectiveSettings]):

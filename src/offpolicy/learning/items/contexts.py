@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from offpolicy.data.arrays import Floats, Index, Ints, Table
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.ids import Vocabulary
 from offpolicy.learning.embeddings.reward import terms
 from offpolicy.logs.batches.rows import Contexts
@@ -77,7 +77,7 @@ class ItemContexts:
 
     def reward_terms(
         self, item_vectors: Sequence[Floats], demos: EmbeddingTables | None, action: Ints
-    ) -> list[terms.Term]:
+    ) -> list[terms.RewardTerm]:
         """Return every term that is worth trying in the reward model, those with the fewest weights first.
 
         Args:
@@ -87,30 +87,32 @@ class ItemContexts:
         """
         described = self._feature_vectors
         spaces = list(item_vectors) if described is None else [described, *item_vectors]
-        candidates: list[terms.Term] = []
+        candidates: list[terms.RewardTerm] = []
         if self.memory:
-            candidates.append(terms.Replays(self.memory))
-            candidates += [terms.Echoes(self.memory, space) for space in spaces]
+            candidates.append(terms.HistoryRepeats(self.memory))
+            candidates += [terms.HistorySimilarity(self.memory, space) for space in spaces]
             if demos:
-                candidates.append(terms.Sequel(demos))
+                candidates.append(terms.DemoScore(demos))
         if self.catalogue and described is not None:
-            candidates.append(terms.Likeness(described))
-            candidates.append(terms.Appeal(self.catalogue.rows))
-            candidates.append(terms.Affinity(described))
+            candidates.append(terms.TraitSimilarity(described))
+            candidates.append(terms.ItemMainEffect(self.catalogue.rows))
+            candidates.append(terms.TraitInteraction(described))
         if self.user_encoder:
             candidates += self._user_terms(self.user_encoder, spaces, action)
         return candidates
 
-    def _user_terms(self, encoder: UserEncoder, spaces: Sequence[Floats], action: Ints) -> list[terms.Term]:
+    def _user_terms(
+        self, encoder: UserEncoder, spaces: Sequence[Floats], action: Ints
+    ) -> list[terms.RewardTerm]:
         """Return the user features' main effect, and their interactions with vectors and single items."""
         encoded = encoder.encode(self._sample)
         mean = np.asarray(encoded.mean(axis=0))
         columns = np.arange(1, encoder.width)  # the first is the constant
         nonzero_counts = (encoded != 0).sum(axis=0)[1:]
-        commonest = np.argsort(-nonzero_counts, kind="stable")[: terms.MOST_FAVOURING]
+        commonest = np.argsort(-nonzero_counts, kind="stable")[: terms.MOST_CROSSED_COLUMNS]
         action_counts = np.bincount(action, minlength=len(self.items) + 1)
         return [
-            terms.Mood(mean, columns),
-            *(terms.Taste(mean, columns, space) for space in spaces),
-            terms.Favourites(mean, columns[commonest], action_counts),
+            terms.UserMainEffect(mean, columns),
+            *(terms.UserItemInteraction(mean, columns, space) for space in spaces),
+            terms.UserItemIdInteraction(mean, columns[commonest], action_counts),
         ]

@@ -12,7 +12,7 @@ from offpolicy.learning.items.demos import DemoEmbedder
 from offpolicy.learning.job import TrainingJob
 from offpolicy.logs.batches.histories import HISTORY, USUAL_MEMORY, Windows
 from offpolicy.logs.loading.demos import DemoData
-from offpolicy.policies.embedding import Embedded
+from offpolicy.policies.embedding import ItemScorer
 from offpolicy.policies.policy import StochasticPolicy
 
 
@@ -85,7 +85,7 @@ class ItemData:
             len(self.items) + 1, self.item[is_kept][shown.owners()], shown.codes, self.items
         )
 
-    def policy(self, scorer: Embedded, temperature: float = 1.0) -> StochasticPolicy:
+    def policy(self, scorer: ItemScorer, temperature: float = 1.0) -> StochasticPolicy:
         """Return the policy of a scorer, whose contexts need only the columns that the scorer uses."""
         if scorer.listener:
             encoder = scorer.listener.encoder

@@ -11,7 +11,7 @@ from offpolicy.data.ids import Vocabulary
 from offpolicy.data.seeds import Stream
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.learning.embeddings.pairs import HELD_PAIRS, HeldPairs, Pairs
-from offpolicy.learning.embeddings.trainer import Config, Trained, Trainer, train
+from offpolicy.learning.embeddings.trainer import EmbeddingConfig, Trained, Trainer, train
 from offpolicy.learning.settings import rounded
 from offpolicy.logs.loading.demos import DemoData
 
@@ -70,7 +70,7 @@ class DemoEmbedder:
         rng = Stream.HELD_DEMOS.generator(self.seed)
         return HeldPairs(self.pairs[self.is_held_out], len(self.items), rng)
 
-    def fit(self, config: Config, validate: bool) -> Trained:
+    def fit(self, config: EmbeddingConfig, validate: bool) -> Trained:
         """Train an embedding. With `validate`, the held-out pairs are left out and are scored every epoch."""
         held = self.held_pairs if validate else None
         pairs = self.pairs if held is None else self.pairs[~self.is_held_out]

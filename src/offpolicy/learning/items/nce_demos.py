@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from offpolicy.learning.embeddings.trainer import Config
+from offpolicy.learning.embeddings.trainer import EmbeddingConfig
 from offpolicy.learning.items.demo_problem import DemoProblem
 from offpolicy.learning.learner import Configuration, Fit, Learner, SearchStep
 from offpolicy.learning.settings import LearnerSettings, rounded
@@ -28,10 +28,10 @@ class DemoSettings(LearnerSettings):
     """The fields of the trainer's configuration that matter without a log."""
 
     l2: float
-    dim: int = Config.dim
-    negatives: int = Config.negatives
-    nce_loss: str = Config.nce_loss
-    tables: str = Config.tables
+    dim: int = EmbeddingConfig.dim
+    negatives: int = EmbeddingConfig.negatives
+    nce_loss: str = EmbeddingConfig.nce_loss
+    tables: str = EmbeddingConfig.tables
     epochs: int | None = None
     memory: int = 0
 
@@ -65,7 +65,7 @@ class NceDemos(Learner[DemoData, EmbeddingTables, DemoSettings]):
         self, fold: int | None, settings: DemoSettings, start: Fit[EmbeddingTables] | None
     ) -> Fit[EmbeddingTables]:
         """Train the embedding. On the fold, early stopping settles the epochs for the final fit."""
-        trained = self.embedder.fit(Config(alpha=0.0, **asdict(settings)), validate=fold is not None)
+        trained = self.embedder.fit(EmbeddingConfig(alpha=0.0, **asdict(settings)), validate=fold is not None)
         (tables,) = trained.tables
         if fold is None:
             return Fit(tables, vectors={"demos": tables.context})

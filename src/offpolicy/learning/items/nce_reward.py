@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 
 from offpolicy.data.notices import Notice
-from offpolicy.learning.embeddings.trainer import Config
+from offpolicy.learning.embeddings.trainer import EmbeddingConfig
 from offpolicy.learning.items.learner import ItemLearner, ItemSettings
 from offpolicy.learning.items.reward_tuning import TunedRewards, shown_alpha
 from offpolicy.learning.learner import Configuration, Fit
@@ -27,7 +27,7 @@ class RewardSettings(ItemSettings):
 
     def options(self) -> set[str]:
         """Return all the trainer's options, since those not listed here shape the demos' embedding."""
-        return {setting.name for setting in fields(Config)}
+        return {setting.name for setting in fields(EmbeddingConfig)}
 
 
 class NceReward(ItemLearner[RewardSettings]):

@@ -15,10 +15,10 @@ from offpolicy.learning.learner import Fit
 from offpolicy.learning.results import LearnedPolicy
 from offpolicy.logs.batches.histories import HISTORY
 from offpolicy.models.scoring.embedding import EmbeddingTables
-from offpolicy.policies.embedding import Embedded, EmbeddingScorer, PairRewardScorer
+from offpolicy.policies.embedding import EmbeddingScorer, ItemScorer, PairRewardScorer
 from offpolicy.policies.policy import StochasticPolicy
 
-ScorerT = TypeVar("ScorerT", bound=Embedded)
+ScorerT = TypeVar("ScorerT", bound=ItemScorer)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from offpolicy.learning.items.held_out import ItemHeldOutRows
 from offpolicy.learning.items.packaging import ItemPackager
 from offpolicy.learning.items.reward_tuning import ItemRewardModels
 from offpolicy.learning.learner import Fit
-from offpolicy.learning.results import LearnedPolicy, Transfer
+from offpolicy.learning.results import DemoGain, LearnedPolicy
 from offpolicy.learning.validation import ValidationTrial
 from offpolicy.models.scoring.embedding import EmbeddingTables
 from offpolicy.options.learning import GivenSettings
@@ -47,7 +47,7 @@ class ItemProblem(LogProblem[EmbeddingTables]):
         learned = packager.package(fit, winner.temperature, was_validated=bool(trials))
         return replace(learned, transfer=self._transfer(winner, trials))
 
-    def _transfer(self, winner: ValidationTrial, trials: Sequence[ValidationTrial]) -> Transfer | None:
+    def _transfer(self, winner: ValidationTrial, trials: Sequence[ValidationTrial]) -> DemoGain | None:
         """Compare the best trial with demos against the best without, or return None if either is missing.
 
         Use the winning learner's trials if it ran both, and otherwise all the trials. Each search lists its
@@ -61,7 +61,7 @@ class ItemProblem(LogProblem[EmbeddingTables]):
                 continue
             leader = self.validation.leader(trials)
             gain, error = self.validation.lead(with_demos[0], without_demos[0])
-            return Transfer(
+            return DemoGain(
                 with_demos=self.validation.value(with_demos[0], leader),
                 without_demos=self.validation.value(without_demos[0], leader),
                 gain=gain,

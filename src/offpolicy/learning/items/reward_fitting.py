@@ -11,9 +11,9 @@ from offpolicy.data.seeds import Stream
 from offpolicy.learning.embeddings.reward import lazy
 from offpolicy.learning.embeddings.reward.assembly import Assembly, Block
 from offpolicy.learning.embeddings.reward.model import PairRewards, Penalties, RewardFit
-from offpolicy.learning.embeddings.reward.terms import Term
-from offpolicy.learning.embeddings.reward.views import View, view_of_offers
-from offpolicy.learning.embeddings.trainer import Config, Trained
+from offpolicy.learning.embeddings.reward.terms import RewardTerm
+from offpolicy.learning.embeddings.reward.views import View, view_of_eligible_sets
+from offpolicy.learning.embeddings.trainer import EmbeddingConfig, Trained
 from offpolicy.learning.items.data import ItemData
 from offpolicy.models.fitting.families import RewardScale
 from offpolicy.models.scoring.embedding import EmbeddingTables, Queries
@@ -24,7 +24,7 @@ TERM_ROWS = 2_000_000
 TRUST_ROWS = 200_000
 """The most rows on which the log's scores are regressed on the demos'."""
 
-TermPenalties = Mapping[Term, float]
+TermPenalties = Mapping[RewardTerm, float]
 """The further terms of a reward model, each with its L2 penalty."""
 
 
@@ -44,7 +44,7 @@ class ItemRewardFitter:
         """The embedding of the demos alone, which the reward model builds on."""
         demos = self.data.demos
         assert demos is not None
-        defaults = Config(l2=demos.usual_l2, memory=self.data.memory)
+        defaults = EmbeddingConfig(l2=demos.usual_l2, memory=self.data.memory)
         config = self.data.job.request.applied_to(defaults, keep=("l2", "alpha", "tie", "memory"))
         return demos.fit(config, validate=config.epochs is None)
 
@@ -89,8 +89,8 @@ class ItemRewardFitter:
         eligible = job.rows.contexts.eligible
         if eligible is None:
             return None
-        rng = Stream.OFFER_VECTORS.generator(job.request.seed)
-        return view_of_offers(self.data.item, eligible, len(self.data.items), rng)
+        rng = Stream.ELIGIBLE_VECTORS.generator(job.request.seed)
+        return view_of_eligible_sets(self.data.item, eligible, len(self.data.items), rng)
 
     @cached_property
     def _scale(self) -> RewardScale:
@@ -131,7 +131,7 @@ class ItemRewardFitter:
         """Finish a fit from `weights`, its solution with the vectors held fixed. A tie lets them move."""
         request = self.data.job.request
         rng = Stream.REWARD_VECTORS.generator(request.seed)
-        return regression.fit(weights, penalties, request.given.dim or Config.dim, uses_demos, rng)
+        return regression.fit(weights, penalties, request.given.dim or EmbeddingConfig.dim, uses_demos, rng)
 
     def scorer(self, model: Assembly, whole: bool = False) -> PairRewardScorer:
         """Return the scorer of a fitted model. With `whole`, its tables are written out, ready to save."""
@@ -155,10 +155,10 @@ class ItemRewardFitter:
 
     def fit_all_rows(self, uses_demos: bool, terms: TermPenalties, penalties: Penalties) -> PairRewardScorer:
         """Fit the final model on all the training rows."""
-        needs_contexts = terms or penalties.recalls
+        needs_contexts = terms or penalties.with_history
         every_row = np.arange(len(self.data.item))
         regression = self.regression(uses_demos, every_row, terms if needs_contexts else None)
-        model = self.fit(regression, regression.held_fixed(penalties.bias), uses_demos, penalties)
+        model = self.fit(regression, regression.fit_with_fixed_vectors(penalties.bias), uses_demos, penalties)
         if uses_demos and not self.data.contexts.memory and self.demo_history_model:
             _add_history_from_demos(model, self.demo_history_model, regression.seen)
         return self.scorer(model, whole=True)

@@ -9,7 +9,7 @@ import numpy as np
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.learning.embeddings.reward.model import Penalties, RewardFit
 from offpolicy.learning.embeddings.reward.screening import screened
-from offpolicy.learning.embeddings.reward.terms import Term
+from offpolicy.learning.embeddings.reward.terms import RewardTerm
 from offpolicy.learning.estimates import mean_and_error
 from offpolicy.learning.items.data import ItemData
 from offpolicy.learning.items.reward_fitting import TERM_ROWS, ItemRewardFitter, TermPenalties, evenly_thinned
@@ -59,7 +59,7 @@ class TunedRewards:
     @property
     def needs_contexts(self) -> bool:
         """Whether it looks at more than the item, so that it is fitted on at most `TERM_ROWS` rows."""
-        return bool(self.terms or self.penalties.recalls)
+        return bool(self.terms or self.penalties.with_history)
 
 
 def shown_alpha(uses_demos: bool) -> float:
@@ -173,7 +173,9 @@ class _TermSelection:
                 chosen[term] = l2
         return chosen
 
-    def _ever_looser(self, base: _TermTrial, term: Term, l2: float) -> Iterator[tuple[float, _TermTrial]]:
+    def _ever_looser(
+        self, base: _TermTrial, term: RewardTerm, l2: float
+    ) -> Iterator[tuple[float, _TermTrial]]:
         """Yield each penalty, from one step above `l2` down, with the trial that adds the term under it."""
         previous = base
         for penalty in l2 * float(TERM_FACTOR) ** (1 - np.arange(TERM_STEPS + 1)):
@@ -189,7 +191,7 @@ class _TermSelection:
         weights = []
         losses = []
         for index, regression in enumerate(regressions):
-            weights.append(regression.held_fixed(self._bias_penalty, starts[index]))
+            weights.append(regression.fit_with_fixed_vectors(self._bias_penalty, starts[index]))
             model = self._fitter.scorer(regression.assembled(weights[index]))
             losses.append(self._fitter.losses(model, self._held_rows[index], self._held_queries[index]))
         return _TermTrial(regressions, weights, np.concatenate(losses))
@@ -224,7 +226,7 @@ class _PenaltySearch:
         loss = 0.0
         for fold, (regression, held, queries) in self._folds.items():
             if (fold, penalties.bias) not in solved:
-                solved[fold, penalties.bias] = regression.held_fixed(penalties.bias)
+                solved[fold, penalties.bias] = regression.fit_with_fixed_vectors(penalties.bias)
             model = fitter.fit(regression, solved[fold, penalties.bias], self._uses_demos, penalties)
             by_fold[fold] = fitter.scorer(model)
             loss += fitter.data.job.rows.weight[held] @ fitter.losses(by_fold[fold], held, queries)
@@ -241,7 +243,7 @@ class _PenaltySearch:
         begin above the incumbent's, so its walk goes on for as long as it descends.
         """
         models = (
-            self.cross_fit(replace(incumbent.penalties, tie=tie, recalls=frees_history)) for tie in ties
+            self.cross_fit(replace(incumbent.penalties, tie=tie, with_history=frees_history)) for tie in ties
         )
         return walk_grid(
             models,

@@ -7,7 +7,7 @@ import numpy as np
 
 from offpolicy.data.arrays import Ints
 from offpolicy.data.workers import Shards
-from offpolicy.evaluation.estimators.logger_weights import merge_small_loggers, stratum_totals
+from offpolicy.evaluation.estimators.logger_weights import group_totals, merge_small_loggers
 from offpolicy.learning.features.data import FeatureData
 from offpolicy.learning.linear.crm import L2_STRENGTHS
 from offpolicy.learning.linear.risk import DIVERGENCES, CounterfactualRisk
@@ -56,7 +56,7 @@ class Wcrm(PolicySearch[WcrmSettings]):
     ) -> dict[str, float]:
         """Return the weights of eq. 7 at this policy. A stratum's loggers share its weight by rows."""
         risk = self.objective(settings)
-        sums = shards.total(partial(sums_at, risk, self.data.form, model))
+        sums = shards.total(partial(sums_at, risk, model))
         weights = risk.shares(sums)[risk.strata]
-        weights *= self._rows_by_logger / stratum_totals(self._rows_by_logger, risk.strata).clip(min=1)
+        weights *= self._rows_by_logger / group_totals(self._rows_by_logger, risk.strata).clip(min=1)
         return dict(zip(self.job.log.loggers.tolist(), weights.tolist(), strict=True))

@@ -9,7 +9,7 @@ from offpolicy.learning.direct.constraints import least_multiplier
 from offpolicy.learning.results import LearnedPolicy
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.costs import Costs
-from offpolicy.policies.exploration import Pricing, thrifty_shares
+from offpolicy.policies.exploration import Pricing, exploration_probabilities
 from offpolicy.policies.scales import scales_of
 
 SHARP = 0.95
@@ -50,7 +50,7 @@ def _pricing(costs: Costs, rows: Rows) -> Pricing:
     cost_table = costs.at(codes)
 
     def is_affordable(multiplier: float) -> bool:
-        spent = (thrifty_shares(cost_table, codes >= 0, multiplier) * cost_table).sum(axis=1)
+        spent = (exploration_probabilities(cost_table, codes >= 0, multiplier) * cost_table).sum(axis=1)
         return bool(np.average(spent, weights=weight) <= budget)
 
     typical_multiplier = len(names) / (np.ptp(cost_table) or 1)

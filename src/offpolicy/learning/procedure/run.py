@@ -9,11 +9,10 @@ import numpy as np
 from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.evaluation.config import EvaluationConfig
-from offpolicy.evaluation.diagnostics.leaks import leak_notices
 from offpolicy.evaluation.judging.choices import choices_of
 from offpolicy.evaluation.judging.evaluator import measure_policies, prepare_study
 from offpolicy.evaluation.measuring.study import Study
-from offpolicy.evaluation.results import Judgement, LogDescription, SampledChoices
+from offpolicy.evaluation.results import EvaluationResult, LogDescription, SampledChoices
 from offpolicy.evaluation.targets import NamedPolicy, PiecewiseTarget, PolicyTarget
 from offpolicy.learning.direct.constraints import OUT_OF_REACH
 from offpolicy.learning.job import TrainingJob
@@ -50,7 +49,7 @@ class LearningOutcome:
 
     summary: LearnSummary
     stored: StoredPolicy
-    judgement: Judgement | None
+    judgement: EvaluationResult | None
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ class LearningProcedure:
         if judgement:
             warnings = list(judgement.warnings)
         else:
-            leaks = leak_notices(study.sample, features, study.design, study.has_sound_propensities)
+            leaks = study.leak_notices(features)
             warnings = [*leaks, *study.notices]
         if self.request.progressive and self.request.test != TEST_SHARE:
             warnings.append(Notice("unused-options", "--test had no effect beside --progressive."))
@@ -182,7 +181,7 @@ class _TestedPolicy:
 
     learned: LearnedPolicy
     job: TrainingJob
-    judgement: Judgement | None = None
+    judgement: EvaluationResult | None = None
     test_rows: TestRows | None = None
 
 
@@ -256,7 +255,7 @@ class _SplitLog:
 
     def _judge(
         self, name: str, log: LogData, by_block: Mapping[int, LearnedPolicy], final: LearnedPolicy
-    ) -> Judgement:
+    ) -> EvaluationResult:
         """Judge each block of some rows by a policy that was learned without it.
 
         Args:

@@ -85,10 +85,10 @@ class Training:
             log = rows_since(log, design.cells, since)
         is_net = costs is not None and not self.request.keeps_to_constraints(log)
         if costs and is_net:
-            log = costs.taken_off(log)
+            log = costs.subtracted_from(log)
         rows = self._rows_in_memory(log)
         if costs:
-            costs.insist_affordable(costs.least(rows, log.space))
+            costs.require_affordable(costs.least(rows, log.space))
 
         # Loggers that took turns each had their own time effect, which mixing them would take for skill.
         ran_side_by_side = not (design.shares_move and design.span)

@@ -7,7 +7,7 @@ import numpy as np
 
 from offpolicy.data.arrays import Bools, Column, Floats, Ints
 from offpolicy.data.privacy import People
-from offpolicy.policies.rules import EVERY_NUMBER, Test
+from offpolicy.policies.rules import EVERY_NUMBER, Condition
 
 BINS = 48
 """The most thresholds of a number, and the most listed values of a category."""
@@ -62,7 +62,7 @@ class BinnedColumn:
         """The number of bins."""
         return len(self.thresholds if self.values is None else self.values) + 2
 
-    def test_for(self, chosen_bins: Ints, counts: Floats) -> Test:
+    def test_for(self, chosen_bins: Ints, counts: Floats) -> Condition:
         """Return a test that holds for the chosen bins, or else for just the others.
 
         What a node never saw, such as an empty cell, goes to the side with more rows.
@@ -80,12 +80,12 @@ class BinnedColumn:
         is_chosen[counts == 0] = chosen_is_larger
         return self._category_test(self.values, is_chosen, counts)
 
-    def _number_test(self, is_chosen: Bools, counts: Floats) -> Test:
+    def _number_test(self, is_chosen: Bools, counts: Floats) -> Condition:
         """Return the test that a number is at most the upper edge of the chosen bins."""
         last_chosen = int(np.flatnonzero(is_chosen[:-1]).max(initial=-1))
         if last_chosen in (-1, len(self.thresholds)):  # the split parts the empty cells from all the others
-            return Test(column=self.name, threshold=EVERY_NUMBER, saw_empty=True)
-        return Test(
+            return Condition(column=self.name, threshold=EVERY_NUMBER, saw_empty=True)
+        return Condition(
             column=self.name,
             threshold=self.thresholds[last_chosen],
             values=self.two_values[:1],
@@ -94,11 +94,11 @@ class BinnedColumn:
             saw_empty=bool(counts[-1]),
         )
 
-    def _category_test(self, values: list[str], is_chosen: Bools, counts: Floats) -> Test:
+    def _category_test(self, values: list[str], is_chosen: Bools, counts: Floats) -> Condition:
         """Return the test that a category is on the side without the rare values, which cannot be listed."""
         rare_bin = len(values)
         holds = ~is_chosen if is_chosen[rare_bin] else is_chosen
-        return Test(
+        return Condition(
             column=self.name,
             values=tuple(sorted(value for number, value in enumerate(values) if holds[number])),
             others=tuple(sorted(value for number, value in enumerate(values) if not holds[number])),

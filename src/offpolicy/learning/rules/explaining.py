@@ -15,7 +15,7 @@ from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.ids import Ids, Vocabulary
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.intervals.confidence import Confidence
-from offpolicy.evaluation.measuring.segments import Segmenting, SegmentSums
+from offpolicy.evaluation.measuring.segments import SegmentEvaluator, SegmentSums
 from offpolicy.evaluation.results import Decision, Interval, SampledChoices
 from offpolicy.learning.rules import tree_search
 from offpolicy.learning.rules.phrasing import in_words
@@ -174,7 +174,7 @@ class Explainer:
         """Return the segments' probability of each logged action, which is 0 or 1, and no marginals."""
         return (self._eligible_choices(rows).codes == rows.action.codes).astype(float), []
 
-    def sums(self, segmenting: Segmenting, rows: Rows) -> SegmentSums:
+    def sums(self, segmenting: SegmentEvaluator, rows: Rows) -> SegmentSums:
         """Sum one batch of rows for the lift of each segment."""
         return segmenting.sums(self, self._segment_numbers, rows)
 
@@ -188,12 +188,12 @@ class Explainer:
             agreement += rows.weight[part.rows] @ part.shares.sum(axis=1, where=is_chosen)
         return min(float(agreement / rows.weight.sum()), 1.0)
 
-    def told(
+    def describe(
         self,
         choices: SampledChoices,
         level: float,
         warnings: Sequence[Notice],
-        segmenting: Segmenting | None,
+        segmenting: SegmentEvaluator | None,
         sums: SegmentSums | None,
     ) -> Segments:
         """Describe the segments in words, as yet with no SQL.
@@ -214,7 +214,7 @@ class Explainer:
                 lift, interval = segmenting.lift(sums.by_segment.get(number), Confidence(1 - level))
             segments.append(
                 Segment(
-                    rule=in_words(path, choices.truths),
+                    rule=in_words(path, choices.yes_no_spellings),
                     share=float(shares[number]),
                     action=self.actions[leaf.order[0]],
                     lift=lift,
@@ -240,18 +240,18 @@ def explainer_of(choices: SampledChoices, depth: int, item: str | None) -> Expla
         depth: The most tests on the way to a segment.
         item: The name of an item log's item column, which the tree may test too.
     """
-    if choices.own:
-        tree, actions = choices.own
+    if choices.rules:
+        tree, actions = choices.rules
         if all(len(path) <= depth for path, _ in leaves(tree)):
             return Explainer(tree, actions, item)
     return Explainer(_surrogate_tree(choices, depth, item), choices.rows.action.vocabulary, item)
 
 
 def of_sample(
-    choices: SampledChoices, level: float, item: str | None, segmenting: Segmenting | None
+    choices: SampledChoices, level: float, item: str | None, segmenting: SegmentEvaluator | None
 ) -> Segments:
     """Explain a policy for a report, from the sample of rows that its evaluation kept."""
-    depth = tree_search.MOST_DEPTH if choices.own else tree_search.USUAL_DEPTH
+    depth = tree_search.MOST_DEPTH if choices.rules else tree_search.USUAL_DEPTH
     explainer = explainer_of(choices, depth, item)
     sums = None if segmenting is None else explainer.sums(segmenting, choices.rows)
-    return explainer.told(choices, level, [], segmenting, sums)
+    return explainer.describe(choices, level, [], segmenting, sums)

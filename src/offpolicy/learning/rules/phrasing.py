@@ -5,7 +5,7 @@ A path is the tests on the way to a leaf, each with whether it holds there.
 
 from collections.abc import Mapping, Sequence
 
-from offpolicy.data.cells.kinds import YesNoSpelling
+from offpolicy.data.inspection.profiles import YesNoSpelling
 from offpolicy.policies.rules import EVERY_NUMBER, Path
 
 MOST_LISTED = 6
@@ -69,12 +69,12 @@ def _describe_category(path: Path) -> str:
     return f"not {_alternatives(excluded)}" if excluded else "not empty"
 
 
-def in_words(path: Path, truths: Mapping[str, YesNoSpelling]) -> str:
+def in_words(path: Path, yes_no_spellings: Mapping[str, YesNoSpelling]) -> str:
     """Describe the rows that follow a path, column by column, as in "age is above 30; country is DE or FR".
 
     Args:
         path: The path to a leaf.
-        truths: The log's words for yes and no, in each column that holds such words.
+        yes_no_spellings: The log's words for yes and no, in each column that holds such words.
     """
     clauses = []
     for column in dict.fromkeys(test.column for test, _ in path):
@@ -83,7 +83,7 @@ def in_words(path: Path, truths: Mapping[str, YesNoSpelling]) -> str:
         if first_test.threshold is None:
             description = _describe_category(column_path)
         else:
-            description = _describe_number(column_path, truths.get(column))
+            description = _describe_number(column_path, yes_no_spellings.get(column))
         includes_empty = all(test.takes_empty == holds for test, holds in column_path)
         if includes_empty and first_test.saw_empty and description != "empty":
             description += " (or empty)"

@@ -7,7 +7,7 @@ from typing import Any
 from offpolicy.data.ids import Vocabulary
 from offpolicy.learning.rules.phrasing import written_number
 from offpolicy.learning.rules.sql_columns import PLAIN_NUMBER, Spelling
-from offpolicy.policies.rules import EVERY_NUMBER, Test, Tree, leaves
+from offpolicy.policies.rules import EVERY_NUMBER, Condition, Tree, leaves
 
 TRUTH_AS_TEXT = {0: ("false", "0", "0.0"), 1: ("true", "1", "1.0")}
 """The texts that a no or a yes turns into, if a database has loaded it as a boolean or a number."""
@@ -32,7 +32,7 @@ def _among(expression: str, values: Iterable[Any]) -> str:
     return f"{expression} IN ({literals})" if literals else "1 = 0"
 
 
-def _category_condition(test: Test, name: str, spelling: Spelling) -> str:
+def _category_condition(test: Condition, name: str, spelling: Spelling) -> str:
     """Write the condition that a column's raw cell stands for one of a test's categories."""
     cells = [cell for cell, category in spelling.categories.items() if category in test.values]
     if spelling.is_text:
@@ -50,7 +50,7 @@ def _category_condition(test: Test, name: str, spelling: Spelling) -> str:
     return _among(name, cells)
 
 
-def _yes_or_no_condition(test: Test, threshold: float, name: str, spelling: Spelling) -> str:
+def _yes_or_no_condition(test: Condition, threshold: float, name: str, spelling: Spelling) -> str:
     """Write the condition that a column of words for yes (1) and no (0) is at most the threshold."""
     words = [cell for cell, value in spelling.odd_numbers.items() if value <= threshold]
     for value, texts in TRUTH_AS_TEXT.items():
@@ -72,7 +72,7 @@ def _as_number(name: str, spelling: Spelling) -> str:
     return f"NULLIF({number}, 'NaN')" if spelling.empties else number
 
 
-def _condition(test: Test, spelling: Spelling) -> str:
+def _condition(test: Condition, spelling: Spelling) -> str:
     """Write one test as an SQL condition. NULL makes a comparison unknown, which a CASE takes for "no"."""
     subject = '"' + spelling.name.replace('"', '""') + '"'
     if test.threshold is None:

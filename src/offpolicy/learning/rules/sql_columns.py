@@ -15,7 +15,7 @@ from offpolicy.data.cells.formulas import matches
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.sources.base import Source
 from offpolicy.logs.loading.contexts import decoded
-from offpolicy.policies.rules import Test
+from offpolicy.policies.rules import Condition
 
 PLAIN_NUMBER = r"^ *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *$"
 """The pattern of a number as any database reads it, with no separators, units or decimal comma."""
@@ -97,7 +97,7 @@ class Spelling:
                 self.odd_numbers[cell] = value
 
 
-def _spelling_of(sources: Sequence[Source], column: str, tests: Sequence[Test]) -> Spelling:
+def _spelling_of(sources: Sequence[Source], column: str, tests: Sequence[Condition]) -> Spelling:
     """Read every cell of one column, on which the tree has these tests."""
     is_category = tests[0].threshold is None
     listed = Vocabulary(list(dict.fromkeys(chain.from_iterable(test.values for test in tests))))
@@ -115,9 +115,9 @@ def _spelling_of(sources: Sequence[Source], column: str, tests: Sequence[Test]) 
     return spelling
 
 
-def spellings_of(sources: Sequence[Source], tests: Sequence[Test]) -> dict[str, Spelling]:
+def spellings_of(sources: Sequence[Source], tests: Sequence[Condition]) -> dict[str, Spelling]:
     """Read every cell of the tested columns, and return how each column is stored."""
-    tests_by_column: dict[str, list[Test]] = {}
+    tests_by_column: dict[str, list[Condition]] = {}
     for test in tests:
         tests_by_column.setdefault(test.column, []).append(test)
     return {

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from offpolicy.data.arrays import Floats, Ints
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.privacy import People
 from offpolicy.errors import require
 from offpolicy.learning.rules.binning import SINGLE_PRECISION, BinnedColumn, bin_column, short_threshold
@@ -23,9 +23,9 @@ from offpolicy.logs.batches.rows import Contexts
 from offpolicy.policies.rules import (
     EVERY_NUMBER,
     Columns,
+    Condition,
     Fork,
     Leaf,
-    Test,
     Tree,
     leaf_numbers,
     leaves,
@@ -267,7 +267,7 @@ class TreeSearch:
         is_allowed = (left[..., -1] >= self.least_rows) & (right[..., -1] >= self.least_rows)
         return np.where(is_allowed, left[..., :-1].max(axis=-1) + right[..., :-1].max(axis=-1), -np.inf)
 
-    def _best_split(self, table: Floats, rows: Ints, depth: int) -> Test | None:
+    def _best_split(self, table: Floats, rows: Ints, depth: int) -> Condition | None:
         """Choose the test for the node with these rows, which `table` holds, or None if no cut is allowed."""
         orderings = sorted(self._orderings(table, rows), key=_Ordering.heterogeneity, reverse=True)
         orderings = orderings[:MOST_ORDERINGS]

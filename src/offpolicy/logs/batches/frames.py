@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Column, Index
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
-from offpolicy.data.sources.journal import is_reserved
+from offpolicy.data.sources.journal_format import is_reserved
 
 Wanted = Mapping[str, bool]
 """Column names, each with whether it is known to hold text even where that looks like numbers."""

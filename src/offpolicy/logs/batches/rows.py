@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from offpolicy.data.arrays import Column, Floats, Hashes, Index, Ints
-from offpolicy.data.cells.parse import Kind, Kinds
+from offpolicy.data.cells.kinds import Kind, Kinds
 from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary
 from offpolicy.logs.batches.frames import Frame
 from offpolicy.logs.batches.histories import Histories

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from offpolicy.data.arrays import Floats, Hashes, distinct
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.counts import Counts
 from offpolicy.data.hashing import (
     hash_feature,

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.kinds import Profile
 from offpolicy.data.ids import Vocabulary
+from offpolicy.data.inspection.profiles import Profile
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.sources.base import Source
 from offpolicy.errors import InputError, require

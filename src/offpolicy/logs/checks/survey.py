@@ -8,8 +8,8 @@ import numpy as np
 
 from offpolicy.data import limits
 from offpolicy.data.arrays import Floats, Hashes, Ints, distinct
-from offpolicy.data.cells.kinds import Profile
 from offpolicy.data.ids import Vocabulary
+from offpolicy.data.inspection.profiles import Profile
 from offpolicy.errors import require
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.checks.duplicates import DuplicateSketch

@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from offpolicy.data.arrays import Column, Hashes, distinct
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.kinds import holds_vectors, profile
+from offpolicy.data.cells.kinds import holds_vectors
 from offpolicy.data.hashing import bits, hash_feature, hash_ids, mix, quick_hash, spaced
 from offpolicy.data.ids import Vocabulary
+from offpolicy.data.inspection.inspector import Inspector
+from offpolicy.data.inspection.profiles import profile
 from offpolicy.data.sources.base import Batch, Source
 from offpolicy.errors import InputError
 from offpolicy.logs.batches.rows import Contexts, Rows

@@ -11,9 +11,9 @@ import numpy as np
 from offpolicy.data import limits
 from offpolicy.data.arrays import Floats, Hashes, Ints
 from offpolicy.data.cells import times
-from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.hashing import hash_texts, mix
 from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary, canonical
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.files import unpacked_name
 from offpolicy.logs.batches.histories import HISTORY, Histories
 from offpolicy.logs.batches.rows import REWARD

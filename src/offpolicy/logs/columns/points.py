@@ -7,8 +7,8 @@ import numpy as np
 
 from offpolicy.actions.amounts import Amount, amounts
 from offpolicy.data.arrays import Floats
-from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.hashing import uniform
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import Source
 from offpolicy.logs.columns.roles import Roles
 

@@ -10,7 +10,7 @@ from offpolicy.actions.amounts import amounts
 from offpolicy.actions.base import ActionSpace
 from offpolicy.actions.uses import Use
 from offpolicy.data import limits
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.durations import Window
 from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
 from offpolicy.errors import InputError, require

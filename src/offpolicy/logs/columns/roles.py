@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from offpolicy.actions.base import ActionSpace
-from offpolicy.data.cells.parse import DateKind, Kinds
+from offpolicy.data.cells.kinds import DateKind, Kinds
 from offpolicy.data.durations import Window
 from offpolicy.data.sources.base import Source, key
 from offpolicy.errors import InputError, require

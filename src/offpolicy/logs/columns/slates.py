@@ -9,10 +9,10 @@ import numpy as np
 from offpolicy.data import limits
 from offpolicy.data.arrays import Bools, Ints, distinct
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.ids import Actions, Sets
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import Source
-from offpolicy.data.sources.wrappers import Together
+from offpolicy.data.sources.wrappers import KeptTogether
 from offpolicy.errors import require
 from offpolicy.logs.columns.roles import Roles
 
@@ -29,7 +29,7 @@ def prepared(sources: Sequence[Source], roles: Roles) -> tuple[list[Source], Rol
     prepared_sources = []
     for source in sources:
         if slate_column and not source.whole_slates:
-            source = Together(source, str(source.find(slate_column)))
+            source = KeptTogether(source, str(source.find(slate_column)))
         lowest_top = -np.inf  # the furthest down that the top of any run lies
         for batch in source.batches(source.present(filter(None, [slate_column, position_column]))):
             inspector = Inspector(source, batch)
@@ -44,7 +44,7 @@ def prepared(sources: Sequence[Source], roles: Roles) -> tuple[list[Source], Rol
                 run_starts = np.flatnonzero(np.diff(inspector.ids(slate_column).codes, prepend=-2))
                 run_tops = np.fmin.reduceat(values, run_starts)
                 lowest_top = np.fmax.reduce(run_tops, initial=lowest_top)
-        if isinstance(source, Together):
+        if isinstance(source, KeptTogether):
             source.gathers = bool(lowest_top > positions.min(initial=np.inf))
         prepared_sources.append(source)
     return prepared_sources, replace(roles, positions=tuple(positions.tolist()))

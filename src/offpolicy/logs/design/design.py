@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from offpolicy.data.arrays import Bools
-from offpolicy.data.cells.parse import Kind
+from offpolicy.data.cells.kinds import Kind
 from offpolicy.data.durations import DAY
 from offpolicy.data.notices import Notice
 from offpolicy.data.sources.base import Delays
@@ -67,7 +67,7 @@ class Design:
             design = replace(design, units=(feature, *design.units))
         return design
 
-    def sums_like(self, other: "Design") -> bool:
+    def has_same_cells_and_buckets(self, other: "Design") -> bool:
         """Say whether two undated designs put each row of one log into the same cell and buckets."""
         return (
             len(self.cells) == len(other.cells)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from offpolicy.data.arrays import Floats, Hashes, Ints, distinct
-from offpolicy.data.cells.parse import DATES, Kinds
+from offpolicy.data.cells.kinds import DATES, Kinds
 from offpolicy.data.hashing import hash_feature, hash_ids, hash_together, mix, spaced
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.checks.survey import KEPT_GROUPS

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from offpolicy.data import scratch
 from offpolicy.data.arrays import Column, Table
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.durations import DAY, Window
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import key
 from offpolicy.errors import InputError, require, warn
@@ -30,7 +30,7 @@ MEMORY_LIMIT = "512MB"
 
 
 @dataclass(frozen=True)
-class Terms:
+class JoinSettings:
     """What the user has said about a join, besides its tables and their columns."""
 
     window: Window | None = None
@@ -83,7 +83,7 @@ class Join:
         tally: What became of the rows, once `tables` has run to its end.
     """
 
-    def __init__(self, decisions: Side, events: Side, terms: Terms) -> None:
+    def __init__(self, decisions: Side, events: Side, terms: JoinSettings) -> None:
         self.decisions = decisions
         self.events = events
         self.terms = terms

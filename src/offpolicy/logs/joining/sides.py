@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Bools, Floats, Table
-from offpolicy.data.cells import parse, times
-from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.kinds import TIME_NAME, Profile, profile
+from offpolicy.data.cells import times
+from offpolicy.data.cells.kinds import DateKind
 from offpolicy.data.ids import canonical
+from offpolicy.data.inspection.inspector import Inspector
+from offpolicy.data.inspection.profiles import TIME_NAME, Profile, profile
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
 from offpolicy.errors import InputError, require
@@ -103,7 +104,7 @@ class Side:
             yield pa.table(columns)
             start += size
 
-    def _time_kind(self) -> parse.DateKind:
+    def _time_kind(self) -> DateKind:
         """Work out the order of day and month in the time column."""
         if not self.time:
             return "date"
@@ -119,7 +120,7 @@ def _may_be_time(first_rows: FirstRows, name: str) -> bool:
     return names_a_time(name) or bool(TIME_NAME.search(name) and first_rows.holds_times(name))
 
 
-def _read_times(inspector: Inspector, column: str, kind: parse.DateKind) -> tuple[Floats, Bools]:
+def _read_times(inspector: Inspector, column: str, kind: DateKind) -> tuple[Floats, Bools]:
     """Read each row's time, as seconds since 1970 or as a plain number, and whether it is a date."""
     numbers = inspector.read(lambda raw: times.seconds(raw, kind, inspector.source.decimal_mark), column)
     problem = "{} is not a time.\nWrite it as 2024-03-31 14:05:00, or pass `--time none`."

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from offpolicy.data.arrays import Column, Floats, Table
 from offpolicy.data.cells import parse, times
-from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.kinds import Profile, profile
-from offpolicy.data.cells.parse import DateKind, Kind, Kinds
+from offpolicy.data.cells.kinds import DATES, DateKind, Kind, Kinds
 from offpolicy.data.ids import Vocabulary, canonical
+from offpolicy.data.inspection.inspector import Inspector
+from offpolicy.data.inspection.profiles import Profile, profile
 from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
 from offpolicy.data.sources.events import action_features
 from offpolicy.data.sources.opening import Hints, open_sources
@@ -250,7 +250,7 @@ def read_action_features(
 
 def _storable(feature: Floats | Column, kind: Kind) -> Floats | Column:
     """Return a feature in a type from which it reads back unchanged: a date becomes a timestamp."""
-    if kind not in parse.DATES:
+    if kind not in DATES:
         return feature
     return pa.array(np.round(feature * 1e3), from_pandas=True).cast(pa.int64()).cast(pa.timestamp("ms"))
 

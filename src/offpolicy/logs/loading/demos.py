@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Bools, Column, Floats, Hashes, Ints, Table
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.inspector import Inspector
 from offpolicy.data.hashing import hash_ids, mix
 from offpolicy.data.ids import Ids, Vocabulary, canonical
+from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import Source
 from offpolicy.data.sources.files import File, suffix_of
 from offpolicy.data.sources.listing import Listing, are_paths, list_files

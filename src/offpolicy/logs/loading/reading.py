@@ -8,9 +8,9 @@ from itertools import islice
 import numpy as np
 
 from offpolicy.data.cells import times
-from offpolicy.data.cells.inspector import Inspector
-from offpolicy.data.cells.kinds import Profile, profile
 from offpolicy.data.ids import Vocabulary
+from offpolicy.data.inspection.inspector import Inspector
+from offpolicy.data.inspection.profiles import Profile, profile
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.sources.base import Source, key
 from offpolicy.data.sources.wrappers import missing_columns
@@ -28,7 +28,7 @@ from offpolicy.logs.loading import reading_notices
 from offpolicy.logs.log import LogData, Piece, Reader
 from offpolicy.options.reading import ReadingOptions
 
-UNSTEADY = "varies-within-slates"
+VARIES_WITHIN_SLATES = "varies-within-slates"
 """The code of the warning that a feature was left out because it differs within a slate."""
 LEAST_GROUPS = 20
 """A column named `group` with fewer values than this is more likely the arm of an A/B test."""
@@ -152,7 +152,9 @@ def assemble(
         notices=tuple(notices),
         groups=total.groups,
         skimmed=skim,
-        truths={name: cells.truth for name, cells in profiles.items() if cells.truth.yes and cells.truth.no},
+        yes_no_spellings={
+            name: cells.truth for name, cells in profiles.items() if cells.truth.yes and cells.truth.no
+        },
     )
 
 
@@ -232,7 +234,7 @@ def _varying_features_notices(total: Survey) -> list[Notice]:
         f"{listed(sorted(total.varying_within_slates))}. "
         "If it describes the item, use --action-features or --per-action."
     )
-    return [Notice(UNSTEADY, message)]
+    return [Notice(VARIES_WITHIN_SLATES, message)]
 
 
 def _whole_log_notices(sources: Sequence[Source], reader: Reader, total: Survey) -> list[Notice]:

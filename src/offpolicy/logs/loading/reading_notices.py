@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from offpolicy.data.cells.kinds import Profile
 from offpolicy.data.ids import Vocabulary
+from offpolicy.data.inspection.profiles import Profile
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.sources.base import Source
 from offpolicy.errors import require

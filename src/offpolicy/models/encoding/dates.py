@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from offpolicy.data.arrays import Column, Floats
-from offpolicy.data.cells.parse import DateKind, Kind
+from offpolicy.data.cells.kinds import DateKind, Kind
 
 TIME = "\0time"
 """The name under which the decisions' times come with the features."""

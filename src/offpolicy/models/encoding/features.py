@@ -10,8 +10,7 @@ import scipy
 
 from offpolicy.data import privacy
 from offpolicy.data.arrays import Column, Floats, Ints, Matrix, side_by_side
-from offpolicy.data.cells import parse
-from offpolicy.data.cells.parse import Kind, Kinds
+from offpolicy.data.cells.kinds import DATES, LISTS, Kind, Kinds
 from offpolicy.models.encoding.dates import PART, DateEncoder
 from offpolicy.models.encoding.levels import Levels, entries_of
 from offpolicy.models.encoding.outliers import CONSTANT_SCALE, squeeze
@@ -79,12 +78,10 @@ class Encoder:
             people: Whose each row is. If given, levels that only a few people have are left out too.
         """
         dates = tuple(
-            DateEncoder.fit(name, kind, features, trend)
-            for name, kind in kinds.items()
-            if kind in parse.DATES
+            DateEncoder.fit(name, kind, features, trend) for name, kind in kinds.items() if kind in DATES
         )
         features = _with_date_parts(features, dates)
-        kinds = {name: kind for name, kind in kinds.items() if kind not in parse.DATES}
+        kinds = {name: kind for name, kind in kinds.items() if kind not in DATES}
         for date in dates:
             kinds |= date.kinds
 
@@ -143,7 +140,7 @@ class Encoder:
         start = self.levels_start
         for levels in self.levels:
             stop = start + len(levels.names)
-            if levels.kind in parse.LISTS:
+            if levels.kind in LISTS:
                 labels[start:stop] = [name.partition("=")[0] for name in levels.names.tolist()]
             start = stop
         return labels

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from offpolicy.data.arrays import Column, Floats, Index, Ints
-from offpolicy.data.cells.parse import DATES, Kind, Kinds
+from offpolicy.data.cells.kinds import DATES, Kind, Kinds
 from offpolicy.data.ids import Vocabulary
 from offpolicy.logs.batches.rows import Contexts
 from offpolicy.logs.columns.roles import Roles

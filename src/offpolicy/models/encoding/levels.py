@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from offpolicy.data import privacy
 from offpolicy.data.arrays import Column, Floats, Ints
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.parse import Kind
+from offpolicy.data.cells.kinds import Kind
 from offpolicy.data.ids import Vocabulary
 from offpolicy.models.encoding.dates import PART
 from offpolicy.models.encoding.outliers import squeeze

@@ -8,7 +8,7 @@ import scipy
 
 from offpolicy.data.arrays import Column, Floats, Ints, Matrix
 from offpolicy.data.cells import parse
-from offpolicy.data.cells.parse import Kind
+from offpolicy.data.cells.kinds import Kind
 from offpolicy.data.ids import Vocabulary
 from offpolicy.logs.batches.pairs import find_actions
 from offpolicy.logs.batches.rows import Contexts

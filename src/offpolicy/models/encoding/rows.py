@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from offpolicy.actions.base import ActionSpace, Distribution
 from offpolicy.data.arrays import LEAST_WIDTH, Floats, Ints, Matrix, blocks
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.data.privacy import People
 from offpolicy.logs.batches.rows import SHARED, Columnar, Contexts, Rows
@@ -20,7 +20,7 @@ from offpolicy.models.encoding.dates import TIME
 from offpolicy.models.encoding.features import Encoder, Features
 from offpolicy.models.encoding.ordinal import ordinal_features, ordinal_positions
 from offpolicy.models.encoding.paired import PairEncoder
-from offpolicy.models.scoring.linear import MOST_WEIGHTS, Form
+from offpolicy.models.scoring.linear import MOST_WEIGHTS, WeightLayout
 from offpolicy.models.scoring.model import Inputs, Model
 
 ITEM = "\0item"
@@ -214,9 +214,9 @@ class EncodedRows(Columnar):
             return len(self.encoding.actions)
         return int(self.eligible.sizes.max(initial=1))
 
-    def form(self, shared: bool = False) -> Form:
+    def form(self, shared: bool = False) -> WeightLayout:
         """Return the layout of a linear model of these rows; with `shared`, the context has a main effect."""
-        return Form.of(self.inputs, shared, self.encoding.rows)
+        return WeightLayout.of(self.inputs, shared, self.encoding.rows)
 
     def padded_eligible(self) -> Ints | None:
         """Return the eligible codes with shape (rows, width), padded with -1; or None if all are eligible."""

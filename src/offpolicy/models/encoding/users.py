@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from offpolicy.data.arrays import Matrix, dense, side_by_side
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.privacy import People
 from offpolicy.logs.batches.rows import Contexts
 from offpolicy.models.encoding.features import Encoder, Features

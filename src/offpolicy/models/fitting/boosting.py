@@ -9,7 +9,7 @@ from offpolicy.data.arrays import Floats, Ints, Matrix, side_by_side
 from offpolicy.models.encoding.ordinal import ORDINAL_PREFIX
 from offpolicy.models.encoding.rows import EncodedRows
 from offpolicy.models.fitting.booster import BoostingRows, as_lightgbm_table, grow_trees
-from offpolicy.models.fitting.cross_fitting import Fitted
+from offpolicy.models.fitting.cross_fitting import CrossFittedFamily
 from offpolicy.models.fitting.families import Family, RewardScale
 from offpolicy.models.scoring.linear import Linear
 from offpolicy.models.scoring.model import Inputs, Model
@@ -157,7 +157,7 @@ class PerActionTreeFamily(Family):
     name = "own trees"
     complexity = 3
 
-    def __init__(self, linear: Fitted, scale: RewardScale, seed: int) -> None:
+    def __init__(self, linear: CrossFittedFamily, scale: RewardScale, seed: int) -> None:
         self.linear = linear
         self.scale = scale
         self.seed = seed % 2**31

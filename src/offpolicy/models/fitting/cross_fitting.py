@@ -62,7 +62,7 @@ class _GridPoint:
     loss: float
 
 
-class Fitted:
+class CrossFittedFamily:
     """One family of reward models, cross-fitted on some rows. Call `tune` before anything else.
 
     Attributes:
@@ -93,7 +93,7 @@ class Fitted:
         weight = data.weight[rows] / data.weight.mean()
         return np.asarray(weight * RewardScale.of(data).losses(predicted[rows], data.reward[rows]))
 
-    def tune(self, folds: Sequence[int]) -> "Fitted":
+    def tune(self, folds: Sequence[int]) -> "CrossFittedFamily":
         """Walk the family's grid until the loss on these folds clearly rises, and return `self`."""
         best = walk_grid(
             self._fit_grid(folds),
@@ -163,7 +163,7 @@ class RewardModel:
         weights: The weight of each, which add up to 1.
     """
 
-    parts: Sequence[Fitted]
+    parts: Sequence[CrossFittedFamily]
     weights: Sequence[float]
     _by_fold: dict[int, Model] = field(default_factory=dict, compare=False)
 
@@ -188,7 +188,7 @@ class RewardModel:
         }
 
 
-def blend(fits: Sequence[Fitted], data: EncodedRows) -> RewardModel:
+def blend(fits: Sequence[CrossFittedFamily], data: EncodedRows) -> RewardModel:
     """Weigh models by greedy ensemble selection (Caruana, Niculescu-Mizil, Crew and Ksikes, 2004).
 
     Each round adds the model, perhaps one picked before, with which the mean of the picks has the least

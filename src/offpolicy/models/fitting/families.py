@@ -14,7 +14,7 @@ from offpolicy.models.fitting.losses import logistic_loss
 from offpolicy.models.fitting.optimise import Loss, minimise, newton_regression
 from offpolicy.models.fitting.training import RowMean, Shard, loss_of, shards_of, typical_curvature
 from offpolicy.models.scoring.basis import Basis
-from offpolicy.models.scoring.linear import Form, Linear, Link, products, weighted_sums
+from offpolicy.models.scoring.linear import Linear, Link, WeightLayout, products, weighted_sums
 from offpolicy.models.scoring.model import Model
 
 STRONGEST_PENALTY = {"softmax": 256.0, "logistic": 1024.0, "identity": 16384.0}
@@ -178,11 +178,13 @@ class LinearFamily(Family):
         assert isinstance(model, Linear)
         return replace(model, basis=self.basis)
 
-    def _form(self, train: EncodedRows) -> Form:
+    def _form(self, train: EncodedRows) -> WeightLayout:
         """Return the layout of the weights. A softmax has no main effect, which would cancel."""
         return train.form(shared=self.link != "softmax")
 
-    def _penalties(self, form: Form, train: EncodedRows, penalty: float) -> tuple[Floats, Floats, float]:
+    def _penalties(
+        self, form: WeightLayout, train: EncodedRows, penalty: float
+    ) -> tuple[Floats, Floats, float]:
         """Return the penalties on the own, the crossed and the paired weights.
 
         Main effects are shrunk less than interactions, and the overall intercept not at all.
@@ -220,7 +222,7 @@ class LinearFamily(Family):
             weights = minimise(loss, start, l2, curvature, STEPS, TOLERANCE)
         return replace(form.unpack(weights), link=self.link, offset=self.scale.offset, span=self.scale.span)
 
-    def _initial_weights(self, form: Form, train: EncodedRows, previous: Linear | None) -> Floats:
+    def _initial_weights(self, form: WeightLayout, train: EncodedRows, previous: Linear | None) -> Floats:
         """Return the previous model's weights, or else those that predict the mean everywhere."""
         if previous is not None:
             return form.pack(previous.own, previous.crossed, previous.paired)
@@ -235,7 +237,7 @@ class LinearFamily(Family):
         """Return the mean of a binary target, kept away from 0 and 1."""
         return float(np.average(self.scale.target(train.reward), weights=train.weight).clip(1e-5, 1 - 1e-5))
 
-    def _loss_and_curvature(self, form: Form, train: EncodedRows) -> tuple[Loss, Floats]:
+    def _loss_and_curvature(self, form: WeightLayout, train: EncodedRows) -> tuple[Loss, Floats]:
         """Return the mean logistic or squared loss as a function of the weights, and its rough curvature."""
         action = train.action[:, None]
         target = self.scale.target(train.reward)[:, None]
@@ -262,12 +264,14 @@ class LinearFamily(Family):
 class ParallelFamily(LinearFamily):
     """Main effects only: the context moves every action's reward alike, so one is the best for everyone."""
 
-    def _form(self, train: EncodedRows) -> Form:
+    def _form(self, train: EncodedRows) -> WeightLayout:
         """Give each action an intercept and no other weights of its own."""
         form = super()._form(train)
         return replace(form, own=(form.own[0], 1))
 
-    def _penalties(self, form: Form, train: EncodedRows, penalty: float) -> tuple[Floats, Floats, float]:
+    def _penalties(
+        self, form: WeightLayout, train: EncodedRows, penalty: float
+    ) -> tuple[Floats, Floats, float]:
         """Forbid the interactions of context and action features, and the per-action features."""
         own, crossed, _ = super()._penalties(form, train, penalty)
         crossed[1:, 1:] = FORBIDDING
@@ -277,7 +281,7 @@ class ParallelFamily(LinearFamily):
 class SeparateFamily(LinearFamily):
     """No main effect of the context, so that a rare action does not borrow a common one's coefficients."""
 
-    def _form(self, train: EncodedRows) -> Form:
+    def _form(self, train: EncodedRows) -> WeightLayout:
         """Cross only the context's constant with the action features."""
         form = super()._form(train)
         return replace(form, crossed=(1, form.crossed[1]))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from offpolicy.data.arrays import Floats, Hashes, Matrix, side_by_side
-from offpolicy.data.cells.parse import Kinds
+from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.counts import Counts
 from offpolicy.data.hashing import mix
 from offpolicy.data.seeds import Stream

@@ -10,7 +10,7 @@ from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.models.encoding.outliers import CONSTANT_SCALE
 from offpolicy.models.encoding.rows import EncodedRows, Encoding
 from offpolicy.models.fitting.boosting import PER_ACTION_ROWS, PerActionTreeFamily, TreeFamily
-from offpolicy.models.fitting.cross_fitting import Fitted, validation_folds
+from offpolicy.models.fitting.cross_fitting import CrossFittedFamily, validation_folds
 from offpolicy.models.fitting.families import (
     AdditiveFamily,
     Family,
@@ -168,29 +168,33 @@ def _suits_separate_regressions(data: EncodedRows) -> bool:
 
 def cross_fit(
     families: Sequence[Family], data: EncodedRows, threads: Threads, progress: Progress = silent
-) -> list[Fitted]:
+) -> list[CrossFittedFamily]:
     """Tune each family on held-out folds, in parallel, and return them in the same order.
 
     The plain linear model is cheap, and so is tuned with more care: on every fold if any common action has
     few events, and then against a separate regression for each action, which replaces it if that is better.
     """
 
-    def tune(family: Family) -> Fitted:
+    def tune(family: Family) -> CrossFittedFamily:
         progress(f"Fitting the reward: {family.name}")
         is_simplest = family.complexity == 0
         folds = validation_folds(data, by_action=is_simplest)
-        fits = [Fitted(family, data).tune(folds)]
+        fits = [CrossFittedFamily(family, data).tune(folds)]
         if is_simplest and len(folds) > 1 and _suits_separate_regressions(data):
-            fits.append(Fitted(SeparateFamily(family.name, RewardScale.of(data)), data).tune(folds))
+            fits.append(
+                CrossFittedFamily(SeparateFamily(family.name, RewardScale.of(data)), data).tune(folds)
+            )
         return min(fits, key=lambda fit: fit.loss)
 
     slowest_first = families[::-1]
     return list(threads.map(tune, slowest_first))[::-1]
 
 
-def with_own_trees(fits: list[Fitted], data: EncodedRows, rng: np.random.Generator) -> list[Fitted]:
+def with_per_action_trees(
+    fits: list[CrossFittedFamily], data: EncodedRows, rng: np.random.Generator
+) -> list[CrossFittedFamily]:
     """Add trees for each action, if the log suits them. They correct `fits[0]`, the plain linear model."""
     if not _suits_per_action_trees(data):
         return fits
     family = PerActionTreeFamily(fits[0], RewardScale.of(data), int(rng.integers(2**31)))
-    return [*fits, Fitted(family, data).tune(validation_folds(data))]
+    return [*fits, CrossFittedFamily(family, data).tune(validation_folds(data))]

@@ -11,7 +11,7 @@ from offpolicy.data.arrays import Floats, Ints, blocks
 from offpolicy.data.workers import LocalShards, Shards
 from offpolicy.models.encoding.rows import EncodedRows
 from offpolicy.models.fitting.optimise import Loss
-from offpolicy.models.scoring.linear import Form, Linear
+from offpolicy.models.scoring.linear import Linear, WeightLayout
 from offpolicy.models.scoring.model import Model
 
 REMEMBERED_CELLS = 1 << 25
@@ -90,14 +90,14 @@ def _forward(model: Linear, shard: Shard) -> ForwardPass:
     return shard.forward(model.margins(shard.data.inputs, shard.eligible))
 
 
-def sums_at(objective: Objective, form: Form, model: Linear, shard: Shard) -> Floats:
-    """Return one shard's contribution to an objective's sums under a linear policy of this form."""
+def sums_at(objective: Objective, model: Linear, shard: Shard) -> Floats:
+    """Return one shard's contribution to an objective's sums under a linear policy."""
     return objective.sums(shard, _forward(model, shard))
 
 
 def _gradient(
     objective: Objective,
-    form: Form,
+    form: WeightLayout,
     model: Linear,
     in_sums: Floats,
     shard: Shard,
@@ -109,7 +109,7 @@ def _gradient(
     return form.gradient(shard.data.inputs, shard.eligible, in_scores)
 
 
-def loss_of(objective: Objective, form: Form, shards: Shards[Shard]) -> Loss:
+def loss_of(objective: Objective, form: WeightLayout, shards: Shards[Shard]) -> Loss:
     """Return the function from a linear policy's packed weights to the objective and its gradient.
 
     One pass over the shards gives the sums and a second the gradient, wherever the shards are.
@@ -121,13 +121,13 @@ def loss_of(objective: Objective, form: Form, shards: Shards[Shard]) -> Loss:
 
     def loss(weights: Floats) -> tuple[float, Floats]:
         model = form.unpack(weights)
-        value, in_sums = objective.value(shards.total(partial(sums_at, objective, form, model)))
+        value, in_sums = objective.value(shards.total(partial(sums_at, objective, model)))
         return value, shards.total(partial(_gradient, objective, form, model, in_sums))
 
     return loss
 
 
-def _score_count(shards: LocalShards[Shard], form: Form) -> int:
+def _score_count(shards: LocalShards[Shard], form: WeightLayout) -> int:
     """Count the scores in one forward pass over all the shards."""
     actions = form.own[0]
     return sum(
@@ -135,7 +135,7 @@ def _score_count(shards: LocalShards[Shard], form: Form) -> int:
     )
 
 
-def _remembering_loss(objective: Objective, form: Form, shards: LocalShards[Shard]) -> Loss:
+def _remembering_loss(objective: Objective, form: WeightLayout, shards: LocalShards[Shard]) -> Loss:
     """Return the same function as `loss_of`, but keep each forward pass for the gradient."""
     # Replaced one by one: were all freed at once, their memory would go back to the system on every step.
     passes: dict[int, ForwardPass] = {}
@@ -157,7 +157,7 @@ def _remembering_loss(objective: Objective, form: Form, shards: LocalShards[Shar
     return loss
 
 
-def _with_crossed_weights(uncrossed_loss: Loss, form: Form) -> Loss:
+def _with_crossed_weights(uncrossed_loss: Loss, form: WeightLayout) -> Loss:
     """Turn the loss of a model with no crossed weights into that of `form`, which has them.
 
     The crossed weights are added to each action's own once a step, so that the rows meet only one table.
@@ -201,7 +201,7 @@ class RowMean:
         return in_sums[1] * shard.data.weight * derivatives, None
 
 
-def typical_curvature(form: Form, data: EncodedRows) -> Floats:
+def typical_curvature(form: WeightLayout, data: EncodedRows) -> Floats:
     """Estimate the diagonal of the mean log-likelihood's Hessian, for a policy near the logger."""
     sample = data.thinned(CURVATURE_ROWS)
     codes, in_scores = data.space.curvature(sample.action)

@@ -169,7 +169,7 @@ class Linear:
 
 
 @dataclass(frozen=True)
-class Form:
+class WeightLayout:
     """The layout of a `Linear`'s weights, which an optimiser sees as one vector.
 
     Attributes:
@@ -185,7 +185,7 @@ class Form:
     paired: int
 
     @staticmethod
-    def of(inputs: Inputs, shared: bool = False, rows: int = MOST_WEIGHTS) -> "Form":
+    def of(inputs: Inputs, shared: bool = False, rows: int = MOST_WEIGHTS) -> "WeightLayout":
         """Choose the fullest layout for these inputs that stays within the limits on weights.
 
         Args:
@@ -210,7 +210,7 @@ class Form:
             own_columns = 1
         else:
             own_columns = max(MOST_WEIGHTS // actions, 1)
-        return Form(
+        return WeightLayout(
             inputs.action_features,
             own=(actions, own_columns),
             crossed=(crossed_columns, action_columns),

@@ -21,7 +21,7 @@ from offpolicy.data.arrays import Floats, Ints, Matrix, sigmoid
 from offpolicy.learning.embeddings.reward import lazy
 from offpolicy.learning.embeddings.reward.assembly import Assembly, Block
 from offpolicy.learning.embeddings.reward.free_vectors import FreeVectors
-from offpolicy.learning.embeddings.reward.terms import BilinearDesign, Term, pair_dots
+from offpolicy.learning.embeddings.reward.terms import BilinearDesign, RewardTerm, pair_dots
 from offpolicy.learning.embeddings.reward.views import View
 from offpolicy.models.fitting.losses import logistic_loss
 from offpolicy.models.fitting.optimise import minimise
@@ -97,19 +97,19 @@ class Penalties:
     Attributes:
         bias: The penalty on each action's main effect.
         tie: The penalty on the free vectors' distance from the demos'. With None there are no free vectors.
-        recalls: Whether earlier items get free vectors too.
+        with_history: Whether earlier items get free vectors too.
     """
 
     bias: float
     tie: float | None = None
-    recalls: bool = False
+    with_history: bool = False
 
 
 @dataclass(frozen=True)
 class _AddedTerm:
     """A term with its design on the fitted rows, its L2 penalty, and the curvature in each of its weights."""
 
-    term: Term
+    term: RewardTerm
     design: BilinearDesign
     l2: float
     curvature: Floats
@@ -166,7 +166,7 @@ class RewardFit:
         self._base_curvature = (self._base_design * self._base_design).T @ seen.weight * self.loss_curvature
         self._added: list[_AddedTerm] = []
 
-    def with_term(self, term: Term, l2: float) -> "RewardFit":
+    def with_term(self, term: RewardTerm, l2: float) -> "RewardFit":
         """Return a copy with one more term, whose weights come last and have this L2 penalty."""
         design = term.design(self.seen.queries, self.seen.action)
         curvature = design.squares(self.seen.weight * self.loss_curvature).ravel()
@@ -213,7 +213,7 @@ class RewardFit:
         by_term = [np.full(len(added.curvature), added.l2) for added in self._added]
         return np.concatenate([base, *by_term])
 
-    def held_fixed(self, bias: float, start: Floats | None = None) -> Floats:
+    def fit_with_fixed_vectors(self, bias: float, start: Floats | None = None) -> Floats:
         """Fit the weights with every item vector held fixed, which is a convex problem.
 
         Args:
@@ -250,7 +250,9 @@ class RewardFit:
         else:
             anchor = lazy.zeros(self.size + 1, dim)
         seen = self.seen
-        free = FreeVectors(seen.queries, seen.action, seen.weight, anchor, with_history=penalties.recalls)
+        free = FreeVectors(
+            seen.queries, seen.action, seen.weight, anchor, with_history=penalties.with_history
+        )
         weights, offsets = self._fit_jointly(weights, free, penalties.bias, float(penalties.tie), rng)
         if cosine_weight:
             weights[FIRST_COSINE] -= cosine_weight  # the free vectors' block holds this much already

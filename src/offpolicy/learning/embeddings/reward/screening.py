@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from offpolicy.data.arrays import Floats
 from offpolicy.learning.embeddings.reward.model import RewardFit
-from offpolicy.learning.embeddings.reward.terms import Term, UserTerm
+from offpolicy.learning.embeddings.reward.terms import RewardTerm, UserTerm
 
 SIGNIFICANCE = 0.01
 """The probability that a term with no effect passes. A term's user features share it, by Bonferroni."""
@@ -17,8 +17,8 @@ LEAST_PENALTY = 0.01
 
 
 def screened(
-    term: Term, fit: RewardFit, weights: Floats, sources: Sequence[str]
-) -> tuple[Term, float] | None:
+    term: RewardTerm, fit: RewardFit, weights: Floats, sources: Sequence[str]
+) -> tuple[RewardTerm, float] | None:
     """Test whether a term would improve a fitted model. A term of user features is tested feature by feature.
 
     Args:

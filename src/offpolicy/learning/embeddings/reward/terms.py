@@ -20,7 +20,7 @@ from offpolicy.models.scoring.embedding import EmbeddingTables, Queries, latest_
 
 MOST_CROSSED_ITEMS = 5_000
 """The number of most logged items whose ids are crossed with the user's features."""
-MOST_FAVOURING = 128
+MOST_CROSSED_COLUMNS = 128
 """The number of commonest encoded user columns that are crossed with those ids."""
 SINGLE_DISTANCE_SCALE = 0.3
 """The scale of a weight for one distance alone, beside those that the distances share. It is shrunk more."""
@@ -78,7 +78,7 @@ class BilinearDesign:
         return np.asarray(total.clip(min=0))
 
 
-class Term(ABC):
+class RewardTerm(ABC):
     """An optional part of the reward model's score."""
 
     @abstractmethod
@@ -106,7 +106,7 @@ def _add_to_contexts(model: Assembly, space: Floats, vectors: Floats) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Replays(Term):
+class HistoryRepeats(RewardTerm):
     """The effect of repeating one of the `memory` earlier items, by how long ago it last came."""
 
     memory: int
@@ -123,7 +123,7 @@ class Replays(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class Echoes(Term):
+class HistorySimilarity(RewardTerm):
     """The similarity in a `space` between the action and each of the `memory` earlier items."""
 
     memory: int
@@ -143,7 +143,7 @@ class Echoes(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class Sequel(Term):
+class DemoScore(RewardTerm):
     """The score that the `demos`' embedding gives to the action after this history, with one weight."""
 
     demos: EmbeddingTables
@@ -166,7 +166,7 @@ class Sequel(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class Appeal(Term):
+class ItemMainEffect(RewardTerm):
     """The item main effect: what the action's description adds to the reward, whatever came before.
 
     Attributes:
@@ -185,7 +185,7 @@ class Appeal(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class Likeness(Term):
+class TraitSimilarity(RewardTerm):
     """The similarity between the action's `traits` and the current item's, with one weight."""
 
     traits: Floats
@@ -200,7 +200,7 @@ class Likeness(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class Affinity(Term):
+class TraitInteraction(RewardTerm):
     """The interaction of the current item's `traits` with the action's, with a weight for each two traits."""
 
     traits: Floats
@@ -215,7 +215,7 @@ class Affinity(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class UserTerm(Term):
+class UserTerm(RewardTerm):
     """A term of the user's features. They are centred, so that a useless one cannot stand in for a constant.
 
     Attributes:
@@ -241,7 +241,7 @@ class UserTerm(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class Mood(UserTerm):
+class UserMainEffect(UserTerm):
     """The user main effect: what the user's features add to the reward, whatever the action."""
 
     def design(self, queries: Queries, action: Ints) -> BilinearDesign:
@@ -255,7 +255,7 @@ class Mood(UserTerm):
 
 
 @dataclass(frozen=True, eq=False)
-class Taste(UserTerm):
+class UserItemInteraction(UserTerm):
     """The user × item interaction: the user's features crossed with the action's vector in a `space`."""
 
     space: Floats
@@ -272,7 +272,7 @@ class Taste(UserTerm):
 
 
 @dataclass(frozen=True, eq=False)
-class Favourites(UserTerm):
+class UserItemIdInteraction(UserTerm):
     """The user's features crossed with the action's id, for the most logged items.
 
     Attributes:

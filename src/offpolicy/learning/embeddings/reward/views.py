@@ -43,7 +43,7 @@ class View:
         return View(vectors.astype(np.float32, copy=False), known, popularity)
 
 
-def view_of_offers(item: Ints, eligible: Sets, size: int, rng: np.random.Generator) -> View | None:
+def view_of_eligible_sets(item: Ints, eligible: Sets, size: int, rng: np.random.Generator) -> View | None:
     """Embed the items by a truncated SVD of the graph of which is eligible after which.
 
     A logger that chooses among items like the current one has written down a similarity in its eligible sets.

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from offpolicy.data import limits
 from offpolicy.data.arrays import Bools, Column, Floats, Ints
 from offpolicy.data.cells import formulas, parse, spelling, times
-from offpolicy.data.cells.faults import BatchFaults
-from offpolicy.data.cells.parse import DateKind, Kind
+from offpolicy.data.cells.kinds import DATES, DateKind, Kind
 from offpolicy.data.ids import Ids, Sets, canonical
+from offpolicy.data.inspection.faults import BatchFaults
 from offpolicy.errors import InputError
 
 T = TypeVar("T")
@@ -194,7 +194,7 @@ class Inspector(BatchFaults):
         if kind == "category":
             self.reject_failed_formulas(column)
             return canonical(self.read(parse.texts, column))
-        if kind in parse.DATES:
+        if kind in DATES:
             return self.dates(column, kind)
         if kind == "text":
             return self.read(parse.words, column)

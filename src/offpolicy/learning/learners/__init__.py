@@ -1,1 +1,0 @@
-"""The doubly robust learner."""
