@@ -248,14 +248,14 @@ class SampledChoices:
         kinds: The kind of each feature.
         marginals: The policy's probability of each action, in blocks of the rows.
         yes_no_spellings: How each yes-or-no feature spells its two values.
-        own: The policy's decision tree and its actions, if it is a policy of rules.
+        rules: The policy's decision tree and its actions, if it is a policy of rules.
     """
 
     rows: Rows
     kinds: Kinds
     marginals: list[Marginals]
     yes_no_spellings: Mapping[str, YesNoSpelling]
-    own: tuple[Tree, Vocabulary] | None
+    rules: tuple[Tree, Vocabulary] | None
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,8 @@ class EvaluationOptions(JudgingOptions):
     reward_model: Annotated[
         Any,
         Option(
-            "A scikit-learn regressor, whose clones are cross-fitted in place of the built-in reward model.",
+            "A scikit-learn regressor, whose clones are cross-fitted in place of the built-in reward model. "
+            "A pipeline that picks columns by name gets a DataFrame of the log's features and its action.",
             has_flag=False,
         ),
     ] = None

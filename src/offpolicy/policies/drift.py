@@ -43,7 +43,7 @@ EMPTIED = _Change("is mostly empty, which it was not when the policy learned.", 
 
 
 def unknown_eligible(eligible: Sets | None, known: Vocabulary, are_scored: bool) -> dict[str, str]:
-    """Return a message, under the key "offers", if some eligible actions are unknown to the policy.
+    """Return a message, under the key "eligible actions", if some eligible actions are unknown to the policy.
 
     With `are_scored` the policy can score an unknown action, so only a row with nothing else is reported.
     """
@@ -63,7 +63,7 @@ def unknown_eligible(eligible: Sets | None, known: Vocabulary, are_scored: bool)
     names = eligible.vocabulary.names.take(np.unique(eligible.codes[is_unknown])).to_pylist()
     examples = listed(known.names[:4].to_pylist(), 3)
     return {
-        "offers": f"The policy does not know the eligible {listed(names, 3)}. {effect}. "
+        "eligible actions": f"The policy does not know the eligible {listed(names, 3)}. {effect}. "
         f"Write eligible actions as a|b|c, spelled as it knows them: {examples}."
     }
 
