@@ -1,6 +1,6 @@
 """Running a policy over a table of contexts, batch by batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from offpolicy.data.arrays import Column, Floats, Table
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.sources.base import Source
 from offpolicy.data.sources.opening import Hints, open_sources
-from offpolicy.data.sources.tables import column_of
+from offpolicy.data.sources.tables import column_of, is_column
 from offpolicy.errors import require, warn
 from offpolicy.logs.batches.rows import Contexts
 from offpolicy.logs.loading.contexts import read_by_source
@@ -60,6 +60,8 @@ class Predictor:
 
     def open(self, contexts: Any, keep: Sequence[str] = ()) -> list[Source]:
         """Open the files or the table of contexts. `keep` are further columns that they should have."""
+        if isinstance(contexts, Mapping) and not all(map(is_column, contexts.values())):
+            contexts = [contexts]  # one context, and not a dict of columns
         if is_pandas(contexts, "DataFrame") and contexts.columns.empty:
             contexts = contexts.assign(**{UNREAD_COLUMN: None})
         learned = self.stored.policy

@@ -18,6 +18,7 @@ from offpolicy.data.sources.wrappers import Widened, aligned
 from offpolicy.errors import require, warn
 from offpolicy.logs.checks import misreads
 from offpolicy.logs.columns import slates
+from offpolicy.logs.columns.demo_columns import NamedColumns
 from offpolicy.logs.columns.roles import column_for
 from offpolicy.logs.loading import demos, reading
 from offpolicy.logs.loading.contexts import read_action_features, spelled_features
@@ -297,6 +298,10 @@ def usable(log: Log, cluster: str | None, threads: int | None, waiting_is_fine: 
 def read_demos(  # noqa: D417
     source: Any,
     *,
+    sequence: str | None = None,
+    basket: str | None = None,
+    item: str | None = None,
+    time: str | None = None,
     encoding: str | None = None,
     action_features: Any = None,
     categorical: Names = (),
@@ -307,10 +312,17 @@ def read_demos(  # noqa: D417
     `learn` fits item embeddings to them, alone or together with a log.
 
     Args:
-        source: For sequences: a `.txt` file with one sequence a line and tabs between the ids; a file or
-            table with the columns `sequence,item` or `item,action`; or a list of lists of ids. For baskets,
-            whose order means nothing: a file or table with the columns `basket,item`, or a list of sets. A
-            list of paths reads several files.
+        source: A file or table with one row for each interaction, such as `user_id,item_id,timestamp` or
+            `basket,item`; one with the columns `item,action`, for pairs of an item and the next; a `.txt`
+            file with one sequence a line and tabs between the ids; or a list of lists of ids, or of sets
+            for baskets. A list of paths reads several files.
+        sequence: The column whose rows with one id are a sequence, such as a user or a playlist. Default:
+            found by its name.
+        basket: The column whose rows with one id are a basket, in which the order means nothing. Default:
+            found by its name.
+        item: The column with the item. Default: found by its name.
+        time: The column that orders a sequence, or "none" for the order of the rows. Default: `position`, or
+            else found by its name.
         action_features: A path or a table with the items' own features, one row for each item. It is for
             learning without a log; with one, pass it to `read_log`.
         categorical: Columns of `action_features` that are categories, even if they look like numbers.
@@ -326,7 +338,20 @@ def read_demos(  # noqa: D417
         >>> op.read_demos([["intro", "verse", "chorus"], ["verse", "chorus", "outro"]])
         Demos(4 pairs, 4 items)
     """
-    data = demos.read(source, encoding)
+    named = NamedColumns(sequence=sequence, basket=basket, item=item, time=time)
+    return open_demos(source, named, encoding, action_features, categorical, case_sensitive)
+
+
+def open_demos(
+    source: Any,
+    named: NamedColumns,
+    encoding: str | None,
+    action_features: Any,
+    categorical: Names,
+    case_sensitive: bool,
+) -> Demos:
+    """Read and check demos, with the arguments that `read_demos` describes."""
+    data = demos.read(source, encoding, named)
     if not case_sensitive:
         for notice in misreads.check_letter_case(data.items, "The demos"):
             warn(notice.message)

@@ -8,7 +8,7 @@ import typer
 
 from offpolicy.cli.flags import command
 from offpolicy.cli.shared import OutputOptions, read_log, report_and_exit
-from offpolicy.errors import NotShippingError
+from offpolicy.errors import NotShippingError, require
 from offpolicy.options.declare import Option, Panel, Repeated, as_arguments
 from offpolicy.options.judging import JudgingOptions
 from offpolicy.options.learning import GivenSettings, LearningOptions
@@ -47,6 +47,24 @@ def learn(
             flag_type=Path,
         ),
     ] = (),
+    sequence: Annotated[
+        str | None,
+        Option(
+            "The column of the demos whose rows with one id are a sequence, such as a user. Default: found "
+            "by its name. --item and --time name columns of the demos too.",
+            "COL",
+            Panel.SEQUENCES,
+        ),
+    ] = None,
+    basket: Annotated[
+        str | None,
+        Option(
+            "The column of the demos whose rows with one id are a basket, in which the order means nothing. "
+            "Default: found by its name.",
+            "COL",
+            Panel.SEQUENCES,
+        ),
+    ] = None,
     options: LearningOptions,
     judging: JudgingOptions,
     settings: GivenSettings,
@@ -59,6 +77,7 @@ def learn(
     from offpolicy.api.replacing import POLICY, REPORT
     from offpolicy.cli import outputs, terminal
 
+    require(demos or not (sequence or basket), "--sequence and --basket name columns of --demos.")
     inputs = outputs.files_of([*(logs or ()), reading.action_features], any_suffix=reading.format is not None)
     inputs += outputs.files_of(demos, any_suffix=True)
     outputs.check_outputs([(policy_file, POLICY), (output.report, REPORT)], inputs, output.force)
@@ -69,7 +88,7 @@ def learn(
     with terminal.working("Learning") as progress:
         result = learning.learn(
             log,
-            demos=_read_demos(demos, reading, has_log=log is not None) if demos else None,
+            demos=_read_demos(demos, sequence, basket, reading, has_log=log is not None) if demos else None,
             seed=run.seed,
             threads=run.threads,
             progress=progress,
@@ -81,12 +100,16 @@ def learn(
     report_and_exit(result, output, failed=refusal is not None, note=refusal or f"Wrote {policy_file}.")
 
 
-def _read_demos(paths: Sequence[Path], reading: ReadingOptions, has_log: bool) -> "Demos":
+def _read_demos(
+    paths: Sequence[Path], sequence: str | None, basket: str | None, reading: ReadingOptions, has_log: bool
+) -> "Demos":
     """Read the demos. The table of action features goes with the log if there is one, and else with them."""
-    from offpolicy.api.reading import read_demos
+    from offpolicy.api.reading import open_demos
+    from offpolicy.logs.columns.demo_columns import NamedColumns
 
-    return read_demos(
+    return open_demos(
         list(paths),
+        NamedColumns(sequence, basket, item=reading.item, time=reading.time, are_the_logs=has_log),
         encoding=reading.encoding,
         action_features=None if has_log else reading.action_features,
         categorical=reading.categorical,

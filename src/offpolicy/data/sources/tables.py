@@ -1,7 +1,7 @@
 """Parquet and Feather files, and tables that are already in memory."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, groupby
 from pathlib import Path
@@ -182,11 +182,18 @@ def _to_arrow(data: Any) -> Table:
     is_pandas = hasattr(data, "iloc")
     if isinstance(data, Mapping) or is_pandas:
         pairs = list(data.items())
+        for name, values in pairs:
+            require(is_column(values), f'"{name}" is a single value, and not a column. Put it in a list.')
         return pa.table([column_of(values) for _, values in pairs], names=[str(name) for name, _ in pairs])
     is_polars = hasattr(data, "get_columns")
     if is_polars:
         _refuse_unexportable(data.schema)
     return pa.table(data)
+
+
+def is_column(values: Any) -> bool:
+    """Say whether a value of a dict is a whole column. Text is one value, and not its letters."""
+    return isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
 
 
 def _refuse_unexportable(schema: Mapping[str, Any]) -> None:

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from offpolicy.data.arrays import Bools, Column, Floats, Hashes, Ints, Table
-from offpolicy.data.cells import parse
+from offpolicy.data.cells import parse, times
+from offpolicy.data.cells.kinds import DateKind
 from offpolicy.data.hashing import hash_ids, mix
 from offpolicy.data.ids import Ids, Vocabulary, canonical
 from offpolicy.data.inspection.inspector import Inspector
@@ -21,17 +22,14 @@ from offpolicy.data.sources.opening import Hints, open_files
 from offpolicy.data.sources.tables import Memory, is_missing
 from offpolicy.errors import require
 from offpolicy.logs.batches.histories import Windows
-from offpolicy.logs.columns.roles import column_for
+from offpolicy.logs.columns.demo_columns import DemoColumns, NamedColumns, find_demo_columns
 
 BASKET_ORDERS = 4
 """The number of orders in which a basket is learned from: half are random, and the others those reversed."""
 BATCH_LINES = 1 << 13
 """The number of lines of a text file that are split at once."""
-TABLE_ADVICE = (
-    "Demos need the columns sequence,item or basket,item or item,action; "
-    "or use a .txt with one sequence a line."
-)
-"""The advice for a table that lacks a column."""
+FILL_IN = "Fill it in, or remove the row."
+"""The advice for an empty cell."""
 
 
 @dataclass(frozen=True)
@@ -75,21 +73,22 @@ class DemoData:
         return Windows(codes, np.arange(len(self)), self.depth)
 
 
-def read(data: Any, encoding: str | None = None) -> DemoData:
+def read(data: Any, encoding: str | None = None, named: NamedColumns | None = None) -> DemoData:
     """Read demos from files, from a table, or from a list of sequences and sets.
 
-    `encoding` is the character set of text files.
+    `encoding` is the character set of text files, and `named` has the columns of tables that the user named.
     """
+    named = named or NamedColumns()
     name = "The demos"
     if are_paths(data):
         files = list_files(data, encoding, any_suffix=True).files
         if len(files) == 1:
             name = files[0].name
-        parts = _read_files(files)
+        parts = _read_files(files, named)
     elif _is_list_of_collections(data):
         parts = _read_collections(data)
     else:
-        parts = [_read_table(Memory(data))]
+        parts = _read_tables([Memory(data)], named)
     demos = _as_pairs(parts)
     require(
         len(demos),
@@ -100,7 +99,7 @@ def read(data: Any, encoding: str | None = None) -> DemoData:
     return demos
 
 
-def _read_files(files: Sequence[File]) -> list[ItemSequences]:
+def _read_files(files: Sequence[File], named: NamedColumns) -> list[ItemSequences]:
     """Read each `.txt` file as one sequence a line, and then the others as tables."""
     parts: list[ItemSequences] = []
     tables = []
@@ -110,8 +109,8 @@ def _read_files(files: Sequence[File]) -> list[ItemSequences]:
         else:
             tables.append(file)
     if tables:
-        sources = open_files(Listing(tables), Hints(("sequence", "basket", "item", "action")))
-        parts += map(_read_table, sources)
+        sources = open_files(Listing(tables), Hints(named.expected()))
+        parts += _read_tables(sources, named)
     return parts
 
 
@@ -165,43 +164,95 @@ def _basket_orderings(ids: Column, basket: Hashes) -> ItemSequences:
     return ItemSequences(ids.take(np.tile(kept, BASKET_ORDERS)[order]), sequence[order], BASKET_ORDERS)
 
 
-def _read_table(source: Source) -> ItemSequences:
-    """Read a table with the columns sequence,item or basket,item or item,action."""
-    if source.find("sequence") is not None:
-        position_column = source.find("position")
-        sequence_ids, items, positions = _read_id_columns(source, "sequence", "item", position_column)
-        sequence = parse.ids(sequence_ids).codes
-        order = np.lexsort([sequence] if position_column is None else [positions, sequence])
-        return ItemSequences(items.take(order), sequence[order])
-    if source.find("basket") is not None and source.find("action") is None:
-        basket_ids, items, _ = _read_id_columns(source, "basket", "item")
-        return _basket_orderings(items, hash_ids(parse.ids(canonical(basket_ids))))
-    # Each row is a sequence of two.
-    items, actions, _ = _read_id_columns(source, "item", "action")
-    interleaved = np.arange(2 * len(items)).reshape(2, -1).T.ravel()
-    ids = pa.concat_arrays([items, actions]).take(interleaved)
-    return ItemSequences(ids, np.repeat(np.arange(len(items)), 2))
+@dataclass(frozen=True)
+class DemoRows:
+    """The rows of a table of demos."""
+
+    first: Column
+    """The cells of `DemoColumns.first`, as text."""
+    second: Column
+    """The cells of `DemoColumns.second`, as text."""
+    order: Floats
+    """Each row's position or time, or 0 where the rows' own order counts."""
 
 
-def _read_id_columns(
-    source: Source, first: str, second: str, position_column: str | None = None
-) -> tuple[Column, Column, Floats]:
-    """Read two whole columns of ids as text, and the positions if a column of them is named."""
-    id_columns = [column_for(source, name, TABLE_ADVICE) for name in (first, second)]
-    chunks: dict[str, list[Column]] = {name: [] for name in id_columns}
-    positions = [np.zeros(0)]
-    for batch in source.batches(id_columns if position_column is None else [*id_columns, position_column]):
+def _read_tables(sources: Sequence[Source], named: NamedColumns) -> list[ItemSequences]:
+    """Read tables of demos. Where a time gives the order, a sequence goes on from one file to the next."""
+    parts, timed = [], []
+    for source in sources:
+        columns = find_demo_columns(source, named)
+        rows = _read_rows(source, columns)
+        if columns.time:
+            timed.append(rows)
+        elif columns.form == "sequences":
+            parts.append(_in_order(rows, ties_follow_file=True))
+        elif columns.form == "baskets":
+            parts.append(_basket_orderings(rows.second, hash_ids(parse.ids(canonical(rows.first)))))
+        else:
+            parts.append(_as_sequences_of_two(rows))
+    if timed:
+        rows = DemoRows(
+            first=_concatenated([rows.first for rows in timed]),
+            second=_concatenated([rows.second for rows in timed]),
+            order=np.concatenate([rows.order for rows in timed]),
+        )
+        parts.append(_in_order(rows, ties_follow_file=not _is_newest_first(rows)))
+    return parts
+
+
+def _is_newest_first(rows: DemoRows) -> bool:
+    """Say whether time mostly runs backwards from one row of a sequence to the next."""
+    sequence = parse.ids(rows.first).codes
+    grouped = np.argsort(sequence, kind="stable")
+    steps = np.diff(rows.order[grouped])[np.diff(sequence[grouped]) == 0]
+    return bool(np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0))
+
+
+def _in_order(rows: DemoRows, ties_follow_file: bool) -> ItemSequences:
+    """Sort each sequence by its rows' `order`. Ties keep the order of the rows, or else its reverse."""
+    sequence = parse.ids(rows.first).codes
+    row_numbers = np.arange(len(sequence))
+    order = np.lexsort([row_numbers if ties_follow_file else -row_numbers, rows.order, sequence])
+    return ItemSequences(rows.second.take(order), sequence[order])
+
+
+def _as_sequences_of_two(pairs: DemoRows) -> ItemSequences:
+    count = len(pairs.first)
+    interleaved = np.arange(2 * count).reshape(2, -1).T.ravel()
+    ids = pa.concat_arrays([pairs.first, pairs.second]).take(interleaved)
+    return ItemSequences(ids, np.repeat(np.arange(count), 2))
+
+
+def _read_rows(source: Source, columns: DemoColumns) -> DemoRows:
+    """Read and check the whole of one table."""
+    date_kind: DateKind = "date"
+    if columns.time:
+        date_kind = times.order_of([source.cells(columns.time)], f'{source.name}, column "{columns.time}"')
+    firsts, seconds, orders = [], [], [np.zeros(0)]
+    names = source.present(filter(None, [columns.first, columns.second, columns.position, columns.time]))
+    for batch in source.batches(names):
         inspector = Inspector(source, batch)
-        if position_column is not None:
-            values = inspector.numbers(position_column)
-            problem = "{} is no position.\nFill it in, or remove the row."
-            inspector.reject(np.isnan(values), position_column, problem)
-            positions.append(values)
-        for name in id_columns:
-            chunks[name].append(inspector.ids(name, "Fill it in, or remove the row.").texts())
+        orders.append(_read_order(inspector, columns, date_kind))
+        firsts.append(inspector.ids(columns.first, FILL_IN).texts())
+        seconds.append(inspector.ids(columns.second, FILL_IN).texts())
         inspector.insist()
-    first_ids, second_ids = (_concatenated(chunks[name]) for name in id_columns)
-    return first_ids, second_ids, np.concatenate(positions)
+    return DemoRows(_concatenated(firsts), _concatenated(seconds), np.concatenate(orders))
+
+
+def _read_order(inspector: Inspector, columns: DemoColumns, date_kind: DateKind) -> Floats:
+    """Read each row's position, or its time. A date in any spelling becomes seconds since 1970."""
+    if columns.position:
+        positions = inspector.numbers(columns.position)
+        inspector.reject(np.isnan(positions), columns.position, f"{{}} is no position.\n{FILL_IN}")
+        return positions
+    if not columns.time:
+        return np.zeros(len(inspector.batch))
+    mark = inspector.source.decimal_mark
+    numbers = inspector.read(lambda raw: times.seconds(raw, date_kind, mark), columns.time)
+    problem = "{} is not a time.\nWrite it as 2024-03-31 14:05:00, or pass `--time none`."
+    inspector.reject_unread_times(~np.isfinite(numbers), columns.time, problem)
+    moments = times.from_epoch(numbers)
+    return numbers if np.isnan(moments).any() else moments
 
 
 def _concatenated(chunks: Sequence[Column]) -> Column:
