@@ -56,11 +56,15 @@ class Clock:
 
     def in_words(self, moment: float) -> str:
         """Write a moment for a message, as in "2024-03-31 14:05:00" or "time 250"."""
-        shown = self.shown(moment)
-        if isinstance(shown, str):
-            return shown.removesuffix("T00:00:00").replace("T", " ")
-        return f"time {shown:g}"
+        return moment_in_words(self.shown(moment))
 
     def length_in_words(self, length: float) -> str:
         """Write a length of time for a message, as in "6 days" or "40 steps of time"."""
         return in_words(length) if self.is_dated else f"{length:,.4g} steps of time"
+
+
+def moment_in_words(shown: str | float) -> str:
+    """Write a moment as `Clock.shown` gives it for a sentence. Midnight is left out."""
+    if isinstance(shown, str):
+        return shown.removesuffix("T00:00:00").replace("T", " ")
+    return f"time {shown:g}"

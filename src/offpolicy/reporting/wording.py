@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from offpolicy.errors import advice
 from offpolicy.evaluation.baselines import WHOLE_LOG
 from offpolicy.evaluation.results import Comparison, EvaluationResult, Interval, Requirement, TimelinePoint
+from offpolicy.logs.clock import moment_in_words
 
 if TYPE_CHECKING:
     from offpolicy.learning.results import DemoGain, LearnSummary
@@ -190,10 +191,7 @@ def timeline_sentence(evaluation: EvaluationResult) -> str | None:
         return text
     start = max((index + 1 for index, side in enumerate(sides) if side != sides[-1]), default=0)
     first = looks[start]
-    if isinstance(first.time, str):
-        when = first.time.removesuffix("T00:00:00").replace("T", " ")
-    else:
-        when = f"time {first.time:g}"
+    when = moment_in_words(first.time)
     return f"{text} The lift has been clear of zero since {when}, after {first.rows:,} rows."
 
 

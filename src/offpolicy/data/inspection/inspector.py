@@ -165,10 +165,24 @@ class Inspector(BatchFaults):
         has_no_time = np.isnan(values)
         if has_no_time.any():
             problem = f'"{{}}" is not a {order.kind}.\nWrite it as 2024-03-31 14:05:00.'
-            self.reject_unread_times(has_no_time & parse.filled(raw), column, problem)
+            self._reject_unread_times(has_no_time & parse.filled(raw), column, problem)
         return values
 
-    def reject_unread_times(self, unread: Bools, column: str, problem: str) -> None:
+    def seconds(self, column: str, kind: DateKind, may_decline: bool = True) -> Floats:
+        """Read each row's time, and reject a row without one. Dates become seconds since 1970.
+
+        Args:
+            column: The time column's name. Its plain numbers stay as they are.
+            kind: The order of day and month in its dates.
+            may_decline: Whether the advice offers to do without the column.
+        """
+        values = self.read(lambda raw: times.seconds(raw, kind, self.source.decimal_mark), column)
+        problem = "{} is not a time.\nWrite it as 2024-03-31 14:05:00"
+        problem += ", or pass `--time none`." if may_decline else "."
+        self._reject_unread_times(~np.isfinite(values), column, problem)
+        return values
+
+    def _reject_unread_times(self, unread: Bools, column: str, problem: str) -> None:
         """Reject cells that gave no time, and blame their zone where that is the cause."""
         if unread.any():
             self.reject(times.has_unclear_zone(self.raw(column)), column, UNCLEAR_ZONE)

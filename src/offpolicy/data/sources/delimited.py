@@ -16,7 +16,7 @@ from offpolicy.data.cells.formulas import unguard
 from offpolicy.data.notices import Notice
 from offpolicy.data.sources import layout
 from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names
-from offpolicy.data.sources.dialects import CsvSql, Dialect, TrialRead, connect, try_dialect
+from offpolicy.data.sources.dialects import CsvSql, Dialect, TrialRead, cause_of, connect, try_dialect
 from offpolicy.data.sources.files import File
 from offpolicy.errors import InputError, require
 
@@ -149,7 +149,7 @@ class Delimited(Source):
             yield
         except (duckdb.Error, pa.ArrowException, OSError, UnicodeError) as error:
             self.file.check_lines()
-            cause = str(error).splitlines()[0].rpartition("Error: ")[2]
+            cause = cause_of(error)
             raise InputError(f"{self.name}: {cause}.\nLook there for a quote that is never closed.") from None
 
     @property

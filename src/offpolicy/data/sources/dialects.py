@@ -66,6 +66,11 @@ def connect() -> Any:
     return connection
 
 
+def cause_of(error: Exception) -> str:
+    """Return the first line of a reader's error, without the kind of error that DuckDB puts before it."""
+    return str(error).splitlines()[0].rpartition("Error: ")[2]
+
+
 def _literal(text: str) -> str:
     """Quote text as an SQL string."""
     return "'" + text.replace("'", "''") + "'"

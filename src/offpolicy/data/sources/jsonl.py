@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column, Table
 from offpolicy.data.sources.base import Batch, Source, batch_rows, check_names
-from offpolicy.data.sources.dialects import connect
+from offpolicy.data.sources.dialects import cause_of, connect
 from offpolicy.data.sources.files import File
 from offpolicy.errors import InputError, require
 
@@ -103,7 +103,7 @@ class Json(Source):
                     yield batch.column(0)
             except (duckdb.Error, pa.ArrowException, OSError) as error:
                 self.file.check_lines()
-                cause = str(error).splitlines()[0].rpartition("Error: ")[2].replace(str(path), self.name)
+                cause = cause_of(error).replace(str(path), self.name)
                 what = "one whole JSON array of objects" if self.is_array else "JSON Lines"
                 raise InputError(f"{self.name} is not {what}: {cause}") from None
 

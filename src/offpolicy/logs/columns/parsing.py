@@ -10,7 +10,6 @@ import numpy as np
 
 from offpolicy.data import limits
 from offpolicy.data.arrays import Floats, Hashes, Ints
-from offpolicy.data.cells import times
 from offpolicy.data.hashing import hash_texts, mix
 from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary, canonical
 from offpolicy.data.inspection.inspector import Inspector
@@ -180,12 +179,7 @@ class Parser:
         """Read each row's time, if the log has one. Dates become seconds since 1970, and numbers stay."""
         if not (column := self._column("time")):
             return None
-        mark = self.inspector.source.decimal_mark
-        values = self.inspector.read(lambda raw: times.seconds(raw, self.roles.time_kind, mark), column)
-        problem = "{} is not a time.\nWrite it as 2024-03-31 14:05:00"
-        problem += ", or pass `--time none`." if "time" in self.roles.assumed else "."
-        self.inspector.reject_unread_times(~np.isfinite(values), column, problem)
-        return values
+        return self.inspector.seconds(column, self.roles.time_kind, may_decline="time" in self.roles.assumed)
 
 
 @cache

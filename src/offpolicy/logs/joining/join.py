@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from offpolicy.data import scratch
 from offpolicy.data.arrays import Column, Table
-from offpolicy.data.cells import parse
+from offpolicy.data.cells import formulas, parse
 from offpolicy.data.durations import DAY, Window
 from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.notices import listed
@@ -295,7 +295,7 @@ class Join:
         profile = self.decisions.profiles.get(name)
         has_decimal_commas = inspector.source.decimal_mark != "." and parse.is_text(raw.type)
         if profile and profile.kind == "number" and has_decimal_commas:
-            has_mark = parse.flags(pc.match_substring_regex(raw, "[.,]"))
+            has_mark = formulas.matches(raw, "[.,]")
             raw = pc.if_else(has_mark, pa.array(inspector.numbers(name)).cast(pa.string()), raw)
         types = self.decisions.types.get(name, {pa.string()})
         if len(types) > 1:

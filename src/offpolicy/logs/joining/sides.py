@@ -122,9 +122,7 @@ def _may_be_time(first_rows: FirstRows, name: str) -> bool:
 
 def _read_times(inspector: Inspector, column: str, kind: DateKind) -> tuple[Floats, Bools]:
     """Read each row's time, as seconds since 1970 or as a plain number, and whether it is a date."""
-    numbers = inspector.read(lambda raw: times.seconds(raw, kind, inspector.source.decimal_mark), column)
-    problem = "{} is not a time.\nWrite it as 2024-03-31 14:05:00, or pass `--time none`."
-    inspector.reject_unread_times(~np.isfinite(numbers), column, problem)
+    numbers = inspector.seconds(column, kind)
     moments = inspector.read(lambda raw: times.moments(raw, kind), column)
     is_date = ~np.isnan(moments)
     return np.where(is_date, moments, numbers), is_date

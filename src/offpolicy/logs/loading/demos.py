@@ -247,10 +247,7 @@ def _read_order(inspector: Inspector, columns: DemoColumns, date_kind: DateKind)
         return positions
     if not columns.time:
         return np.zeros(len(inspector.batch))
-    mark = inspector.source.decimal_mark
-    numbers = inspector.read(lambda raw: times.seconds(raw, date_kind, mark), columns.time)
-    problem = "{} is not a time.\nWrite it as 2024-03-31 14:05:00, or pass `--time none`."
-    inspector.reject_unread_times(~np.isfinite(numbers), columns.time, problem)
+    numbers = inspector.seconds(columns.time, date_kind)
     moments = times.from_epoch(numbers)
     return numbers if np.isnan(moments).any() else moments
 
