@@ -75,14 +75,14 @@ def draw(probabilities: Floats, draws: Floats) -> Ints:
     return np.column_stack([(edges <= points[:, [column]]).sum(axis=1) for column in range(draws.shape[1])])
 
 
-def _best_slots(scores: Floats, k: int) -> Ints:
+def best_slots(scores: Floats, k: int) -> Ints:
     """Return the slots of each row's k highest scores, best first. Ties go to the earlier slot."""
     if k == 1:
         return np.asarray(scores.argmax(axis=1)[:, None])
     if scores.shape[1] <= 4 * k + NARROW:
         return np.argsort(-scores, axis=1, kind="stable")[:, :k]
     slots = np.array([np.sort(np.argpartition(row, -k)[-k:]) for row in scores])
-    order = _best_slots(np.take_along_axis(scores, slots, axis=1), k)
+    order = best_slots(np.take_along_axis(scores, slots, axis=1), k)
     return np.take_along_axis(slots, order, axis=1)
 
 
@@ -132,7 +132,7 @@ class Categorical(Distribution):
     def top(self, k: int) -> ChosenActions:
         """Return the k eligible actions with the highest scores in each row, best first."""
         scores = self.scores if self.eligible is None else np.where(self.eligible >= 0, self.scores, -np.inf)
-        slots = _best_slots(scores, k)
+        slots = best_slots(scores, k)
         best = np.take_along_axis(scores, slots, axis=1)
         # A large table goes row by row, so that a million actions need no second table of that size.
         parts = np.split(scores, len(scores) if scores.size > 2 * BLOCK_CELLS else 1)

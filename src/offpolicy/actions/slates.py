@@ -12,6 +12,7 @@ class Slate(SingleChoice):
     flag = "--position"
     uses = frozenset(
         {
+            Use.ITEM,
             Use.ELIGIBLE,
             Use.ACTION_FEATURES,
             Use.PER_ACTION,

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from offpolicy.actions.choice import best_slots
 from offpolicy.api.predictor import Predictor
 from offpolicy.api.reading import Demos, Log, usable
-from offpolicy.data.arrays import Floats
+from offpolicy.data.arrays import Floats, Table
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import key
 from offpolicy.errors import InputError, require, warn
@@ -77,11 +79,24 @@ def vectors(policy: StochasticPolicy, domain: str | None) -> dict[str, Floats]:
     return dict(zip(policy.actions.tolist(), by_domain[domain].copy(), strict=False))
 
 
+def similar(policy: StochasticPolicy, item: Any, k: int) -> Table:
+    """Return the `k` items whose vectors have the highest cosine with this item's."""
+    require(k >= 1, "k must be at least 1.")
+    scorer = scorer_of(policy, "similar")
+    code = scorer.items.code(str(item).strip())
+    require(code >= 0, f'The policy has never met the item "{item}", so it knows none like it.')
+    cosines = scorer.directions @ scorer.directions[code]
+    cosines[code] = -np.inf
+    best = best_slots(cosines[None], k)[0]
+    best = best[best != code]
+    return pa.table({"action": scorer.items.names.take(best), "similarity": cosines[best].astype(float)})
+
+
 def log_likelihood_of_demos(scorer: EmbeddingScorer, demos: Demos) -> float:
     """Return the mean of log P(action | item) over the pairs of some demos."""
     data = demos._data
     histories = data.histories(scorer.items)
-    queries = Queries(histories.plays, histories.codes(scorer.tables.memory))
+    queries = Queries(histories.plays, histories.codes(scorer.tables.reach))
     actions = scorer.items.translate(data.items, data.action)
     return float(scorer.tables.log_conditional(queries, actions).mean())
 

@@ -9,10 +9,11 @@ from threadpoolctl import threadpool_limits
 from offpolicy.api.naming import POLICY_ARGUMENT
 from offpolicy.api.outside import OutsidePolicy
 from offpolicy.api.preparing import prepare
-from offpolicy.api.reading import LOG_ARGUMENT, PROGRESS_ARGUMENT, Log, LogLike, as_log
+from offpolicy.api.ranking import evaluate_on_demos
+from offpolicy.api.reading import LOG_ARGUMENT, PROGRESS_ARGUMENT, Demos, Log, LogLike, as_log
 from offpolicy.api.results import Evaluation
 from offpolicy.data.workers import Progress, silent
-from offpolicy.errors import require
+from offpolicy.errors import InputError, require
 from offpolicy.evaluation.judging.evaluator import early_measurements
 from offpolicy.options.declare import from_arguments
 from offpolicy.options.docstrings import documented
@@ -24,9 +25,10 @@ from offpolicy.options.running import RunOptions
     EvaluationOptions, RunOptions, log=LOG_ARGUMENT, policy=POLICY_ARGUMENT, progress=PROGRESS_ARGUMENT
 )
 def evaluate(  # noqa: D417
-    log: LogLike,
+    log: LogLike | None = None,
     policy: Any = None,
     *,
+    demos: Demos | Any = None,
     target_probability: Any = None,
     target_action: Any = None,
     estimator: EstimatorName = "auto",
@@ -42,19 +44,21 @@ def evaluate(  # noqa: D417
     threads: int | None = None,
     cluster: str | None = None,
     progress: Progress = silent,
-) -> Evaluation:
+) -> Any:
     """Estimate from a log what a policy would earn, compare it with a baseline, and decide whether to ship.
 
     Give exactly one of `policy`, `target_probability` and `target_action`.
 
     Args:
+        demos: In place of a log, later sequences or baskets, as `Demos` or anything that `read_demos` takes.
+            The result is then a `Ranking`: how well an embedding policy foretells their items.
         target_probability: In place of a policy, its probability of each logged action: a column's name, or
             an array with a value for each row of the log.
         target_action: In place of a policy, the action that it would take in each row, likewise.
 
     Returns:
-        The policy's value and its lift over the baseline, with their intervals, the decision and any
-        warnings. A log that cannot judge the policy gives the verdict "unsupported", and no error.
+        An `Evaluation`: the policy's value and its lift over the baseline, with their intervals, the decision
+        and any warnings. A log that cannot judge the policy gives the verdict "unsupported", and no error.
 
     Raises:
         InputError: The log is bad, an option is out of range, or the policy does not fit the log.
@@ -72,6 +76,13 @@ def evaluate(  # noqa: D417
     """
     options = from_arguments(EvaluationOptions, locals())
     run = from_arguments(RunOptions, locals())
+    if isinstance(log, Demos) and demos is None:
+        log, demos = None, log
+    if demos is not None:
+        for_logs = {"log": log, "target_probability": target_probability, "target_action": target_action}
+        return evaluate_on_demos(demos, policy, options, seed, for_logs)
+    if log is None:
+        raise InputError("Nothing to evaluate on: give a log, or --demos.")
     target = _only_target(policy, target_probability, target_action)
     log = as_log(log, cluster, threads)
 

@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from offpolicy.api import naming
 from offpolicy.api.evaluating import call_text
-from offpolicy.api.policy import Policy
-from offpolicy.api.reading import PROGRESS_ARGUMENT, Demos, Log, LogLike, as_log, read_demos, usable
+from offpolicy.api.policy import Policy, load
+from offpolicy.api.reading import PROGRESS_ARGUMENT, Demos, Log, LogLike, Path, as_demos, as_log, usable
 from offpolicy.api.results import Evaluation, LearnResult
 from offpolicy.data.workers import Progress, Threads, silent
 from offpolicy.errors import InputError
@@ -31,6 +31,7 @@ from offpolicy.options.learning import (
     TableSharing,
 )
 from offpolicy.options.running import RunOptions
+from offpolicy.policies.file import StoredPolicy
 
 
 @documented(LearningOptions, JudgingOptions, GivenSettings, RunOptions, progress=PROGRESS_ARGUMENT)
@@ -48,6 +49,7 @@ def learn(  # noqa: D417
     budget: float | None = None,
     guard: Sequence[str] | str = (),
     demos: Demos | Any = None,
+    warm_start: Policy | Path | None = None,
     memory: int | None = None,
     support: Support = "logged",
     l2: float | None = None,
@@ -79,6 +81,8 @@ def learn(  # noqa: D417
             to learn from demos alone.
         demos: Sequences or baskets of items that people made, as `Demos` or anything that `read_demos`
             takes. Beside a log, they need one whose context is an item.
+        warm_start: An embedding policy, or its file, to go on from. It learns the new demos, rows and items,
+            and keeps the rest. What it has learned from already is told by its times, and is left out.
 
     Returns:
         The policy, how it was chosen, and its verdict on the held-out rows.
@@ -113,11 +117,9 @@ def learn(  # noqa: D417
     data = (
         None if opened is None else naming.with_columns(opened, usable(opened, cluster, threads), [against])
     )
-    request = Request.of(options, given, seed, data)
+    request = Request.of(options, given, seed, data, _stored_policy(warm_start))
     check_judging(request, judging, has_log=data is not None)
-    if demos is not None and not isinstance(demos, Demos):
-        demos = read_demos(demos)
-    demo_data = None if demos is None else demos._data
+    demo_data = None if demos is None else as_demos(demos)._data
     check_method(request, data, demo_data)
 
     call = _call_text(opened, request, judging)
@@ -132,6 +134,13 @@ def learn(  # noqa: D417
         evaluation=None if outcome.judgement is None else Evaluation(**vars(outcome.judgement)),
         policy=Policy(outcome.stored, baseline_file=naming.file_of(against)),
     )
+
+
+def _stored_policy(given: Policy | Path | None) -> StoredPolicy | None:
+    """Return what a policy holds, opening its file if need be."""
+    if given is None:
+        return None
+    return (given if isinstance(given, Policy) else load(given))._saved
 
 
 def _with_judging(

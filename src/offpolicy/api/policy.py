@@ -1,33 +1,29 @@
 """The public class `Policy`, and the function `load`."""
 
-import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path as FilePath
 from typing import Any, Literal
 
-import numpy as np
 import pyarrow as pa
 
-from offpolicy.actions.uses import Use
-from offpolicy.api import cautions, embeddings, picks, predictions
-from offpolicy.api.predictor import UNREAD_COLUMN, Predictor
-from offpolicy.api.reading import Demos, LogLike, Path, as_log
+from offpolicy.api import cautions, embeddings, picks, predictions, recommending
+from offpolicy.api.deciding import Choice as Choice
+from offpolicy.api.deciding import Decider
+from offpolicy.api.predictor import Predictor
+from offpolicy.api.reading import Demos, LogLike, Path, as_demos, as_log
 from offpolicy.api.replacing import POLICY, check_kind, check_successor
 from offpolicy.data.arrays import Floats, Table
-from offpolicy.data.hashing import uniform
 from offpolicy.data.output import whole_file
-from offpolicy.errors import InputError, require
+from offpolicy.errors import require
 from offpolicy.options.declare import Names, names
 from offpolicy.options.docstrings import documented
 from offpolicy.policies import file
-from offpolicy.policies.quick import QuickDecider
 
 takes_contexts = documented(
     contexts="A path; or a pandas, Polars or Arrow table, a dict of columns or a list of dicts. It has the "
     "columns that the policy was learned with, and may have a column `eligible` with each row's eligible "
-    "actions. Other columns are ignored.",
+    "actions, and a column `exclude` with those that it must not get. Other columns are ignored.",
     keep="Columns of the contexts to copy into the result, such as an id.",
     action_features="A path or a table of new actions with their features, for a policy that was learned "
     "with action features.",
@@ -35,24 +31,6 @@ takes_contexts = documented(
     "without the eligible actions that it was judged among, or with a feature far off its old scale.",
 )
 """A decorator that describes the parameters which the methods of `Policy` have in common."""
-
-
-@dataclass(frozen=True)
-class Choice:
-    """One decision, as `Policy.decide` returns it. Log the propensity along with the action.
-
-    Attributes:
-        action: The action's id as text, or an amount as a number. For a slate, its first item.
-        propensity: The probability with which that action was drawn, exploration included. For an amount it
-            is a density.
-        actions: A slate's items, from the top. Empty for a single action.
-        propensities: The probability of each of those items, given the items above it.
-    """
-
-    action: Any
-    propensity: float
-    actions: tuple[str, ...] = ()
-    propensities: tuple[float, ...] = ()
 
 
 class Policy:
@@ -258,6 +236,7 @@ class Policy:
         eligible: Any = None,
         explore: float = 0.0,
         *,
+        exclude: Any = None,
         top: int | None = None,
         seed: int | None = None,
     ) -> Choice:
@@ -268,6 +247,8 @@ class Policy:
             eligible: The actions to choose among, as a list or as "a|b|c". By default those that the context
                 lists under `eligible`, or else all.
             explore: The probability of taking a random eligible action, within any budget.
+            exclude: Actions that must not be chosen, likewise. They add to any that the context lists under
+                `exclude`.
             top: The length of a slate to draw. A policy for slates draws one anyway.
             seed: The seed of the draw. By default it is fresh on every call.
 
@@ -275,7 +256,7 @@ class Policy:
             The action, with its id as text, and the propensity to log with it.
 
         Raises:
-            InputError: A feature is missing or bad, or `eligible` is empty or does not go with the policy.
+            InputError: A feature is missing or bad, or `eligible` and `exclude` leave nothing to choose.
 
         Examples:
             >>> import offpolicy as op
@@ -284,46 +265,11 @@ class Policy:
             >>> choice.action, choice.propensity
             ('a', 1.0)
         """
-        if not isinstance(context, Mapping):
-            context = _row_as_dict(context)
-        eligible_column = self._saved.policy.schema.eligible or "eligible"
-        if eligible is None:
-            eligible = context.get(eligible_column, context.get("eligible"))
-        elif not isinstance(eligible, str):
-            eligible = list(eligible)
-            require(
-                eligible, "eligible= is empty, so there is nothing to choose. Pass None for every action."
-            )
-        if top is None:
-            choice = self._decide_quickly(context, eligible, explore, seed)
-            if choice is not None:
-                return choice
-
-        row = dict(context)
-        if eligible is not None:
-            self._saved.policy.space.require(Use.ELIGIBLE, "Leave eligible= out.")
-            row[eligible_column] = eligible
-        if not row:
-            row[UNREAD_COLUMN] = None
-        return _choice_of(self.sample([row], seed, top=top, explore=explore, force=True))
-
-    def _decide_quickly(
-        self, context: Mapping[str, Any], eligible: Any, explore: float, seed: int | None
-    ) -> Choice | None:
-        """Decide without building a table. Return None for whatever needs `sample`, or its messages."""
-        needs_no_eligible = eligible is None and not self._saved.within_eligible
-        has_plain_eligible = isinstance(eligible, list) or needs_no_eligible
-        if self._quick is None or not has_plain_eligible or not 0 <= explore <= 1:
-            return None
-        # With a seed, this is the number that `sample` draws for its first row.
-        draw = secrets.randbits(53) * 2.0**-53 if seed is None else float(uniform(np.zeros(1, int), seed)[0])
-        action_and_propensity = self._quick.decide(context, eligible, explore, draw)
-        return None if action_and_propensity is None else Choice(*action_and_propensity)
+        return self._decider.decide(context, eligible, exclude, explore, top, seed)
 
     @cached_property
-    def _quick(self) -> QuickDecider | None:
-        """The fast path of `decide`, if this kind of policy has one."""
-        return QuickDecider.of(self._saved.policy)
+    def _decider(self) -> Decider:
+        return Decider(self._saved, self._name)
 
     @takes_contexts
     def probabilities(
@@ -391,6 +337,48 @@ class Policy:
         predictor = Predictor(self._saved, self._name, action_features=action_features, force=force)
         return pa.concat_tables(predictor.tables(contexts, pick, names(keep)))
 
+    def recommend(self, demos: Demos | Any, k: int = recommending.USUAL_LENGTH) -> Table:
+        """List the best next items for each sequence or basket, by an embedding policy.
+
+        One item is enough. Items that the policy has never met are passed over, and a sequence with no other
+        gets its general favourites. Where its demos hardly ever repeated an item, neither does it.
+
+        Args:
+            demos: The sequences or baskets so far, as `Demos` or anything that `read_demos` takes.
+            k: How many items each gets. It gets fewer only if no more are left.
+
+        Returns:
+            An Arrow table with the columns `sequence`, `rank` (from 1), `action` and `probability`. A
+            sequence has its id as text, or else its line or its place in the list, from 1.
+
+        Raises:
+            InputError: The policy is not an embedding.
+
+        Examples:
+            >>> import offpolicy as op
+            >>> policy = op.learn(demos=[["intro", "verse", "chorus", "outro"]] * 50).policy
+            >>> policy.recommend([["intro", "verse"]], k=1).select(["sequence", "action"]).to_pylist()
+            [{'sequence': '1', 'action': 'chorus'}]
+        """
+        predictor = Predictor(self._saved, self._name)
+        return pa.concat_tables(recommending.recommendations(predictor, as_demos(demos)._interactions, k))
+
+    def similar(self, item: Any, k: int = recommending.USUAL_LENGTH) -> Table:
+        """List the items that are most like one item, by an embedding policy. Popularity plays no part.
+
+        Args:
+            item: The item's id.
+            k: How many other items to list.
+
+        Returns:
+            An Arrow table with the columns `action` and `similarity`, a cosine from -1 to 1. The most alike
+            comes first.
+
+        Raises:
+            InputError: The policy is not an embedding, or has never met the item.
+        """
+        return embeddings.similar(self._saved.policy, item, k)
+
     def stream(
         self, item: str, n: int = 20, seed: int = 0, *, context: Mapping[str, Any] | None = None
     ) -> list[str]:
@@ -447,25 +435,6 @@ class Policy:
         if isinstance(log, Demos):
             return embeddings.log_likelihood_of_demos(scorer, log)
         return embeddings.log_likelihood_of_log(self._saved.policy, scorer, as_log(log))
-
-
-def _row_as_dict(row: Any) -> dict[str, Any]:
-    """Return a row of a pandas table as a dict, and refuse anything else."""
-    if not predictions.is_pandas(row, "Series"):
-        raise InputError(
-            f"decide takes one context as a dict or a pandas row, not a {type(row).__name__}. For a table, "
-            "use predict or sample."
-        )
-    return dict(row.to_dict())
-
-
-def _choice_of(drawn: Table) -> Choice:
-    """Turn what `sample` gives for one row into a `Choice`."""
-    actions = tuple(drawn["action"].to_pylist())
-    propensities = tuple(drawn["probability"].to_pylist())
-    if "position" not in drawn.column_names:
-        return Choice(actions[0], propensities[0])
-    return Choice(actions[0], propensities[0], actions=actions, propensities=propensities)
 
 
 def load(path: Path) -> Policy:

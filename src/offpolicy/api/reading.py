@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from offpolicy.actions.uses import Use
@@ -16,12 +17,14 @@ from offpolicy.data.sources.files import File
 from offpolicy.data.sources.opening import Hints, open_sources
 from offpolicy.data.sources.wrappers import Widened, aligned
 from offpolicy.errors import require, warn
+from offpolicy.logs.batches.interactions import Interactions
 from offpolicy.logs.checks import misreads
 from offpolicy.logs.columns import slates
 from offpolicy.logs.columns.demo_columns import NamedColumns
 from offpolicy.logs.columns.roles import column_for
-from offpolicy.logs.loading import demos, reading
+from offpolicy.logs.loading import interactions, reading
 from offpolicy.logs.loading.contexts import read_action_features, spelled_features
+from offpolicy.logs.loading.demos import DemoData
 from offpolicy.logs.loading.preview import Preview
 from offpolicy.logs.log import LogData
 from offpolicy.options.declare import Names, from_arguments, names
@@ -64,14 +67,28 @@ class Demos:
     `read_demos` makes them. `len(demos)` is the number of pairs of an item and the item that came next.
     """
 
-    def __init__(self, data: demos.DemoData) -> None:
-        self._data = data
+    def __init__(self, interactions: Interactions, name: str, action_features: Table | None = None) -> None:
+        self._interactions = interactions
+        self._name = name
+        """What messages call them."""
+        self._action_features = action_features
+
+    @cached_property
+    def _pairs(self) -> DemoData:
+        """The pairs of an item and the next. There may be none, as one item is enough for a list."""
+        return DemoData.of(self._interactions, self._action_features)
+
+    @property
+    def _data(self) -> DemoData:
+        """The pairs to learn from, of which there must be one."""
+        self._pairs.require_pairs(self._name)
+        return self._pairs
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._pairs)
 
     def __repr__(self) -> str:
-        return f"Demos({len(self):,} pairs, {len(self._data.items):,} items)"
+        return f"Demos({len(self):,} pairs, {len(self._pairs.items):,} items)"
 
 
 LogLike: TypeAlias = Log | Any
@@ -321,14 +338,14 @@ def read_demos(  # noqa: D417
         basket: The column whose rows with one id are a basket, in which the order means nothing. Default:
             found by its name.
         item: The column with the item. Default: found by its name.
-        time: The column that orders a sequence, or "none" for the order of the rows. Default: `position`, or
-            else found by its name.
+        time: The column that orders a sequence and dates a basket, or "none" for the order of the rows.
+            Default: `position`, or else found by its name.
         action_features: A path or a table with the items' own features, one row for each item. It is for
             learning without a log; with one, pass it to `read_log`.
         categorical: Columns of `action_features` that are categories, even if they look like numbers.
 
     Returns:
-        The demos, for `learn` and `Policy.log_likelihood`.
+        The demos, for `learn`, `evaluate`, `Policy.recommend` and `Policy.log_likelihood`.
 
     Raises:
         InputError: A column is missing or a row is bad, or `action_features` describes none of the items.
@@ -351,14 +368,21 @@ def open_demos(
     case_sensitive: bool,
 ) -> Demos:
     """Read and check demos, with the arguments that `read_demos` describes."""
-    data = demos.read(source, encoding, named)
+    events, name = interactions.read(source, encoding, named)
+    require(len(events.sizes), f"{name}: there is no item.")
+    items = events.item.used()
     if not case_sensitive:
-        for notice in misreads.check_letter_case(data.items, "The demos"):
+        for notice in misreads.check_letter_case(items, "The demos"):
             warn(notice.message)
-    if action_features is not None:
-        table = read_action_features(
-            action_features, "action", encoding, item="item", categorical=names(categorical)
-        )
-        _undescribed_actions(data.items, table, "the demos' items")
-        data = replace(data, action_features=table)
-    return Demos(data)
+    if action_features is None:
+        return Demos(events, name)
+    table = read_action_features(
+        action_features, "action", encoding, item="item", categorical=names(categorical)
+    )
+    _undescribed_actions(items, table, "the demos' items")
+    return Demos(events, name, table)
+
+
+def as_demos(given: Demos | Any) -> Demos:
+    """Return a demos argument as `Demos`. Anything else is read as by `read_demos`, with its defaults."""
+    return given if isinstance(given, Demos) else read_demos(given)

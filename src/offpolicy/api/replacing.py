@@ -13,6 +13,12 @@ REPORT_TITLE = b"<title>Launch review: "
 """What every report has near its start."""
 REPORT_HEAD_BYTES = 1_000
 """How much of a file is searched for that title."""
+PREDICTED_COLUMNS = (
+    ["row", "action", "probability"],
+    ["row", "action", "expected"],
+    ["sequence", "rank", "action", "probability"],
+)
+"""The ways in which the output of `predict` starts."""
 JOINED_COUNT = re.compile(r"events(_events)*")
 """The name of the column in which `join` counts events. It gets a suffix where the name is taken."""
 
@@ -54,8 +60,9 @@ def _is_report(path: Path) -> bool:
 
 
 def _holds_predictions(path: Path) -> bool:
-    """Say whether a file starts with the three columns that `predict` writes."""
-    return _columns(path, ["row"])[:3] in (["row", "action", "probability"], ["row", "action", "expected"])
+    """Say whether a file starts with the columns that `predict` writes."""
+    columns = _columns(path, ["row", "sequence"])
+    return any(columns[: len(start)] == start for start in PREDICTED_COLUMNS)
 
 
 def _is_joined(path: Path) -> bool:

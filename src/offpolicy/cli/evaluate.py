@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
+from offpolicy.cli.demos import DemoOptions
 from offpolicy.cli.flags import command
-from offpolicy.cli.shared import POLICY_NAMES, LogPaths, OutputOptions, read_log, report_and_exit
-from offpolicy.errors import require
+from offpolicy.cli.shared import POLICY_NAMES, OptionalLogPaths, OutputOptions, read_log, report_and_exit
+from offpolicy.errors import InputError, require
 from offpolicy.options.declare import Option, as_arguments
 from offpolicy.options.judging import EvaluationOptions
 from offpolicy.options.reading import ReadingOptions
@@ -17,7 +18,7 @@ from offpolicy.options.running import RunOptions
     "offpolicy evaluate log.csv --target-probability p_new --report review.html",
 )
 def evaluate(
-    logs: LogPaths,
+    logs: OptionalLogPaths = None,
     *,
     policy: Annotated[str | None, Option(f"The policy to evaluate: {POLICY_NAMES}.", "NAME")] = None,
     target_probability: Annotated[
@@ -27,6 +28,7 @@ def evaluate(
     target_action: Annotated[
         str | None, Option("In place of a policy: the column with the action that it would take.", "COL")
     ] = None,
+    demos: DemoOptions,
     judging: EvaluationOptions,
     output: OutputOptions,
     reading: ReadingOptions,
@@ -38,6 +40,20 @@ def evaluate(
     from offpolicy.api import evaluating
     from offpolicy.api.replacing import REPORT
     from offpolicy.cli import outputs, terminal
+
+    if demos.demos:
+        require(not logs, "Give a log or --demos, not both.")
+        require(policy, "With --demos, name a policy file with --policy.")
+        require(
+            not output.report, "--report does not go with --demos, which have no rewards and get no verdict."
+        )
+        with terminal.working("Ranking"):
+            later = demos.read(reading, has_log=False)
+            ranking = evaluating.evaluate(policy=policy, demos=later, seed=run.seed, **as_arguments(judging))
+        terminal.show(ranking, output.json)
+        return
+    if not logs:
+        raise InputError("Nothing to evaluate on: give a log, or --demos.")
 
     named_inputs = [*logs, policy, judging.against, reading.action_features]
     inputs = outputs.files_of(named_inputs, any_suffix=reading.format is not None)

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from offpolicy.cli.demos import DemoOptions
 from offpolicy.cli.flags import command
 from offpolicy.cli.shared import OUTPUT_FLAGS, Force, RunnablePolicy
 from offpolicy.errors import require, warn
 from offpolicy.options.declare import Option, Panel, Range, Repeated
-from offpolicy.options.reading import Format, TextEncoding
+from offpolicy.options.reading import Format, ReadingOptions, TextEncoding
 from offpolicy.options.running import ThreadCount
 
 if TYPE_CHECKING:
@@ -67,14 +68,19 @@ class PickingOptions:
 
 @command(
     "offpolicy predict new.policy customers.csv --keep id -o actions.csv",
-    "offpolicy predict new.policy customers.csv --top 3",
+    "offpolicy predict new.policy --demos plays.csv --top 10",
     "offpolicy predict new.policy customers.csv --sample --explore 0.05",
 )
 def predict(
     policy: RunnablePolicy,
     contexts: Annotated[
-        Path, typer.Argument(metavar="CONTEXTS", help="A file or folder with the policy's columns.")
-    ],
+        Path | None,
+        typer.Argument(
+            metavar="CONTEXTS",
+            help="A file or folder with the policy's columns. With --demos, leave it out.",
+            show_default=False,
+        ),
+    ] = None,
     *,
     output: Annotated[
         Path | None,
@@ -92,21 +98,43 @@ def predict(
     action_features: Annotated[
         Path | None, Option("A table of new actions, with their features.", "FILE", Panel.ACTIONS)
     ] = None,
+    demos: DemoOptions,
+    item: Annotated[
+        str | None,
+        Option("The demos' column with the item. Default: found by its name.", "COL", Panel.SEQUENCES),
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(
+            "The demos' column that orders a sequence. Default: found by its name.", "COL", Panel.SEQUENCES
+        ),
+    ] = None,
     force: Force = False,
     format: Format = None,
     encoding: TextEncoding = None,
     threads: ThreadCount = None,
 ) -> None:
-    """Choose an action for each row of a table, and write row,action,probability."""
+    """Choose an action for each row of a table, and write row,action,probability.
+
+    With --demos, write sequence,rank,action,probability: the best next items of each sequence or basket.
+    """
+    require((contexts is None) == bool(demos.demos), "Give a table of contexts, or else --demos.")
+    require(demos.demos or not (item or time), "--item and --time name columns of --demos.")
+    is_plain_ranking = picking == PickingOptions(top=picking.top) and not keep
+    require(
+        is_plain_ranking or not demos.demos, "With --demos, the only way to pick is --top, with no --keep."
+    )
     from threadpoolctl import threadpool_limits
 
     from offpolicy.api.own import runnable
     from offpolicy.api.predictor import Predictor
+    from offpolicy.api.recommending import USUAL_LENGTH, recommendations
     from offpolicy.api.replacing import PREDICTIONS
     from offpolicy.cli import outputs
     from offpolicy.data.output import write_csv, write_table
 
     inputs = outputs.files_of([policy, contexts, action_features], any_suffix=format is not None)
+    inputs += outputs.files_of(demos.demos, any_suffix=True)
     outputs.check_outputs([(output, PREDICTIONS)], inputs, force)
     loaded = runnable(policy)
     caution = loaded._saved.caution(str(policy))
@@ -120,7 +148,10 @@ def predict(
         format=format,
         encoding=encoding,
     )
-    if picking.expected:
+    sequences = demos.read(ReadingOptions(item=item, time=time, encoding=encoding), has_log=False)
+    if sequences is not None:
+        tables = recommendations(predictor, sequences._interactions, picking.top or USUAL_LENGTH)
+    elif picking.expected:
         tables = predictor.expected_rewards(contexts, keep)
     else:
         tables = predictor.tables(contexts, picking.pick(loaded), keep)

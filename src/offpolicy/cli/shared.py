@@ -32,6 +32,14 @@ LogPaths = Annotated[
         show_default=False,
     ),
 ]
+OptionalLogPaths = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="LOG...",
+        help="The log: files, folders, patterns, or - for standard input. Demos alone need none.",
+        show_default=False,
+    ),
+]
 PolicyPath = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.", show_default=False)]
 RunnablePolicy = Annotated[
     Path, typer.Argument(metavar="POLICY", help="A policy file, or python:MODULE:NAME.", show_default=False)

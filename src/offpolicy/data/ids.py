@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 from typing import Protocol, Self
 
 import numpy as np
@@ -111,6 +112,13 @@ class Vocabulary:
         if code is None:
             return self._canonical._codes.get(_canonical(name), -1)
         return code
+
+    def codes(self, names: Sequence[str]) -> Ints:
+        """Return the `code` of each name in a short list."""
+        codes = np.array(list(map(self._codes.get, names, repeat(-1))), np.int32)
+        for index in np.flatnonzero(codes < 0).tolist():
+            codes[index] = self.code(names[index])
+        return codes
 
     def find(self, names: Column) -> Ints:
         """Return the code of each name in an Arrow array, or -1 for a null or an unknown id."""
@@ -219,8 +227,9 @@ class Ids:
 
     @staticmethod
     def join(parts: Sequence["Ids"]) -> "Ids":
-        """Concatenate the rows of several parts, which must share one vocabulary."""
-        return Ids(np.concatenate([part.codes for part in parts]), parts[0].vocabulary)
+        """Concatenate the rows of several parts. The codes of the first stay as they are."""
+        vocabulary = _vocabulary_of_all(parts)
+        return Ids(np.concatenate([part.into(vocabulary).codes for part in parts]), vocabulary)
 
 
 @dataclass(frozen=True)
@@ -272,6 +281,18 @@ class Sets:
         """Return the part of the vocabulary that occurs in these sets."""
         return _used(self.codes, self.vocabulary)
 
+    def union(self, other: "Sets") -> "Sets":
+        """Return each row's members together with the other's, of those that this vocabulary has."""
+        rows = np.concatenate([self.owners(), other.owners()])
+        codes = np.concatenate([self.codes, other.into(self.vocabulary).codes])
+        return Sets.from_pairs(len(self.sizes), rows, codes, self.vocabulary)
+
+    def has(self, rows: Ints, codes: Ints) -> Bools:
+        """Say for each pair of a row and a code, which are broadcast together, whether that set has it."""
+        stride = len(self.vocabulary) + 1  # so that row × stride + code is a key for the pair, also for -1
+        keys = (self.owners() * stride + self.codes)[self.codes >= 0]
+        return np.isin(rows.astype(np.int64) * stride + codes, keys)
+
     def or_everything(self) -> "Sets":
         """Replace each empty set by the whole vocabulary."""
         if self.sizes.all():
@@ -302,9 +323,19 @@ class Sets:
 
     @staticmethod
     def join(parts: Sequence["Sets"]) -> "Sets":
-        """Concatenate the rows of several parts, which must share one vocabulary."""
+        """Concatenate the rows of several parts. The codes of the first stay as they are."""
+        vocabulary = _vocabulary_of_all(parts)
         offsets = np.cumsum(np.concatenate([[0], *(part.sizes for part in parts)]))
-        return Sets(offsets, np.concatenate([part.codes for part in parts]), parts[0].vocabulary)
+        return Sets(offsets, np.concatenate([part.into(vocabulary).codes for part in parts]), vocabulary)
+
+
+def _vocabulary_of_all(parts: Sequence[Actions]) -> Vocabulary:
+    """Return the first part's vocabulary, extended by any other that a part has."""
+    vocabulary = parts[0].vocabulary
+    for part in parts[1:]:
+        if part.vocabulary is not vocabulary and not part.vocabulary.names.equals(vocabulary.names):
+            vocabulary = vocabulary.extended(part.vocabulary)
+    return vocabulary
 
 
 def _used(codes: Ints, vocabulary: Vocabulary) -> Vocabulary:

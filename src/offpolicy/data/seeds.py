@@ -39,6 +39,8 @@ class Stream(IntEnum):
     """The simulation of a leaderboard's simultaneous intervals."""
     RECENCY_FOLDS = auto()
     """The folds that choose how much recent rows count."""
+    RANKED_EVENTS = auto()
+    """The events of demos on which a ranking is blended and measured."""
 
     def _sequence(self, seed: int) -> np.random.SeedSequence:
         """Return the child of the user's seed that belongs to this purpose."""

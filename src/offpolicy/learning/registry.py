@@ -25,7 +25,7 @@ from offpolicy.learning.linear.crm import Crm
 from offpolicy.learning.linear.dr import DoublyRobust
 from offpolicy.learning.linear.wcrm import Wcrm
 from offpolicy.learning.request import AUTO, Request
-from offpolicy.learning.results import LearnedPolicy
+from offpolicy.learning.results import LearnedPolicy, RowCounts
 from offpolicy.learning.selection import ModelSelection
 from offpolicy.logs.loading.demos import DemoData
 
@@ -124,11 +124,12 @@ def _select_on_items(job: TrainingJob, demos: DemoData | None) -> LearnedPolicy:
 
 def select_on_demos(
     demos: DemoData, request: Request, threads: Threads, progress: Progress
-) -> tuple[LearnedPolicy, int]:
-    """Run model selection on demos alone. Return the policy, and the number of pairs held out to validate."""
+) -> tuple[LearnedPolicy, RowCounts]:
+    """Run model selection on demos alone. Return the policy, and how the pairs were divided."""
     from offpolicy.learning.items.demo_problem import DemoProblem
     from offpolicy.learning.items.nce_demos import NceDemos
 
     problem = DemoProblem(demos, request, threads, progress)
     learned = ModelSelection(problem, [NceDemos(problem)]).run()
-    return learned, int(problem.embedder.is_held_out.sum()) if learned.folds else 0
+    held = int(problem.embedder.is_held_out.sum()) if learned.folds else 0
+    return learned, RowCounts(train=len(demos) - held, validation=held, test=0)

@@ -8,6 +8,7 @@ from offpolicy.data.notices import Notice
 from offpolicy.logs.log import LogData
 from offpolicy.options.declare import as_arguments, flag_of
 from offpolicy.options.learning import GivenSettings, LearningOptions, Support
+from offpolicy.policies.file import StoredPolicy
 
 Record = TypeVar("Record")
 
@@ -32,6 +33,7 @@ class Request:
         support: Whether an embedding may propose only logged pairs of items, or all.
         seed: The seed of every random draw.
         given: The settings that the user fixed, which are not tuned.
+        warm_start: The policy to go on from, if any.
     """
 
     method: str = AUTO
@@ -40,9 +42,16 @@ class Request:
     support: Support = "logged"
     seed: int = 0
     given: GivenSettings = field(default_factory=GivenSettings)
+    warm_start: StoredPolicy | None = None
 
     @staticmethod
-    def of(options: LearningOptions, given: GivenSettings, seed: int, log: LogData | None) -> "Request":
+    def of(
+        options: LearningOptions,
+        given: GivenSettings,
+        seed: int,
+        log: LogData | None,
+        warm_start: StoredPolicy | None = None,
+    ) -> "Request":
         """Return the request for these options. The log, if there is one, decides the default test share."""
         test = options.test
         if test is None:
@@ -55,6 +64,7 @@ class Request:
             support=options.support,
             seed=abs(seed),
             given=given,
+            warm_start=warm_start,
         )
 
     @property

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from offpolicy.data.notices import Notice
+from offpolicy.evaluation.analyses.ranking import RankedEvents, RankingQuality
 from offpolicy.evaluation.results import LogDescription, SampledChoices
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.scales import Scales
@@ -95,7 +96,7 @@ class Behaviour:
 
 @dataclass(frozen=True)
 class RowCounts:
-    """How the rows were divided. With demos alone, these count pairs of items.
+    """How the rows were divided. With demos alone, these count pairs of items, and there is no test.
 
     Attributes:
         train: The rows that candidates were fitted on. The final policy also learned from `validation`.
@@ -133,6 +134,7 @@ class LearnedPolicy:
         logger_weights: The weight that its objective gave to each logger, by name.
         within_eligible: Whether it was learned among each row's eligible actions, and so needs them.
         scales: The usual scale of each feature, against which new contexts are checked.
+        ranked: How well it ranked the latest events of its demos, before it learned from those too.
     """
 
     policy: StochasticPolicy
@@ -152,6 +154,7 @@ class LearnedPolicy:
     logger_weights: dict[str, float] = field(default_factory=dict)
     within_eligible: bool = False
     scales: Scales = field(default_factory=dict)
+    ranked: RankedEvents | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -173,6 +176,9 @@ class LearnSummary:
         warnings: Anything that may mislead, from both learning and the verdict.
         spent: The policy's mean cost for a decision, on the test rows or, where this very policy was not
             tested, on the training rows. None if no costs were given.
+        ranking: For demos alone, the hit rate and NDCG at 10 of the `policy`, of `neighbours` (co-occurrence
+            counts) and of `popularity`. They are from the latest events, before the policy learned from
+            those too. None beside a log, under `--method nce-likelihood`, or with too few events.
     """
 
     method: str
@@ -186,6 +192,9 @@ class LearnSummary:
     behaviour: Behaviour
     warnings: list[Notice]
     spent: float | None
+    ranking: dict[str, RankingQuality] | None
+    _ranked: RankedEvents | None
+    """Those figures, with the number of events behind them."""
     _about: LogDescription
     """The description of the log that heads a report."""
     _choices: SampledChoices | None = field(compare=False)

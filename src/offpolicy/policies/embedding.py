@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +12,16 @@ from offpolicy.actions.base import ActionSpace
 from offpolicy.data.arrays import Bools, Floats, Ints, Table, sigmoid
 from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.notices import listed
-from offpolicy.logs.batches.histories import HISTORY, Histories
+from offpolicy.logs.batches.histories import HISTORY, MOST_MEMORY, Histories
 from offpolicy.logs.batches.rows import Contexts
 from offpolicy.models.encoding.action_features import actions_in
 from offpolicy.models.encoding.descriptions import Catalogue, Descriptions
 from offpolicy.models.encoding.rows import Encoding
 from offpolicy.models.encoding.users import UserEncoder
-from offpolicy.models.scoring.embedding import EmbeddingTables, Queries
+from offpolicy.models.scoring.embedding import EmbeddingTables, Queries, latest_plays
+from offpolicy.models.scoring.links import Links
 from offpolicy.models.scoring.records import Record, require_consistent, to_record
+from offpolicy.policies.demo_training import DemoTraining
 from offpolicy.policies.drift import changed_features, unknown_eligible
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.policies.scorer import Scorer, Scoring
@@ -67,7 +70,7 @@ class ItemScorer(Scorer):
 
     def queries(self, contexts: Contexts) -> Queries:
         """Encode contexts for these tables."""
-        return queries_of(contexts, self.items, self.tables.memory, self.listener)
+        return queries_of(contexts, self.items, self.tables.reach, self.listener)
 
     def item_tables(self) -> dict[str, Floats]:
         """Return every array that has a row for each item, by name."""
@@ -94,9 +97,10 @@ class ItemScorer(Scorer):
 
     def record(self) -> dict[str, Any]:
         """Return the shared fields as a policy file holds them."""
+        tables = to_record(self.tables, links=self.tables.links and self.tables.links.record())
         return {
             "actions": self.items.tolist(),
-            "tables": {name: table for name, table in to_record(self.tables).items() if table is not None},
+            "tables": {name: table for name, table in tables.items() if table is not None},
             "features": self.listener and self.listener.record(),
             "descriptions": self.descriptions and self.descriptions.record(),
         }
@@ -122,11 +126,40 @@ class EmbeddingScorer(ItemScorer):
         vectors: The items' vectors in each domain, for users to look at. No score depends on them.
         mean_reward: The mean of the log that it learned from. A reward above it counted as +1, and any
             other as -1.
+        skips_seen: Whether the current item and all before it are passed over.
+        is_unordered: Whether the current item and its history are one basket, whose order means nothing.
+        training: The state in which its training ended, if it learned from demos alone by counts too.
     """
 
     support: Sets | None = None
     vectors: Mapping[str, Floats] = field(default_factory=dict)
     mean_reward: float | None = None
+    skips_seen: bool = False
+    is_unordered: bool = False
+    training: DemoTraining | None = None
+
+    @staticmethod
+    def in_fixed_order(played: Ints) -> Ints:
+        """Return each row's distinct known items, by falling code and padded with -1, in the same shape."""
+        return -np.sort(-latest_plays(played[:, 0], played[:, 1:]), axis=1)
+
+    def queries(self, contexts: Contexts) -> Queries:
+        """Encode contexts for these tables. A basket gives the same queries in any order."""
+        if not self.is_unordered:
+            return super().queries(contexts)
+        played = self.in_fixed_order(queries_of(contexts, self.items, MOST_MEMORY, None).played)
+        return Queries(played[:, 0], played[:, 1:])
+
+    @cached_property
+    def directions(self) -> Floats:
+        """A vector of length 1 for each item, whose products with the others say how alike the items are.
+
+        Two items are alike if they follow the same items and lead to the same items. Popularity lies in the
+        biases, in the vectors' lengths and in the direction that they all share, so all three are left out.
+        """
+        roles = [self.tables.action, self.tables.context]
+        halves = [_unit_rows(table[:-1] - table[:-1].mean(axis=0)) for table in roles]
+        return _unit_rows(np.hstack(halves))
 
     def prepare(self, contexts: Contexts) -> Scoring:
         """Encode a batch of contexts."""
@@ -137,6 +170,7 @@ class EmbeddingScorer(ItemScorer):
             score=lambda rows, eligible: self.tables.scores(queries[rows], eligible),
             default_eligible=None if support is None else lambda: support[queries.item],
             scores_unknown=True,
+            seen=seen_items(contexts) if self.skips_seen else None,
         )
 
     def drift(self, contexts: Contexts) -> dict[str, str]:
@@ -183,6 +217,9 @@ class EmbeddingScorer(ItemScorer):
             "support": self.support and {"offsets": self.support.offsets, "codes": self.support.codes},
             "vectors": dict(self.vectors),
             "mean_reward": self.mean_reward,
+            "skips_seen": self.skips_seen,
+            "is_unordered": self.is_unordered,
+            "training": self.training and self.training.record(),
         }
 
     @staticmethod
@@ -191,12 +228,46 @@ class EmbeddingScorer(ItemScorer):
         items = Vocabulary(record["actions"])
         scorer = EmbeddingScorer(
             items=items,
-            tables=EmbeddingTables(**record["tables"]),
+            tables=_restore_tables(record),
             support=None if record["support"] is None else _restore_support(record["support"], items),
             vectors=record["vectors"],
             mean_reward=record.get("mean_reward"),
+            skips_seen=bool(record.get("skips_seen")),
+            is_unordered=bool(record.get("is_unordered")),
+            training=DemoTraining.restore(record["training"], len(items)) if record.get("training") else None,
         )
         return scorer._with_optional_parts(record)
+
+
+def _unit_rows(table: Floats) -> Floats:
+    """Scale each row of a table to the length 1, in place, and return the table. Zeros stay as they are."""
+    table /= np.sqrt(np.einsum("nd,nd->n", table, table))[:, None] + np.float32(1e-12)
+    return table
+
+
+def seen_items(contexts: Contexts) -> Sets:
+    """Return the current item of each row and all before it, whether or not a policy knows them."""
+    item = contexts.item
+    assert item is not None
+    rows = np.arange(len(contexts))
+    if contexts.history is None:
+        return Sets.from_pairs(len(rows), rows, item.codes, item.vocabulary)
+    earlier = contexts.history.members()
+    vocabulary = earlier.vocabulary
+    if vocabulary is not item.vocabulary:
+        vocabulary = vocabulary.extended(item.used())
+    owners = np.append(rows, earlier.owners())
+    return Sets.from_pairs(
+        len(rows), owners, np.append(item.into(vocabulary).codes, earlier.codes), vocabulary
+    )
+
+
+def _restore_tables(record: Record) -> EmbeddingTables:
+    """Read the tables from the record of their scorer."""
+    tables = dict(record["tables"])
+    if "links" in tables:
+        tables["links"] = Links.restore(tables["links"], len(record["actions"]))
+    return EmbeddingTables(**tables)
 
 
 def _restore_support(record: Record, items: Vocabulary) -> Sets:
@@ -289,7 +360,7 @@ class PairRewardScorer(ItemScorer):
         """Read the scorer from a policy file."""
         scorer = PairRewardScorer(
             items=Vocabulary(record["actions"]),
-            tables=EmbeddingTables(**record["tables"]),
+            tables=_restore_tables(record),
             level=record["level"],
             offset=record["offset"],
             span=record["span"],

@@ -31,7 +31,7 @@ from offpolicy.policies.rules import RuleScorer
 from offpolicy.policies.scales import FeatureScale, Scales, scales_from_moments
 from offpolicy.policies.scorer import Scorer
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """The format that is written. Every earlier one is still read."""
 UNKNOWN = "unknown"
 """The decision of a policy of format 1 or 2, which did not record it."""
@@ -79,6 +79,7 @@ class StoredPolicy:
         decision: The decision that it got when it was learned, or None if it had no test.
         guards: The guardrails that it was judged with.
         scales: The scale of each number that it learned from.
+        learned_until: The time of the last logged row that it learned from, in seconds, if its log had times.
     """
 
     policy: StochasticPolicy
@@ -92,6 +93,7 @@ class StoredPolicy:
     decision: str | None = None
     guards: tuple[str, ...] = ()
     scales: Scales = field(default_factory=dict)
+    learned_until: float | None = None
 
     def caution(self, name: str) -> str | None:
         """Say that a learned policy, called `name`, is not known to have shipped; or return None if it is."""
@@ -149,6 +151,7 @@ def write(saved: StoredPolicy, target: Path | IO[bytes]) -> None:
         "needs_draws": saved.needs_draws,
         "guards": saved.guards,
         "scales": [{"feature": name, **to_record(scale)} for name, scale in saved.scales.items()],
+        "learned_until": saved.learned_until,
     }
     write_record(record, target)
 
@@ -200,6 +203,7 @@ def _restore(record: dict[str, Any]) -> StoredPolicy:
         rewards=record.get("rewards"),
         tested=TestRows.restore(record["tested"]) if record.get("tested") else None,
         needs_draws=bool(record.get("needs_draws")),
+        learned_until=None if record.get("learned_until") is None else float(record["learned_until"]),
     )
     if record["format_version"] <= 2:
         return _from_format_2(saved)

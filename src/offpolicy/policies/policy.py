@@ -9,6 +9,7 @@ import pyarrow as pa
 from offpolicy.actions.base import ActionSpace, ChosenActions, Distribution, Marginals
 from offpolicy.data.arrays import BLOCK_CELLS, LEAST_WIDTH, Bools, Floats, Ints
 from offpolicy.data.ids import Actions, Sets, Vocabulary
+from offpolicy.errors import InputError
 from offpolicy.logs.batches.rows import Contexts
 from offpolicy.logs.loading.contexts import Schema
 from offpolicy.policies.exploration import Pricing
@@ -17,17 +18,33 @@ from offpolicy.policies.scorer import Scorer, Scoring
 LEAST_ROWS = 16
 """The fewest rows in a block, however many actions, so that one product with a large table serves several."""
 
+NOTHING_LEFT = '"exclude" leaves no action to choose. Exclude fewer, or make more eligible.'
+"""The message for a context in which every action is ruled out."""
+
 ScoredBlock = tuple[Ints, Distribution]
 """The indices of some rows of a batch, and their distribution over the actions."""
 
 
-def _without_items_above(codes: Ints, above: Sets) -> Ints:
-    """Turn each row's codes that its slate already holds into padding, unless it would have none left."""
-    stride = len(above.vocabulary) + 1  # so that row × stride + code is a key for the pair
-    above_keys = (above.owners() * stride + above.codes)[above.codes >= 0]
-    is_above = np.isin(np.arange(len(codes))[:, None] * stride + codes, above_keys)
-    has_any_left = ((codes >= 0) & ~is_above).any(axis=1, keepdims=True)
-    return np.where(is_above & has_any_left, -1, codes)
+def _without(codes: Ints, removed: Sets, is_every_action: bool) -> tuple[Ints, Bools]:
+    """Turn each row's `removed` codes into padding, unless it would have none left.
+
+    Args:
+        codes: The padded codes of some rows.
+        removed: The codes to remove from each row.
+        is_every_action: Whether each code stands in the slot of that number, so that none must be searched.
+
+    Returns:
+        The codes that are left, and a mark on the rows that would have had none.
+    """
+    left = codes.copy()
+    if is_every_action:
+        is_known = removed.codes >= 0
+        left[removed.owners()[is_known], removed.codes[is_known]] = -1
+    else:
+        left[removed.has(np.arange(len(codes))[:, None], codes)] = -1
+    is_emptied = left.max(axis=1) < 0
+    left[is_emptied] = codes[is_emptied]
+    return left, is_emptied
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +82,8 @@ class StochasticPolicy:
         """
         if not len(contexts):
             return
+        if not self.space.has_eligible_actions:
+            contexts = replace(contexts, exclude=None)
         scoring = self.scorer.prepare(contexts)
         sources = self._sources_of_eligible(contexts, scoring)
         widths = np.zeros(len(contexts), int)
@@ -76,52 +95,63 @@ class StochasticPolicy:
             for uses_source, eligible in sources:
                 rows = run[uses_source[run]]
                 if len(rows):
-                    blocks.append((rows, self._distribution(scoring, rows, eligible, contexts.above)))
+                    blocks.append((rows, self._distribution(scoring, contexts, rows, eligible)))
             yield blocks
 
     def _sources_of_eligible(self, contexts: Contexts, scoring: Scoring) -> list[tuple[Bools, Sets | None]]:
         """Divide the rows by where their eligible actions come from, as pairs of a mask and those actions.
 
         A row uses the ones that it lists, or failing that the scorer's own, or failing that every action,
-        for which the source is None.
+        for which the source is None. The scorer's own fail too once all of them are ruled out.
         """
         sources: list[tuple[Bools, Sets | None]] = []
         is_left = np.ones(len(contexts), bool)
 
-        def add(eligible: Sets) -> None:
-            uses_source = is_left & (eligible.sizes > 0)
+        def add(eligible: Sets, has_any: Bools) -> None:
+            uses_source = is_left & has_any
             sources.append((uses_source, eligible))
             is_left[uses_source] = False
 
         if contexts.eligible is not None and self.space.has_eligible_actions:
-            add(contexts.eligible)
+            add(contexts.eligible, contexts.eligible.sizes > 0)
         if scoring.default_eligible is not None and is_left.any():
-            add(scoring.default_eligible())
+            own = scoring.default_eligible()
+            owners = own.owners()
+            is_open = np.ones(len(owners), bool)
+            for removed in filter(None, (contexts.exclude, scoring.seen, contexts.above)):
+                is_open &= ~removed.into(own.vocabulary).has(owners, own.codes)
+            add(own, np.bincount(owners[is_open], minlength=len(contexts)) > 0)
         return [*sources, (is_left, None)]
 
     def _distribution(
-        self, scoring: Scoring, rows: Ints, eligible: Sets | None, above: Sets | None
+        self, scoring: Scoring, contexts: Contexts, rows: Ints, eligible: Sets | None
     ) -> Distribution:
-        """Return the distribution in some rows, over their eligible actions less those above in the slate.
+        """Return the distribution in some rows, over their eligible actions less those that are ruled out.
 
-        Where the scorer would take none of a row's eligible actions, they are equally likely.
+        Where the scorer would take none of those that are left, they are equally likely.
         """
-        if eligible is None and above is None:
+        if eligible is None and not any((contexts.exclude, scoring.seen, contexts.above)):
             scores = scoring.score(rows, None)
             scores /= self.temperature
             return self._exploring_within_budget(self.space.distribution(scores, scoring.actions))
         if eligible is None:
             vocabulary = scoring.actions
-            codes: Ints = np.tile(np.arange(len(vocabulary)), (len(rows), 1))
+            codes: Ints = np.tile(np.arange(len(vocabulary), dtype=np.int32), (len(rows), 1))
         else:
             vocabulary = eligible.vocabulary
             codes = eligible[rows].padded()
-        if above is not None:
-            codes = _without_items_above(codes, above[rows].into(vocabulary))
+        if contexts.exclude is not None:
+            codes, is_emptied = _without(codes, contexts.exclude[rows].into(vocabulary), eligible is None)
+            if is_emptied.any():
+                raise InputError(f"Row {contexts.number[rows][is_emptied][0] + 1:,}: {NOTHING_LEFT}")
+        for passed_over in filter(None, (scoring.seen, contexts.above)):
+            codes, _ = _without(codes, passed_over[rows].into(vocabulary), eligible is None)
+
         scorer_codes = scoring.actions.translate(vocabulary, codes)
         is_scored = codes >= 0 if scoring.scores_unknown else scorer_codes >= 0
-        scores = np.where(is_scored, scoring.score(rows, scorer_codes) / self.temperature, -np.inf)
-        scores[np.isneginf(scores).all(axis=1)] = 0
+        scores = scoring.score(rows, None if eligible is None else scorer_codes)
+        scores = np.where(is_scored, scores / self.temperature, -np.inf)
+        scores[scores.max(axis=1) == -np.inf] = 0
         return self._exploring_within_budget(self.space.distribution(scores, vocabulary, codes))
 
     def _exploring_within_budget(self, distribution: Distribution) -> Distribution:
@@ -133,7 +163,8 @@ class StochasticPolicy:
 
     def _blocks(self, contexts: Contexts) -> Iterator[ScoredBlock]:
         """Yield blocks that cover the rows, in any order. Where all rows are alike, one's scores do."""
-        are_alike = self.scorer.ignores_context and contexts.eligible is None and contexts.above is None
+        has_limits = any((contexts.eligible, contexts.exclude, contexts.above))
+        are_alike = self.scorer.ignores_context and not has_limits
         if are_alike and len(contexts):
             ((_, distribution),) = next(self.runs(contexts[:1]))
             yield np.arange(len(contexts)), distribution

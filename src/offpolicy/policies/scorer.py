@@ -23,12 +23,14 @@ class Scoring:
             empty set, is every action.
         scores_unknown: Whether the score of the code -1 is that of an action never met. Otherwise it
             means nothing.
+        seen: The actions that each row has had already, which are passed over while any other is left.
     """
 
     actions: Vocabulary
     score: Callable[[Ints, Ints | None], Floats]
     default_eligible: Callable[[], Sets] | None = None
     scores_unknown: bool = False
+    seen: Sets | None = None
 
 
 class Scorer(ABC):

@@ -102,10 +102,15 @@ def _as_bits(draws: Floats) -> Hashes:
     return (draws * 2.0**53).astype(np.uint64)
 
 
+def position_draws(draws: Floats, positions: Ints) -> Floats:
+    """Return a uniform number for each slot, given its slate's uniform number and its position."""
+    return uniform(mix(_as_bits(draws)) + positions.astype(np.uint64), 0)
+
+
 def _sampler(policy: StochasticPolicy, slots: Contexts, draws: Floats, explore: float) -> Choose:
     """Return a way to draw the slots' items. Each gets a uniform number of its own, made from its slate's."""
     assert slots.position is not None
-    slot_draws = uniform(mix(_as_bits(draws)) + slots.position.astype(np.uint64), 0)
+    slot_draws = position_draws(draws, slots.position)
     return lambda at_position, rows: policy.sample(at_position, slot_draws[rows], explore)
 
 

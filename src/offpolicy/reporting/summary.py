@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Literal
 
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.analyses.checkup import LogCheck
+from offpolicy.evaluation.analyses.ranking import RankedEvents
 from offpolicy.evaluation.diagnostics.slates import PROPENSITY_MEANINGS, PropensityKind
 from offpolicy.evaluation.results import Comparison, EvaluationResult, LoggerComparison
-from offpolicy.reporting import headline, wording
+from offpolicy.reporting import headline, ranking, wording
 from offpolicy.reporting.wording import Digits, labels, shortened
 
 if TYPE_CHECKING:
@@ -238,6 +239,12 @@ def _behaviour_text(learned: LearnSummary) -> str:
     return text
 
 
+def ranking_parts(ranked: RankedEvents) -> list[Sentence | Grid]:
+    """Return the sentence and the table on how well a recommender ranks the items that people chose."""
+    table = Grid(ranking.header(ranked.level), ranking.ALIGNMENT, ranking.rows(ranked.ranking), marked=0)
+    return [Sentence(ranking.headline(ranked), "untested"), table]
+
+
 def summarise_learning(learned: LearnSummary, evaluation: EvaluationResult | None) -> Summary:
     """Summarise the result of `learn`, with the evaluation on its test rows if it had any."""
     how: list[Sentence | Grid] = [Sentence(wording.learned_sentence(learned))]
@@ -249,7 +256,8 @@ def summarise_learning(learned: LearnSummary, evaluation: EvaluationResult | Non
     if evaluation is None:
         if learned.spent is not None:
             how.append(Sentence(f"It spends {learned.spent:.3g} a decision."))
-        return Summary([NO_VERDICT, *how], learned.warnings)
+        opening = [NO_VERDICT] if learned._ranked is None else ranking_parts(learned._ranked)
+        return Summary([*opening, *how], learned.warnings)
     value = Sentence(value_sentence(evaluation))
     return Summary(
         [*answer(evaluation), *how, comparison_table(evaluation), *analysis(evaluation), value],

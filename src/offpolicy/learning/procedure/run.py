@@ -16,6 +16,7 @@ from offpolicy.evaluation.results import EvaluationResult, LogDescription, Sampl
 from offpolicy.evaluation.targets import NamedPolicy, PiecewiseTarget, PolicyTarget
 from offpolicy.learning.direct.constraints import OUT_OF_REACH
 from offpolicy.learning.job import TrainingJob
+from offpolicy.learning.procedure import warm_start
 from offpolicy.learning.procedure.checks import check_actions, check_constraints
 from offpolicy.learning.procedure.recency import rows_since
 from offpolicy.learning.procedure.splitting import require_enough, split_for_testing
@@ -73,14 +74,14 @@ class LearningProcedure:
     def on_demos(self) -> LearningOutcome:
         """Learn from the demos alone. With no rewards there is no verdict."""
         assert self.demos is not None
-        learned, held = select_on_demos(self.demos, self.request, self.threads, self.progress)
-        counts = RowCounts(train=len(self.demos) - held, validation=held, test=0)
+        learned, counts = select_on_demos(self.demos, self.request, self.threads, self.progress)
         return LearningOutcome(self._summary(learned, counts), _stored(learned), judgement=None)
 
     def on_log(self, log: LogData, config: EvaluationConfig) -> LearningOutcome:
         """Learn from a log and any demos, and judge the policy by `config` on rows that it never saw."""
         request = self.request
         check_actions(request, log)
+        log = warm_start.new_rows(request.warm_start, log)
         ignored_guards = check_constraints(request, log, config)
         has_one_test = bool(request.test) and not request.progressive
         judged_share = request.test if has_one_test else 1.0
@@ -141,6 +142,7 @@ class LearningProcedure:
             decision=judgement.decision if judgement else None,
             guards=tuple(guard.text for guard in config.guards),
         )
+        stored = warm_start.with_lineage(stored, self.request.warm_start, tested.job)
         return LearningOutcome(summary, stored, judgement)
 
     def _summary(self, learned: LearnedPolicy, counts: RowCounts) -> LearnSummary:
@@ -157,6 +159,8 @@ class LearningProcedure:
             behaviour=learned.behaviour,
             warnings=learned.notices,
             spent=learned.spent,
+            ranking=learned.ranked.ranking if learned.ranked else None,
+            _ranked=learned.ranked,
             _about=LogDescription(),
             _choices=None,
             _description=learned.description,

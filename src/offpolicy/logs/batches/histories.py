@@ -9,7 +9,7 @@ import pyarrow as pa
 from offpolicy.data.arrays import Column, Hashes, Index, Ints
 from offpolicy.data.cells import parse
 from offpolicy.data.hashing import hash_ids, hash_together
-from offpolicy.data.ids import Ids, Vocabulary
+from offpolicy.data.ids import Ids, Sets, Vocabulary
 from offpolicy.data.notices import listed
 
 HISTORY = "history"
@@ -17,7 +17,7 @@ HISTORY = "history"
 USUAL_MEMORY = 10
 """The number of earlier items that are used by default."""
 MOST_MEMORY = 100
-"""The largest number of earlier items that a history holds."""
+"""The largest number of earlier items that a history holds in their order."""
 MANY_ROWS = 50
 """The number of histories that must all end with their row's item before that is taken for a mistake."""
 
@@ -30,23 +30,40 @@ class Histories:
     """The items' codes, with shape (rows, distances) and the latest first. -1 stands for no item."""
     vocabulary: Vocabulary
     """The histories' own vocabulary, since a policy may know an item that no other column names."""
+    older: Sets | None = None
+    """The items before the latest `MOST_MEMORY`, if any row has such. They only count as seen."""
 
     @staticmethod
     def of(column: Column) -> "Histories":
         """Read a column of `a|b|c` or of lists, oldest first. An empty member keeps its place."""
         lists = parse.lists(column)
-        sizes = parse.sizes_of(lists)
-        members = parse.ids(lists.flatten())
+        return Histories.of_lists(parse.ids(lists.flatten()), parse.sizes_of(lists))
+
+    @staticmethod
+    def of_lists(members: Ids, sizes: Ints) -> "Histories":
+        """Make histories from lists of these sizes that are laid end to end, each oldest first."""
         distances = np.arange(min(sizes.max(initial=0), MOST_MEMORY))
         places = np.where(distances < sizes[:, None], np.cumsum(sizes)[:, None] - 1 - distances, -1)
-        return Histories(np.append(members.codes, np.int32(-1))[places], members.vocabulary)
+        older = None
+        if sizes.max(initial=0) > MOST_MEMORY:
+            owners = np.repeat(np.arange(len(sizes)), sizes)
+            is_older = parse.positions(sizes) < sizes[owners] - MOST_MEMORY
+            older = Sets.from_pairs(len(sizes), owners[is_older], members.codes[is_older], members.vocabulary)
+        return Histories(np.append(members.codes, np.int32(-1))[places], members.vocabulary, older)
 
     def __getitem__(self, rows: Index) -> "Histories":
-        return Histories(self.codes[rows], self.vocabulary)
+        return Histories(self.codes[rows], self.vocabulary, self.older and self.older[rows])
 
     def into(self, vocabulary: Vocabulary) -> "Histories":
         """Return the same histories coded by another vocabulary. An item that it lacks becomes -1."""
-        return Histories(vocabulary.translate(self.vocabulary, self.codes), vocabulary)
+        codes = vocabulary.translate(self.vocabulary, self.codes)
+        return Histories(codes, vocabulary, self.older and self.older.into(vocabulary))
+
+    def members(self) -> Sets:
+        """Return all the items of each history, however long ago they came."""
+        rows, distances = np.nonzero(self.codes >= 0)
+        latest = Sets.from_pairs(len(self.codes), rows, self.codes[rows, distances], self.vocabulary)
+        return latest if self.older is None else latest.union(self.older)
 
     def latest(self, count: int) -> "Histories":
         """Return the histories cut to their latest `count` items."""
@@ -93,7 +110,10 @@ class Histories:
             _padded(np.append(new_codes, np.int32(-1))[part.codes], width)
             for part, new_codes in zip(parts, new_codes_by_part, strict=True)
         ]
-        return Histories(np.concatenate(codes), merged.vocabulary)
+        older = None
+        if any(part.older for part in parts):
+            older = Sets.join([part.members().into(merged.vocabulary) for part in parts])
+        return Histories(np.concatenate(codes), merged.vocabulary, older)
 
 
 def depths_of(codes: Ints) -> Ints:

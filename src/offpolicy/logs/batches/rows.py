@@ -15,6 +15,8 @@ from offpolicy.logs.batches.histories import Histories
 
 REWARD = "reward"
 """The name of the outcome that policies are learned for and judged on."""
+EXCLUDE = "exclude"
+"""The name of the role, and of the column in any contexts, with the actions that must not be taken."""
 SHARED = {"shared": True}
 """The metadata that marks a field of a `Columnar` as holding for all its rows."""
 
@@ -80,6 +82,8 @@ class Contexts(Columnar):
     """The current item, in a log of items that follow one another."""
     eligible: Sets | None = None
     """The actions that could be taken, or None if all could."""
+    exclude: Sets | None = None
+    """The actions that must not be taken, even if they are eligible."""
     time: Floats | None = None
     """The time of the decision in seconds since 1970, where a date's age is measured against it."""
     frame: Frame | None = None

@@ -26,7 +26,7 @@ ITEM_WORDS = ("item", "product", "sku", "article", "track", "song", "artist", "m
 """The words for an item."""
 INTERACTION_WORDS = frozenset(
     {"interaction", "click", "clicked", "purchase", "purchased", "order", "ordered", "added"}
-    | {"watched", "listened", "rated", "rating"}
+    | {"watched", "listened", "rated", "rating", "basket", "transaction", "invoice"}
 )
 """Words that the name of an interaction's time may have, besides those of a decision's time."""
 COLLECTION_ADVICE = (
@@ -73,7 +73,7 @@ class DemoColumns:
         first: The column with the id of the sequence or basket. Of pairs, the column with the first item.
         second: The column with the item. Of pairs, the column with the next item.
         position: The column with each item's place in its sequence, if that gives the order.
-        time: The column with each item's time, if that gives the order.
+        time: The column with each item's time. It orders a sequence, and tells which baskets are the latest.
     """
 
     form: Literal["sequences", "baskets", "pairs"]
@@ -92,7 +92,7 @@ def find_demo_columns(source: Source, named: NamedColumns) -> DemoColumns:
     collection, is_basket = _collection_column(source, named)
     require(collection != item, f'{source.name}: "{item}" cannot be both the item and what holds the items.')
     if is_basket:
-        return DemoColumns("baskets", collection, item)
+        return DemoColumns("baskets", collection, item, time=_basket_time_column(source, named))
     time = _given(source, named.time, "--time", named.are_the_logs) if named.time != NO_COLUMN else None
     position = None if time else source.find("position")
     if not time and not position and named.time != NO_COLUMN:
@@ -172,13 +172,27 @@ def _names_an_interactions_time(words: Collection[str]) -> bool:
     return any(word in TIME_WORDS for word in words) and all(word in allowed for word in words)
 
 
+def _basket_time_column(source: Source, named: NamedColumns) -> str | None:
+    """Return the column with the baskets' times. They can do without, so several that may be it give None."""
+    if named.time == NO_COLUMN:
+        return None
+    given = _given(source, named.time, "--time", named.are_the_logs)
+    candidates = [given] if given else _time_candidates(source)
+    return candidates[0] if len(candidates) == 1 else None
+
+
 def _usual_time_column(source: Source) -> str | None:
-    """Return the column that is plainly the time of each interaction. A `release_date` is not."""
+    """Return the column that orders a sequence, and ask if there are several."""
+    advice = "Say which with --time, or pass `--time none` for the order of the rows."
+    return _only(_time_candidates(source), source, "the time that orders a sequence", advice)
+
+
+def _time_candidates(source: Source) -> list[str]:
+    """Return the columns that are plainly the time of each interaction. A `release_date` is not."""
     names = [column for column in source.columns if _names_an_interactions_time(words_of(column))]
     first_rows = FirstRows.of(source, names)
     candidates = list(filter(first_rows.holds_times, names))
     if not candidates:  # a count of steps orders a sequence too, but an `hour` or a `day` may go round
         counts = [name for name in names if {"time", "timestamp", "ts"} & set(words_of(name))]
         candidates = [name for name in counts if len(first_rows.numbers(name)) and len(words_of(name)) == 1]
-    advice = "Say which with --time, or pass `--time none` for the order of the rows."
-    return _only(candidates, source, "the time that orders a sequence", advice)
+    return candidates

@@ -15,7 +15,7 @@ from offpolicy.data.ids import Actions, Ids, Sets, Vocabulary, canonical
 from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.files import unpacked_name
 from offpolicy.logs.batches.histories import HISTORY, Histories
-from offpolicy.logs.batches.rows import REWARD
+from offpolicy.logs.batches.rows import EXCLUDE, REWARD
 from offpolicy.logs.columns.roles import ACTION_OF, PROBABILITY_OF, OutcomeFormat, Roles
 
 ONE_LOGGER = "log"
@@ -77,6 +77,19 @@ class Parser:
             f"List it there as a|b|c, or pass `--ignore {column}`.",
         )
         return eligible
+
+    def exclude(self, action: Actions) -> Sets | None:
+        """Read the actions that were ruled out in each row, which must not include the logged `action`."""
+        if not (column := self._column(EXCLUDE)):
+            return None
+        excluded = self.inspector.sets(column)
+        self.inspector.reject(
+            (action.into(excluded.vocabulary).codes >= 0) & excluded.holds(action),
+            self.roles.columns["action"],
+            f'"{{}}" was taken, although "{column}" rules it out.\n'
+            f"If that column means something else, list it in --features or pass `--ignore {column}`.",
+        )
+        return excluded
 
     def outcomes(self) -> dict[str, Floats]:
         """Read the reward and the other outcomes, by role, with any loss negated.

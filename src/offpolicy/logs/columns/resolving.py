@@ -15,7 +15,7 @@ from offpolicy.data.durations import Window
 from offpolicy.data.sources.base import INDEX_COLUMN, Source, key
 from offpolicy.errors import InputError, require
 from offpolicy.logs.batches.histories import HISTORY
-from offpolicy.logs.batches.rows import REWARD
+from offpolicy.logs.batches.rows import EXCLUDE, REWARD
 from offpolicy.logs.columns.roles import (
     ASSUMED,
     GUESSED,
@@ -259,16 +259,16 @@ def _assumed_roles(
             "Rename it, or --ignore it.",
         )
         assumed[HISTORY] = history
+    exclude = source.find(EXCLUDE)
+    if (has_items or source.is_final) and exclude and exclude not in taken:
+        assumed[EXCLUDE] = exclude
     return assumed
 
 
 def _check_roles_suit_space(space: ActionSpace, options: ReadingOptions, columns: Mapping[str, str]) -> None:
     """Refuse roles and options that do not go with the kind of action, or with one another."""
     if "item" in columns:
-        advice = "Cancel it with --ignore."
-        if space.is_slate:
-            advice = f"Pass `--action {columns['item']}` if it is the item shown, or list it in --features."
-        space.require(Use.ITEM, advice)
+        space.require(Use.ITEM, "Cancel it with --ignore.")
     if "eligible" in columns:
         space.require(Use.ELIGIBLE, "Cancel it with --ignore.")
     require(

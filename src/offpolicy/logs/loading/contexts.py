@@ -22,7 +22,7 @@ from offpolicy.data.workers import add_up
 from offpolicy.errors import require
 from offpolicy.logs.batches.frames import Frame, Wanted, unreserved
 from offpolicy.logs.batches.histories import HISTORY, Histories
-from offpolicy.logs.batches.rows import Contexts
+from offpolicy.logs.batches.rows import EXCLUDE, Contexts
 from offpolicy.logs.checks import misreads
 from offpolicy.logs.columns.roles import column_for, require_features
 
@@ -57,6 +57,12 @@ class Schema:
         """The names under which contexts may give their history. The first that they have counts."""
         names = dict.fromkeys([self.history, HISTORY] if self.history else [])
         return [name for name in names if name not in self.required()]
+
+    @property
+    def exclude_names(self) -> list[str]:
+        """The name under which contexts may give actions to exclude, unless the policy reads it otherwise."""
+        is_taken = EXCLUDE in map(key, [*self.names, *filter(None, [self.eligible, self.history])])
+        return [] if is_taken else [EXCLUDE]
 
     @property
     def names(self) -> list[str]:
@@ -120,7 +126,7 @@ def _context_columns(source: Source, schema: Schema) -> tuple[list[str], str | N
         names += source.present([schema.time])
     candidates = source.present([schema.eligible, "eligible"]) if schema.eligible else []
     eligible = next((name for name in candidates if name not in names), None)
-    names += source.present([*schema.frame_columns(source), *schema.history_names])
+    names += source.present([*schema.frame_columns(source), *schema.history_names, *schema.exclude_names])
     return names, eligible
 
 
@@ -135,6 +141,7 @@ def contexts_of(inspector: Inspector, schema: Schema, eligible: str | None, star
     """
     feature_inspector = inspector.for_features()
     history_columns = inspector.source.present(schema.history_names)
+    exclude_columns = inspector.source.present(schema.exclude_names)
     return Contexts(
         number=np.arange(start, start + len(inspector.batch)),
         features={
@@ -142,6 +149,7 @@ def contexts_of(inspector: Inspector, schema: Schema, eligible: str | None, star
         },
         item=inspector.ids(schema.item) if schema.item else None,
         eligible=inspector.sets(eligible) if eligible else None,
+        exclude=inspector.sets(exclude_columns[0]) if exclude_columns else None,
         time=_decision_times(feature_inspector, schema.time, schema.time_kind) if schema.time else None,
         frame=Frame.of(inspector, schema.frame_columns(inspector.source)) if schema.takes_frame else None,
         history=inspector.read(Histories.of, history_columns[0]) if history_columns else None,

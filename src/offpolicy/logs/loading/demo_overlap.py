@@ -1,7 +1,5 @@
 """Demos that were cut from the log's own listens, and so give away the rewards of its test rows."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from offpolicy.data.arrays import Bools, Hashes, Ints, distinct
@@ -17,9 +15,9 @@ LEAST_ITEMS = 4
 def without_test_listens(demos: DemoData, rows: Rows, is_tested: Bools) -> DemoData:
     """Leave out the demos that repeat what was rewarded in the test rows of an item log.
 
-    Those are the sequences or baskets that hold just what a tested user liked, and one of the demos' pairs
-    for each rewarded test row. A pair cannot show whether it is that row's own, so none is trusted. If that
-    would leave no demos, all are kept.
+    Those are the sequences or baskets that hold just what a tested user liked, and for each rewarded test
+    row one play of its action after its item. Such a play cannot show whether it is that row's own, so none
+    is trusted. If that would leave no demos, all are kept.
 
     Args:
         demos: The demos.
@@ -37,9 +35,12 @@ def without_test_listens(demos: DemoData, rows: Rows, is_tested: Bools) -> DemoD
     if len(liked_test_pairs):
         demo_pairs = _pair_keys(demos.context, demos.action)
         is_left_out |= _first_occurrences(demo_pairs, is_left_out, Counts.of(liked_test_pairs))
-    if not is_left_out.any() or is_left_out.all():
+    if not is_left_out.any():
         return demos
-    return _without_pairs(demos, is_left_out)
+    is_kept = np.ones(len(demos.interactions), bool)
+    is_kept[demos.event[is_left_out]] = False
+    cleaned = DemoData.of(demos.interactions.only(is_kept), demos.action_features)
+    return cleaned if len(cleaned) else demos
 
 
 def _pair_keys(item: Ints, action: Ints) -> Hashes:
@@ -77,18 +78,3 @@ def _first_occurrences(pairs: Hashes, is_left_out: Bools, wanted: Counts) -> Boo
     ordered = pairs[places]
     rank_among_equals = np.arange(len(places)) - np.searchsorted(ordered, ordered)
     return np.bincount(places[rank_among_equals < wanted[ordered]], minlength=len(pairs)) > 0
-
-
-def _without_pairs(demos: DemoData, is_left_out: Bools) -> DemoData:
-    """Drop some pairs. A history reaches back no further than the last that was dropped."""
-    is_kept = ~is_left_out
-    places = np.arange(len(demos))
-    pairs_since_gap = places - np.maximum.accumulate(np.where(is_left_out, places + 1, 0))
-    return replace(
-        demos,
-        context=demos.context[is_kept],
-        action=demos.action[is_kept],
-        sequence=demos.sequence[is_kept],
-        depth=np.minimum(demos.depth, pairs_since_gap)[is_kept].astype(demos.depth.dtype),
-        evidence=demos.evidence * float(is_kept.mean()),
-    )

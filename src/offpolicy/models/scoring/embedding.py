@@ -8,13 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from offpolicy.actions.choice import softmax
-from offpolicy.data.arrays import LEAST_WIDTH, Floats, Index, Ints, Matrix, blocks
+from offpolicy.data.arrays import BLOCK_CELLS, LEAST_WIDTH, Floats, Index, Ints, Matrix, blocks
 from offpolicy.logs.batches.histories import depths_of
 from offpolicy.models.scoring.linear import products
+from offpolicy.models.scoring.links import Links
 from offpolicy.models.scoring.records import require_consistent
 
 MANY_ITEMS = 20_000
 """The size of catalogue above which only the rows of the eligible actions are ever read."""
+FEW_PLAYS = 4_096
+"""Up to this many earlier items in all, their vectors are gathered at once and not distance by distance."""
 
 
 def pair_score(reward: Floats, product: Floats, bias: Floats) -> Floats:
@@ -35,9 +38,10 @@ def latest_plays(item: Ints, history: Ints) -> Ints:
         Codes with shape (rows, 1 + memory).
     """
     played = np.column_stack([item, history])
-    for distance in range(played.shape[1] - 1, 0, -1):
-        comes_again = (played[:, :distance] == played[:, distance, None]).any(axis=1)
-        played[comes_again, distance] = -1
+    by_item = np.argsort(played, axis=1, kind="stable")  # so each item's latest play comes first
+    in_order = played[np.arange(len(played))[:, None], by_item]
+    rows, places = np.nonzero(in_order[:, 1:] == in_order[:, :-1])
+    played[rows, by_item[rows, places + 1]] = -1
     return played
 
 
@@ -57,6 +61,11 @@ class Queries:
 
     def __len__(self) -> int:
         return len(self.item)
+
+    @property
+    def played(self) -> Ints:
+        """The current item of each row and then its history, with shape (rows, 1 + distances)."""
+        return self.item[:, None] if self.history is None else np.column_stack([self.item, self.history])
 
     def __getitem__(self, rows: Index) -> "Queries":
         return Queries(
@@ -88,6 +97,7 @@ class EmbeddingTables:
         gains: Factors with shape (memory, dim). A history of only k items tells less than a full one, so
             its u is multiplied by `gains[k]` before the user's part is added.
         listener: The weights of the user features, with shape (user columns, dim).
+        links: Counted links from item to item, which add to the scores for the reward +1.
     """
 
     context: Floats
@@ -99,11 +109,17 @@ class EmbeddingTables:
     repeats: Floats | None = None
     gains: Floats | None = None
     listener: Floats | None = None
+    links: Links | None = None
 
     @property
     def memory(self) -> int:
-        """The number of earlier items that the model looks at."""
+        """The number of earlier items that the vectors and the repeat terms look at."""
         return 0 if self.repeats is None else len(self.repeats)
+
+    @property
+    def reach(self) -> int:
+        """The number of earlier items that any part of the model looks at."""
+        return max(self.memory, self.links.reach if self.links else 0)
 
     def check(self, features: int) -> None:
         """Check the shapes of the optional tables from a file, given the number of user columns.
@@ -121,33 +137,45 @@ class EmbeddingTables:
         require_consistent(all(table is None or table.shape == shape for table, shape in expected_shapes))
 
     def _remembered(self, queries: Queries) -> Ints:
-        """Return as much of each history as the model looks at."""
-        history = np.zeros((len(queries), 0), int) if queries.history is None else queries.history
-        return history[:, : self.memory]
+        """Return as much of the histories as the vectors look at, without distances that no row has."""
+        if queries.history is None:
+            return np.zeros((len(queries), 0), int)
+        history = queries.history[:, : self.memory]
+        used_distances = np.flatnonzero(history.max(axis=0, initial=-1) >= 0)
+        return history[:, : used_distances[-1] + 1 if len(used_distances) else 0]
 
     def vectors(self, queries: Queries) -> Floats:
         """Return the query vector u of each row, with shape (rows, dim)."""
         vectors = self.context[queries.item]
+        history = self._remembered(queries)
         if self.earlier is not None and self.distances is not None:
-            for items, weights in zip(self._remembered(queries).T, self.distances, strict=False):
-                vectors += self.earlier[items] * weights
+            distances = self.distances[: history.shape[1]]
+            if history.size <= FEW_PLAYS:
+                vectors += np.einsum("nmd,md->nd", self.earlier[history], distances)
+            else:
+                for items, weights in zip(history.T, distances, strict=True):
+                    vectors += self.earlier[items] * weights
         if self.gains is not None:
-            depths = depths_of(self._remembered(queries))
+            depths = depths_of(history)
             is_short = depths < self.memory
             vectors[is_short] *= self.gains[depths[is_short]]
         if self.listener is not None and queries.listener is not None:
             vectors += queries.listener @ self.listener
         return np.asarray(vectors)
 
-    def _repeat_terms(self, queries: Queries) -> list[tuple[Ints, np.float32]]:
-        """Return for each distance, from the current item back, each row's item and its repeat term."""
+    def _repeat_terms(self, queries: Queries) -> tuple[Ints, Floats]:
+        """Return the `latest_plays`, with shape (rows, distances), and the repeat term of each distance."""
         terms = np.append(self.repeat, [] if self.repeats is None else self.repeats).astype(np.float32)
         played = latest_plays(queries.item, self._remembered(queries))
-        return list(zip(played.T, terms, strict=False))
+        return played, terms[: played.shape[1]]
 
     def repeated(self, queries: Queries, actions: Ints) -> Floats:
-        """Return the repeat term of these actions in each row, with the shape of `actions`."""
-        total = sum((actions == items[:, None]) * term for items, term in self._repeat_terms(queries))
+        """Return the repeat term of these actions in each row. One row of `actions` stands for all."""
+        actions = np.broadcast_to(actions, (len(queries), actions.shape[1]))
+        total = np.zeros(actions.shape, np.float32)
+        for rows in blocks(len(queries), actions.shape[1] * (1 + self.memory), 4 * BLOCK_CELLS):
+            played, terms = self._repeat_terms(queries[rows])
+            total[rows] = (actions[rows, :, None] == played[:, None]) @ terms
         return np.where(actions >= 0, total, np.float32(0))
 
     def _products(self, vectors: Floats, actions: Ints) -> Floats:
@@ -169,13 +197,16 @@ class EmbeddingTables:
         rewards = np.broadcast_to(np.asarray(reward, np.float32), len(queries))[:, None]
         if actions is not None:
             product = self._products(self.vectors(queries), actions) + self.repeated(queries, actions)
-            return pair_score(rewards, product, self.bias[actions])
-        # In place: a second table of this size would double the time at a million items.
-        scores = (self.vectors(queries) * rewards) @ self.action[:-1].T
-        scores += self.bias[:-1]
-        for items, term in self._repeat_terms(queries):
-            known = np.flatnonzero(items >= 0)
-            scores[known, items[known]] += term * rewards[known, 0]
+            scores = pair_score(rewards, product, self.bias[actions])
+        else:
+            # In place: a second table of this size would double the time at a million items.
+            scores = (self.vectors(queries) * rewards) @ self.action[:-1].T
+            scores += self.bias[:-1]
+            played, terms = self._repeat_terms(queries)
+            rows, distances = np.nonzero(played >= 0)
+            scores[rows, played[rows, distances]] += terms[distances] * rewards[rows, 0]
+        if self.links is not None:
+            self.links.add_to(scores, queries.played, actions)
         return np.asarray(scores)
 
     def log_joint(self, queries: Queries, actions: Ints, rewards: Floats) -> Floats:
@@ -199,7 +230,7 @@ class EmbeddingTables:
     def _log_normaliser(self, queries: Queries, reward: float) -> Floats:
         """Return log Σⱼ exp s(i, j, r) for each row; once for each item, if nothing else matters."""
         query_of_row = np.arange(len(queries))
-        if not self.memory and self.listener is None:
+        if not self.reach and self.listener is None:
             distinct, query_of_row = np.unique(queries.item, return_inverse=True)
             queries = Queries(distinct)
         parts = [
