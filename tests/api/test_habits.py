@@ -236,7 +236,16 @@ def test_a_leaderboard_is_a_table():
 def test_an_explanation_is_a_table():
     explanation = op.explain(lambda rows: np.where(rows.x > 0, "007", "NA"), shop(800))
     table = explanation.to_pandas()
-    assert list(table.columns) == ["rule", "action", "share", "lift", "lift_low", "lift_high"]
+    assert list(table.columns) == [
+        "rule",
+        "action",
+        "share",
+        "lift",
+        "lift_low",
+        "lift_high",
+        "agreement",
+        "slot",
+    ]
     assert table.rule.tolist() == [segment.rule for segment in explanation.segments]
 
 

@@ -113,7 +113,6 @@ def test_stream(cli):
         ("predict a.policy people.csv --sample --probabilities", "only one of"),
         ("predict a.policy people.csv --top 0", "--top must be at least 1."),
         ("check log.csv --threads 0", "--threads must be at least 1."),
-        ("compare log.csv", "--policy"),
         ("join log.csv --events log.csv -o joined.csv", "--on"),
         ("stream a.policy x", "needs an embedding policy"),
     ],

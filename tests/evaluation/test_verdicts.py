@@ -61,7 +61,7 @@ def test_the_four_verdicts():
     assert judged(table, 0.5).verdict == "inconclusive"
     found = op.evaluate(op.read_log(table), "always:never tried")
     assert (found.verdict, found.interval, found.effective_rows) == ("unsupported", None, 0)
-    assert "Log a share of random choices" in repr(found)
+    assert "Log a share of random choices" in " ".join(repr(found).split())
 
 
 def test_the_baseline_is_the_logger_that_is_hardest_to_beat():
@@ -75,7 +75,7 @@ def test_the_baseline_is_the_logger_that_is_hardest_to_beat():
     )
     assert found.lift == found.loggers["v0"].lift == pytest.approx(found.value - found.loggers["v0"].value)
     assert repr(found).startswith("Do not ship: ")
-    assert "the target loses to v0" in repr(found)
+    assert "That is the target against v0" in repr(found)
     whole = judged(table, 0.5, against="log")
     assert (whole.baseline, whole.verdict) == ("log", "better")
     assert whole.lift == pytest.approx(whole.value - table["reward"].mean())

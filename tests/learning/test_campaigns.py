@@ -100,7 +100,7 @@ def test_an_outcomes_change_is_judged_as_a_reward_would_be():
 def test_guards_decide(guard, decision):
     found = op.evaluate(op.read_log(mailing()), f"always:{MAIL}", guard=[guard], require="better")
     assert (found.verdict, found.decision, found.passed) == ("better", decision, decision == "ship")
-    assert decision == "ship" or f"but the guard {guard}" in " ".join(repr(found).split())
+    assert decision == "ship" or "but the guardrail on left is" in " ".join(repr(found).split())
 
 
 @pytest.mark.slow
@@ -179,7 +179,7 @@ def test_a_baseline_that_overspends_is_cut_back():
     assert (found.baseline, found.verdict) == ("log cut back to the budget", "better")
     assert covers(found.lift_interval, 0.3 * rich.mean() - 0.2 * gain)
     assert covers(found.at_random.lift_interval, (0.3 - gain) * rich.mean())
-    assert "spends more than the budget" in " ".join(
+    assert "but the budget is exceeded" in " ".join(
         repr(op.evaluate(log, f"always:{MAIL}", cost={MAIL: 1}, budget=0.2)).split()
     )
 
@@ -293,5 +293,5 @@ def test_lifts_come_from_rows_that_the_policy_did_not_see(cli):
 def test_a_function_is_explained_in_the_users_units():
     told = op.explain(lambda rows: np.take(NAMES, (rows.spend > 100) & (rows.member == "Yes")), LOG)
     mailed = next(one for one in told.segments if one.action == MAIL)
-    assert set(mailed.rule.split("; ")) == {"spend is above 100", "member is Yes"}
+    assert set(mailed.rule.split(", and ")) == {"spend is above 100", "member is Yes"}
     assert told.fidelity == 1

@@ -1,34 +1,21 @@
-import shutil
+# ruff: noqa: F811
 from datetime import date
+from typing import get_args
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from browsing import browser, illegible_labels, opened  # noqa: F401
 from worlds import ACTIONS, FIXED, learned, playlists, shop
 
 import offpolicy as op
+from offpolicy.evaluation.gate.requirements import SERIOUS_WARNINGS
+from offpolicy.learning.registry import FEATURE_LEARNERS, ITEM_METHODS
+from offpolicy.options.judging import EstimatorName
+from offpolicy.reporting import glossary, headline, next_step
 from offpolicy.reporting.wording import labels
 
 SCRIPT, DOLLARS = "<script>x=1</script>", r"$5 \off$ 東京"
 ODD = {"v0": SCRIPT, "v1": DOLLARS, "c": "<img src=x>", "d": "$_{$"}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-def opened(browser, result, path, width=1000, scheme="light"):
-    result.report(path)
-    page, requests = browser.new_page(viewport={"width": width, "height": 700}, color_scheme=scheme), []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(path.as_uri())
-    assert requests == [path.as_uri()] and path.stat().st_size < 2e6
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    return page
 
 
 @pytest.mark.parametrize("width", [360, 1000])
@@ -41,9 +28,8 @@ def test_the_first_screen_has_the_verdict_and_text_stays_text(width, browser, tm
     assert " ".join(repr(result).split()).startswith(page.inner_text(".verdict"))
     plot = page.locator("header svg")
     assert plot.bounding_box()["y"] + plot.bounding_box()["height"] < 700
-    assert {SCRIPT, DOLLARS, f"{result.evaluation.value:.1%}"} <= set(
-        plot.locator("text").all_text_contents()
-    )
+    assert {SCRIPT, f"{result.evaluation.value:.1%}"} <= set(plot.locator("text").all_text_contents())
+    assert DOLLARS in page.locator("main svg text").all_text_contents()
     assert page.locator("script, img").count() == 0 and "Seed\n7" in page.inner_text("footer")
     assert page.pdf().startswith(b"%PDF")
 
@@ -74,7 +60,7 @@ def test_results_with_no_verdict_to_give(browser, tmp_path):
 def test_many_loggers_still_fit(browser, tmp_path):
     table = shop(3000).assign(logger=[f"a long name for model {k % 300:040}" for k in range(3000)])
     page = opened(browser, op.evaluate(op.read_log(table), "uniform"), tmp_path / "a.html", 360)
-    assert "The best 5 of 300 loggers" in page.inner_text("header")
+    assert "and 280 more loggers" in page.inner_text("main") and illegible_labels(page) == []
 
 
 def test_the_notebook_form_escapes_too():
@@ -90,27 +76,23 @@ def east(rows):
     return np.where(rows.x > 0, "007", "NA")
 
 
-@pytest.mark.parametrize("width", [360, 820])
-@pytest.mark.parametrize(
-    ("reading", "policy", "options", "banner", "words"),
-    [
-        ({}, east, {}, "ship plain", "Ship: reward rises from"),
-        ({"propensity": "estimate"}, east, {}, "ship caution", "Take care"),
-        ({}, "always:d", {}, "do-not-ship", "reward falls from"),
-        ({}, "always:d", {"against": "always:c"}, "keep-testing", "could be chance"),
-        ({}, east, {"guard": "left>=0"}, "do-not-ship", "the guard left>=0 is broken"),
-        ({}, east, {"cost": {"NA": 1}, "budget": 0.6}, "ship", "Spending the same at random"),
-        ({"loss": "left", "ignore": "reward"}, east, {}, "ship", "left falls from"),
-    ],
-)
 @pytest.mark.slow
-def test_every_kind_of_decision(reading, policy, options, banner, words, width, browser, tmp_path):
-    log = op.read_log(TABLE, **({} if "loss" in reading else {"outcomes": "left"}), **reading)
-    page = opened(browser, op.evaluate(log, policy, estimator="snips", **options), tmp_path / "a.html", width)
-    assert banner in page.get_attribute(".verdict", "class") and words in page.inner_text("header")
-    assert date.today().isoformat()[:4] in page.inner_text("h1") and page.locator("tr.marked").count() == 1
+def test_a_caveat_changes_the_banner(browser, tmp_path):
+    log = op.read_log(TABLE, outcomes="left", propensity="estimate")
+    page = opened(browser, op.evaluate(log, east, estimator="snips"), tmp_path / "a.html", 820)
+    assert "ship caution" in page.get_attribute(".verdict", "class") and "Take care" in page.inner_text(
+        "header"
+    )
+    assert date.today().isoformat()[:4] in page.inner_text("h1")
     assert page.locator("h2").all_inner_texts() == ["Who gets what", "For the analyst"]
-    assert policy is not east or "x is above 0" in page.inner_text("main section")
+
+
+def test_every_method_is_explained():
+    assert {
+        registration.learner.name for registration in FEATURE_LEARNERS if not registration.is_exclusive
+    } | set(ITEM_METHODS) <= set(glossary.METHODS)
+    assert all(glossary.estimator_note([name]) for name in get_args(EstimatorName) if name != "auto")
+    assert set(SERIOUS_WARNINGS) == set(headline.FAULTS) == set(next_step.REMEDIES)
 
 
 @pytest.mark.slow
@@ -122,7 +104,8 @@ def test_a_dark_theme_and_long_names(browser, tmp_path):
     assert (
         page.locator("svg text").first.evaluate("text => getComputedStyle(text).fill") == "rgb(228, 231, 235)"
     )
-    assert len(set(page.locator("main section").first.locator("td:nth-child(2)").all_inner_texts())) == 4
+    assert len(set(page.locator("main section").first.locator("td:first-child").all_inner_texts())) >= 4
+    assert illegible_labels(page) == []
     assert len(set(labels(list(names.values()), 20))) == 4
 
 

@@ -1,5 +1,6 @@
 """The public function `compare`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -15,18 +16,24 @@ from offpolicy.data.sources.listing import is_path
 from offpolicy.data.workers import Progress, silent
 from offpolicy.errors import require
 from offpolicy.evaluation.analyses.leaderboard import MOST_POLICIES, leaderboard
-from offpolicy.options.declare import from_arguments
+from offpolicy.logs.log import LogData
+from offpolicy.options.declare import Names, from_arguments
 from offpolicy.options.docstrings import documented
 from offpolicy.options.judging import USUAL_LEVEL, EstimatorName, EvaluationOptions
 from offpolicy.options.running import RunOptions
+from offpolicy.policies.baselines import ALWAYS
+
+CONTROL_ARM = re.compile(r"(?i)(.*[\W_])?(control|ctrl|baseline|hold.?out|original)([\W_].*)?")
+"""The name of an arm that is plainly the control, such as "Control" or "variant_0_original"."""
 
 
 @documented(EvaluationOptions, RunOptions, log=LOG_ARGUMENT, progress=PROGRESS_ARGUMENT)
 def compare(  # noqa: D417
     log: LogLike,
-    policies: Mapping[str, Any] | Sequence[Any],
+    policies: Mapping[str, Any] | Sequence[Any] | None = None,
     *,
     against: Any = None,
+    by: Names = (),
     guard: Sequence[str] | str = (),
     cost: Mapping[Any, float] | str | None = None,
     budget: float | None = None,
@@ -46,7 +53,8 @@ def compare(  # noqa: D417
 
     Args:
         policies: Up to 50 policies, as a list or as a dict by name. Each is anything that `evaluate` takes as
-            its `policy`.
+            its `policy`. By default each logged action is a policy "always:ACTION", as the arms of an A/B/n
+            test are. An arm with a name such as "control" is then the default baseline.
 
     Returns:
         Each policy's value, lift and decision, and which is best. `to_pandas()` gives them as a table.
@@ -70,8 +78,12 @@ def compare(  # noqa: D417
     """
     options = from_arguments(EvaluationOptions, locals())
     run = from_arguments(RunOptions, locals())
-    by_name = _by_name(policies)
     log = as_log(log, cluster, threads)
+    if policies is None:
+        policies = _arms(log._data)
+        if against is None:
+            options = replace(options, against=_control_arm(log._data))
+    by_name = _by_name(policies)
 
     with threadpool_limits(1):
         given = [_under_name(policy, name) for name, policy in by_name.items()]
@@ -82,7 +94,8 @@ def compare(  # noqa: D417
 
     shown_options = {
         "policies": ", ".join(by_name),
-        "against": against,
+        "against": options.against,
+        "by": by or None,
         "guard": guard or None,
         "cost": cost,
         "budget": budget,
@@ -91,6 +104,26 @@ def compare(  # noqa: D417
         "seed": seed,
     }
     return Leaderboard(**vars(replace(board, _call=call_text("compare", log, shown_options))))
+
+
+def _arms(data: LogData) -> list[str]:
+    """Return the policy that always takes each of the log's actions, and refuse a log that has no arms."""
+    require(
+        data.space.is_single_choice,
+        f"With no --policy, compare ranks the logged actions, which cannot be {data.space.plural}.",
+    )
+    require(
+        len(data.actions) <= MOST_POLICIES,
+        f"With no --policy, compare ranks the logged actions: up to {MOST_POLICIES}, and this log has "
+        f"{len(data.actions):,}. Name the policies to compare.",
+    )
+    return [ALWAYS + action for action in data.actions.tolist()]
+
+
+def _control_arm(data: LogData) -> str | None:
+    """Return the policy of the one arm whose name says that it is the control, if there is just one."""
+    controls = [action for action in data.actions.tolist() if CONTROL_ARM.fullmatch(action)]
+    return ALWAYS + controls[0] if len(controls) == 1 else None
 
 
 def _by_name(policies: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from offpolicy.api.reading import LOG_ARGUMENT, PROGRESS_ARGUMENT, Demos, Log, L
 from offpolicy.api.results import Evaluation
 from offpolicy.data.workers import Progress, silent
 from offpolicy.errors import InputError, require
+from offpolicy.evaluation.analyses.readout import readout
 from offpolicy.evaluation.judging.evaluator import early_measurements
-from offpolicy.options.declare import from_arguments
+from offpolicy.options.declare import Names, from_arguments
 from offpolicy.options.docstrings import documented
 from offpolicy.options.judging import USUAL_LEVEL, EstimatorName, EvaluationOptions
 from offpolicy.options.running import RunOptions
@@ -35,6 +36,7 @@ def evaluate(  # noqa: D417
     level: float = USUAL_LEVEL,
     require: Literal["better"] | None = None,
     against: Any = None,
+    by: Names = (),
     guard: Sequence[str] | str = (),
     cost: Mapping[Any, float] | str | None = None,
     budget: float | None = None,
@@ -100,13 +102,14 @@ def evaluate(  # noqa: D417
             log = Log(preview.completed(), log._sources)
         prepared = prepare(log, [target], options, run, progress)
         (measured,) = prepared.measure(early)
-        judgement = measured.judgement()
+        judgement = readout(measured, prepared.threads)
 
     shown_options = {
         "target": prepared.policies[0].name,
         "estimator": estimator,
         "level": level,
         "against": against,
+        "by": by or None,
         "guard": guard or None,
         "cost": cost,
         "budget": budget,

@@ -7,6 +7,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from offpolicy.api import naming
+from offpolicy.api.late_roles import has_outcome
 from offpolicy.api.preparing import PreparedEvaluation, prepare
 from offpolicy.api.reading import LOG_ARGUMENT, LogLike, as_log
 from offpolicy.api.results import Explanation
@@ -15,16 +16,17 @@ from offpolicy.errors import require
 from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.evaluation.gate.requirements import OWN_LOG
 from offpolicy.evaluation.guards import Guard
-from offpolicy.evaluation.judging.choices import choices_of
+from offpolicy.evaluation.judging.choices import sample_for
 from offpolicy.evaluation.judging.evaluator import measure_policies
-from offpolicy.evaluation.measuring.study import SAMPLE_ROWS, Study
+from offpolicy.evaluation.measuring.study import Study
 from offpolicy.evaluation.results import Decision, EvaluationResult, SampledChoices
 from offpolicy.evaluation.targets import NamedPolicy, PolicyTarget
 from offpolicy.learning.rules import handover, tree_search
-from offpolicy.learning.rules.explaining import Explainer, Segments, explainer_of
+from offpolicy.learning.rules.explaining import Segments, explained
 from offpolicy.learning.rules.handover import SqlTarget
 from offpolicy.learning.rules.sql import in_sql
 from offpolicy.learning.rules.sql_columns import spellings_of
+from offpolicy.learning.rules.surrogate import Explainer
 from offpolicy.logs.checks.fingerprint import total_hash
 from offpolicy.logs.log import LogData
 from offpolicy.logs.splits import FOLDS
@@ -33,10 +35,7 @@ from offpolicy.options.docstrings import documented
 from offpolicy.options.judging import USUAL_LEVEL, EvaluationOptions
 from offpolicy.options.running import RunOptions
 from offpolicy.policies.rules import tests
-from offpolicy.reporting.headline import headline
-
-MOST_SCORES = 50_000_000
-"""The most rows × actions from which the segments are found."""
+from offpolicy.reporting.headline import headline, main_comparison
 
 
 @documented(EvaluationOptions, RunOptions, log=LOG_ARGUMENT, policy=naming.POLICY_ARGUMENT)
@@ -45,7 +44,7 @@ def explain(  # noqa: D417
     log: LogLike,
     *,
     against: Any = None,
-    depth: int = tree_search.USUAL_DEPTH,
+    depth: int | None = None,
     level: float = USUAL_LEVEL,
     force: bool = False,
     seed: int = 0,
@@ -54,15 +53,16 @@ def explain(  # noqa: D417
 ) -> Explanation:
     """Describe a policy as a few segments of a log, each with its action and its lift, and as SQL.
 
-    The segments are the leaves of a small decision tree that imitates the policy. Their lifts are over the
-    same baseline as in `evaluate`. On the log that the policy learned from, they come from the rows that
-    `learn` held out for its test.
+    The segments are the leaves of a small decision tree that imitates the policy, as in its report. Their
+    lifts add up to that of `evaluate`, with any costs and budget that the policy was learned with. On the log
+    that the policy learned from, they come from the rows that `learn` held out for its test.
 
     Where the SQL differs from the policy, it is evaluated on those rows as a policy of its own, with the
-    policy's costs and guards.
+    policy's costs and guards. Each slot of a slate gets segments, with no lifts. Only single actions get SQL.
 
     Args:
-        depth: The most conditions in a segment's rule, which is the depth of the tree.
+        depth: The most conditions in a segment's rule, which is the depth of the tree. Default: that of a
+            policy of rules, and otherwise 3, or for a slate's slot at most 2.
         force: Whether to give the SQL even if it differs from the policy and does not ship. Otherwise `sql`
             is then None.
 
@@ -71,7 +71,7 @@ def explain(  # noqa: D417
 
     Raises:
         InputError: The log is bad; the policy does not fit it, or is only a column of probabilities; or the
-            actions are label sets, slates or amounts.
+            actions are label sets.
 
     Examples:
         >>> import numpy as np
@@ -88,13 +88,13 @@ def explain(  # noqa: D417
         0  city is Oslo   call
         1  city is Lima   mail
     """
-    options = EvaluationOptions(against=against, level=level, anytime=False)
+    options = EvaluationOptions(against=against, level=level)
     run = from_arguments(RunOptions, locals())
-    tree_search.check_depth(depth)
+    if depth is not None:
+        tree_search.check_depth(depth)
     log = as_log(log, cluster, threads)
     require(
-        log._data.space.is_single_choice,
-        "explain describes single actions, and not label sets, slates or amounts.",
+        log._data.space.is_enumerable, "explain describes single actions, slates and amounts, not label sets."
     )
     with threadpool_limits(1):
         prepared = prepare(log, [policy], options, run)
@@ -151,7 +151,7 @@ def _constraints_of_policy(prepared: PreparedEvaluation) -> _PolicyConstraints:
     missing_outcomes = []
     for text in dict.fromkeys(policy.guards):
         column = Guard.parse(text).column
-        if all(source.find(column) for source in prepared.log._sources):
+        if has_outcome(prepared.log, column):
             guards.append(text)
         else:
             missing_outcomes.append(column)
@@ -165,29 +165,30 @@ def _constraints_of_policy(prepared: PreparedEvaluation) -> _PolicyConstraints:
 
 
 def _explained(
-    prepared: PreparedEvaluation, constraints: _PolicyConstraints, depth: int, force: bool
+    prepared: PreparedEvaluation, constraints: _PolicyConstraints, depth: int | None, force: bool
 ) -> Segments:
     """Fit the tree, estimate its segments' lifts, and add the SQL unless it is to be withheld."""
     (policy,) = prepared.policies
-    study = prepared.study
-    policy_features = policy.target.need.features
-    data = replace(study.log, kinds={**study.log.kinds, **policy_features})
-    sample = data.sample(SAMPLE_ROWS, study.need, prepared.config.seed)
-    choices = choices_of(policy.target, sample, data, MOST_SCORES)
-    explainer = explainer_of(choices, depth, data.roles.columns.get("item"))
-
+    sample = sample_for(prepared.study, policy.target, prepared.config.seed)
     test_rows = _test_rows(prepared)
-    segments = _with_lifts(explainer, choices, test_rows)
+    # `_test_rows` has dealt with rows that the policy learned from, so the evaluation need not look for them.
+    config = replace(prepared.config, costs=constraints.config.costs)
+    evaluation = test_rows.judge(replace(policy, fingerprint=None), config)
+    segments, explainer = explained(sample, evaluation, depth)
+    # The evaluation's own warnings are passed on where they say why there are no lifts to believe.
+    notices = prepared.study.notices if main_comparison(evaluation) else evaluation.warnings
+    segments = replace(segments, warnings=[*test_rows.notices, *notices])
 
-    spellings = spellings_of(prepared.log._sources, tests(explainer.tree))
-    segments = replace(segments, sql=in_sql(explainer.tree, explainer.actions, spellings))
-    decision_and_reason = _decision_on_sql(explainer, choices, segments, test_rows, constraints)
-    if decision_and_reason is not None:
-        segments = handover.judged(segments, *decision_and_reason, force)
-    segments = handover.unless_unreadable(segments, spellings.values(), force)
+    if explainer is not None and sample.space.is_single_choice:
+        spellings = spellings_of(prepared.log._sources, tests(explainer.tree))
+        segments = replace(segments, sql=in_sql(explainer.tree, explainer.actions, spellings))
+        decision_and_reason = _decision_on_sql(explainer, sample, segments, test_rows, constraints)
+        if decision_and_reason is not None:
+            segments = handover.judged(segments, *decision_and_reason, force)
+        segments = handover.unless_unreadable(segments, spellings.values(), force)
 
-    usable_features = tree_search.usable(data.kinds)
-    left_out = [name for name in policy_features if name not in usable_features]
+    usable_features = tree_search.usable(sample.kinds)
+    left_out = [name for name in policy.target.need.features if name not in usable_features]
     if left_out:
         message = f"Segments are made of numbers and categories, so they leave out {listed(left_out)}."
         segments = replace(segments, warnings=[*segments.warnings, Notice("unused-features", message)])
@@ -217,32 +218,17 @@ def _test_rows(prepared: PreparedEvaluation) -> _TestRows:
     return _TestRows(study, prepared, [Notice(OWN_LOG, message)])
 
 
-def _with_lifts(explainer: Explainer, choices: SampledChoices, test_rows: _TestRows) -> Segments:
-    """Return the tree's segments, each with its lift on the test rows."""
-    prepared = test_rows.prepared
-    # `_test_rows` has dealt with rows that the policy learned from, so the evaluation need not look for them.
-    policy = replace(prepared.policies[0], fingerprint=None)
-    segmenting = test_rows.judge(policy, prepared.config)._details.segmenting
-    assert segmenting is not None
-    sums = test_rows.study.log.total(
-        partial(explainer.sums, segmenting), prepared.study.need | segmenting.need
-    )
-    assert sums is not None
-    notices = [*test_rows.notices, *prepared.study.notices]
-    return explainer.describe(choices, prepared.config.level, notices, segmenting, sums)
-
-
 def _decision_on_sql(
     explainer: Explainer,
-    choices: SampledChoices,
+    sample: SampledChoices,
     segments: Segments,
     test_rows: _TestRows,
     constraints: _PolicyConstraints,
 ) -> tuple[Decision, str] | None:
     """Decide whether the SQL may ship, and say why. Return None if it does what the policy does."""
     prepared = test_rows.prepared
-    sql = SqlTarget.of(explainer, choices)
-    if choices.rows.contexts.eligible is not None:
+    sql = SqlTarget(explainer)
+    if sample.rows.contexts.eligible is not None:
         count = prepared.study.log.total(sql.ineligible_rows, sql.need)
         if count:
             reason = (

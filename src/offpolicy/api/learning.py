@@ -18,7 +18,7 @@ from offpolicy.learning.procedure.checks import check_judging, check_method
 from offpolicy.learning.procedure.run import LearningProcedure
 from offpolicy.learning.request import Request
 from offpolicy.logs.log import LogData
-from offpolicy.options.declare import from_arguments
+from offpolicy.options.declare import Names, from_arguments
 from offpolicy.options.docstrings import documented
 from offpolicy.options.judging import USUAL_LEVEL, EstimatorName, JudgingOptions
 from offpolicy.options.learning import (
@@ -42,6 +42,7 @@ def learn(  # noqa: D417
     test: float | None = None,
     require: Literal["better"] | None = None,
     against: Any = None,
+    by: Names = (),
     level: float = USUAL_LEVEL,
     estimator: EstimatorName = "auto",
     progressive: bool = False,
@@ -119,6 +120,8 @@ def learn(  # noqa: D417
     )
     request = Request.of(options, given, seed, data, _stored_policy(warm_start))
     check_judging(request, judging, has_log=data is not None)
+    if judging.by and (data is None or not (request.test or request.progressive)):
+        raise InputError("--by divides the lift on the test rows, so it needs a log and a --test above 0.")
     demo_data = None if demos is None else as_demos(demos)._data
     check_method(request, data, demo_data)
 
@@ -150,7 +153,9 @@ def _with_judging(
     config = EvaluationConfig(
         estimator=judging.estimator, level=judging.level, require=judging.require, seed=seed
     )
-    data, config = naming.with_constraints(log, data, config, judging.guard, judging.cost, judging.budget)
+    data, config = naming.with_constraints(
+        log, data, config, judging.guard, judging.cost, judging.budget, judging.by
+    )
     return data, replace(config, against=naming.against(judging.against, log, data))
 
 
@@ -165,6 +170,7 @@ def _call_text(log: Log | None, request: Request, judging: JudgingOptions) -> st
         **request.given_settings(),
         "require": judging.require,
         "against": judging.against,
+        "by": judging.by or None,
         "guard": judging.guard or None,
         "cost": judging.cost,
         "budget": judging.budget,

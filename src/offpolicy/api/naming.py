@@ -3,15 +3,18 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from offpolicy.actions.uses import Use
 from offpolicy.api import own
+from offpolicy.api.action_features import with_features_of_log
 from offpolicy.api.adapting import adapted_to_log
-from offpolicy.api.late_roles import with_outcome, with_target
+from offpolicy.api.late_roles import by_columns, with_outcome, with_target
 from offpolicy.api.policy import Policy, load
 from offpolicy.api.reading import Log
+from offpolicy.data.arrays import Table
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.listing import is_path
 from offpolicy.errors import require
@@ -28,7 +31,10 @@ from offpolicy.evaluation.targets import (
 from offpolicy.logs.columns.roles import ACTION_OF, PROBABILITY_OF
 from offpolicy.logs.costs import Costs
 from offpolicy.logs.log import LogData
-from offpolicy.policies.baselines import baseline, is_baseline
+from offpolicy.options.declare import Names, names
+from offpolicy.policies.baselines import ALWAYS, baseline, is_baseline
+from offpolicy.policies.file import StoredPolicy
+from offpolicy.policies.policy import StochasticPolicy
 
 WAYS_TO_NAME = (
     "a policy file, a baseline (uniform, popularity, repeat, always:ACTION), logger:NAME, action:COL, "
@@ -89,14 +95,27 @@ def named(given: Any, log: Log, data: LogData) -> NamedPolicy:
         return adapted_to_log(own.imported(given), log, data)
     if is_path(given):
         require(os.path.exists(given), f'"{given}" is not {WAYS_TO_NAME}.')
-        return adapted_to_log(load(given), log, data)
-    return adapted_to_log(own.as_policy(given), log, data)
+        return _adapted(load(given), log, data)
+    return _adapted(own.as_policy(given), log, data)
+
+
+def _adapted(policy: Policy, log: Log, data: LogData) -> NamedPolicy:
+    """Fit a policy to the log, together with the reward model that it keeps, if it has one."""
+    adapted = adapted_to_log(policy, log, data)
+    if policy._saved.rewards is None:
+        return adapted
+    return replace(adapted, rewards=partial(_reward_model, policy._saved, policy._name, data.action_features))
+
+
+def _reward_model(stored: StoredPolicy, name: str, action_features: Table | None) -> StochasticPolicy:
+    return with_features_of_log(stored.reward_policy(name), action_features)
 
 
 def against(given: Any, log: Log, data: LogData) -> NamedPolicy | str | None:
     """Resolve `--against` into a policy, a logger's name or `WHOLE_LOG`; or None if it was not given.
 
-    A logger's name comes before `log`, a built-in policy or a file of the same name.
+    A logger's name comes before `log`, a built-in policy or a file of the same name. After all those, the
+    name of an action stands for always taking it.
     """
     if given is None:
         return None
@@ -112,11 +131,15 @@ def against(given: Any, log: Log, data: LogData) -> NamedPolicy | str | None:
     if (logger := _after_prefix(own.LOGGER, given)) is not None:
         return data.loggers[_logger_code(logger, data)]
     has_prefix = isinstance(given, str) and given.startswith((ACTION_OF, PROBABILITY_OF, own.PYTHON))
+    if has_prefix or is_baseline(given) or os.path.exists(given):
+        return named(given, log, data)
+    code = data.actions.code(str(given)) if data.space.is_single_choice else -1
     require(
-        has_prefix or is_baseline(given) or os.path.exists(given),
-        f'--against: "{given}" is not a logger ({listed(data.loggers.tolist())}), log, {WAYS_TO_NAME}.',
+        code >= 0,
+        f'--against: "{given}" is not a logger ({listed(data.loggers.tolist())}), log, an action, '
+        f"{WAYS_TO_NAME}.",
     )
-    return named(given, log, data)
+    return named(ALWAYS + data.actions[code], log, data)
 
 
 def file_of(given: Any) -> Path | None:
@@ -133,8 +156,11 @@ def with_constraints(
     guard: Sequence[str] | str | None,
     cost: Mapping[Any, float] | str | None,
     budget: float | None,
+    by: Names = (),
 ) -> tuple[LogData, EvaluationConfig]:
     """Add the constraints to an evaluation: the guards, the costs and the budget, as the user gave them.
+
+    The columns of `by` are resolved here too, since none of them may be a guarded outcome.
 
     Returns:
         The log's data, in which each guarded column is an outcome whether or not it was read as one; and the
@@ -150,4 +176,5 @@ def with_constraints(
         parsed = Guard.parse(text)
         data, column = with_outcome(log, data, parsed.column, f'The guard "{parsed.text}" names it.')
         guards.append(replace(parsed, column=column))
-    return data, replace(config, guards=tuple(guards), costs=Costs.of(cost, budget, data.actions))
+    costs = Costs.of(cost, budget, data.actions)
+    return data, replace(config, guards=tuple(guards), costs=costs, by=by_columns(log, data, names(by)))

@@ -90,7 +90,9 @@ def prepare(
         anytime=_is_journal(data) if options.anytime is None else options.anytime,
         reward_model=options.reward_model,
     )
-    data, config = naming.with_constraints(log, data, config, options.guard, options.cost, options.budget)
+    data, config = naming.with_constraints(
+        log, data, config, options.guard, options.cost, options.budget, options.by
+    )
     resolved = []
     for given in policies:
         if isinstance(given, OutsidePolicy):

@@ -19,7 +19,7 @@ from offpolicy.evaluation.results import EvaluationResult
 from offpolicy.learning.results import LearnSummary
 from offpolicy.learning.rules.explaining import Segments
 from offpolicy.options.docstrings import inherits_attributes
-from offpolicy.reporting import standings, summary
+from offpolicy.reporting import overviews, segments, standings, summary
 
 
 class Reportable(Shown):
@@ -57,17 +57,21 @@ class Evaluation(Reportable, EvaluationResult):
         "outcomes": TableLayout(("value", "interval", "change", "change_interval", "rival_value"), "outcome"),
         "guards": TableLayout(("guard", "outcome", "bound", "status")),
         "timeline": TableLayout(("time", "rows", "lift", "lift_interval")),
+        "by": TableLayout(("column", "value", "share", "lift", "lift_interval")),
+        "frontier": TableLayout(("spent", "reached", "value", "interval", "untargeted")),
     }
 
     def _summary(self) -> summary.Summary:
-        return summary.summarise_evaluation(self)
+        return overviews.summarise_evaluation(self)
 
     def _html(self, command: str | None) -> str:
         from offpolicy.reporting import page
 
         return page.report(self, None, None, command or self._details.call)
 
-    def to_pandas(self, field: Literal["loggers", "outcomes", "guards", "timeline"] = "loggers") -> Any:
+    def to_pandas(
+        self, field: Literal["loggers", "outcomes", "guards", "timeline", "by", "frontier"] = "loggers"
+    ) -> Any:
         """Return one of the fields that hold several records as a table.
 
         Args:
@@ -99,7 +103,7 @@ class LearnResult(Reportable, LearnSummary):
     }
 
     def _summary(self) -> summary.Summary:
-        return summary.summarise_learning(self, self.evaluation)
+        return overviews.summarise_learning(self, self.evaluation)
 
     def _html(self, command: str | None) -> str:
         from offpolicy.reporting import page
@@ -178,16 +182,18 @@ class Plan(Shown, SampleSizes):
 class Explanation(Shown, Segments):
     """The result of `explain`: a policy as a few segments that cover every row, in words and in SQL."""
 
-    _tables: ClassVar = {"segments": TableLayout(("rule", "action", "share", "lift", "lift_interval"))}
+    _tables: ClassVar = {
+        "segments": TableLayout(("rule", "action", "share", "lift", "lift_interval", "agreement", "slot"))
+    }
 
     def _summary(self) -> summary.Summary:
-        return summary.summarise_explanation(self)
+        return segments.summarise_explanation(self)
 
     def to_pandas(self) -> Any:
         """Return the segments as a table, with the largest first.
 
         Returns:
-            A pandas DataFrame with the columns `rule`, `action` (as text), `share`, `lift`, `lift_low` and
-            `lift_high`. A missing number is NaN.
+            A pandas DataFrame with the columns `rule`, `action` (as text), `share`, `lift`, `lift_low`,
+            `lift_high`, `agreement` and `slot`. A missing number is NaN.
         """
         return self._frame("segments")

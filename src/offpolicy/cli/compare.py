@@ -14,23 +14,27 @@ from offpolicy.options.running import RunOptions
 
 @command(
     "offpolicy compare log.csv --policy a.policy --policy b.policy",
-    "offpolicy compare log.csv --policy always:mail --policy always:call --json",
+    "offpolicy compare ab.csv --action variant --reward sale --propensity 1/3 --by device",
     "offpolicy compare log.csv --policy a.policy --policy uniform --against v2",
 )
 def compare(
     logs: LogPaths,
+    *,
     policy: Annotated[
         Sequence[str],
         Option(
-            f"A policy to evaluate; repeat it for each: {POLICY_NAMES}.", "NAME", repeated=Repeated.VALUES
+            f"A policy to evaluate; repeat it for each: {POLICY_NAMES}. Default: each logged action, as the "
+            "arms of an A/B/n test. An arm with a name such as control is then the default baseline.",
+            "NAME",
+            repeated=Repeated.VALUES,
         ),
-    ],
+    ] = (),
     judging: EvaluationOptions,
     output: OutputOptions,
     reading: ReadingOptions,
     run: RunOptions,
 ) -> None:
-    """Rank several policies on a log, with intervals that hold all at once."""
+    """Rank several policies, or the arms of a test, with intervals that hold all at once."""
     from offpolicy.api import comparing
     from offpolicy.api.replacing import REPORT
     from offpolicy.cli import outputs, terminal
@@ -41,6 +45,11 @@ def compare(
     log = read_log(logs, reading, run)
     with terminal.working("Evaluating") as progress:
         result = comparing.compare(
-            log, policy, seed=run.seed, threads=run.threads, progress=progress, **as_arguments(judging)
+            log,
+            policy or None,
+            seed=run.seed,
+            threads=run.threads,
+            progress=progress,
+            **as_arguments(judging),
         )
     report_and_exit(result, output, failed=result.passed is False)

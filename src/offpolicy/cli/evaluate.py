@@ -62,7 +62,7 @@ def evaluate(
     # A column of probabilities needs no model, so a long log's features need not be read in full. Unless the
     # loggers or actions must be known beforehand, its rows can even be checked in the pass that sums them.
     needs_features = reading.propensity == "estimate" or str(judging.against).startswith("python:")
-    skim = target_probability is not None and not needs_features
+    skim = target_probability is not None and not needs_features and not judging.by
     needs_tallies = judging.against is not None or judging.cost is not None or judging.budget is not None
     log = read_log(logs, reading, run, skim=skim, may_preview=skim and not needs_tallies)
     with terminal.working("Evaluating") as progress:

@@ -28,7 +28,12 @@ def explain(
     ],
     logs: LogPaths,
     *,
-    depth: Annotated[int, Option("The most conditions in a segment's rule.", "N")] = 3,
+    depth: Annotated[
+        int | None,
+        Option(
+            "The most conditions in a segment's rule. Default: 3, or as many as a policy of rules has.", "N"
+        ),
+    ] = None,
     sql: Annotated[
         bool,
         Option(
@@ -45,11 +50,14 @@ def explain(
 ) -> None:
     """Describe a policy as a few segments, each with its action and its lift."""
     require(not (sql and json), "Pass --sql or --json, not both. The JSON has the SQL too.")
+    from offpolicy.actions.uses import Use
     from offpolicy.api import explaining
     from offpolicy.cli import outputs, terminal
-    from offpolicy.reporting.summary import fidelity_sentence
+    from offpolicy.reporting.segments import fidelity_sentence
 
     log = read_log(logs, reading, run)
+    if sql:
+        log._data.space.require(Use.RULES, "So there is no SQL.")
     with terminal.working("Explaining"):
         result = explaining.explain(
             policy,

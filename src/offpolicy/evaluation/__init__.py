@@ -7,6 +7,7 @@ An evaluation goes through these packages in order:
 3. `intervals` gives each value and lift a confidence interval.
 4. `gate` tests the policy against every baseline, guard and budget, and reaches a decision.
 5. `judging` runs the steps above, and builds the result (`results.py`).
+6. `analyses` answers what is asked next, such as of other budgets or of more rows, and ranks policies.
 
 Some words are used throughout:
 

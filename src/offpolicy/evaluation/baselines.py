@@ -18,11 +18,17 @@ BEST_ACTION = "best action"
 CHEAPEST = "cheapest"
 """The key of the policy that always takes the cheapest eligible action."""
 AT_RANDOM = "at random"
-"""The key of the policy that takes the subject's mix of actions without looking at the context."""
+"""The key of the policy that takes the subject's mix of labels without looking at the context."""
+UNTARGETED_NAME = "the same spending without targeting"
+"""The name that results give to the best way of spending what a policy does, whatever the context."""
 UNEXPLORED = "unexplored"
 """The key of the policy that each row's logger would be without its exploration."""
 WHOLE_LOG = "log"
 """The name by which users ask for the mean of all the rows as the baseline."""
+WITHOUT_EXPLORATION = " without its exploration"
+"""What follows a logger's name in that of its greedy policy."""
+CUT_BACK = " cut back to the budget"
+"""What follows a logger's name where only the affordable share of its decisions follow it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +66,11 @@ class Baseline:
 
     def without_exploration(self) -> "Baseline":
         """Return this logger as it would be had it always taken its most probable action."""
-        return Baseline(f"{self.name} without its exploration", ContrastSide(UNEXPLORED, self.side.loggers))
+        return Baseline(self.name + WITHOUT_EXPLORATION, ContrastSide(UNEXPLORED, self.side.loggers))
 
     def cut_back(self, funded_share: float) -> "Baseline":
         """Return this logger as it would be had it been followed in only a random share of the decisions."""
-        return replace(self, name=f"{self.name} cut back to the budget", funded_share=funded_share)
+        return replace(self, name=self.name + CUT_BACK, funded_share=funded_share)
 
 
 def of_logger(logger_names: list[str], code: int) -> Baseline:

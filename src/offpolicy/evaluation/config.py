@@ -1,13 +1,18 @@
 """The options of an evaluation."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from offpolicy.data.cells.kinds import Kinds
+from offpolicy.data.seeds import Stream
 from offpolicy.evaluation.baselines import AGAINST, BEST_ACTION
 from offpolicy.evaluation.guards import Guard
-from offpolicy.evaluation.intervals.confidence import Confidence
+from offpolicy.evaluation.intervals.confidence import Confidence, simultaneous_error_rate
 from offpolicy.evaluation.slate_weights import ASSUMPTIONS
+from offpolicy.evaluation.sums import Sums, Total
 from offpolicy.evaluation.targets import NamedPolicy, Target
+from offpolicy.evaluation.variance import covariances
 from offpolicy.logs.costs import Costs
 
 
@@ -27,6 +32,7 @@ class EvaluationConfig:
         reward_model: A scikit-learn regressor to use in place of the built-in reward model.
         guards: The limits on other outcomes.
         costs: The actions' costs and any budget.
+        by: The columns by whose values the lift is broken down, each with its kind.
     """
 
     estimator: str = "auto"
@@ -39,6 +45,7 @@ class EvaluationConfig:
     reward_model: Any = None
     guards: tuple[Guard, ...] = ()
     costs: Costs | None = None
+    by: Kinds = field(default_factory=dict)
 
     @property
     def slate_weighting(self) -> str | None:
@@ -62,6 +69,17 @@ class EvaluationConfig:
     def confidence(self) -> Confidence:
         """The error rate and the kind of the intervals."""
         return Confidence(1 - self.level, self.anytime)
+
+    def simultaneous_confidence(self, sums: Sums, totals: Sequence[Total]) -> Confidence:
+        """Return the confidence for each interval at which those of all these estimates hold at once.
+
+        Over repeated looks their correlation does not help, so with `anytime` each gets an equal share of
+        the error rate.
+        """
+        if self.anytime or not totals:
+            return self.confidence / max(len(totals), 1)
+        rng = Stream.LEADERBOARD.generator(self.seed)
+        return Confidence(simultaneous_error_rate(covariances(sums, totals), 1 - self.level, rng))
 
     @property
     def baselines(self) -> dict[str, Target]:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from offpolicy.actions.base import Marginals
+from offpolicy.actions.base import ActionSpace
 from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.inspection.profiles import YesNoSpelling
@@ -18,8 +18,8 @@ from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.log import LogData
 
 if TYPE_CHECKING:
-    from offpolicy.evaluation.measuring.segments import SegmentEvaluator
-    from offpolicy.policies.rules import Tree
+    from offpolicy.evaluation.measuring.breakdown import Breakdown
+    from offpolicy.evaluation.targets import Target
 
 Verdict = Literal["better", "worse", "inconclusive", "unsupported"]
 Decision = Literal["ship", "do-not-ship", "keep-testing"]
@@ -82,7 +82,8 @@ class LoggerComparison(Comparison):
 class OutcomeChange:
     """The effect of the policy on an outcome other than the reward. Higher is not taken to be better.
 
-    Each field is None where the rows cannot estimate it.
+    For a ratio such as `revenue/orders`, read "mean" as the one column's total divided by the other's. Each
+    field is None where the rows cannot estimate it.
 
     Attributes:
         value: The outcome's estimated mean per decision under the policy.
@@ -107,7 +108,7 @@ class GuardResult:
 
     Attributes:
         guard: The guard as it was written, such as `unsubscribed<=0.001`.
-        outcome: The column that the guard is about.
+        outcome: The column, or the ratio, that the guard is about.
         bound: The limit on the change, in the outcome's own units. None if the guard is a percentage and
             these rows cannot test it.
         status: `met` if the whole interval of the change is within the bound, `broken` if all of it is
@@ -176,6 +177,75 @@ class TimelinePoint:
 
 
 @dataclass(frozen=True)
+class Subgroup:
+    """The lift over the baseline among the rows that share a value of one column.
+
+    Attributes:
+        column: The column.
+        value: Its value, as text. For a number or a date it is a quarter of the rows, such as "up to 30".
+            Beyond a category's 12 commonest values it is "(other)", and for empty cells "(empty)".
+        share: The share of the verdict's rows that have the value, from 0 to 1. A column's lifts, each times
+            its share, add up to the whole lift.
+        lift: How much better the policy is than the baseline on those rows, per decision. Positive is
+            better, for a loss too. None if either has no value there, or the whole lift has no interval.
+        lift_interval: The confidence interval of `lift`, or None if those rows cannot judge the policy.
+            Those of all the subgroups hold at once.
+    """
+
+    column: str
+    value: str
+    share: float
+    lift: float | None
+    lift_interval: Interval | None
+
+
+@dataclass(frozen=True)
+class FrontierPoint:
+    """What one budget would buy, estimated on the verdict's rows and in the same units as its `value`.
+
+    Attributes:
+        spent: The mean cost per decision.
+        reached: The share of the decisions that get a dearer action than their cheapest, from 0 to 1.
+        value: The mean reward (or loss) if that is spent where a reward model expects most for it. Guards
+            play no part in it. None if the rows give it no value.
+        interval: The confidence interval of `value`, or None if the rows cannot judge it. Those of all the
+            points hold at once.
+        untargeted: The best value that at most the same cost gives without looking at the context. None if
+            the rows can judge no such policy.
+    """
+
+    spent: float
+    reached: float
+    value: float | None
+    interval: Interval | None
+    untargeted: float | None
+
+
+@dataclass(frozen=True)
+class NextStep:
+    """What to do about a decision that is not to ship.
+
+    Attributes:
+        kind: `log-more` to log as before, `live-test` to run the policy beside its baseline, `wait` for
+            rewards to come, or `change` if more rows would not help.
+        requirement: The requirement that the step is to meet.
+        decisions: The decisions, or slates, that it takes beyond those of this log.
+        size: The lift, or the room within a guard, that those would show with 80% power.
+        is_on_new_log: Whether the policy is to be judged on those alone.
+        duration: How long it takes, in words, if the log has dates.
+        times_the_log: How many times this log those decisions are, if that is hardly worth waiting for.
+    """
+
+    kind: Literal["log-more", "live-test", "wait", "change"]
+    requirement: Requirement
+    decisions: int = 0
+    size: float | None = None
+    is_on_new_log: bool = False
+    duration: str | None = None
+    times_the_log: int | None = None
+
+
+@dataclass(frozen=True)
 class Diagnostics:
     """Statistics of the importance weights, which show how well the log covers the policy.
 
@@ -206,6 +276,11 @@ class LogDescription:
         files: The names of the files that were read.
         roles: The column that has each role.
         features: The kind of each feature, by its column.
+        ratios: The columns above and below the line of each outcome that is a ratio, by its name.
+        rows: The number of rows in the whole log.
+        positions: The number of positions in a slate, and 1 for any other kind of action.
+        items: In an item log, the current items that it has.
+        actions: The actions that it has.
     """
 
     reward: str = "reward"
@@ -216,6 +291,11 @@ class LogDescription:
     files: tuple[str, ...] = ()
     roles: dict[str, str] = field(default_factory=dict)
     features: dict[str, str] = field(default_factory=dict)
+    ratios: dict[str, tuple[str, str]] = field(default_factory=dict)
+    rows: int = 0
+    positions: int = 1
+    items: Vocabulary | None = field(default=None, compare=False)
+    actions: Vocabulary | None = field(default=None, compare=False)
 
     @staticmethod
     def of(
@@ -236,26 +316,33 @@ class LogDescription:
             files=tuple(dict.fromkeys(piece.source.name for piece in log.pieces)),
             roles=log.named_roles,
             features=log.shown_kinds,
+            ratios=log.roles.ratios,
+            rows=log.whole.rows,
+            positions=len(log.roles.positions) or 1,
+            items=log.reader.items if log.has_items else None,
+            actions=log.actions,
         )
 
 
 @dataclass(frozen=True, eq=False)
 class SampledChoices:
-    """A policy's action probabilities on a sample of rows, from which a report says who gets what.
+    """A policy with a sample of a log's rows, from which `explain` and a report say who gets what.
 
     Attributes:
+        target: The policy.
         rows: The sampled rows.
+        space: The kind of action.
         kinds: The kind of each feature.
-        marginals: The policy's probability of each action, in blocks of the rows.
         yes_no_spellings: How each yes-or-no feature spells its two values.
-        rules: The policy's decision tree and its actions, if it is a policy of rules.
+        item: The name of the column with the current item, in an item log.
     """
 
+    target: Target
     rows: Rows
+    space: ActionSpace
     kinds: Kinds
-    marginals: list[Marginals]
     yes_no_spellings: Mapping[str, YesNoSpelling]
-    rules: tuple[Tree, Vocabulary] | None
+    item: str | None
 
 
 @dataclass(frozen=True)
@@ -265,35 +352,43 @@ class Details:
     Attributes:
         deciding: The least satisfied requirement, which gave the decision.
         baseline_requirement: The requirement to beat the baseline.
+        requirements: All the requirements.
+        in_use: The comparison with each baseline that the policy must beat.
+        counted_rows: The rows that the lift rests on: those of the periods that are compared.
         target: The name of the evaluated policy.
         is_loss: Whether the log holds losses, so that lower values are better.
         histogram: The number of rows in each bin of importance weight. `WEIGHT_EDGES` has the bins' edges.
         estimate_intervals: The confidence interval of each of the result's `estimates` that has one.
-        reason: Why the verdict is `unsupported`, and what to log. None for any other verdict.
         seed: The seed of the evaluation.
         call: The Python call that made the result.
         about: The description of the log.
-        baseline_intervals: The confidence interval of each compared policy's own value, by its name.
         budget: The most that a decision may cost on average, if there is a budget.
-        choices: What the policy does on a sample of the rows, if that is known.
-        segmenting: What is needed to repeat the comparison within segments of the rows.
+        reached: With costs, the share of the decisions that get a dearer action than their cheapest.
+        untargeted: With a frontier, the best value that the policy's cost gives without targeting.
+        untargeted_mix: The share of each action in the policy of `at_random`, where all rows have the same.
+        next_step: What to do next, unless the decision is to ship.
+        breakdown: Repeats the comparison within parts of the rows. A copy of the result has none.
         has_faded: Whether the lift has fallen, so that only the latest periods count.
     """
 
     deciding: Requirement
     baseline_requirement: Requirement
+    requirements: list[Requirement]
+    in_use: list[Comparison]
+    counted_rows: int
     target: str = "the policy"
     is_loss: bool = False
     histogram: tuple[float, ...] = ()
     estimate_intervals: dict[str, Interval] = field(default_factory=dict)
-    reason: str | None = None
     seed: int = 0
     call: str = ""
     about: LogDescription = field(default_factory=LogDescription)
-    baseline_intervals: dict[str, Interval] = field(default_factory=dict)
     budget: float | None = None
-    choices: SampledChoices | None = field(default=None, compare=False, repr=False)
-    segmenting: SegmentEvaluator | None = field(default=None, compare=False, repr=False)
+    reached: float | None = None
+    untargeted: float | None = None
+    untargeted_mix: dict[str, float] = field(default_factory=dict)
+    next_step: NextStep | None = None
+    breakdown: Breakdown | None = field(default=None, compare=False, repr=False)
     has_faded: bool = False
 
 
@@ -335,12 +430,16 @@ class EvaluationResult:
         assumes: For slates and amounts, a sentence on what the verdict takes for granted. Otherwise None.
         anytime: Whether the intervals stay valid however often a growing log is evaluated.
         timeline: The lift as the log grew. None without `anytime` and a time column.
-        outcomes: The effect on each outcome other than the reward, by its column.
+        outcomes: The effect on each outcome other than the reward, by its column, and on each ratio.
         guards: The result of each guard, in the order given.
         spent: The policy's mean cost per decision. None if the actions have no costs.
         rival_spent: The baseline's mean cost per decision. None if the actions have no costs.
-        at_random: With a budget, the comparison with taking each action as often as the policy does, but at
-            random. It shows what targeting adds at the same cost. Otherwise None.
+        at_random: With a budget, the comparison with the best way to spend at most the same without looking
+            at the context. It shows what targeting adds. For label sets, it is with the policy's own labels
+            given at random. Otherwise None.
+        frontier: With costs on single actions, what each of 11 budgets would buy, from the least possible
+            to beyond the policy's own. Otherwise None.
+        by: The lift within each value of the columns that `by` named.
     """
 
     rows: int
@@ -371,4 +470,6 @@ class EvaluationResult:
     spent: float | None
     rival_spent: float | None
     at_random: Comparison | None
+    frontier: list[FrontierPoint] | None
+    by: list[Subgroup]
     _details: Details

@@ -205,6 +205,11 @@ class SlateWeights:
         slate = slots_of(rows).index
         return np.bincount(slate, outcome)[slate]
 
+    def counted_once(self, rows: Rows) -> dict[str, Floats]:
+        """Return the rows' outcomes, keeping only the top row of those that every row of a slate repeats."""
+        repeated = [role for role, is_on_top_row in self.slate_outcomes.items() if not is_on_top_row]
+        return rows.outcomes | {role: rows.outcomes[role] * (slots_of(rows).rank == 0) for role in repeated}
+
     def unjudged_rows(self, key: str, rows: Rows) -> Bools | None:
         """Mark the rows whose position is too low to judge a policy on, or return None if there is none."""
         assert rows.contexts.position is not None

@@ -1,6 +1,6 @@
 """Target policies: everything that can be evaluated on a log, behind one small interface."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol
 
@@ -72,6 +72,7 @@ class NamedPolicy:
         fingerprint: The fingerprint of the log that it learned from, by which those rows are recognised.
         tested: The rows of that log that were held out to test it.
         guards: The guards that it was learned with, as they were written.
+        rewards: Opens the reward model that it keeps, if it has one, as a policy whose scores are rewards.
     """
 
     name: str
@@ -79,6 +80,7 @@ class NamedPolicy:
     fingerprint: AnyFingerprint | None = None
     tested: TestRows | None = None
     guards: tuple[str, ...] = ()
+    rewards: Callable[[], StochasticPolicy] | None = None
 
 
 @dataclass(frozen=True)
@@ -274,13 +276,6 @@ def cheapest_policy(log: LogData, costs: Costs) -> Target:
     return PolicyTarget(fixed(log.space, log.actions, scores.astype(float)))
 
 
-def untargeted_policy(log: LogData, rows: Rows, marginals: list[Marginals]) -> Target:
-    """Return a policy that ignores the context, and takes each action as often as another policy does.
-
-    `marginals` are the other policy's probabilities on `rows`.
-    """
-    totals = np.zeros(len(log.actions) + 1)  # the last entry collects the code -1, of an unknown action
-    for part in marginals:
-        np.add.at(totals, part.codes, part.shares * rows.weight[part.rows, None])
-    shares = totals[:-1] / rows.weight.sum()
+def untargeted_policy(log: LogData, shares: Floats) -> Target:
+    """Return the policy that ignores the context, and takes each of the log's entries in a given share."""
     return PolicyTarget(fixed(log.space, log.actions, log.space.scores_of_shares(shares)))

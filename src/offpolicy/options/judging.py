@@ -33,8 +33,8 @@ USUAL_LEVEL = 0.95
 Against = Annotated[
     Any,
     Option(
-        "The baseline: a logger's name, a policy, or log for the whole log. Default: the version in use that "
-        "is hardest to beat.",
+        "The baseline: a logger's name, a policy, an action, or log for the whole log. Default: the version "
+        "in use that is hardest to beat.",
         "NAME",
         Panel.EVALUATION,
         flag_type=str,
@@ -98,11 +98,21 @@ class JudgingOptions:
     guard: Annotated[
         Sequence[str] | str,
         Option(
-            "Guardrails: how far another outcome may change from the baseline, such as returns<=0.01 or "
-            "revenue>=-2%. There may be several.",
+            "Guardrails: how far another outcome may change from the baseline, such as returns<=0.01, "
+            "revenue>=-2% or revenue/orders>=0. There may be several.",
             "'COL<=X'",
             Panel.COSTS,
             repeated=Repeated.VALUES,
+        ),
+    ] = ()
+    by: Annotated[
+        Sequence[str],
+        Option(
+            "Also give the lift within each value of these columns, with intervals that hold all at once. "
+            "Numbers and dates are cut into quarters.",
+            "A,B",
+            Panel.EVALUATION,
+            repeated=Repeated.NAMES,
         ),
     ] = ()
 

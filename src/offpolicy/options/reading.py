@@ -139,7 +139,9 @@ class ReadingOptions:
     outcomes: Annotated[
         Sequence[str],
         _columns(
-            "Columns with other results of a decision. They are reported, and never features.", Panel.COSTS
+            "Columns with other results of a decision. They are reported, and never features. "
+            "revenue/orders is the ratio of two columns' totals.",
+            Panel.COSTS,
         ),
     ] = ()
     label_sets: Annotated[

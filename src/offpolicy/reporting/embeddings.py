@@ -7,6 +7,7 @@ import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.ids import Ids
+from offpolicy.evaluation.results import LogDescription
 from offpolicy.logs.batches.rows import Contexts
 from offpolicy.policies.embedding import EmbeddingScorer, stream
 from offpolicy.policies.policy import StochasticPolicy
@@ -37,8 +38,8 @@ def _initial(name: str) -> str:
     return name[0].upper() if name[0].isalpha() and name[0].isascii() else "Other"
 
 
-def _index_section(policy: StochasticPolicy, favourites: Ints) -> Section:
-    """List the policy's first choices after each of its favourite items, under their initials."""
+def _index_section(policy: StochasticPolicy, favourites: Ints, about: LogDescription) -> Section:
+    """List the policy's first choices after each of these items, up to a limit, under their initials."""
     codes = favourites[: min(LISTED_ITEMS, LISTED_SCORES // len(policy.actions))]
     choices: dict[str, list[str]] = {policy.actions[code]: [] for code in codes}
     for chosen in policy.top(_contexts_after(policy, codes), NEXT_ITEMS):
@@ -52,11 +53,16 @@ def _index_section(policy: StochasticPolicy, favourites: Ints) -> Section:
         folds.append(Fold(letter, Grid(["after", "its first choices"], "ll", rows)))
 
     text = "Open a letter, or use your browser's search."
-    if len(codes) < len(policy.actions):
-        text += f" These are its {len(codes):,} favourite items; `offpolicy stream` knows them all."
+    source = "that the policy knows" if about.items is None else "of the log"
+    if len(codes) < len(favourites):
+        text += f" These are its {len(codes):,} favourites among the {len(favourites):,} items {source}."
+    else:
+        text += f" These are all the {len(codes):,} items {source}."
+    if about.positions > 1:
+        text += " The choices are those for the top slot."
     if policy.schema.features or policy.schema.history:
         text += " These choices are for a listener of whom nothing else is known."
-    return Section("Look up an item", [note(text), *folds])
+    return Section("What follows an item?", [note(text), *folds])
 
 
 def _in_two_dimensions(vectors: Floats) -> Floats:
@@ -91,11 +97,25 @@ def _stream_section(policy: StochasticPolicy, favourites: Ints) -> Section:
     return Section("Sample streams", [Sentence(UNJUDGED_STREAMS), Grid(["after", "it plays"], "ll", rows)])
 
 
-def embedding_sections(policy: StochasticPolicy) -> Iterator[Section]:
+def _favourites(scorer: EmbeddingScorer, about: LogDescription) -> Ints:
+    """Return the codes of the items that are worth showing, the policy's favourites first.
+
+    With a log, those are the items that something followed in it, and then the others that it played. Demos
+    may hold many more, which nobody will ask about.
+    """
+    codes = np.argsort(-scorer.tables.bias[:-1], kind="stable")
+    if about.items is None or about.actions is None:
+        return codes
+    is_followed = np.isin(codes, scorer.actions.find(about.items.names))
+    is_played = np.isin(codes, scorer.actions.find(about.actions.names))
+    return np.concatenate([codes[is_followed], codes[is_played & ~is_followed]])
+
+
+def embedding_sections(policy: StochasticPolicy, about: LogDescription) -> Iterator[Section]:
     """Compose a map of the items, sample streams and an index. Any other kind of policy gets none."""
     scorer = policy.scorer
     if isinstance(scorer, EmbeddingScorer):
-        favourites = np.argsort(-scorer.tables.bias[:-1], kind="stable")
+        favourites = _favourites(scorer, about)
         yield from _map_sections(scorer, favourites)
         yield _stream_section(policy, favourites)
-        yield _index_section(policy, favourites)
+        yield _index_section(policy, favourites, about)

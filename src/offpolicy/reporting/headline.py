@@ -1,228 +1,216 @@
-"""Give an evaluation's answer in a manager's words: by the reward's own name, in points and per cent."""
+"""Give an evaluation's answer in a manager's words: by the reward's own name, in points and per cent.
 
-from dataclasses import dataclass
+Every sentence here is about the same policy and the same baseline, on the same rows.
+"""
 
-from offpolicy.evaluation.results import Comparison, EvaluationResult, GuardResult, Interval
-from offpolicy.reporting import wording
-from offpolicy.reporting.wording import DECISIONS, Digits, shortened
+import math
+
+from offpolicy.evaluation.baselines import CUT_BACK, WHOLE_LOG, WITHOUT_EXPLORATION
+from offpolicy.evaluation.results import Comparison, EvaluationResult, Requirement
+from offpolicy.reporting import constraints
+from offpolicy.reporting.units import Units
+from offpolicy.reporting.wording import DECISIONS, baseline_of, capitalised, name_in, reward_of, subject_of
 
 CAVEATS = {
     "few-effective-rows": "It rests on little evidence: its rows count as only {effective:,.0f}.",
     "heavy-weights": "A single row carries much of the result.",
     "few-rewards": "Hardly any row differs from the usual outcome.",
     "estimated-propensities": "The log does not say how its actions were chosen, so that was estimated.",
-    "lift-has-faded": "The lift used to be larger, so only the latest rows count.",
+    "lift-has-faded": "The gain used to be larger, so only the latest rows count.",
     "unseen-actions": "Some of what the policy does was never tried.",
     "contexts-changed": "The customers are no longer like those that the policy learned from.",
-    "slates-too-long": "The log cannot judge the lower positions, so the figure counts no change there.",
+    "slates-too-long": "The log cannot judge the lower slots, so the figure counts no change there.",
     "passed-over-files": "Some files beside the log were not read.",
 }
 """The warnings that a reader of the headline must know of, by their codes."""
-STATUS = {"met": "is met", "broken": "is broken", "not shown": "is not shown to be met"}
-"""What a sentence says of a guard, by its status."""
+FAULTS = {
+    "duplicate-rows": "Some rows of the log are copies.",
+    "extreme-reward": "A few rewards are over a thousand times the size of all the others.",
+    "learned-from-this-log": "The policy learned from these very rows, which flatter it.",
+    "outcome-as-feature": "The policy looks at a column that seems to be known only after the action.",
+    "sample-ratio-mismatch": "The actions were not logged in the shares in which they were to be drawn.",
+    "wrong-propensities": "The logged probabilities of the actions cannot be the true ones.",
+}
+"""What each serious warning means, by its code."""
+OBSTACLES = {
+    "no-overlap": "It never takes an action that was logged.",
+    "constant-reward": "Every row has the same reward.",
+    "unseen-actions": "Too much of what it does was never tried.",
+    "too-few-rows": "Too few logged decisions agree with it.",
+}
+"""Why a log cannot judge a policy, by the code of the warning that says so."""
 
 
-@dataclass(frozen=True)
-class Units:
-    """Formats a rate in per cent and its changes in points, and any other outcome as it is."""
-
-    is_rate: bool
-    digits: Digits
-
-    @staticmethod
-    def of(is_rate: bool, size: float, interval: Interval | None) -> "Units":
-        """Return the units for values of about this size, which are known to within this interval."""
-        scale = 100 if is_rate else 1
-        width = max(interval[1] - interval[0], 1e-3 * size) if interval else 0
-        return Units(is_rate, Digits(scale * size, scale * 10 * width))
-
-    def level(self, value: float) -> str:
-        """Format a mean outcome."""
-        return f"{self.digits(100 * value)}%" if self.is_rate else self.digits(value)
-
-    def change(self, value: float, sign: str = "") -> str:
-        """Format a difference between two mean outcomes."""
-        return f"{self.digits(100 * value, sign)} points" if self.is_rate else self.digits(value, sign)
-
-    def span(self, interval: Interval) -> str:
-        """Format the ends of a difference's interval, as in "+1.0 and +2.5 points"."""
-        low, high = (self.change(end, "+") for end in interval)
-        return f"{low.removesuffix(' points')} and {high}"
+def is_believable(evaluation: EvaluationResult) -> bool:
+    """Say whether no serious warning stands."""
+    return evaluation._details.deciding.notice is None
 
 
-@dataclass(frozen=True)
-class StatedChange:
-    """A comparison on the user's own scale, on which a better policy has a lower loss.
-
-    Attributes:
-        before: The baseline's mean outcome.
-        after: The policy's mean outcome.
-        interval: The interval of their difference.
-        units: How to format those.
-        is_inconclusive: Whether the interval includes zero.
-    """
-
-    before: float
-    after: float
-    interval: Interval
-    units: Units
-    is_inconclusive: bool
-
-    @staticmethod
-    def of(evaluation: EvaluationResult, comparison: Comparison) -> "StatedChange":
-        """Restate a comparison that has figures."""
-        before, lift, lift_interval = comparison.value, comparison.lift, comparison.lift_interval
-        assert before is not None and lift is not None and lift_interval is not None
-        sign = -1 if evaluation._details.is_loss else 1
-        after = before + sign * lift
-        low, high = sorted(sign * end for end in lift_interval)
-        units = Units.of(evaluation._details.about.is_rate, max(abs(before), abs(after)), (low, high))
-        return StatedChange(before, after, (low, high), units, comparison.verdict == "inconclusive")
-
-    @property
-    def is_invisible(self) -> bool:
-        """Whether both values print alike, and the log does not show a difference."""
-        return self.is_inconclusive and self.units.level(self.before) == self.units.level(self.after)
+def is_settled_by_lift(evaluation: EvaluationResult) -> bool:
+    """Say whether the lift over all the rows gives the decision by itself, so that a test could stop."""
+    outcome = (evaluation.verdict, evaluation.decision)
+    is_clear = outcome in (("better", "ship"), ("worse", "do-not-ship"))
+    return is_clear and is_believable(evaluation) and not evaluation._details.has_faded
 
 
 def main_comparison(evaluation: EvaluationResult) -> Comparison | None:
-    """Return the comparison with the baseline, if it has figures."""
-    comparison = evaluation._details.baseline_requirement.comparison
-    if comparison and comparison.lift_interval and comparison.value is not None:
-        return comparison
-    return None
+    """Return the comparison with the baseline, if it has figures that a manager should see."""
+    details = evaluation._details
+    comparison = details.baseline_requirement.comparison
+    if comparison is None or not comparison.lift_interval or comparison.value is None:
+        return None
+    return comparison if is_believable(evaluation) and details.deciding.cause != "only-unexplored" else None
 
 
-def _change_phrase(evaluation: EvaluationResult, change: StatedChange) -> str:
+def _is_invisible(evaluation: EvaluationResult, comparison: Comparison) -> bool:
+    """Say whether both values print alike, and the log does not show a difference."""
+    units = Units.of_reward(evaluation)
+    return comparison.verdict == "inconclusive" and units.level(comparison.value) == units.level(
+        evaluation.value
+    )
+
+
+def change_phrase(evaluation: EvaluationResult, comparison: Comparison) -> str:
     """Say how the reward moves, as in "visit rises from 10% to 12%, by 20% (2 points)"."""
-    about, units = evaluation._details.about, change.units
-    reward = shortened(about.reward) + (" after costs" if about.is_net else "")
-    if change.is_invisible:
-        return f"{reward} stays at {units.level(change.before)}"
-    verb = "rise" if change.after > change.before else "fall"
-    verb = f"may {verb}" if change.is_inconclusive else f"{verb}s"
-    size = units.change(abs(change.after - change.before))
-    if change.before > 0 and change.after >= 0 and (about.is_never_negative or about.is_net):
-        share = abs(change.after / change.before - 1)
+    about = evaluation._details.about
+    units = Units.of_reward(evaluation)
+    reward = reward_of(evaluation)
+    before, after = comparison.value, evaluation.value
+    assert before is not None and after is not None
+    if _is_invisible(evaluation, comparison):
+        return f"{reward} stays at {units.level(before)}"
+    verb = "rise" if after > before else "fall"
+    verb = f"may {verb}" if comparison.verdict == "inconclusive" else f"{verb}s"
+    size = units.size(after - before)
+    if before > 0 and after >= 0 and (about.is_never_negative or about.is_net):
+        share = abs(after / before - 1)
         places = 1 if share < 0.095 else 0
         size = f"{share:.{places}%} ({size})"
-    return f"{reward} {verb} from {units.level(change.before)} to {units.level(change.after)}, by {size}"
+    return f"{reward} {verb} from {units.level(before)} to {units.level(after)}, by {size}"
 
 
-def _other_comparison(evaluation: EvaluationResult) -> Comparison | None:
-    """Return the comparison that gave the decision, if that is not the one with the baseline."""
-    comparison = evaluation._details.deciding.comparison
-    return comparison if comparison and comparison.name != evaluation.baseline else None
+def shortcoming(evaluation: EvaluationResult, requirement: Requirement) -> str:
+    """Say in a clause why a requirement for shipping is not met, as in "it loses to v1"."""
+    if requirement.notice:
+        return "its figures cannot be believed"
+    if requirement.guard:
+        return constraints.guard_clause(requirement.guard, evaluation)
+    if requirement.cause == "budget":
+        return "the budget is exceeded"
+    if requirement.comparison is None:
+        return "the newest rows do not show the gain"
+    other = name_in(evaluation, requirement.comparison.name)
+    if requirement.cause == "only-unexplored":
+        return f"it is just {other}"
+    if requirement.cause == "unsupported":
+        return f"this log cannot compare it with {other}"
+    return f"it {'loses to' if requirement.comparison.verdict == 'worse' else 'is not shown to beat'} {other}"
 
 
-def _objection(evaluation: EvaluationResult, change: StatedChange) -> str | None:
+def _objection(evaluation: EvaluationResult, comparison: Comparison) -> str | None:
     """Say what keeps the change in the reward from being the whole answer, if anything does."""
     deciding = evaluation._details.deciding
-    other = _other_comparison(evaluation)
-    if other is not None and deciding.decision != "ship":
-        verb = "loses to" if other.verdict == "worse" else "is not shown to beat"
-        return f"it {verb} {wording.baseline_name(other.name)}"
-    if deciding.cause == "missing-from-newest":
-        return "the newest rows do not show that"
-    if deciding.guard and deciding.decision != "ship":
-        return f"the guard {deciding.guard.guard} {STATUS[deciding.guard.status]}"
-    if deciding.cause == "budget":
-        return "the policy spends more than the budget"
-    if deciding.cause in ("inconclusive", "few-groups") and not change.is_invisible:
+    if deciding.decision == "ship":
+        return None
+    if deciding.comparison is None or deciding.comparison.name != evaluation.baseline:
+        return shortcoming(evaluation, deciding)
+    if deciding.cause in ("inconclusive", "few-groups") and not _is_invisible(evaluation, comparison):
         return "that could be chance"
     return None
 
 
+def _obstacle(evaluation: EvaluationResult) -> str:
+    """Say why the log cannot judge the policy."""
+    step = evaluation._details.next_step
+    if step and step.kind == "wait":
+        return "Its rewards are still coming."
+    obstacles = [OBSTACLES[notice.code] for notice in evaluation.warnings if notice.code in OBSTACLES]
+    if evaluation.interval is None:
+        return obstacles[0] if obstacles else ""
+    return f"It shows too little of {baseline_of(evaluation)}, or nothing of it from the same time."
+
+
 def headline(evaluation: EvaluationResult) -> str:
-    """Give the decision and its reason in one sentence."""
+    """Give the decision and its reason, in one sentence if there are figures."""
     lead = DECISIONS[evaluation.decision]
     deciding = evaluation._details.deciding
-    if deciding.notice or deciding.cause == "only-unexplored":
-        return f"{lead}: {wording.reason(evaluation, deciding)}"
+    subject = subject_of(evaluation)
+    if deciding.notice:
+        return f"{lead}: the figures cannot be believed. {FAULTS.get(deciding.notice.code, '')}".rstrip()
+    if deciding.cause == "only-unexplored":
+        assert deciding.comparison is not None
+        other = name_in(evaluation, deciding.comparison.name)
+        return f"{lead}: {subject} is just {other}. Merely not exploring is no improvement."
     comparison = main_comparison(evaluation)
-    if comparison is None:
-        other = _other_comparison(evaluation)
-        loses_to_other = other is not None and other.verdict == "worse"
-        requirement = deciding if loses_to_other else evaluation._details.baseline_requirement
-        return f"{lead}: {wording.reason(evaluation, requirement)}"
-    change = StatedChange.of(evaluation, comparison)
-    objection = _objection(evaluation, change)
-    ending = f", but {objection}." if objection else "."
-    return f"{lead}: {_change_phrase(evaluation, change)}{ending}"
+    if comparison is not None:
+        objection = _objection(evaluation, comparison)
+        both_are_bad = comparison.verdict == "worse"
+        ending = f", {'and' if both_are_bad else 'but'} {objection}." if objection else "."
+        return f"{lead}: {change_phrase(evaluation, comparison)}{ending}"
+    if evaluation.decision == "do-not-ship":
+        return f"{lead}: with {subject}, {shortcoming(evaluation, deciding)}."
+    return f"{lead}: this log cannot judge {subject}. {_obstacle(evaluation)}".rstrip()
 
 
 def interval_sentence(evaluation: EvaluationResult) -> str | None:
     """Name the baseline and give the interval of the change, if the headline has figures."""
-    details = evaluation._details
     comparison = main_comparison(evaluation)
-    if comparison is None or details.deciding.notice or details.deciding.cause == "only-unexplored":
+    if comparison is None or comparison.lift_interval is None:
         return None
-    if details.baseline_requirement.cause == "few-groups":
+    if evaluation._details.baseline_requirement.cause == "few-groups":
         meaning = "which is too close to no change on so few groups"
     elif comparison.verdict == "better":
-        meaning = "so it is a real gain"
+        meaning = f"so it is a real {'improvement' if evaluation._details.is_loss else 'gain'}"
     elif comparison.verdict == "worse":
-        meaning = "so it is a real loss"
+        meaning = "so it is really worse"
     else:
         meaning = "which includes no change at all"
-    change = StatedChange.of(evaluation, comparison)
     return (
-        f"That is {details.target} against {wording.baseline_name(comparison.name)}. We are "
-        f"{100 * evaluation.level:g}% sure that the change is between {change.units.span(change.interval)}, "
-        f"{meaning}."
+        f"That is {subject_of(evaluation)} against {baseline_of(evaluation)}. We are "
+        f"{100 * evaluation.level:g}% sure that the change is "
+        f"{Units.of_reward(evaluation).between(comparison.lift_interval)}, {meaning}."
     )
 
 
-def _outcome_sentence(name: str, evaluation: EvaluationResult) -> str:
-    """Say how one of the other outcomes changes from the baseline to the policy."""
-    outcome = evaluation.outcomes[name]
-    before, change, interval = outcome.rival_value, outcome.change, outcome.change_interval
-    if before is None or change is None or interval is None:
-        return f"These rows cannot say how {shortened(name)} changes."
-    after = before + change
-    units = Units.of(outcome._is_rate, max(abs(before), abs(after)), interval)
-    baseline = wording.baseline_name(evaluation.baseline)
-    return (
-        f"{shortened(name)} goes from {units.level(before)} under {baseline} to {units.level(after)}; "
-        f"the change is between {units.span(interval)}."
-    )
+def _what_the_baseline_is(evaluation: EvaluationResult) -> str:
+    """Say what the baseline is, or why it was chosen, unless its name says so."""
+    name = evaluation.baseline
+    shown = capitalised(baseline_of(evaluation))
+    in_use = evaluation._details.in_use
+    if name.endswith(CUT_BACK):
+        as_it_ran = capitalised(name_in(evaluation, name.removesuffix(CUT_BACK)))
+        return f"{as_it_ran} costs too much, so here a random part of its decisions get the cheapest action."
+    if name.endswith(WITHOUT_EXPLORATION):
+        return f"{shown} always takes its favourite action, and never one at random."
+    if name == WHOLE_LOG:
+        return f"{shown} is whatever chose the actions in this log."
+    if len(in_use) < 2 or evaluation.lift is None:
+        return ""
+    sign = -1 if evaluation._details.is_loss else 1
+    strongest = max(in_use, key=lambda other: -math.inf if other.value is None else sign * other.value)
+    versions = f"the {len(in_use):,} versions in use"
+    if strongest.name == name:
+        return f"{shown} is the strongest of {versions}."
+    if all(other.lift is not None and other.lift >= evaluation.lift for other in in_use):
+        return f"{shown} is not the strongest of {versions}, but the policy's lead over it is the smallest."
+    return f"{shown} is not the strongest of {versions}, but the policy's lead over it is the least sure."
 
 
-def guard_sentence(guard: GuardResult, evaluation: EvaluationResult) -> str:
-    """Say whether a guard is met, and how its outcome changes."""
-    return f"The guard {guard.guard} {STATUS[guard.status]}: {_outcome_sentence(guard.outcome, evaluation)}"
-
-
-def outcome_sentences(evaluation: EvaluationResult) -> list[str]:
-    """Say how each outcome that has no guard changes."""
-    guarded = {guard.outcome for guard in evaluation.guards}
-    return [_outcome_sentence(name, evaluation) for name in evaluation.outcomes if name not in guarded]
-
-
-def spending_sentence(evaluation: EvaluationResult) -> str | None:
-    """Say what the policy and the baseline spend, and whether targeting beats spending that at random."""
-    if evaluation.spent is None:
+def basis_sentence(evaluation: EvaluationResult) -> str | None:
+    """Say what the figures are compared with, and which rows they come from."""
+    if main_comparison(evaluation) is None:
         return None
-    text = f"It spends {round(evaluation.spent, 9):.3g} a decision"
-    if evaluation._details.budget is not None:
-        text += f", of a budget of {evaluation._details.budget:g}"
-    if evaluation.rival_spent is not None:
-        text += f"; {wording.baseline_name(evaluation.baseline)} spends {evaluation.rival_spent:.3g}"
-    at_random = evaluation.at_random
-    if not at_random or not at_random.lift_interval or at_random.value is None or wording.is_same(at_random):
-        return f"{text}."
-    change = StatedChange.of(evaluation, at_random)
-    pays = wording.PAYS.get(at_random.verdict, wording.NOT_SHOWN_TO_PAY)
-    return (
-        f"{text}. Spending the same at random gives {change.units.level(change.before)}, so choosing who "
-        f"gets what {pays}: between {change.units.span(change.interval)}."
-    )
+    details = evaluation._details
+    rows = f"The figures come from {details.counted_rows:,} logged rows."
+    return f"{_what_the_baseline_is(evaluation)} {rows}".strip()
 
 
 def caveats(evaluation: EvaluationResult) -> list[str]:
     """Return what a reader of the headline's figures must know. A headline with none has said why."""
-    if main_comparison(evaluation) is None or evaluation._details.deciding.notice:
+    if main_comparison(evaluation) is None:
         return []
     codes = dict.fromkeys(notice.code for notice in evaluation.warnings)
+    if not evaluation._details.has_faded:  # the newest rows lack the gain, as the headline says
+        codes.pop("lift-has-faded", None)
     effective = evaluation.diagnostics.effective_groups
     return [CAVEATS[code].format(effective=effective) for code in codes if code in CAVEATS]

@@ -11,11 +11,10 @@ from offpolicy.data.notices import Notice
 from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
 from offpolicy.evaluation.results import EvaluationResult, LogDescription
 from offpolicy.learning.results import LearnSummary
-from offpolicy.learning.rules import explaining
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.reporting import wording
-from offpolicy.reporting.standings import board_warnings, first_evaluation
-from offpolicy.reporting.summary import Summary
+from offpolicy.reporting.standings import board_warnings, lead_evaluation
+from offpolicy.reporting.summary import Summary, untested
 
 TEMPLATES = Environment(
     loader=PackageLoader("offpolicy.reporting"),
@@ -48,27 +47,39 @@ def report(
         policy: The policy, if it is at hand. An embedding gets sections of its own.
         command: The command or call that makes this page again.
     """
-    from offpolicy.reporting import embeddings, sections
+    from offpolicy.reporting import analysts_part, embeddings, sections, who_gets_what
 
     if evaluation is not None:
         details = evaluation._details
-        subject, about, seed, warnings = details.target, details.about, details.seed, evaluation.warnings
+        subject, about, seed, warnings = (
+            wording.subject_of(evaluation),
+            details.about,
+            details.seed,
+            evaluation.warnings,
+        )
     else:
         assert learned is not None
         subject, about = "the new policy", learned._about
     if learned is not None:
         seed, warnings = learned._seed, learned.warnings
 
-    for_everyone = list(sections.who_gets_what(evaluation, learned, _segments(evaluation, learned, about)))
+    if evaluation is not None:
+        opening = sections.opening(evaluation)
+        for_everyone = [who_gets_what.of_evaluation(evaluation), *sections.review_sections(evaluation)]
+        for_analysts = list(analysts_part.evaluation_sections(evaluation))
+    else:
+        assert learned is not None
+        opening = [*untested(learned)]
+        for_everyone = list(who_gets_what.of_untested(learned._choices))
+        for_analysts = []
     if policy is not None:
-        for_everyone += embeddings.embedding_sections(policy)
-    for_analysts = list(sections.evaluation_sections(evaluation)) if evaluation else []
+        for_everyone += embeddings.embedding_sections(policy, about)
     if learned is not None:
-        for_analysts += sections.learning_sections(learned)
+        for_analysts += analysts_part.learning_sections(learned)
     return _render(
         subject=subject,
         about=about,
-        opening=sections.opening(evaluation, learned),
+        opening=opening,
         for_everyone=for_everyone,
         warnings=warnings,
         for_analysts=for_analysts,
@@ -77,32 +88,20 @@ def report(
     )
 
 
-def _segments(
-    evaluation: EvaluationResult | None, learned: LearnSummary | None, about: LogDescription
-) -> explaining.Segments | None:
-    """Describe the policy as a few segments, if its choices in a sample of the rows were kept."""
-    item = about.roles.get("item")
-    if evaluation is not None and evaluation._details.choices is not None:
-        details = evaluation._details
-        return explaining.of_sample(evaluation._details.choices, evaluation.level, item, details.segmenting)
-    if evaluation is None and learned is not None and learned._choices is not None:
-        return explaining.of_sample(learned._choices, 0.95, item, None)
-    return None
-
-
 def board_report(board: RankedPolicies, command: str) -> str:
     """Render the report of `compare` as one page."""
-    from offpolicy.reporting import sections
+    from offpolicy.reporting import analysts_part, sections
 
-    details = first_evaluation(board)._details
+    lead = lead_evaluation(board)
+    details = lead._details
     count = len(board.policies)
     return _render(
-        subject=f"{count} policies" if board.best is None else f"{board.best}, the best of {count}",
+        subject="1 policy" if count == 1 else f"{count} policies",
         about=details.about,
         opening=sections.board_opening(board),
         for_everyone=list(sections.board_sections(board)),
         warnings=board_warnings(board),
-        for_analysts=[],
+        for_analysts=list(analysts_part.evaluation_sections(lead)),
         command=command,
         seed=details.seed,
     )

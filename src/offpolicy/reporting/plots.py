@@ -20,7 +20,7 @@ from matplotlib.ticker import MaxNLocator
 from offpolicy.data.arrays import Floats
 from offpolicy.data.notices import printable
 from offpolicy.evaluation.measuring.measure import WEIGHT_EDGES
-from offpolicy.evaluation.results import Interval, TimelinePoint
+from offpolicy.evaluation.results import FrontierPoint, Interval, TimelinePoint
 from offpolicy.learning.results import CurvePoint
 from offpolicy.reporting.wording import labels
 
@@ -36,19 +36,21 @@ THEMED = {
     GRID_COLOUR: "var(--rule)",
 }
 """The CSS variable that replaces each colour, so that a plot follows the light or the dark theme."""
-LINE_LETTERS = 24
+LINE_LETTERS = 30
 LINES = 3
 """The name of a row is wrapped into at most so many lines, of `LINE_LETTERS` letters each."""
-WIDTH = 5.0
-"""The width of every plot, in inches."""
-MOST_MAP_LABELS = 45
+WIDTH = 4.2
+"""The width of every plot, in inches. On a phone's screen its text is then about 12 pixels high."""
+LINE_HEIGHT = 0.19
+"""The height of a line of text, in inches."""
+MOST_MAP_LABELS = 30
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "offpolicy",
     "text.parse_math": False,
     "text.usetex": False,
     "font.family": "sans-serif",
-    "font.size": 10,
+    "font.size": 11,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": BASELINE_COLOUR,
@@ -58,6 +60,9 @@ STYLE: Any = {
     "axes.facecolor": "none",
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), TEXT_COLOUR),
     "legend.frameon": False,
+    "legend.handlelength": 1.2,
+    "legend.columnspacing": 1.0,
+    "legend.borderaxespad": 0,
 }
 
 
@@ -69,7 +74,7 @@ class Mark:
         name: The row's name.
         value: Where the dot lies.
         interval: The ends of the bar, if there is one.
-        text: What is written above the dot.
+        text: The figure that is written beside the name.
         is_stressed: Whether it is drawn in the policy's colour.
     """
 
@@ -117,55 +122,100 @@ def _percent(share: float, _: object = None) -> str:
     return f"{rounded:g}%"
 
 
-def _name_rows(axes: Axes, names: Sequence[str]) -> float:
-    """Label one row for each name, from the top, and return the height of the tallest label in inches."""
-    wrapped = [textwrap.wrap(name, LINE_LETTERS) for name in _labels(names, LINES * LINE_LETTERS)]
-    axes.set_yticks(range(len(names)), map("\n".join, wrapped))
-    axes.set_ylim(len(names) - 0.5, -0.7)
-    axes.tick_params(axis="y", length=0)
+def _name_rows(axes: Axes, names: Sequence[str], height: float) -> Floats:
+    """Write each name above a strip of this height in inches, so that the drawing has the whole width.
+
+    The vertical axis is then in inches from the top. Return where each strip begins.
+    """
+    tops = []
+    depth = 0.0
+    for name in _labels(names, LINES * LINE_LETTERS - 20):
+        lines = textwrap.wrap(name, LINE_LETTERS) or [""]
+        depth += 0.08 + LINE_HEIGHT * len(lines)
+        axes.text(0, depth - 0.02, "\n".join(lines), transform=axes.get_yaxis_transform(), va="bottom")
+        tops.append(depth)
+        depth += height
+    axes.set_ylim(depth + 0.05, 0)
+    axes.set_yticks([])
     axes.spines["left"].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.grid(axis="x")
-    return 0.08 + 0.17 * max(map(len, wrapped))
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    return np.array(tops)
+
+
+def _set_titles(axes: Axes, across: str, upwards: str = "") -> None:
+    axes.set(xlabel=textwrap.fill(printable(across), 40), ylabel=textwrap.fill(printable(upwards), 24))
+
+
+def _in_percent(share: float, _: object = None) -> str:
+    return f"{round(100 * share, 8):g}%"
 
 
 @_plot
 def intervals(
-    axes: Axes, marks: Sequence[Mark], axis_title: str, shows_zero: bool = False, in_percent: bool = False
+    axes: Axes, marks: Sequence[Mark], axis_title: str, line: float | None = None, in_percent: bool = False
 ) -> float:
-    """Draw estimates with their intervals, one in each row. With `shows_zero`, a line marks no change."""
-    if in_percent:
-        axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-    if shows_zero:
-        axes.axvline(0, color=TEXT_COLOUR, linewidth=1)
-    for row, mark in enumerate(marks):
+    """Draw estimates with their intervals, one in each row, and a `line` that marks no change."""
+    strip = 0.2
+    tops = _name_rows(axes, [mark.name for mark in marks], strip)
+    for top, mark in zip(tops, marks, strict=True):
+        middle = top + strip / 2
         colour = POLICY_COLOUR if mark.is_stressed else BASELINE_COLOUR
+        axes.axhline(middle, color=GRID_COLOUR, linewidth=1, zorder=0)
+        if line is not None:
+            axes.plot([line, line], [top, top + strip], color=TEXT_COLOUR, linewidth=1)
         if mark.interval:
-            axes.plot(mark.interval, [row, row], color=colour, linewidth=3, solid_capstyle="butt")
-        axes.plot(mark.value, row, "o", color=POLICY_COLOUR if mark.is_stressed else TEXT_COLOUR)
-        axes.annotate(mark.text, (mark.value, row), (0, 6), textcoords="offset points", ha="center", size=9)
-    tallest = _name_rows(axes, [mark.name for mark in marks])
+            axes.plot(mark.interval, [middle, middle], color=colour, linewidth=3, solid_capstyle="butt")
+        axes.plot(mark.value, middle, "o", color=POLICY_COLOUR if mark.is_stressed else TEXT_COLOUR)
+        axes.text(1, top - 0.02, mark.text, transform=axes.get_yaxis_transform(), ha="right", va="bottom")
+    if in_percent:
+        axes.xaxis.set_major_formatter(_in_percent)
     axes.margins(x=0.1)
-    axes.set_xlabel(axis_title)
-    return 0.65 + max(tallest, 0.4) * len(marks)
+    _set_titles(axes, axis_title)
+    return 0.65 + axes.get_ylim()[0]
 
 
 @_plot
 def shares(axes: Axes, names: Sequence[str], series: Mapping[str, Sequence[float]], axis_title: str) -> float:
     """Draw each name's share in one or two series, as bars. The last series has the policy's colour."""
-    height = 0.75 / len(series)
+    tops = _name_rows(axes, names, LINE_HEIGHT * len(series))
     for index, (title, values) in enumerate(series.items()):
-        places = np.arange(len(names)) + (index - (len(series) - 1) / 2) * height
         colour = POLICY_COLOUR if index == len(series) - 1 else BASELINE_COLOUR
-        bars = axes.barh(places, values, height, label=title, color=colour)
-        axes.bar_label(bars, [_percent(round(value, 3)) for value in values], padding=2, size=8)
-    tallest = _name_rows(axes, names)
-    axes.margins(x=0.12)
+        bars = axes.barh(
+            tops + (index + 0.5) * LINE_HEIGHT, values, 0.8 * LINE_HEIGHT, label=title, color=colour
+        )
+        axes.bar_label(bars, [_percent(round(value, 3)) for value in values], padding=3)
+    axes.margins(x=0.18)
     axes.xaxis.set_major_formatter(_percent)
-    axes.set_xlabel(axis_title)
+    _set_titles(axes, axis_title)
     if len(series) > 1:
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-    return 0.55 + 0.25 * len(series) + max(tallest, 0.1 + 0.14 * len(series)) * len(names)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    return 0.35 + 0.3 * len(series) + axes.get_ylim()[0]
+
+
+@_plot
+def frontier(
+    axes: Axes,
+    points: Sequence[FrontierPoint],
+    policy: tuple[float, float] | None,
+    reward: str,
+    in_percent: bool,
+) -> float:
+    """Draw what each budget buys with targeting and without, and the policy's own cost and value."""
+    spent = [point.spent for point in points]
+    low, high = np.array([point.interval for point in points]).T
+    values = np.array([(point.value, point.untargeted) for point in points], float)
+    axes.fill_between(spent, low, high, color=POLICY_COLOUR, alpha=0.15, linewidth=0)
+    axes.plot(spent, values[:, 0], "o-", color=POLICY_COLOUR, ms=3, label="targeted")
+    axes.plot(spent, values[:, 1], "--", color=BASELINE_COLOUR, linewidth=2, label="untargeted")
+    if policy:
+        axes.plot(*policy, "D", color=TEXT_COLOUR, label="this policy")
+    if in_percent:
+        axes.yaxis.set_major_formatter(_in_percent)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    _set_titles(axes, "cost a decision", reward)
+    axes.grid()
+    return 3.5
 
 
 @_plot
@@ -180,13 +230,13 @@ def weights(axes: Axes, counts: Sequence[float]) -> float:
     places[0] -= 0.5
     axes.bar(places[:1], filled[:1], 0.22, color=BASELINE_COLOUR, label="the policy would act otherwise")
     axes.bar(places[1:], filled[1 : last + 1], 0.22, color=POLICY_COLOUR, label="rows that count")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0, fontsize=9)
-    powers = range(-2, int(places[-1]) + 1)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1))
+    powers = range(-1, int(places[-1]) + 1, 1 if places[-1] < 3 else 2)
     axes.set_xticks([places[0], *powers], ["≈ 0", *(f"{10.0**power:,g}" for power in powers)])
     axes.yaxis.set_major_formatter(_percent)
     axes.set(xlabel="importance weight", ylabel="share of rows")
     axes.grid(axis="y")
-    return 2.55
+    return 2.8
 
 
 @_plot
@@ -202,13 +252,13 @@ def learning_curve(axes: Axes, points: Sequence[CurvePoint]) -> float:
 
 
 @_plot
-def timeline(axes: Axes, looks: Sequence[TimelinePoint]) -> float:
-    """Draw the lift and its anytime-valid band as the log grew."""
+def timeline(axes: Axes, looks: Sequence[TimelinePoint], factor: float, title: str) -> float:
+    """Draw the lift and its anytime-valid band as the log grew, both multiplied by `factor`."""
     looks = [look for look in looks if look.lift_interval]
     is_dated = isinstance(looks[0].time, str)
     when = np.array([look.time for look in looks], "datetime64[s]" if is_dated else float)
-    lift = np.array([look.lift for look in looks])
-    low, high = np.array([look.lift_interval for look in looks]).T
+    lift = factor * np.array([look.lift for look in looks])
+    low, high = np.sort(factor * np.array([look.lift_interval for look in looks])).T
     axes.fill_between(when, low, high, color=POLICY_COLOUR, alpha=0.2, linewidth=0)
     axes.plot(when, lift, "o-", color=POLICY_COLOUR, ms=3)
     axes.axhline(0, color=TEXT_COLOUR, linewidth=1)
@@ -217,10 +267,10 @@ def timeline(axes: Axes, looks: Sequence[TimelinePoint]) -> float:
     margin = 0.1 * (high[-1] - low[-1] + 1e-12)
     axes.set_ylim(min(low[later].min(), 0) - margin, max(high[later].max(), 0) + margin)
     if is_dated:
-        ticks = AutoDateLocator(minticks=3, maxticks=7)
+        ticks = AutoDateLocator(minticks=2, maxticks=5)
         axes.xaxis.set_major_locator(ticks)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks))
-    axes.set(xlabel="rows up to this time", ylabel="lift")
+    axes.set(xlabel="rows up to this time", ylabel=title)
     axes.grid()
     return 2.6
 
@@ -232,14 +282,15 @@ def item_map(axes: Axes, names: Sequence[str], points: Floats) -> float:
     axes.plot(*points.T, "o", color=POLICY_COLOUR, alpha=0.35, ms=3, mew=0)
     placed: list[tuple[float, float, float]] = []
     for label, (x, y) in zip(_labels(names, 20), points, strict=True):
-        half_width = 0.01 * len(label) + 0.005
+        half_width = 0.015 * len(label) + 0.01
         covers_another = any(
-            abs(x - other_x) <= half_width + other_half_width and abs(y - other_y) <= 0.04
+            abs(x - other_x) <= half_width + other_half_width and abs(y - other_y) <= 0.06
             for other_x, other_y, other_half_width in placed
         )
-        if len(placed) < MOST_MAP_LABELS and not covers_another:
+        fits = half_width - 0.12 <= x <= 1.12 - half_width
+        if len(placed) < MOST_MAP_LABELS and fits and not covers_another:
             placed.append((x, y, half_width))
-            axes.text(x, y + 0.008, label, size=8, ha="center", color=TEXT_COLOUR)
-    axes.set(xlim=(-0.12, 1.12), ylim=(-0.03, 1.06))
+            axes.text(x, y + 0.008, label, ha="center", color=TEXT_COLOUR)
+    axes.set(xlim=(-0.12, 1.12), ylim=(-0.03, 1.08))
     axes.set_axis_off()
     return 4.4

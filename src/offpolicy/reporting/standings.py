@@ -1,10 +1,10 @@
 """Turn a leaderboard and a plan into sentences and tables."""
 
-from offpolicy.data.notices import Notice, listed
-from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
+from offpolicy.data.notices import Notice
+from offpolicy.evaluation.analyses.leaderboard import RankedPolicies, Standing
 from offpolicy.evaluation.analyses.planning import SampleSizes
 from offpolicy.evaluation.results import EvaluationResult
-from offpolicy.reporting import wording
+from offpolicy.reporting import breakdowns, constraints, headline, wording
 from offpolicy.reporting.summary import (
     NAME_LETTERS,
     Grid,
@@ -14,70 +14,178 @@ from offpolicy.reporting.summary import (
     design_sentence,
     sentences,
 )
-from offpolicy.reporting.wording import Digits, labels, shortened
+from offpolicy.reporting.units import Units
+from offpolicy.reporting.wording import Digits, capitalised, labels, policy_name, shortened
+
+MOST_NAMED = 5
+"""The most policies that a sentence names, or whose subgroups are shown."""
 
 
-def first_evaluation(board: RankedPolicies) -> EvaluationResult:
-    """Return the evaluation of the first policy, for what all the policies have in common."""
-    return next(iter(board.policies.values()))._judgement
+def lead_evaluation(board: RankedPolicies) -> EvaluationResult:
+    """Return the evaluation that the board's answer is about: that of the first policy, if none leads."""
+    return board.policies[board._lead or next(iter(board.policies))]._judgement
+
+
+def challengers(board: RankedPolicies) -> dict[str, Standing]:
+    """Return the policies other than the baseline itself, unless there is no other."""
+    others = {name: standing for name, standing in board.policies.items() if name != board.baseline}
+    return others or board.policies
+
+
+def _listed(names: list[str]) -> str:
+    more = [f"{len(names) - MOST_NAMED} more"] if len(names) > MOST_NAMED else []
+    *others, last = [*map(policy_name, names[:MOST_NAMED]), *more]
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def why_not(standing: Standing) -> str:
+    """Say in a clause why a policy does not ship, or return "" if it does."""
+    evaluation = standing._judgement
+    return (
+        "" if standing.decision == "ship" else headline.shortcoming(evaluation, evaluation._details.deciding)
+    )
+
+
+def _ranking_sentences(board: RankedPolicies, lead: str) -> list[str]:
+    """Say how the leading policy stands among the others, and why any that looks higher does not lead."""
+    lead_lift = board.policies[lead].lift or 0
+    higher = [
+        name
+        for name, standing in challengers(board).items()
+        if headline.main_comparison(standing._judgement) and (standing.lift or 0) > lead_lift
+    ]
+    texts = [
+        f"{capitalised(policy_name(name))} looks better still, but {why_not(board.policies[name])}."
+        for name in higher[:MOST_NAMED]
+    ]
+    if len(challengers(board)) < 2:
+        return texts
+    name = capitalised(policy_name(lead))
+    level = [other for other in board.level_with_best if other != board.baseline and other not in higher]
+    if board.best != lead:
+        texts.insert(0, f"No policy is ahead of {policy_name(board.baseline)}. {name} comes closest.")
+    elif level:
+        texts.insert(0, f"{name} leads, but cannot be told from {_listed(level)}.")
+    elif higher:
+        texts.insert(0, f"{name} leads.")
+    elif board.baseline in board.policies:
+        texts.insert(0, f"{name} is ahead of the other challengers.")
+    else:
+        texts.insert(0, f"{name} is ahead of every other that is in the running.")
+    return texts
 
 
 def board_sentences(board: RankedPolicies) -> list[Sentence]:
-    """Give the answer for the best policy, and say how it stands among the others."""
-    if board.best is None:
-        text = "Keep testing: this log can judge none of these policies. See the warnings."
-        return [Sentence(text, "keep-testing")]
-    judged = sum(standing.verdict != "unsupported" for standing in board.policies.values())
-    ranking = ""
-    if board.level_with_best:
-        ranking = f"{board.best} leads, but cannot be told from {listed(board.level_with_best)}. "
-    elif judged > 1:
-        ranking = f"{board.best} is ahead of every other that is in the running. "
-    anytime = " and however often you look" if board.anytime else ""
-    text = (
-        f"{ranking}Lifts are over {wording.baseline_name(board.baseline)}. "
-        f"The intervals hold for all {len(board.policies)} policies at once{anytime}."
-    )
-    best = board.policies[board.best]._judgement
-    return answer(best) + sentences(text, wording.gate_sentence(board.passed))
+    """Give the answer for the leading policy, and say how it stands among the others."""
+    evaluation = lead_evaluation(board)
+    parts = answer(evaluation)
+    if board._lead is None:
+        parts.insert(1, Sentence("This log can judge none of these policies."))
+    elif headline.main_comparison(evaluation):
+        parts[2:2] = sentences(" ".join(_ranking_sentences(board, board._lead)))
+    return parts + sentences(wording.gate_sentence(board.passed))
 
 
-def board_table(board: RankedPolicies) -> Grid:
-    """Return the table of the policies, the best first."""
-    evaluation = first_evaluation(board)
-    digits = wording.digits_of(evaluation)
-    names = labels(list(board.policies), NAME_LETTERS)
-    rows = [
-        [
-            name,
-            digits(standing.value if standing.interval else None),
-            digits.span(standing.interval),
-            digits(standing.lift if standing.lift_interval else None, "+"),
-            digits.span(standing.lift_interval, "+"),
-            wording.DECISIONS[standing.decision].lower(),
-            standing.verdict,
-        ]
-        for name, standing in zip(names, board.policies.values(), strict=True)
+def board_parts(board: RankedPolicies) -> list[Sentence | Grid]:
+    """Return the table of the policies, the best first, with a note on how to read it."""
+    lead = lead_evaluation(board)
+    units = Units.of_reward(lead)
+    standings = challengers(board)
+    names = labels([policy_name(name) for name in standings], NAME_LETTERS)
+    rows = []
+    for name, standing in zip(names, standings.values(), strict=True):
+        comparison = headline.main_comparison(standing._judgement)
+        figures = ["–"] * 4
+        if comparison:
+            figures = [units.level(comparison.value), units.level(standing.value)]
+            figures += [units.change(standing.lift), units.changes(standing.lift_interval)]
+        rows.append([name, *figures, wording.DECISIONS[standing.decision].lower(), why_not(standing)])
+    header = [
+        "policy",
+        "from",
+        "to",
+        units.change_title,
+        wording.interval_title(board.level),
+        "decision",
+        "why",
     ]
-    value_title = "loss" if evaluation._details.is_loss else "value"
-    interval_title = wording.interval_title(board.level)
-    header = ["policy", value_title, interval_title, "lift", interval_title, "decision", "verdict"]
-    return Grid(header, "lrrrrll", rows, marked=None if board.best is None else 0)
+    anytime = ", and however often you look" if board.anytime else ""
+    note = (
+        f"Each row is the change in {wording.reward_of(lead)} from {wording.baseline_of(lead)} to that "
+        f"policy. The intervals hold for all the policies at once{anytime}."
+    )
+    if len({row[1] for row in rows} - {"–"}) > 1:
+        note += " The baseline's own figure varies a little, since it is estimated together with each policy."
+    return [Grid(header, "lrrrrll", rows, None if board._lead is None else 0), Sentence(note, tone="note")]
+
+
+def outcome_parts(board: RankedPolicies) -> list[Sentence | Grid]:
+    """Return the table of what each policy does to any other outcomes, and what it costs."""
+    lead = lead_evaluation(board)
+    standings = challengers(board)
+    names = labels([policy_name(name) for name in standings], NAME_LETTERS)
+    believed = [
+        pair
+        for pair in zip(names, standings.values(), strict=True)
+        if headline.is_believable(pair[1]._judgement)
+    ]
+    rows = []
+    for outcome, lead_change in lead.outcomes.items():
+        if constraints.repeats_reward(outcome, lead):
+            continue
+        units = constraints.outcome_units(lead_change)
+        for name, standing in believed:
+            change = standing.outcomes[outcome]
+            figures = ["–"] * 3
+            if change.change_interval:
+                interval = units.changes(change.change_interval) + " points" * units.is_rate
+                figures = [units.level(change.rival_value), units.level(change.value), interval]
+            rows.append([name, constraints.outcome_name(outcome, lead), *figures])
+    for name, standing in believed if lead.spent is not None else ():
+        costs = (standing._judgement.rival_spent, standing.spent)
+        rows.append(
+            [
+                name,
+                "cost a decision",
+                *("–" if cost is None else wording.significant(cost) for cost in costs),
+                "",
+            ]
+        )
+    header = ["policy", "outcome", "from", "to", f"{wording.interval_title(board.level)} of the change"]
+    return [Grid(header, "llrrr", rows)] if rows and len(standings) > 1 else []
+
+
+def subgroup_parts(board: RankedPolicies) -> list[Sentence | Grid]:
+    """Show the change within each value of the columns of `--by`, for each of the first few policies."""
+    lead = lead_evaluation(board)
+    parts: list[Sentence | Grid] = []
+    for name, standing in list(challengers(board).items())[:MOST_NAMED]:
+        if own_parts := breakdowns.subgroup_parts(standing._judgement, Units.of_reward(lead)):
+            parts += [Sentence(f"{capitalised(policy_name(name))}:"), *own_parts]
+    note = (
+        f"A change is that in {wording.reward_of(lead)} against {wording.baseline_of(lead)}, for each "
+        "decision there. The intervals hold all at once."
+    )
+    if len(challengers(board)) > MOST_NAMED:
+        note += f" Only the first {MOST_NAMED} policies are shown."
+    return [*parts, Sentence(note, tone="note")] if parts else []
 
 
 def board_warnings(board: RankedPolicies) -> list[Notice]:
     """Return the warnings about the log, and then each policy's own under its name."""
     notices = list(board.warnings)
     for name, standing in board.policies.items():
-        notices += [Notice(notice.code, f'"{name}": {notice.message}') for notice in standing.warnings]
+        for notice in standing.warnings:
+            shared = f'"{name}": {notice.for_sharing().message}'
+            notices.append(Notice(notice.code, f'"{name}": {notice.message}', shared))
     return notices
 
 
 def summarise_leaderboard(board: RankedPolicies) -> Summary:
     """Summarise the result of `compare`."""
+    tables = [*board_parts(board), *outcome_parts(board), *subgroup_parts(board)]
     return Summary(
-        [*board_sentences(board), board_table(board), Sentence(design_sentence(board.design))],
-        board_warnings(board),
+        [*board_sentences(board), *tables, Sentence(design_sentence(board.design))], board_warnings(board)
     )
 
 
@@ -87,15 +195,15 @@ def _rows_text(plan: SampleSizes) -> str:
     if plan.explore is not None:
         rows = "No number of" if plan.rows is None else f"About {plan.rows:,}"
         return (
-            f"{rows} decisions, made by {plan._target} with {100 * plan.explore:g}% exploration, would show "
-            f'{goal}, for the best single action ("{shortened(plan.best_action or "")}") as the next '
-            "candidate."
+            f"{rows} decisions, made by {policy_name(plan._target)} with {100 * plan.explore:g}% "
+            f"exploration, would show {goal}, for the best single action "
+            f'("{shortened(plan.best_action or "")}") as the next candidate.'
         )
     if plan.rows is None:
         return f"Rows logged like these cannot be counted on to show {goal}."
     return (
         f"About {plan.rows:,} decisions, logged as these were, would show {goal}: "
-        f"{plan._target} over {wording.baseline_name(plan.baseline)}."
+        f"{policy_name(plan._target)} over {policy_name(plan.baseline)}."
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -11,20 +10,20 @@ from offpolicy.data.notices import Notice
 from offpolicy.evaluation.analyses.checkup import LogCheck
 from offpolicy.evaluation.analyses.ranking import RankedEvents
 from offpolicy.evaluation.diagnostics.slates import PROPENSITY_MEANINGS, PropensityKind
-from offpolicy.evaluation.results import Comparison, EvaluationResult, LoggerComparison
-from offpolicy.reporting import headline, ranking, wording
+from offpolicy.evaluation.results import Comparison, EvaluationResult, LoggerComparison, TimelinePoint
+from offpolicy.logs.clock import moment_in_words
+from offpolicy.reporting import constraints, headline, ranking, wording
+from offpolicy.reporting.next_step import next_step_sentence
+from offpolicy.reporting.units import Units
 from offpolicy.reporting.wording import Digits, labels, shortened
 
 if TYPE_CHECKING:
     from offpolicy.learning.results import Candidate, LearnSummary
-    from offpolicy.learning.rules.explaining import Segments
 
 MOST_ROWS = 20
 """The most loggers or actions that a table lists."""
 NAME_LETTERS = 70
 """The longest name in a table."""
-NEARLY_GREEDY = 0.9
-"""A policy that takes its best action less often than this differs enough from `top` to say so."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,12 @@ class Sentence:
     Attributes:
         text: What it says.
         verdict: The decision, if this is the banner that gives it.
-        tone: Whether it is shown plainly, as a caution, or as a small note.
+        tone: Whether it is shown plainly, as a caution, as a small note, as the next step, or as a heading.
     """
 
     text: str
     verdict: str | None = None
-    tone: Literal["plain", "caution", "note"] = "plain"
+    tone: Literal["plain", "caution", "note", "next", "heading"] = "plain"
 
 
 @dataclass(frozen=True)
@@ -99,10 +98,10 @@ def _shown_comparisons(
 
 def comparison_table(evaluation: EvaluationResult) -> Grid:
     """Return the table of every comparison. A star marks the baseline."""
-    digits = wording.digits_of(evaluation)
+    units = Units.of_reward(evaluation)
     loggers = ranked_loggers(evaluation)
     comparisons = _shown_comparisons(evaluation, loggers[:MOST_ROWS])
-    names = labels([wording.baseline_name(name) for name in comparisons], NAME_LETTERS)
+    names = labels([wording.name_in(evaluation, name) for name in comparisons], NAME_LETTERS)
     baseline_row = list(comparisons).index(evaluation.baseline)
     names[baseline_row] += " *"
     rows = []
@@ -110,13 +109,13 @@ def comparison_table(evaluation: EvaluationResult) -> Grid:
         counts = ["", ""]
         if isinstance(comparison, LoggerComparison):
             counts = [f"{comparison.rows:,}", f"{comparison.weight:.0%}"]
-        lift = [digits(comparison.lift, "+"), digits.span(comparison.lift_interval, "+")]
-        rows.append([name, *counts, digits(comparison.value), *lift, comparison.verdict])
+        lift = comparison.lift if comparison.lift_interval else None
+        change = [units.change(lift), units.changes(comparison.lift_interval)]
+        rows.append([name, *counts, units.level(comparison.value), *change, comparison.verdict])
     if len(loggers) > MOST_ROWS:
         rows.append([f"and {len(loggers) - MOST_ROWS} more loggers", *[""] * 6])
-    value_title = "its loss" if evaluation._details.is_loss else "its value"
     interval_title = wording.interval_title(evaluation.level)
-    header = ["against", "rows", "weight", value_title, "lift", interval_title, "verdict"]
+    header = ["against", "rows", "weight", "its value", units.change_title, interval_title, "verdict"]
     return Grid(header, "lrrrrrl", rows, baseline_row)
 
 
@@ -158,30 +157,107 @@ def candidate_table(learned: LearnSummary, every: bool = False) -> Grid:
 
 
 def answer(evaluation: EvaluationResult) -> list[Sentence]:
-    """Return what a manager reads: the decision, its interval, any caveats, the guards and the spending."""
+    """Return what a manager reads: the decision, its interval, the next step, and what else changes."""
     caveats = headline.caveats(evaluation)
     parts = [Sentence(headline.headline(evaluation), evaluation.decision, "caution" if caveats else "plain")]
     parts += sentences(headline.interval_sentence(evaluation))
+    if step := next_step_sentence(evaluation):
+        parts.append(Sentence(step, tone="next"))
     if caveats:
         parts.append(Sentence(f"Take care. {' '.join(caveats)}", tone="caution"))
-    if evaluation.assumes:
-        parts.append(Sentence(evaluation.assumes, tone="note"))
+    if not headline.is_believable(evaluation):
+        return parts
+    has_figures = headline.main_comparison(evaluation) is not None
     for guard in evaluation.guards:
-        text = headline.guard_sentence(guard, evaluation)
-        parts.append(Sentence(text, tone="plain" if guard.status == "met" else "caution"))
-    return parts + sentences(headline.spending_sentence(evaluation))
+        if has_figures or guard.status == "broken":
+            text = constraints.guard_sentence(guard, evaluation)
+            parts.append(Sentence(text, tone="plain" if guard.status == "met" else "caution"))
+    if cost := constraints.cost_sentence(evaluation, follows_figures=has_figures):
+        parts.append(Sentence(cost, tone="caution" if constraints.exceeds_budget(evaluation) else "plain"))
+    if has_figures:
+        parts += sentences(
+            constraints.targeting_sentence(evaluation), *constraints.outcome_sentences(evaluation)
+        )
+        notes = (evaluation.assumes, headline.basis_sentence(evaluation))
+        parts += [Sentence(text, tone="note") for text in notes if text]
+    return parts
+
+
+def ranking_parts(ranked: RankedEvents) -> list[Sentence | Grid]:
+    """Return the sentence and the table on how well a recommender ranks the items that people chose."""
+    table = Grid(ranking.header(ranked.level), ranking.ALIGNMENT, ranking.rows(ranked.ranking), marked=0)
+    meaning = (
+        "The hit rate is how often the item was in the top 10. NDCG, from 0 to 1, counts a hit for more the "
+        "nearer it is to the top."
+    )
+    return [Sentence(ranking.headline(ranked), "untested"), table, Sentence(meaning, tone="note")]
+
+
+def untested(learned: LearnSummary) -> list[Sentence | Grid]:
+    """Return what a manager reads of a policy that was learned with no test of its rewards."""
+    opening = [NO_VERDICT] if learned._ranked is None else ranking_parts(learned._ranked)
+    step = "Next: run it on some decisions with a little exploration, and evaluate it on their log."
+    if learned._has_log:
+        step = "Next: learn again with rows kept for a test, which takes no more decisions."
+    cost = None if learned.spent is None else f"It costs {wording.significant(learned.spent)} a decision."
+    return [*opening, Sentence(step, tone="next"), *sentences(cost)]
+
+
+def disclaimer(evaluation: EvaluationResult) -> list[Sentence]:
+    """Warn the analyst where the figures which follow say nothing of what the policy would earn."""
+    if not headline.is_believable(evaluation):
+        text = "Because of the serious warning, none of the figures and verdicts below can be believed."
+    elif evaluation.interval is None:
+        text = "Any value of the policy below rests only on the rows that agree with it, and is no forecast."
+    else:
+        return []
+    return [Sentence(text, tone="caution")]
+
+
+def _personalising_sentence(evaluation: EvaluationResult) -> str | None:
+    """Say whether the policy beats giving the best single action to everyone, if the log can judge that."""
+    single = evaluation.best_action
+    if single is None or single.value is None or single.lift_interval is None:
+        return None
+    units = Units.of_reward(evaluation)
+    lead = "The best single action: "
+    if evaluation.verdict == "better" and evaluation.lift and (single.lift or 0) / evaluation.lift < 0.5:
+        lead = "Most of the gain comes from giving everyone the same action: "
+    lead += f"{wording.policy_name(single.name)} gives {units.level(single.value)}."
+    if wording.is_same(single):
+        return f"{lead} The policy does just that; personalising did not pay."
+    pays = wording.PAYS.get(single.verdict, wording.NOT_SHOWN_TO_PAY)
+    return f"{lead} Personalising {pays}: it changes that by {units.between(single.lift_interval)}."
+
+
+def _side_of_zero(look: TimelinePoint) -> int:
+    """Return 1 if the lift's interval lay above zero at this look, -1 if below, and else 0."""
+    if look.lift_interval is None:
+        return 0
+    low, high = look.lift_interval
+    return (low > 0) - (high < 0)
+
+
+def _timeline_sentence(evaluation: EvaluationResult) -> str | None:
+    """Say that anytime-valid intervals were used and, if the lift settles the decision, since when."""
+    if not evaluation.anytime:
+        return None
+    text = "These intervals hold however often you look."
+    looks = evaluation.timeline or []
+    sides = list(map(_side_of_zero, looks))
+    if not sides or not sides[-1] or not headline.is_settled_by_lift(evaluation):
+        return text
+    start = max((index + 1 for index, side in enumerate(sides) if side != sides[-1]), default=0)
+    first = looks[start]
+    when = moment_in_words(first.time)
+    return f"{text} The change has been clear of zero since {when}, after {first.rows:,} rows."
 
 
 def analysis(evaluation: EvaluationResult) -> list[Sentence]:
-    """Return what an analyst reads: a footnote on the starred comparison, and what else was found."""
-    footnote = wording.reason(evaluation, evaluation._details.baseline_requirement)
-    is_said_already = headline.headline(evaluation).endswith(footnote)
+    """Return what else an analyst reads: on personalising, on repeated looks, and on the log's design."""
     return sentences(
-        None if is_said_already else f"* {footnote}",
-        *headline.outcome_sentences(evaluation),
-        wording.personalising_sentence(evaluation),
-        wording.timeline_sentence(evaluation),
-        wording.gate_sentence(evaluation.passed),
+        _personalising_sentence(evaluation),
+        _timeline_sentence(evaluation),
         design_sentence(evaluation.design),
     )
 
@@ -200,113 +276,6 @@ def value_sentence(evaluation: EvaluationResult) -> str:
         f"{unit} {digits(evaluation.value)}{interval} by {evaluation.estimator}, on "
         f"{evaluation.effective_rows:,.0f} effective rows of {evaluation.rows:,}."
     )
-
-
-def summarise_evaluation(evaluation: EvaluationResult) -> Summary:
-    """Summarise the result of `evaluate`."""
-    digits = wording.digits_of(evaluation)
-    value = value_sentence(evaluation)
-    others = [name for name in evaluation.estimates if name != evaluation.estimator]
-    if others:
-        estimates = ", ".join(f"{name} {digits(evaluation.estimates[name])}" for name in others)
-        value += f" Other estimators: {estimates}."
-    return Summary(
-        [*answer(evaluation), comparison_table(evaluation), *analysis(evaluation), Sentence(value)],
-        evaluation.warnings,
-    )
-
-
-def _behaviour_text(learned: LearnSummary) -> str:
-    """Say how the policy's mix of actions differs from the log's, and which features matter to it."""
-    behaviour = learned.behaviour
-    shares = behaviour.actions
-    text = ""
-    if shares:
-        most_changed = sorted(shares, key=lambda name: -abs(shares[name].policy - shares[name].logged))[:3]
-        changes = [
-            f"{label} {shares[name].logged:.0%} → {shares[name].policy:.0%}"
-            for label, name in zip(labels(most_changed, NAME_LETTERS), most_changed, strict=True)
-        ]
-        text += f"Largest changes in the mix of actions: {'; '.join(changes)}."
-    if behaviour.features:
-        importances = [f"{shortened(name)} ({share:.0%})" for name, share in behaviour.features.items()]
-        text += f" Features that drive its choices: {', '.join(importances[:5])}."
-    if behaviour._top_share < NEARLY_GREEDY:
-        text += (
-            f" It takes its best action {behaviour._top_share:.0%} of the time. A verdict is on its draws, "
-            "as sample makes them, not on always taking the best."
-        )
-    return text
-
-
-def ranking_parts(ranked: RankedEvents) -> list[Sentence | Grid]:
-    """Return the sentence and the table on how well a recommender ranks the items that people chose."""
-    table = Grid(ranking.header(ranked.level), ranking.ALIGNMENT, ranking.rows(ranked.ranking), marked=0)
-    return [Sentence(ranking.headline(ranked), "untested"), table]
-
-
-def summarise_learning(learned: LearnSummary, evaluation: EvaluationResult | None) -> Summary:
-    """Summarise the result of `learn`, with the evaluation on its test rows if it had any."""
-    how: list[Sentence | Grid] = [Sentence(wording.learned_sentence(learned))]
-    if learned.folds:
-        how.append(candidate_table(learned))
-    if learned.demos:
-        how.append(Sentence(wording.transfer_sentence(learned.demos)))
-    how += sentences(_behaviour_text(learned))
-    if evaluation is None:
-        if learned.spent is not None:
-            how.append(Sentence(f"It spends {learned.spent:.3g} a decision."))
-        opening = [NO_VERDICT] if learned._ranked is None else ranking_parts(learned._ranked)
-        return Summary([*opening, *how], learned.warnings)
-    value = Sentence(value_sentence(evaluation))
-    return Summary(
-        [*answer(evaluation), *how, comparison_table(evaluation), *analysis(evaluation), value],
-        learned.warnings,
-    )
-
-
-def fidelity_sentence(explanation: Segments) -> str:
-    """Say how closely an explanation's segments follow the policy."""
-    if explanation.is_faithful:
-        return "These segments do just what the policy does."
-    verdict = "A verdict is on the policy, not on them."
-    if explanation.sql_decision == "ship":
-        verdict = "Judged by themselves, they ship."
-    percent = math.floor(100 * explanation.fidelity)
-    return f"These segments do what the policy does in {percent}% of the rows. {verdict}"
-
-
-def segment_table(explanation: Segments) -> Grid:
-    """Return the table of who gets what, with each segment's share and lift."""
-    segments = explanation.segments
-    intervals = [segment.lift_interval for segment in segments if segment.lift_interval]
-    digits = Digits(*(10 * (high - low) for low, high in intervals))
-    actions = labels([segment.action for segment in segments], NAME_LETTERS)
-    rows = [
-        [
-            segment.rule,
-            action,
-            f"{segment.share:.0%}",
-            digits(segment.lift, "+"),
-            digits.span(segment.lift_interval, "+"),
-        ]
-        for segment, action in zip(segments, actions, strict=True)
-    ]
-    return Grid(["who", "gets", "share", "lift", wording.interval_title(explanation.level)], "llrrr", rows)
-
-
-def segment_caption(explanation: Segments) -> str:
-    """Say how to read the table of segments."""
-    baseline = wording.baseline_name(explanation.baseline)
-    return (
-        f"{fidelity_sentence(explanation)} A segment's lift is what its action earns there beyond "
-        f"{baseline}, for each decision, from {explanation.rows:,} rows."
-    )
-
-
-def summarise_explanation(explanation: Segments) -> Summary:
-    """Summarise the result of `explain`."""
-    return Summary([segment_table(explanation), Sentence(segment_caption(explanation))], explanation.warnings)
 
 
 def features_text(features: dict[str, str]) -> str:

@@ -40,6 +40,8 @@ def renderables(summary: Summary) -> Iterator[RenderableType]:
 
 def _style(sentence: Sentence) -> str:
     """Return the Rich style of a sentence. A decision to ship that has caveats is yellow, not green."""
+    if sentence.tone == "heading":
+        return "bold underline"
     needs_care = sentence.tone == "caution" and sentence.verdict in (None, "ship")
     colour = "yellow" if needs_care else DECISION_COLOURS.get(sentence.verdict or "", "")
     return f"bold {colour}" if sentence.verdict else colour

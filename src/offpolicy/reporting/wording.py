@@ -1,4 +1,4 @@
-"""Put numbers, names and comparisons into words, for an analyst."""
+"""Put numbers and names into words."""
 
 from __future__ import annotations
 
@@ -7,19 +7,32 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from offpolicy.errors import advice
-from offpolicy.evaluation.baselines import WHOLE_LOG
-from offpolicy.evaluation.results import Comparison, EvaluationResult, Interval, Requirement, TimelinePoint
-from offpolicy.logs.clock import moment_in_words
+from offpolicy.evaluation.baselines import CUT_BACK, WHOLE_LOG, WITHOUT_EXPLORATION
+from offpolicy.evaluation.results import Comparison, EvaluationResult, Interval
 
 if TYPE_CHECKING:
     from offpolicy.learning.results import DemoGain, LearnSummary
 
 DECISIONS = {"ship": "Ship", "do-not-ship": "Do not ship", "keep-testing": "Keep testing"}
 """How a sentence begins for each decision."""
-PAYS = {"better": "pays", "worse": "does worse"}
+PAYS = {"better": "pays", "worse": "does not pay"}
 """What a sentence says of personalising or targeting, by its verdict against a policy without it."""
 NOT_SHOWN_TO_PAY = "is not shown to pay"
+BUILT_IN_POLICIES = {
+    WHOLE_LOG: "the logged policy",
+    "uniform": "a random choice",
+    "popularity": "a random choice in the log's own shares",
+    "repeat": "the same item again",
+}
+"""What a sentence calls each policy that has a fixed name."""
+NAMED_POLICIES = {
+    "always": '"{}" for everyone',
+    "logger": "the version {}",
+    "action": "the policy in the column {}",
+    "probability": "the policy in the column {}",
+    "python": "the model {}",
+}
+"""What a sentence calls a policy whose name has a prefix, by that prefix."""
 
 
 def shortened(text: str, most: int = 40) -> str:
@@ -68,7 +81,7 @@ class Digits:
         if value is None:
             return "–"
         rounded = round(value, self.places) + 0.0  # so that -0 becomes 0
-        return f"{rounded:{sign},.{self.places}f}"
+        return f"{rounded:{sign if rounded else ''},.{self.places}f}"
 
     def span(self, interval: Interval | None, sign: str = "") -> str:
         """Format an interval as "low to high"."""
@@ -91,57 +104,62 @@ def interval_title(level: float) -> str:
     return f"{100 * level:g}% interval"
 
 
-def _lift_phrase(evaluation: EvaluationResult, comparison: Comparison) -> str:
-    digits = digits_of(evaluation)
-    interval = digits.span(comparison.lift_interval, "+")
-    return f"lift {digits(comparison.lift, '+')} ({interval_title(evaluation.level)} {interval})"
+def significant(value: float) -> str:
+    """Format a figure that stands alone, such as a cost, with three significant digits and no exponent."""
+    text = Digits(round(value, 9))(value)
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
-def baseline_name(name: str) -> str:
-    """Return a baseline's name as a sentence says it: the whole log is "the log"."""
-    return f"the {name}" if name.partition(" ")[0] == WHOLE_LOG else name
+def points(difference: float) -> str:
+    """Format a round difference between two rates, as in "0.5 points"."""
+    size = significant(100 * difference)
+    return f"{size} point" if size == "1" else f"{size} points"
 
 
-def reason(evaluation: EvaluationResult, requirement: Requirement) -> str:
-    """Say why a requirement for shipping is met or not. It must be a warning, or be about the reward."""
-    if requirement.notice:
-        return f"the figures cannot be believed. {requirement.notice.message}"
-    target = evaluation._details.target
-    if requirement.cause == "unsupported":
-        return f"this log cannot judge {target}. {advice(evaluation._details.reason or '')}"
-    comparison = requirement.comparison
-    assert comparison is not None
-    baseline = baseline_name(comparison.name)
-    if requirement.cause == "only-unexplored":
-        return f"{target} is just {baseline}. Merely not exploring is no improvement."
-    figures = _figures(evaluation, comparison)
-    if requirement.cause == "few-groups":
-        return f"{target} seems to beat {baseline}: {figures} That is too close on so few effective groups."
-    if requirement.cause == "inconclusive":
-        return f"{target} cannot be told from {baseline}: {figures} {_more_rows(evaluation, comparison)}"
-    verb = "beats" if requirement.cause == "better" else "loses to"
-    return f"{target} {verb} {baseline}: {figures}"
+def percent(share: float) -> str:
+    """Format a share in whole per cent. One that is above zero never looks like zero."""
+    return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def _figures(evaluation: EvaluationResult, comparison: Comparison) -> str:
-    """Give the policy's value beside the baseline's, and the lift with its interval."""
-    assert comparison.value is not None and comparison.lift is not None
-    digits = digits_of(evaluation)
-    if evaluation._details.is_loss:
-        policy_value = f"loss {digits(comparison.value - comparison.lift)}"
-    else:
-        policy_value = f"value {digits(comparison.value + comparison.lift)}"
-    return f"{policy_value} against {digits(comparison.value)}, {_lift_phrase(evaluation, comparison)}."
+def capitalised(text: str) -> str:
+    """Begin a sentence with these words. A user's own name keeps its spelling."""
+    return text[0].upper() + text[1:] if text.startswith(("the ", "a ")) else text
 
 
-def _more_rows(evaluation: EvaluationResult, comparison: Comparison) -> str:
-    """Say whether more rows would settle an inconclusive comparison."""
-    codes = {notice.code for notice in evaluation.warnings}
-    if {"unseen-actions", "slates-too-long"} & codes:
-        return "More rows of the same kind may not settle it: see the warning."
-    assert comparison.lift is not None and comparison.lift_interval is not None
-    margin = digits_of(evaluation)(comparison.lift - comparison.lift_interval[0])
-    return advice(f"These rows can show a lift of about {margin}; plan says how many a given --lift needs.")
+def policy_name(name: str) -> str:
+    """Return the name of a policy or a baseline as a sentence says it, without the syntax of an option."""
+    if name in BUILT_IN_POLICIES:
+        return BUILT_IN_POLICIES[name]
+    if name in (WHOLE_LOG + WITHOUT_EXPLORATION, WHOLE_LOG + CUT_BACK):
+        return BUILT_IN_POLICIES[WHOLE_LOG] + name.removeprefix(WHOLE_LOG)
+    kind, _, rest = name.partition(":")
+    if rest and kind in NAMED_POLICIES:
+        return NAMED_POLICIES[kind].format(
+            shortened(rest.rpartition(":")[2] if kind == "python" else rest, 60)
+        )
+    return shortened(name, 80)
+
+
+def name_in(evaluation: EvaluationResult, name: str) -> str:
+    """Return a name as a sentence on this evaluation says it. A logger's own is never taken for syntax."""
+    return shortened(name, 80) if name in evaluation.loggers and name != WHOLE_LOG else policy_name(name)
+
+
+def subject_of(evaluation: EvaluationResult) -> str:
+    """Name the evaluated policy."""
+    return policy_name(evaluation._details.target)
+
+
+def baseline_of(evaluation: EvaluationResult) -> str:
+    """Name an evaluation's baseline."""
+    return name_in(evaluation, evaluation.baseline)
+
+
+def reward_of(evaluation: EvaluationResult, most: int = 40) -> str:
+    """Name the reward by its column, cut to at most so many letters, and say if costs are counted in it."""
+    details = evaluation._details
+    costs = " with costs" if details.is_loss else " after costs"
+    return shortened(details.about.reward, most) + (costs if details.about.is_net else "")
 
 
 def is_same(comparison: Comparison) -> bool:
@@ -149,50 +167,11 @@ def is_same(comparison: Comparison) -> bool:
     return comparison.lift is not None and abs(comparison.lift) <= 1e-6 * abs(comparison.value or 0)
 
 
-def personalising_sentence(evaluation: EvaluationResult) -> str | None:
-    """Say whether the policy beats giving the best single action to everyone, if the log can judge that."""
-    single = evaluation.best_action
-    if single is None or single.value is None or single.verdict == "unsupported":
-        return None
-    lead = "The best single action: "
-    if evaluation.verdict == "better" and evaluation.lift and (single.lift or 0) / evaluation.lift < 0.5:
-        lead = "Most of the gain comes from giving everyone the same action: "
-    action = shortened(single.name.removeprefix("always:"), 60)
-    lead += f'"{action}" for everyone gives {digits_of(evaluation)(single.value)}.'
-    if is_same(single):
-        return f"{lead} The policy does just that; personalising did not pay."
-    pays = PAYS.get(single.verdict, NOT_SHOWN_TO_PAY)
-    return f"{lead} Personalising {pays}: {_lift_phrase(evaluation, single)}."
-
-
 def gate_sentence(passed: bool | None) -> str | None:
     """Say whether `--require better` was met, if it was asked for."""
     if passed is None:
         return None
     return "Required better: met." if passed else "Required better: not met."
-
-
-def _side_of_zero(look: TimelinePoint) -> int:
-    """Return 1 if the lift's interval lay above zero at this look, -1 if below, and else 0."""
-    if look.lift_interval is None:
-        return 0
-    low, high = look.lift_interval
-    return (low > 0) - (high < 0)
-
-
-def timeline_sentence(evaluation: EvaluationResult) -> str | None:
-    """Say that anytime-valid intervals were used, and since when the lift has been clear of zero."""
-    if not evaluation.anytime:
-        return None
-    text = "These intervals hold however often you look."
-    looks = evaluation.timeline or []
-    sides = list(map(_side_of_zero, looks))
-    if not sides or not sides[-1] or evaluation._details.has_faded:
-        return text
-    start = max((index + 1 for index, side in enumerate(sides) if side != sides[-1]), default=0)
-    first = looks[start]
-    when = moment_in_words(first.time)
-    return f"{text} The lift has been clear of zero since {when}, after {first.rows:,} rows."
 
 
 def transfer_sentence(transfer: DemoGain) -> str:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from offpolicy.data.notices import Notice
-from offpolicy.data.seeds import Stream
+from offpolicy.evaluation.analyses.next_step import with_next_step
+from offpolicy.evaluation.analyses.subgroups import with_subgroups
 from offpolicy.evaluation.baselines import Baseline
 from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.evaluation.gate.requirements import SERIOUS_WARNINGS
-from offpolicy.evaluation.gate.spending import OVERSPENDING_TOLERANCE
-from offpolicy.evaluation.intervals.confidence import Confidence, simultaneous_error_rate
+from offpolicy.evaluation.intervals.confidence import Confidence
 from offpolicy.evaluation.judging.judgement import MeasuredPolicy
 from offpolicy.evaluation.results import (
     Decision,
@@ -17,10 +17,10 @@ from offpolicy.evaluation.results import (
     GuardResult,
     Interval,
     OutcomeChange,
+    Subgroup,
     TimelinePoint,
     Verdict,
 )
-from offpolicy.evaluation.variance import covariances
 
 MOST_POLICIES = 50
 """The most policies in one leaderboard. The sums of products grow with the square of their number."""
@@ -46,6 +46,8 @@ class Standing:
         outcomes: The effect on each outcome other than the reward, by its column.
         guards: The result of each guard, in the order given.
         spent: The policy's mean cost per decision. None if the actions have no costs.
+        by: The lift within each value of the columns that `by` named. The intervals hold at once for all
+            the policies.
         warnings: The warnings about this policy. Those that all the policies share are the leaderboard's.
     """
 
@@ -60,6 +62,7 @@ class Standing:
     outcomes: dict[str, OutcomeChange]
     guards: list[GuardResult]
     spent: float | None
+    by: list[Subgroup]
     warnings: list[Notice]
     _judgement: EvaluationResult
     """The policy's full result, for the summary and the report."""
@@ -78,12 +81,13 @@ class RankedPolicies:
         baseline: The name of the policy that every lift is measured from: the one that `against` named, or
             else the version in use that the leading policy finds hardest to beat.
         against: The same name as `baseline`.
-        policies: The result of each policy by its name, in falling order of lift. Those that cannot be
-            `best` come last.
-        best: The name of the policy with the highest lift, among those that the log can judge and that have
-            no serious warning of their own. One that breaks a guard or the budget is best only if all do.
-            None if no policy qualifies.
+        policies: The result of each policy by its name, in falling order of lift. Those that ship come
+            first, and those that cannot be `best` last.
+        best: The name of the policy with the highest lift among those that ship. If none does, it is that
+            among those that the log can judge and that have no serious warning of their own; one that breaks
+            a guard or the budget is then best only if all do. None if no policy qualifies.
         level_with_best: The names of the other policies that are not shown to be worse than `best`.
+        by: The `by` of the best policy or, if that is the baseline itself, of the next.
         passed: Whether the decision on `best` is `ship`. None unless `require` was given.
         warnings: The warnings that all the policies share, such as those about the log.
     """
@@ -97,8 +101,11 @@ class RankedPolicies:
     policies: dict[str, Standing]
     best: str | None
     level_with_best: list[str]
+    by: list[Subgroup]
     passed: bool | None
     warnings: list[Notice]
+    _lead: str | None
+    """The policy that a summary is about: the best one that is not the baseline itself."""
     _call: str = ""
     """The Python call that made the result, for the report."""
 
@@ -108,7 +115,11 @@ def leaderboard(measured: Sequence[MeasuredPolicy], config: EvaluationConfig) ->
     confidence = _simultaneous_confidence(measured, config)
     policies = {policy.name: policy.with_confidence(confidence) for policy in measured}
     baseline = _shared_baseline(policies.values())
-    judgements = {name: policy.judgement(baseline) for name, policy in policies.items()}
+    results = [
+        with_next_step(policy.judgement(baseline), policy, policy.test_against(baseline))
+        for policy in policies.values()
+    ]
+    judgements = dict(zip(policies, with_subgroups(results, config.by), strict=True))
 
     first, *others = judgements.values()
     shared_warnings = first.warnings
@@ -118,6 +129,7 @@ def leaderboard(measured: Sequence[MeasuredPolicy], config: EvaluationConfig) ->
 
     ranked = _ranked_contenders(standings)
     best = ranked[0] if ranked else None
+    lead = next((name for name in ranked if name != baseline.name), best)
     best_ships = best is not None and standings[best].decision == "ship"
     return RankedPolicies(
         rows=first.rows,
@@ -129,26 +141,21 @@ def leaderboard(measured: Sequence[MeasuredPolicy], config: EvaluationConfig) ->
         policies={name: standings[name] for name in (*ranked, *standings)},
         best=best,
         level_with_best=[name for name in ranked[1:] if not _beats(policies[ranked[0]], policies[name])],
+        by=standings[lead].by if lead else [],
         passed=best_ships if config.require else None,
         warnings=shared_warnings,
+        _lead=lead,
     )
 
 
 def _simultaneous_confidence(policies: Sequence[MeasuredPolicy], config: EvaluationConfig) -> Confidence:
-    """Return the confidence for each interval at which all the policies' values and lifts hold at once.
-
-    Over repeated looks their correlation does not help, so with `anytime` the error rate is divided equally.
-    """
+    """Return the confidence for each interval at which all the policies' values and lifts hold at once."""
     totals = []
     for policy in policies:
         contrast = policy.selection.hardest.contrast
         if contrast and contrast.interval_estimate:
             totals += [contrast.target.total, contrast.total]
-    if config.anytime or not totals:
-        return config.confidence / max(len(totals), 1)
-    covariance = covariances(policies[0].sums, totals)
-    rng = Stream.LEADERBOARD.generator(config.seed)
-    return Confidence(simultaneous_error_rate(covariance, 1 - config.level, rng))
+    return config.simultaneous_confidence(policies[0].sums, totals)
 
 
 def _shared_baseline(policies: Iterable[MeasuredPolicy]) -> Baseline:
@@ -173,19 +180,22 @@ def _standing(judgement: EvaluationResult, shared_warnings: list[Notice]) -> Sta
         outcomes=judgement.outcomes,
         guards=judgement.guards,
         spent=judgement.spent,
+        by=judgement.by,
         warnings=[notice for notice in judgement.warnings if notice not in shared_warnings],
         _judgement=judgement,
     )
 
 
 def _ranked_contenders(standings: Mapping[str, Standing]) -> list[str]:
-    """Return the names of the policies that may be best, from the highest lift.
+    """Return the names of the policies that may be best: those that ship first, each from the highest lift.
 
     One that breaks a guard or the budget is among them only if all the credible ones do.
     """
     credible = [name for name, standing in standings.items() if _is_credible(standing)]
     contenders = [name for name in credible if _keeps_constraints(standings[name]._judgement)] or credible
-    return sorted(contenders, key=lambda name: -(standings[name].lift or 0))
+    return sorted(
+        contenders, key=lambda name: (standings[name].decision != "ship", -(standings[name].lift or 0))
+    )
 
 
 def _is_credible(standing: Standing) -> bool:
@@ -196,8 +206,7 @@ def _is_credible(standing: Standing) -> bool:
 
 def _keeps_constraints(judgement: EvaluationResult) -> bool:
     """Return whether a policy breaks neither a guard nor the budget."""
-    budget = judgement._details.budget
-    if budget is not None and (judgement.spent or 0) > budget + OVERSPENDING_TOLERANCE * abs(budget) + 1e-9:
+    if any(requirement.cause == "budget" for requirement in judgement._details.requirements):
         return False
     return all(guard.status != "broken" for guard in judgement.guards)
 

@@ -117,11 +117,11 @@ class Pilot:
         if shortfall(high) > 0:
             return None
         if shortfall(low) <= 0:
-            return _round_up(min_rows)
-        return _round_up(math.exp(scipy.optimize.brentq(shortfall, low, high)))
+            return round_up(min_rows)
+        return round_up(math.exp(scipy.optimize.brentq(shortfall, low, high)))
 
 
-def _round_up(rows: float) -> int:
+def round_up(rows: float) -> int:
     """Round a number of rows up to two significant digits, since a pilot gives no more."""
     unit = 10 ** max(math.floor(math.log10(max(rows, 1))) - 1, 0)
     return int(max(math.ceil(rows / unit), 1) * unit)
@@ -142,7 +142,7 @@ def plan(policy: MeasuredPolicy, lift: float) -> SampleSizes:
     )
 
     contrast = policy.selection.hardest.contrast
-    pilot = _observed_pilot(contrast) if contrast and judgement.lift_interval else None
+    pilot = observed_pilot(contrast) if contrast and judgement.lift_interval else None
     rows = pilot.rows_for(lift, confidence) if pilot else None
     warnings = list(judgement.warnings)
     if pilot is None:
@@ -171,7 +171,7 @@ def plan(policy: MeasuredPolicy, lift: float) -> SampleSizes:
     )
 
 
-def _observed_pilot(contrast: Contrast) -> Pilot | None:
+def observed_pilot(contrast: Contrast) -> Pilot | None:
     """Return the pilot that a contrast gives, or None if it is unsupported or of a policy with itself."""
     if contrast.interval_estimate is None or contrast.is_same_policy:
         return None
@@ -213,7 +213,7 @@ def ab_test_rows(sums: Sums, lift: float, confidence: Confidence) -> int:
         treated_variance = max((treated_mean + sums.worst.value) * (sums.best.value - treated_mean), 0)
     standard_errors = POWER_Z + normal_critical_value(confidence.error_rate / 2)
     rows_per_arm = (control_variance + treated_variance) * design_effect * (standard_errors / lift) ** 2
-    return _round_up(2 * rows_per_arm)
+    return round_up(2 * rows_per_arm)
 
 
 def plan_exploring(

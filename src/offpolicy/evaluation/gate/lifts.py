@@ -37,6 +37,13 @@ class LiftTest:
     has_faded: bool = False
 
     @property
+    def rows(self) -> int:
+        """The number of rows that either side rests on."""
+        estimates = self.contrast.estimates if self.contrast else [self.builder.subject_estimate()]
+        is_used = sum(estimate.factors for estimate in estimates) > 0
+        return int(self.builder.sums.rows[is_used].sum())
+
+    @property
     def passes(self) -> bool:
         """Whether the policy beats this baseline clearly enough to ship."""
         return self.requirement.decision == "ship"

@@ -65,10 +65,10 @@ def decision_notices(
     """
     notices = []
     # A policy that is unsupported itself already has a warning from `overlap.py`.
-    if test.contrast is None or is_supported(test.contrast.target):
-        reason = why_unsupported(selection, test)
-        if reason is not None:
-            notices.append(Notice("rival-unsupported", reason))
+    own_notice = unsupported_notice(test.contrast.target) if test.contrast else None
+    reason = why_unsupported(selection, test)
+    if reason is not None and (own_notice is None or reason != own_notice.message):
+        notices.append(Notice("rival-unsupported", reason))
 
     if test.has_faded:
         cells = test.builder.sums.design.cells

@@ -102,7 +102,7 @@ class Spending:
         """Warn if, under a budget, the baseline was cut back or spends more than the policy."""
         if baseline.funded_share < 1:
             message = (
-                "The version in use spent more than the budget. So the baseline is that version cut back to "
+                "The version in use cost more than the budget. So the baseline is that version cut back to "
                 "the budget at random, with the cheapest action for the rest."
             )
             return [Notice("rival-spends-more", message)]
@@ -113,7 +113,7 @@ class Spending:
         if baseline_cost <= policy_cost + SAME_SPENDING_TOLERANCE * abs(policy_cost):
             return []
         message = (
-            f"The baseline spends more than the policy: {baseline_cost:.3g} a decision against "
+            f"The baseline costs more than the policy: {baseline_cost:.3g} a decision against "
             f"{policy_cost:.3g}."
         )
         return [Notice("rival-spends-more", message)]

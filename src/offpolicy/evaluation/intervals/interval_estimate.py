@@ -55,6 +55,16 @@ class IntervalEstimate:
         below, above = self.one_more + critical_value * standard_error + self.unseen
         return float(self.value - below), float(self.value + above)
 
+    def times(self, sign: int) -> "IntervalEstimate":
+        """Return this estimate for a `sign` of 1, and that of its negative for -1."""
+        return replace(
+            self,
+            value=sign * self.value,
+            one_more=self.one_more[::sign],
+            unseen=self.unseen[::sign],
+            bias=self.bias[::sign],
+        )
+
 
 def interval_estimate(combination: Combination, daily_variance: float = 0.0) -> IntervalEstimate:
     """Compute a combination of estimates, with its uncertainty.

@@ -50,6 +50,6 @@ def assumption(policies: PolicySet, key: str) -> str | None:
     if one_sided_smoothings(key, target, space):
         sentences += (
             " A rule that names one amount is smoothed by a normal curve with a standard deviation of "
-            f"{RULE_WIDTH * (space.high - space.low):.3g}, and the lift must hold from below and from above."
+            f"{RULE_WIDTH * (space.high - space.low):.3g}, and a gain must hold from below and from above."
         )
     return sentences

@@ -14,7 +14,7 @@ from offpolicy.evaluation.estimators.formulas import ESTIMATOR_NAMES, ESTIMATORS
 from offpolicy.evaluation.estimators.overlap import overlap_warnings, unsupported_notice
 from offpolicy.evaluation.gate.baseline_selection import BaselineSelection
 from offpolicy.evaluation.gate.lifts import LiftTest, LiftTester
-from offpolicy.evaluation.gate.notices import decision_notices, why_unsupported
+from offpolicy.evaluation.gate.notices import decision_notices
 from offpolicy.evaluation.gate.outcomes import OutcomeEffect, guard_requirement
 from offpolicy.evaluation.gate.requirements import deciding_requirement, warning_requirements
 from offpolicy.evaluation.gate.reward_requirements import reward_requirements
@@ -22,14 +22,13 @@ from offpolicy.evaluation.intervals.confidence import Confidence
 from offpolicy.evaluation.judging.caveats import assumption
 from offpolicy.evaluation.judging.policy_set import PolicySet
 from offpolicy.evaluation.judging.timeline import timeline
-from offpolicy.evaluation.measuring.measure import COST, Measurements
-from offpolicy.evaluation.measuring.segments import SegmentEvaluator
+from offpolicy.evaluation.measuring.breakdown import Breakdown
+from offpolicy.evaluation.measuring.measure import COST, RATIO, BatchMeasurer, Measurements
 from offpolicy.evaluation.results import (
     Comparison,
     Details,
     Diagnostics,
     EvaluationResult,
-    Interval,
     LogDescription,
     LoggerComparison,
     Requirement,
@@ -37,7 +36,7 @@ from offpolicy.evaluation.results import (
 from offpolicy.evaluation.sums import Sums, Term
 from offpolicy.logs.columns.roles import OUTCOME
 
-AT_RANDOM_NAME = "the same actions at random"
+AT_RANDOM_NAME = "the same labels at random"
 """The name that results give to the `AT_RANDOM` policy."""
 
 
@@ -78,6 +77,12 @@ class MeasuredPolicy:
         return self.measurements.sums
 
     @property
+    def measurer(self) -> BatchMeasurer:
+        """The function that summed the rows."""
+        assert self.measurements.measurer is not None
+        return self.measurements.measurer
+
+    @property
     def tester(self) -> LiftTester:
         """The tester of the policy's lifts."""
         return self.selection.tester
@@ -88,6 +93,10 @@ class MeasuredPolicy:
         tester = replace(self.tester, confidence=stricter)
         return replace(self, selection=replace(self.selection, tester=tester))
 
+    def test_against(self, baseline: Baseline | None) -> LiftTest:
+        """Test the policy against a baseline or, for None, against its hardest one."""
+        return self.selection.hardest if baseline is None else self.tester.test(baseline)
+
     def judgement(self, baseline: Baseline | None = None) -> EvaluationResult:
         """Build the result, with its lift over `baseline` or, by default, over the hardest baseline.
 
@@ -96,10 +105,10 @@ class MeasuredPolicy:
         config = self.config
         tester = self.tester
         spending = self.selection.spending
-        test = self.selection.hardest if baseline is None else tester.test(baseline)
+        test = self.test_against(baseline)
         target = test.builder.subject_estimate(test.contrast)
 
-        effects = self._outcome_effects(test)
+        effects = self.outcome_effects(test)
         guards = [effects[guard.column].test_guard(guard) for guard in config.guards]
         on_reward = reward_requirements(self.selection)
         warnings = [*self._warnings(test, target), *decision_notices(self.selection, test, on_reward)]
@@ -110,7 +119,7 @@ class MeasuredPolicy:
 
         estimator = _estimator_in_effect(target) if config.estimator == "auto" else config.estimator
         estimates = self._textbook_estimates(estimator, target)
-        details = self._details(test, target, deciding, estimates)
+        details = self._details(test, target, requirements, estimates)
         design = self.sums.design
         best_action = config.best_action
         return EvaluationResult(
@@ -146,18 +155,33 @@ class MeasuredPolicy:
             spent=spending.mean_cost(target) if spending else None,
             rival_spent=spending.baseline_cost(test.contrast) if spending else None,
             at_random=self._comparison_with(AT_RANDOM, AT_RANDOM_NAME, test),
+            frontier=None,
+            by=[],
             _details=details,
         )
 
     # Below, `test` is the test against the reported baseline, and `target` the policy's estimate in it.
 
-    def _outcome_effects(self, test: LiftTest) -> dict[str, OutcomeEffect]:
-        """Estimate the effect on each outcome other than the reward, and return them by column."""
-        return {
-            role.removeprefix(OUTCOME): OutcomeEffect.of(sums, test, self.tester.confidence)
-            for role, sums in self.measurements.outcomes.items()
-            if role != COST
-        }
+    def outcome_effects(self, test: LiftTest) -> dict[str, OutcomeEffect]:
+        """Estimate the effect on each outcome other than the reward, and on each ratio, by its name."""
+        confidence = self.tester.confidence
+        # Where costs were subtracted, the reward is no longer what its column holds.
+        reward_role = None if self._is_net else OUTCOME + self.policies.study.log.roles.columns["reward"]
+        effects = {}
+        for role, sums in self.measurements.outcomes.items():
+            if role == reward_role:
+                effects[role.removeprefix(OUTCOME)] = OutcomeEffect.of_reward(self.tester, test)
+            elif role in self.measurer.ratios:
+                centre = self.measurer.ratios[role].centre
+                effects[role.removeprefix(RATIO)] = OutcomeEffect.of_ratio(sums, centre, test, confidence)
+            elif role != COST:
+                effects[role.removeprefix(OUTCOME)] = OutcomeEffect.of(sums, test, confidence)
+        return effects
+
+    @property
+    def _is_net(self) -> bool:
+        """Whether the actions' costs were subtracted from the rewards."""
+        return self.config.costs is not None and self.config.budget is None
 
     def _warnings(self, test: LiftTest, target: Estimate) -> list[Notice]:
         """Return the warnings about the estimate, then any with other codes, then those about spending."""
@@ -219,7 +243,11 @@ class MeasuredPolicy:
         return comparisons
 
     def _details(
-        self, test: LiftTest, target: Estimate, deciding: Requirement, estimates: dict[str, Estimate]
+        self,
+        test: LiftTest,
+        target: Estimate,
+        requirements: list[Requirement],
+        estimates: dict[str, Estimate],
     ) -> Details:
         """Collect what the summary and the report need beyond the public fields."""
         histograms = self.measurements.histograms
@@ -227,65 +255,43 @@ class MeasuredPolicy:
         histogram = histograms.get(Term("weight", self.key, target.denominator), own_histogram)
         intervals = {name: self.tester.user_interval(estimate) for name, estimate in estimates.items()}
         return Details(
-            deciding=deciding,
+            deciding=deciding_requirement(requirements),
+            requirements=requirements,
+            in_use=[required.comparison for required in self.selection.required_tests],
+            counted_rows=test.rows,
             baseline_requirement=test.requirement,
             target=self.name,
             is_loss=self.tester.sign < 0,
             histogram=tuple(histogram.tolist()),
             estimate_intervals={name: interval for name, interval in intervals.items() if interval},
-            baseline_intervals=self._baseline_intervals(test),
-            reason=why_unsupported(self.selection, test),
             seed=self.config.seed,
             about=self._log_description(),
             budget=self.config.budget,
-            choices=self.policies.choices if self.policies.study.log.space.is_single_choice else None,
-            segmenting=SegmentEvaluator(
-                design=self.sums.design,
-                baseline=test.baseline,
-                baseline_policies=self.policies.baselines,
-                included=test.builder.included,
-                reward_offset=self.sums.reward_offset,
+            breakdown=Breakdown(
+                study=self.policies.study,
+                background=self.policies.background,
+                target=self.policies.targets[self.key],
+                measurer=self.measurer,
+                sums=self.sums,
+                factors=target.factors,
+                contrast=test.contrast if test.comparison.lift_interval else None,
+                confidence=self.tester.confidence,
             ),
             has_faded=test.has_faded,
         )
-
-    def _baseline_intervals(self, test: LiftTest) -> dict[str, Interval]:
-        """Return the interval of each compared policy's own value, by its name, where it has one."""
-        tests = [*self.selection.logger_tests.values(), test]
-        contrasts = {each.baseline.name: each.contrast for each in tests}
-        best_action = self.config.best_action
-        if best_action is not None:
-            contrasts[best_action.name] = self._contrast_with(BEST_ACTION, best_action.name, test)
-        intervals = {name: _baseline_interval(self.tester, contrast) for name, contrast in contrasts.items()}
-        return {name: interval for name, interval in intervals.items() if interval}
 
     def _log_description(self) -> LogDescription:
         """Describe the log, with what the pass showed about its rewards."""
         sums = self.sums
         sign = self.tester.sign
         is_never_negative = min(sign * sums.best.value, -sign * sums.worst.value) >= 0
-        is_net = self.config.costs is not None and self.config.budget is None
         return LogDescription.of(
-            self.policies.study.log,
-            is_rate=is_never_negative and not is_net and sums.is_rate,
+            self.policies.background.log,
+            is_rate=is_never_negative and not self._is_net and sums.is_rate,
             is_never_negative=is_never_negative,
-            is_net=is_net,
+            is_net=self._is_net,
             design=sums.design.sentence(self.selection.logger_names),
         )
-
-
-def _baseline_interval(tester: LiftTester, contrast: Contrast | None) -> Interval | None:
-    """Return the interval of a baseline's own value: that of each of its parts, mixed by their shares."""
-    if contrast is None:
-        return None
-    low = high = 0.0
-    for share, estimate in contrast.baseline:
-        interval = tester.user_interval(estimate)
-        if interval is None:
-            return None
-        low += share * interval[0]
-        high += share * interval[1]
-    return low, high
 
 
 def _estimator_in_effect(estimate: Estimate) -> str:

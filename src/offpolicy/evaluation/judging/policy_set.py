@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from offpolicy.actions.uses import Use
 from offpolicy.evaluation.baselines import AT_RANDOM, CHEAPEST, UNEXPLORED
 from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.evaluation.estimators.estimates import TARGET
@@ -14,7 +13,6 @@ from offpolicy.evaluation.judging.choices import choices_of
 from offpolicy.evaluation.measuring.selection import listed_estimators
 from offpolicy.evaluation.measuring.slate_selection import choose_slate_weights
 from offpolicy.evaluation.measuring.study import Study, unexplored_column
-from offpolicy.evaluation.results import SampledChoices
 from offpolicy.evaluation.slate_weights import SlateWeights
 from offpolicy.evaluation.targets import (
     GREEDY_PROPENSITY,
@@ -74,8 +72,11 @@ class PolicySet:
         if costs is not None and costs.budget is not None:
             costs.require_affordable(costs.least(self.study.sample, log.space))
             policies[CHEAPEST] = cheapest_policy(log, costs)
-            if self.choices:
-                policies[AT_RANDOM] = untargeted_policy(log, self.choices.rows, self.choices.marginals)
+            subject = self.targets[TARGET]
+            # For single actions, the frontier finds the best untargeted policy.
+            if not log.space.is_single_choice and len(self.subjects) == 1 and subject.has_full_distribution:
+                mix = choices_of(subject, self.study.settled_sample).mix
+                policies[AT_RANDOM] = untargeted_policy(log, mix[: len(log.actions)])
 
         if column := unexplored_column(log):
             policies[UNEXPLORED] = ProbabilityTarget(PROBABILITY_OF + column)
@@ -87,17 +88,6 @@ class PolicySet:
     def all_policies(self) -> dict[str, Target]:
         """The `targets` and the `baselines` together."""
         return self.targets | self.baselines
-
-    @cached_property
-    def choices(self) -> SampledChoices | None:
-        """What the subject does on a sample. None if there are several, or its mix of actions is unknown."""
-        log = self.study.log
-        target = self.targets[TARGET]
-        if len(self.subjects) > 1 or not target.has_full_distribution:
-            return None
-        if not log.space.supports(Use.ACTION_MIX):
-            return None
-        return choices_of(target, self.study.settled_sample, log)
 
     @cached_property
     def slate_weights(self) -> SlateWeights | None:

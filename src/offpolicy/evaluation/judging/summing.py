@@ -12,10 +12,11 @@ from offpolicy.evaluation.estimators.formulas import ESTIMATORS, SHRUNK_WEIGHTS
 from offpolicy.evaluation.intervals.tails import with_tails
 from offpolicy.evaluation.judging.policy_set import PolicySet
 from offpolicy.evaluation.measuring.action_counts import ActionCounts
-from offpolicy.evaluation.measuring.measure import COST, BatchMeasurer, Measurements
+from offpolicy.evaluation.measuring.measure import COST, RATIO, BatchMeasurer, CentredRatio, Measurements
 from offpolicy.evaluation.measuring.reward_model import CrossFittedRewardModel
 from offpolicy.evaluation.targets import LoggerTarget, logged_action_probabilities
 from offpolicy.logs.batches.rows import Rows
+from offpolicy.logs.columns.roles import OUTCOME
 
 
 def sum_log(policies: PolicySet, threads: Threads, progress: Progress) -> Measurements | None:
@@ -38,15 +39,23 @@ def sum_log(policies: PolicySet, threads: Threads, progress: Progress) -> Measur
         costs=config.costs,
         slate_weights=policies.slate_weights,
         rounding_error=rounding_error(policies.background.log, policies.background.sample),
+        ratios={
+            RATIO + name: CentredRatio.of(OUTCOME + numerator, OUTCOME + denominator, study.sample)
+            for name, (numerator, denominator) in study.log.roles.ratios.items()
+        },
     )
     progress("Judging")
-    return study.log.total(measure, measure.need)
+    measurements = study.log.total(measure, measure.need)
+    return None if measurements is None else replace(measurements, measurer=measure)
 
 
 def with_fitted_tails(measurements: Measurements, sample: Rows) -> Measurements:
     """Allow for a heavy tail in the reward and in each other outcome. Costs are known, and have none."""
+    assert measurements.measurer is not None
+    ratios = measurements.measurer.ratios
+    values = sample.outcomes | {role: ratio.residuals(sample.outcomes) for role, ratio in ratios.items()}
     outcomes = {
-        role: sums if role == COST else with_tails(sums, sample, sample.outcomes[role])
+        role: sums if role == COST else with_tails(sums, sample, values[role])
         for role, sums in measurements.outcomes.items()
     }
     return replace(measurements, sums=with_tails(measurements.sums, sample, sample.reward), outcomes=outcomes)
@@ -73,6 +82,15 @@ def _fit_reward_model(
     # A model of the context alone serves only to cut the variance, so it is dropped if it explains little.
     explains_reward = model.residuals.var() < (1 - MIN_VARIANCE_REDUCTION / 2) * rows.reward.var()
     return model if explains_reward or not is_context_only else None
+
+
+def model_of_actions(policies: PolicySet, threads: Threads) -> CrossFittedRewardModel:
+    """Cross-fit a reward model that sees the action, whether or not an estimator has any use for one."""
+    background = policies.background
+    features = _safe_features(policies)
+    return CrossFittedRewardModel.fit(
+        background.log, background.settled_sample, features, False, policies.config, threads
+    )
 
 
 def _safe_features(policies: PolicySet) -> Kinds:

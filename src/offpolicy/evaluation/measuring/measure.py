@@ -16,10 +16,12 @@ These are the quantities that a `Term` may name:
     unjudged, unjudged reward     1 and r in slate positions that are too low to judge, and otherwise 0
     rounding, rounding reward     the change in w under the worst rounding of the propensity, and that times r
     spent                         the policy's expected cost
+    denominator                   in the sums of a ratio, its denominator, which belongs to no policy
+    weighted denominator          w times that
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -59,12 +61,41 @@ OUTCOME_FREE_QUANTITIES = ("weight", "never logged", "logged once", "unjudged")
 """The quantities that do not depend on the outcome, and so serve the other outcomes too."""
 TIMES_OUTCOME = {"weight": "weighted reward", "unjudged": "unjudged reward"}
 """For some of those quantities, the name of their product with the outcome."""
+OF_DENOMINATOR = {"reward": "denominator", "weighted reward": "weighted denominator"}
+"""For the quantities of which a mean is made, the names of the same for the denominator of a ratio."""
+RATIO = "ratio:"
+"""The prefix, before a ratio's name, of the role under which its sums are kept."""
 
 
 def add_by_key(first: Mapping[K, V], second: Mapping[K, V]) -> dict[K, V]:
     """Merge two mappings, adding the values of the keys that both have."""
     shared = {key: add_up([first[key], second[key]]) for key in first.keys() & second.keys()}
     return {**first, **second, **shared}
+
+
+@dataclass(frozen=True)
+class CentredRatio:
+    """A ratio of two outcomes, as the pass sums it. `gate/ratios.py` has the method.
+
+    Attributes:
+        numerator: The role of the outcome above the line.
+        denominator: The role of the outcome below it.
+        centre: Roughly the log's own ratio.
+    """
+
+    numerator: str
+    denominator: str
+    centre: float
+
+    @staticmethod
+    def of(numerator: str, denominator: str, sample: Rows) -> "CentredRatio":
+        """Centre the ratio of the outcomes with these roles on its value in a sample."""
+        above, below = (sample.weight @ sample.outcomes[role] for role in (numerator, denominator))
+        return CentredRatio(numerator, denominator, float(above / below) if below else 0.0)
+
+    def residuals(self, outcomes: Mapping[str, Floats]) -> Floats:
+        """Return by how much each row's numerator exceeds `centre` times its denominator."""
+        return outcomes[self.numerator] - self.centre * outcomes[self.denominator]
 
 
 @dataclass(frozen=True)
@@ -75,14 +106,16 @@ class Measurements:
         sums: The sums of the reward.
         traces: For each subject with a fingerprint, by its key, what these rows share with its training log.
         histograms: For each subject's weight term, the number of rows in each bin of `WEIGHT_EDGES`.
-        outcomes: The sums of each other outcome by its role, and of the costs under `COST`. In each, that
-            outcome takes the place of the reward.
+        outcomes: The sums of each other outcome and of each ratio by its role, and of the costs under
+            `COST`. In each, that outcome takes the place of the reward.
+        measurer: Once the pass is over, the function that made it, for any further pass.
     """
 
     sums: Sums
     traces: dict[str, Traces]
     histograms: dict[Term, Floats]
     outcomes: dict[str, Sums]
+    measurer: "BatchMeasurer | None" = None
 
     def __add__(self, other: "Measurements") -> "Measurements":
         return Measurements(
@@ -115,6 +148,7 @@ class BatchMeasurer:
         costs: The actions' costs, if they have any.
         slate_weights: How to weight the rows, in a log of slates.
         rounding_error: The most by which rounding can have moved a propensity.
+        ratios: The ratios of outcomes to sum, by their roles.
     """
 
     design: Design
@@ -128,6 +162,7 @@ class BatchMeasurer:
     costs: Costs | None = None
     slate_weights: SlateWeights | None = None
     rounding_error: float = 0.0
+    ratios: Mapping[str, CentredRatio] = field(default_factory=dict)
 
     @property
     def policies(self) -> dict[str, Target]:
@@ -145,17 +180,27 @@ class BatchMeasurer:
 
     def __call__(self, rows: Rows) -> Measurements:
         """Measure one batch."""
-        if self.slate_weights:  # a slate's rows must stay together
-            return self._measure(rows)
-        runs = blocks(len(rows), len(self.policies), MAX_POLICY_ROWS)
-        return add_up(self._measure(rows[run]) for run in runs)
+        return add_up(map(self._measure, self.runs(rows)))
 
-    def _measure(self, rows: Rows) -> Measurements:
-        """Run every policy on rows that are few enough to hold all their terms, and sum those."""
+    def runs(self, rows: Rows) -> Iterator[Rows]:
+        """Cut a batch into runs of rows that are few enough to hold all their terms."""
+        if self.slate_weights:  # a slate's rows must stay together
+            return iter([rows])
+        return (rows[run] for run in blocks(len(rows), len(self.policies), MAX_POLICY_ROWS))
+
+    def terms(self, rows: Rows) -> Terms:
+        """Return the reward's terms in one of the `runs`."""
+        return self._terms_and_marginals(rows, self._draws(rows))[0]
+
+    def _draws(self, rows: Rows) -> Floats:
+        """Return a uniform number for each row, if any policy may need one to sample its marginals."""
+        if not any(policy.has_full_distribution for policy in self.policies.values()):
+            return np.zeros(0)
+        return uniform(rows.contexts.number, Stream.EXPECTATIONS.salt(self.seed))
+
+    def _terms_and_marginals(self, rows: Rows, draws: Floats) -> tuple[Terms, dict[str, list[Marginals]]]:
+        """Run every policy. Return the reward's terms, and the marginals of each policy that has them."""
         policies = self.policies
-        draws = np.zeros(0)
-        if any(policy.has_full_distribution for policy in policies.values()):
-            draws = uniform(rows.contexts.number, Stream.EXPECTATIONS.salt(self.seed))
         view = self.slate_weights.policy_view(rows) if self.slate_weights else rows
         outputs = {key: policy.probabilities(view, draws) for key, policy in policies.items()}
         marginals = {key: parts for key, (_, parts) in outputs.items() if parts}
@@ -166,8 +211,12 @@ class BatchMeasurer:
                 terms |= self._slate_terms(self.slate_weights, terms, key, view, probability, draws)
             else:
                 terms |= self._policy_terms(terms, key, rows, probability, parts)
-        terms |= self._rounding_terms(terms, rows, terms[REWARD])
+        return terms | self._rounding_terms(terms, rows, terms[REWARD]), marginals
 
+    def _measure(self, rows: Rows) -> Measurements:
+        """Sum the terms of the reward and of every other outcome, in one of the `runs`."""
+        draws = self._draws(rows)
+        terms, marginals = self._terms_and_marginals(rows, draws)
         outcomes = self._outcome_sums(terms, rows, draws)
         if self.costs is not None:
             # A slate's marginals are given the logged items above, so they are not what the policy spends.
@@ -273,20 +322,39 @@ class BatchMeasurer:
 
     def _outcome_sums(self, terms: Terms, rows: Rows, draws: Floats) -> dict[str, Sums]:
         """Sum each outcome other than the reward, and return the sums by the outcome's role."""
+        of_whole_slate = self.slate_weights.slate_outcomes if self.slate_weights else {}
+        slate_terms: Terms = {}
+        if self.slate_weights and of_whole_slate:
+            for key, policy in self.policies.items():
+                slate_terms[Term("weight", key)] = self.slate_weights.outcome_weights(
+                    key, policy, rows, draws
+                )
+
         by_role = {}
         for role, values in rows.outcomes.items():
             if not role.startswith(OUTCOME):
                 continue
             weights = terms
-            if self.slate_weights and role in self.slate_weights.slate_outcomes:
+            if self.slate_weights and role in of_whole_slate:
                 values = self.slate_weights.outcome_values(role, rows)
-                weights = {
-                    Term("weight", key): self.slate_weights.outcome_weights(key, policy, rows, draws)
-                    for key, policy in self.policies.items()
-                }
+                weights = slate_terms
             rounding_terms = self._rounding_terms(weights, rows, values)
             by_role[role] = self._sum_as_reward(values, weights, rounding_terms, rows)
+        for role, ratio in self.ratios.items():
+            is_of_slate = ratio.numerator in of_whole_slate or ratio.denominator in of_whole_slate
+            by_role[role] = self._ratio_sums(ratio, slate_terms if is_of_slate else terms, rows)
         return by_role
+
+    def _ratio_sums(self, ratio: CentredRatio, terms: Terms, rows: Rows) -> Sums:
+        """Sum a ratio's residuals in the place of the reward, and its denominator beside them."""
+        outcomes = self.slate_weights.counted_once(rows) if self.slate_weights else rows.outcomes
+        residuals = ratio.residuals(outcomes)
+        denominator = outcomes[ratio.denominator]
+        extra_terms = {Term("denominator"): denominator, **self._rounding_terms(terms, rows, residuals)}
+        for term, weight in terms.items():
+            if term.quantity == "weight":
+                extra_terms[term._replace(quantity="weighted denominator")] = weight * denominator
+        return self._sum_as_reward(residuals, terms, extra_terms, rows)
 
     def _cost_sums(
         self, costs: Costs, terms: Terms, rows: Rows, marginals: Mapping[str, list[Marginals]]

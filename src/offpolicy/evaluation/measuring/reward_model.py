@@ -8,7 +8,7 @@ import numpy as np
 
 from offpolicy.actions import CHOICE
 from offpolicy.actions.base import Marginals
-from offpolicy.data.arrays import Floats
+from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.ids import Ids, Vocabulary
 from offpolicy.data.seeds import Stream
@@ -126,6 +126,16 @@ class CrossFittedRewardModel:
                         rewards = partial(model.scores, data.inputs[part.rows])
                         expected[name][part.rows] = data.space.expected_reward(part, rewards, self.mean)
         return predicted, expected
+
+    def table(self, rows: Rows, codes: Ints) -> Floats:
+        """Predict the rewards of the single actions with these codes, which have shape (rows, k)."""
+        data = _encode(self.encoding, self.split, rows, self.is_context_only)
+        rewards = np.zeros(codes.shape)
+        for fold, model in self.by_fold.items():
+            in_fold = np.flatnonzero(data.fold == fold)
+            if len(in_fold):
+                rewards[in_fold] = model.scores(data.inputs[in_fold], codes[in_fold])
+        return rewards
 
 
 def _families(log: LogData, data: EncodedRows, kinds: Kinds, seed: int) -> list[Family]:

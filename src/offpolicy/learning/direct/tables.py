@@ -108,7 +108,26 @@ class ActionTables:
 
     def outcome_rows(self, guard: Guard) -> EncodedRows:
         """Return all the encoded training rows, with the guard's outcome in place of the reward."""
-        return replace(self._problem.data.rows, reward=self._job.rows.outcomes[OUTCOME + guard.column])
+        return replace(self._problem.data.rows, reward=self._outcome(guard.column))
+
+    def _outcome(self, name: str) -> Floats:
+        """Return a guarded outcome in all the training rows. A ratio is made into one number for each row.
+
+        That number is b + (numerator - b·denominator) / D, where b is the ratio at its guard's bound and D
+        the baseline's mean denominator. Its mean is the ratio itself under the baseline, and under any policy
+        it is on the same side of b as the ratio is.
+        """
+        outcomes = self._job.rows.outcomes
+        columns = self._job.log.roles.ratios.get(name)
+        if columns is None:
+            return outcomes[OUTCOME + name]
+        numerator, denominator = (outcomes[OUTCOME + column] for column in columns)
+        weights = self.raw.weight * self._baseline_weights()
+        mean_denominator = np.average(denominator[self._sampled], weights=weights) or 1.0
+        baseline_ratio = np.average(numerator[self._sampled], weights=weights) / mean_denominator
+        guard = next(guard for guard in self._config.guards if guard.column == name)
+        at_bound = baseline_ratio + guard.bound(baseline_ratio)
+        return np.asarray(at_bound + (numerator - at_bound * denominator) / mean_denominator)
 
     @cached_property
     def outcome_models(self) -> dict[str, RewardModel]:

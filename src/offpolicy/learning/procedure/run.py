@@ -8,11 +8,12 @@ import numpy as np
 
 from offpolicy.data.notices import Notice
 from offpolicy.data.workers import Progress, Threads
+from offpolicy.evaluation.analyses.readout import readout
 from offpolicy.evaluation.config import EvaluationConfig
-from offpolicy.evaluation.judging.choices import choices_of
+from offpolicy.evaluation.judging.choices import sample_for
 from offpolicy.evaluation.judging.evaluator import measure_policies, prepare_study
 from offpolicy.evaluation.measuring.study import Study
-from offpolicy.evaluation.results import EvaluationResult, LogDescription, SampledChoices
+from offpolicy.evaluation.results import EvaluationResult, LogDescription
 from offpolicy.evaluation.targets import NamedPolicy, PiecewiseTarget, PolicyTarget
 from offpolicy.learning.direct.constraints import OUT_OF_REACH
 from offpolicy.learning.job import TrainingJob
@@ -31,11 +32,10 @@ from offpolicy.logs.loading.demos import DemoData
 from offpolicy.logs.log import LogData, NeededColumns
 from offpolicy.logs.splits import FOLDS, Split, TestRows
 from offpolicy.policies.file import StoredPolicy, rewards_record
+from offpolicy.policies.policy import StochasticPolicy
 
 TEST_BLOCK = FOLDS
 """A split numbers its training folds from 0, and gives the test rows the next number."""
-SHOWN_ROWS = 5_000
-"""The training rows from which a report says who gets what, where there are no test rows."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class LearningProcedure:
             self._summary(learned, _row_counts(tested)),
             warnings=warnings,
             _about=LogDescription.of(log),
-            _choices=None if judgement else _training_choices(tested, log),
+            _choices=None if judgement else sample_for(study, PolicyTarget(learned.policy), config.seed),
             _is_loss=log.roles.reward.is_loss,
             _has_log=True,
         )
@@ -282,12 +282,19 @@ class _SplitLog:
             config = replace(config, best_action=baseline)
         needs = NeededColumns.of_all(scored.need for scored in (target, *config.baselines.values()))
         study = self._study.part(log, needs)
-        subjects = [NamedPolicy(name, target)]
+        # In a progressive test, the final reward model has learned from the rows that are judged.
+        rewards = None if procedure.request.progressive else final.rewards
+        subjects = [NamedPolicy(name, target, rewards=None if rewards is None else partial(_given, rewards))]
         (measured,) = measure_policies(
             study, subjects, config, procedure.threads, procedure.progress, self._study
         )
-        judgement = measured.judgement()
+        judgement = readout(measured, procedure.threads)
         return replace(judgement, _details=replace(judgement._details, call=procedure.call))
+
+
+def _given(rewards: StochasticPolicy) -> StochasticPolicy:
+    """Return a reward model that is open already. Unlike a lambda, this can be sent to a cluster."""
+    return rewards
 
 
 def _stored(learned: LearnedPolicy) -> StoredPolicy:
@@ -321,11 +328,3 @@ def _count_in_fold(split: Split, fold: int, rows: Rows) -> int:
     """Count the decisions of a batch that are in a fold. A row may stand for several."""
     in_fold = split.fold(rows) == fold
     return int(in_fold.sum() if rows.count is None else rows.count[in_fold].sum())
-
-
-def _training_choices(tested: _TestedPolicy, log: LogData) -> SampledChoices | None:
-    """Return the policy's choices in a sample of its training rows, if a report can explain such choices."""
-    if not log.space.is_single_choice or log.has_items:
-        return None
-    rows = tested.job.rows
-    return choices_of(PolicyTarget(tested.learned.policy), rows[:: len(rows) // SHOWN_ROWS + 1], log)

@@ -11,12 +11,12 @@ from offpolicy.actions import CHOICE
 from offpolicy.actions.base import Marginals
 from offpolicy.data.arrays import Floats
 from offpolicy.data.notices import Notice, listed
-from offpolicy.evaluation.results import Decision, SampledChoices
-from offpolicy.learning.rules.explaining import Explainer, Segments
+from offpolicy.evaluation.results import Decision
+from offpolicy.learning.rules.explaining import Segments
 from offpolicy.learning.rules.sql_columns import Spelling
+from offpolicy.learning.rules.surrogate import Explainer
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.log import NeededColumns
-from offpolicy.policies.rules import tests
 
 SQL_WITHHELD = "sql-withheld"
 """The code of the warning that says why the SQL is withheld."""
@@ -28,19 +28,15 @@ class SqlTarget:
 
     Attributes:
         explainer: The tree that the SQL expresses.
-        need: The columns that the tree tests.
     """
 
     explainer: Explainer
-    need: NeededColumns
     has_full_distribution: ClassVar[bool] = True
 
-    @staticmethod
-    def of(explainer: Explainer, choices: SampledChoices) -> "SqlTarget":
-        """Make the target, which reads the columns that the tree tests."""
-        tested = {test.column for test in tests(explainer.tree)}
-        kinds = {name: kind for name, kind in choices.kinds.items() if name in tested}
-        return SqlTarget(explainer, NeededColumns(kinds))
+    @property
+    def need(self) -> NeededColumns:
+        """The columns that the tree tests."""
+        return NeededColumns(self.explainer.need.kinds)
 
     def probabilities(self, rows: Rows, draws: Floats) -> tuple[Floats, list[Marginals]]:
         """Return the SQL's probability of each logged action, which is 0 or 1, and its marginals."""

@@ -70,7 +70,7 @@ def _describe_category(path: Path) -> str:
 
 
 def in_words(path: Path, yes_no_spellings: Mapping[str, YesNoSpelling]) -> str:
-    """Describe the rows that follow a path, column by column, as in "age is above 30; country is DE or FR".
+    """Describe the rows that follow a path, column by column, as in "age is above 30, and country is DE".
 
     Args:
         path: The path to a leaf.
@@ -88,4 +88,4 @@ def in_words(path: Path, yes_no_spellings: Mapping[str, YesNoSpelling]) -> str:
         if includes_empty and first_test.saw_empty and description != "empty":
             description += " (or empty)"
         clauses.append(f"{column} is {description}")
-    return "; ".join(clauses) or "everyone"
+    return ", and ".join(clauses) or "everyone"

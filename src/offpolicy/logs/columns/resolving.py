@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import reduce
+from itertools import chain
 from typing import Any
 
 from offpolicy.actions import CHOICE, LABEL_SETS, SLATE, space_named
@@ -24,6 +26,7 @@ from offpolicy.logs.columns.roles import (
     OutcomeFormat,
     Roles,
     column_for,
+    outcome_columns,
     require_features,
 )
 from offpolicy.logs.columns.stated import StatedSplit
@@ -49,7 +52,7 @@ def resolve(options: ReadingOptions, source: Source) -> Roles:
     ignored.update(_per_action_columns(source, per_action, columns))
     _check_exclusive_roles(columns, ignored, listed_features)
     outcomes = _outcome_columns(options, source, listed_features)
-    taken = {*columns.values(), *ignored, *listed_features, *outcomes}
+    taken = {*columns.values(), *ignored, *listed_features, *chain.from_iterable(outcomes)}
 
     # Then come those that have a role with no option.
     if source.clock and "time" not in (*columns, *declined) and source.clock not in ignored:
@@ -73,7 +76,7 @@ def resolve(options: ReadingOptions, source: Source) -> Roles:
         features = list(dict.fromkeys(name for name in listed_features if name not in ignored))
     categorical = source.present(options.categorical)
     claimed = {*ignored, *columns.values(), *categorical}
-    return Roles(
+    roles = Roles(
         columns=columns,
         space=space,
         outcomes={REWARD: OutcomeFormat(is_loss=loss is not None, default=options.default_reward)},
@@ -92,7 +95,8 @@ def resolve(options: ReadingOptions, source: Source) -> Roles:
         lists_features=options.features is not None,
         declared=dict.fromkeys(categorical, "category"),
         case_sensitive=options.case_sensitive or source.describes_actions or source.is_final,
-    ).with_outcomes(outcomes)
+    )
+    return reduce(Roles.with_outcome, outcomes, roles)
 
 
 def _without_declined_roles(options: ReadingOptions, source: Source) -> tuple[ReadingOptions, list[str]]:
@@ -223,10 +227,12 @@ def _check_exclusive_roles(
         require(name not in listed_features, f'"{name}" is the {role}, so it cannot be a feature.')
 
 
-def _outcome_columns(options: ReadingOptions, source: Source, listed_features: Collection[str]) -> list[str]:
-    """Return the columns of the outcomes other than the reward. None may be a feature."""
-    outcomes = [column_for(source, name, "--outcomes") for name in options.outcomes]
-    for column in outcomes:
+def _outcome_columns(
+    options: ReadingOptions, source: Source, listed_features: Collection[str]
+) -> list[list[str]]:
+    """Return the column of each outcome other than the reward, or a ratio's two. None may be a feature."""
+    outcomes = [outcome_columns(source, name, "--outcomes") for name in options.outcomes]
+    for column in chain.from_iterable(outcomes):
         require(column not in listed_features, f'"{column}" is an outcome, so it cannot be a feature.')
     return outcomes
 

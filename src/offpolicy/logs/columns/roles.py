@@ -100,6 +100,8 @@ class Roles:
     """The features whose kind is not to be guessed from their cells."""
     case_sensitive: bool = False
     """Whether ids that differ only in letter case are meant to."""
+    ratios: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The outcomes that are one column's total divided by another's, by name, each with those two columns."""
 
     @property
     def paired(self) -> Kinds:
@@ -148,6 +150,28 @@ class Roles:
             outcomes=self.outcomes | {OUTCOME + name: outcome_format for name in names},
             features=tuple(name for name in self.features if name not in names),
         )
+
+    def with_outcome(self, columns: Sequence[str]) -> "Roles":
+        """Return the roles with one more outcome, given its columns as `outcome_columns` finds them."""
+        roles = self.with_outcomes(columns)
+        if len(columns) == 1:
+            return roles
+        numerator, denominator = columns
+        return replace(roles, ratios=self.ratios | {"/".join(columns): (numerator, denominator)})
+
+
+def outcome_columns(source: Source, name: str, option: str) -> list[str]:
+    """Return the column that an outcome's name stands for, or the two columns of a ratio such as `a/b`.
+
+    A column may have a slash in its own name, and that comes first. The arguments are those of `column_for`.
+    """
+    if source.find(name) or "/" not in name:
+        return [column_for(source, name, option)]
+    splits = [(name[:place], name[place + 1 :]) for place, letter in enumerate(name) if letter == "/"]
+    parts = max(splits, key=lambda split: len(source.present(split)))
+    numerator, denominator = (column_for(source, part.strip(), option) for part in parts)
+    require(numerator != denominator, f'"{name}" divides a column by itself. Name two columns.')
+    return [numerator, denominator]
 
 
 def column_for(source: Source, name: str, option: str) -> str:
