@@ -7,9 +7,7 @@ Prints the tables of docs/benchmarks.md. Run it on a quiet machine with 10 GB of
 """
 
 import contextlib
-import json
 import re
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -229,21 +227,48 @@ def growth():
 
 
 def serving():
-    """Measure the throughput and latency of /decide, on a server that this function starts."""
+    """Measure /decide beside /health, on servers that this function starts: a policy, and loops."""
     job("make", "shop", 10, 20_000)
     offpolicy(f"learn log10.parquet {ONE_FIT} -o a.policy")
-    command = [sys.executable, *shlex.split("-m offpolicy serve a.policy --journal a.journal --port 0")]
-    body = json.dumps({"context": {f"x{index}": 0.1 * index for index in range(10)}})
+    loop = "--start log10.parquet --window 1s --learn-every"
+    servers = {"a policy": "", "a loop": f"{loop} 1d", "a loop that updates without pause": f"{loop} 0.01s"}
     rows = []
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            port = re.search(r":(\d+) ", server.stderr.readline())[1]
-            for connections in (1, 8, 32):
-                load = job("load", port, connections, "/decide", body)
-                rows.append([connections, f"{load['rate']:,.0f}", f"{load['p50']:.1f}", f"{load['p99']:.1f}"])
-        finally:
-            server.terminate()
-    table("Serving", ["connections", "`/decide` a second", "p50, ms", "p99, ms"], rows)
+    for number, (name, options) in enumerate(servers.items()):
+        line = f"-m offpolicy serve a.policy {options} --journal {number}.journal --port 0"
+        with subprocess.Popen([sys.executable, *line.split()], stderr=subprocess.PIPE, text=True) as server:
+            try:
+                port = re.search(r":(\d+) ", server.stderr.readline())[1]
+                for connections in (1, 8, 32):
+                    load = job("load", port, connections)
+                    health, decide, batch = load["health"], load["decide"], load["batch"]
+                    rates = f"{health:,.0f}", f"{decide:,.0f}", f"{decide / health:.0%}"
+                    waits = f"{load['p50']:.1f}", f"{load['p99']:.1f}"
+                    rows.append([name, connections, *rates, *waits, f"{batch:,.0f}", f"{batch / decide:.0f}"])
+            finally:
+                server.terminate()
+    header = [
+        "server",
+        "connections",
+        "`/health` a second",
+        "`/decide` a second",
+        "ratio",
+        "p50, ms",
+        "p99, ms",
+    ]
+    table("Serving", [*header, "decisions a second, in batches of 500", "ratio"], rows)
+
+
+def versions():
+    """Measure how the CPU time of `evaluate` on a journal of 100,000 decisions grows with its versions."""
+    rows = []
+    for kind, counts in (("policies", (1, 8, 100, 1000)), ("loop", (1, 100, 8760))):
+        costs = []
+        for count in counts:
+            job("journal", kind, count, f"{kind}{count}.journal")
+            line = f"evaluate {kind}{count}.journal --policy uniform --default-reward 0 --threads 1"
+            costs.append(best_of_three(partial(offpolicy, line)))
+            rows.append([kind, f"{count:,}", *spent(costs[-1]), f"{costs[-1].cpu / costs[0].cpu:.1f}"])
+    table("Reading a journal", ["written by", "versions", "CPU s", "MB", "over one version"], rows)
 
 
 def deciding():
@@ -283,6 +308,7 @@ BENCHMARKS = {
         growth,
         deciding,
         serving,
+        versions,
         noise,
     )
 }

@@ -4,12 +4,15 @@ import json
 import shutil
 
 import pytest
+from servers import answers
 from worlds import FIXED, ROOT, shop
 
 import offpolicy as op
 from offpolicy.data.sources import journal_format
+from offpolicy.online.model.learner import Learner
+from offpolicy.online.state import unpacked
 from offpolicy.policies import file
-from offpolicy.serving.requests import Decide, Reward
+from offpolicy.serving.bodies import Decide, Reward
 from offpolicy.serving.service import DecisionService
 
 STORED = ROOT / "tests" / "stored"
@@ -68,12 +71,10 @@ def test_a_journal_of_version_1(tmp_path):
     assert found.features == {"x": "number", "y": "number", "city": "category", "tags": "sparse"}
     judged = op.evaluate(op.read_log(path, default_reward=0), "uniform", estimator="balanced")
     assert judged.estimates["balanced"] == pytest.approx(0.492341, abs=1e-5)
-    service = DecisionService(V1 / "linear.policy", path, 0.2, 0)
-    assert (service.name, service.store.last_decision()) == ("linear", 40)
-    (reply,) = service._answers(
-        [service.checker.check(Decide(context={"x": 0, "y": 0, "city": "Oslo"}, id="mine"))]
-    )
-    assert service._answers([Reward(id=reply["id"], reward=2, add=True, event="a")]) == [True]
+    service = DecisionService.of_policy(V1 / "linear.policy", path, 0.2, 0)
+    assert (service.decider.name, service.store.last_decision()) == ("linear", 40)
+    (reply,) = answers(service, [(Decide(context={"x": 0, "y": 0, "city": "Oslo"}, id="mine"))])
+    assert answers(service, [Reward(id=reply["id"], reward=2, add=True, event="a")]) == [True]
     service.close()
     grown = op.check(op.read_log(path))
     assert (grown.rows, grown.loggers["blend"].value) == (37, found.loggers["blend"].value)
@@ -88,3 +89,26 @@ def test_a_journal_of_slates(tmp_path):
 def test_a_journal_of_version_2(tmp_path):
     found = op.check(op.read_log(shutil.copy(STORED / "v2" / "log.journal", tmp_path)))
     assert (found.rows, found.logged_value, list(found.loggers)) == (8, 2.25, ["linear", "mine.rule"])
+
+
+def test_a_loops_journal_of_version_3(tmp_path):
+    path = shutil.copy(STORED / "v3" / "loop.journal", tmp_path)
+    found = op.check(path)
+    assert (found.rows, found.logged_value) == (210, pytest.approx(95 / 210))
+    assert list(found.loggers) == ["v1", "v2", "v3"]
+    with op.Loop(path) as loop:
+        status = loop.status()
+        assert (status.baseline, status.risk, status.window, status.awaited) == (
+            "action:usual",
+            0.3,
+            3600,
+            70,
+        )
+        assert status.lift == pytest.approx(0.0943895)
+        context = {"x": 0.3, "city": "Oslo", "price": [1, 2, 3, 4, 5], "usual": "c", "eligible": "a|b|c|d|e"}
+        drawn = loop.sample([context] * 2000, time=1.79e9).to_pandas().tail(1000)
+        expected = {"a": 0.07455, "b": 0.019988, "c": 0.7018, "d": 0.092737, "e": 0.110925}
+        assert drawn.groupby("action").propensity.first().to_dict() == pytest.approx(expected, abs=1e-6)
+        assert Learner.restore(unpacked(loop._state.store.state("learner"))).rows == 140
+        loop.update(time=1.7801e9)
+        assert (loop.status().settled, loop.status().version, loop.status().fault) == (210, "v4", None)

@@ -23,7 +23,16 @@ BANNER = (
     "<!-- Generated from the code by `make reference`. Edit the code, not this page. -->\n<!-- fmt:off -->"
 )
 """The top of each page. Its second line keeps Ruff from reformatting the page's code blocks."""
-RESULTS = ("CheckResult", "LearnResult", "Evaluation", "Leaderboard", "Plan", "Explanation")
+RESULTS = (
+    "CheckResult",
+    "LearnResult",
+    "Evaluation",
+    "Leaderboard",
+    "Plan",
+    "Explanation",
+    "Ranking",
+    "LoopStatus",
+)
 """The classes that the public functions return as results."""
 PLAIN_TYPES = {str: "text", int: "integer", float: "number", bool: "Boolean", NoneType: "null"}
 """What the results' page calls each type of JSON value."""
@@ -328,7 +337,9 @@ def python_page():
             blocks += [f"## {name} class", free_text(sections_of(cls)[0][1])]
             blocks += [f"[Results](results.md#{name.lower()}) lists its fields.", *member_blocks(cls)]
         elif name not in nested:
-            blocks += [f"## {name}", *docstring_blocks(cls), *member_blocks(cls)]
+            is_made_by_users = cls is offpolicy.Loop
+            blocks += [f"## {name}", signature_block(name, cls) if is_made_by_users else ""]
+            blocks += [*docstring_blocks(cls), *member_blocks(cls)]
     if nested:
         links = [f"- [`{name}`](results.md#{name.lower()})" for name in nested]
         blocks += ["## Parts of results", "\n".join(links)]

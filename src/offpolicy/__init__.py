@@ -25,13 +25,16 @@ from offpolicy.errors import InputError
 if TYPE_CHECKING:
     from offpolicy.api.checking import CheckResult, check
     from offpolicy.api.comparing import compare
+    from offpolicy.api.deciding import Choice
     from offpolicy.api.evaluating import evaluate
     from offpolicy.api.explaining import explain
     from offpolicy.api.joining import join
     from offpolicy.api.learning import learn
+    from offpolicy.api.loop import Loop, LoopChoice, LoopStatus
     from offpolicy.api.own import as_policy
     from offpolicy.api.planning import plan
-    from offpolicy.api.policy import Choice, Policy, load
+    from offpolicy.api.policy import Policy, load
+    from offpolicy.api.ranking import Ranking
     from offpolicy.api.reading import Demos, Log, read_demos, read_log
     from offpolicy.api.results import Evaluation, Explanation, Leaderboard, LearnResult, Plan
     from offpolicy.data.notices import Notice
@@ -47,6 +50,7 @@ if TYPE_CHECKING:
     )
     from offpolicy.learning.results import ActionShare, Behaviour, Candidate, CurvePoint, DemoGain, RowCounts
     from offpolicy.learning.rules.explaining import Segment
+    from offpolicy.online.status import LoopPeriod, TrafficFacts
 
 __version__ = "0.4.0"
 __all__ = [
@@ -70,14 +74,20 @@ __all__ = [
     "Log",
     "LoggerComparison",
     "LoggerFacts",
+    "Loop",
+    "LoopChoice",
+    "LoopPeriod",
+    "LoopStatus",
     "Notice",
     "OutcomeChange",
     "Plan",
     "Policy",
+    "Ranking",
     "RowCounts",
     "Segment",
     "Standing",
     "TimelinePoint",
+    "TrafficFacts",
     "as_policy",
     "check",
     "compare",
@@ -93,13 +103,16 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "offpolicy.api.checking": ("CheckResult", "check"),
     "offpolicy.api.comparing": ("compare",),
+    "offpolicy.api.deciding": ("Choice",),
     "offpolicy.api.evaluating": ("evaluate",),
     "offpolicy.api.explaining": ("explain",),
     "offpolicy.api.joining": ("join",),
     "offpolicy.api.learning": ("learn",),
+    "offpolicy.api.loop": ("Loop", "LoopChoice", "LoopStatus"),
     "offpolicy.api.own": ("as_policy",),
     "offpolicy.api.planning": ("plan",),
-    "offpolicy.api.policy": ("Choice", "Policy", "load"),
+    "offpolicy.api.policy": ("Policy", "load"),
+    "offpolicy.api.ranking": ("Ranking",),
     "offpolicy.api.reading": ("Demos", "Log", "read_demos", "read_log"),
     "offpolicy.api.results": ("Evaluation", "Explanation", "Leaderboard", "LearnResult", "Plan"),
     "offpolicy.data.notices": ("Notice",),
@@ -122,6 +135,7 @@ _NAMES_BY_MODULE = {
         "DemoGain",
     ),
     "offpolicy.learning.rules.explaining": ("Segment",),
+    "offpolicy.online.status": ("LoopPeriod", "TrafficFacts"),
 }
 """Where each public name is imported from when it is first used."""
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from offpolicy.serving.requests import Decide, RefusedError, Reward
 from worlds import (
     GENRES,
     SONGS,
@@ -24,7 +25,6 @@ from offpolicy.learning.embeddings.reward.assembly import Assembly
 from offpolicy.learning.items import reward_tuning
 from offpolicy.models.scoring import embedding
 from offpolicy.models.scoring.embedding import EmbeddingTables, Queries
-from offpolicy.serving.requests import Decide, RefusedError, Reward
 from offpolicy.serving.service import DecisionService
 
 DEMOS, ASKED = op.read_demos(playlists()), listeners(400, 9)

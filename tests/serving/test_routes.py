@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
+from servers import answers
 from worlds import FIXED, KINDS, codes, learned, shop_contexts
 
 import offpolicy as op
-from offpolicy.serving import store
+from offpolicy.online import store
 from offpolicy.serving.app import create_app
-from offpolicy.serving.requests import Decide
+from offpolicy.serving.bodies import Decide
 from offpolicy.serving.service import DecisionService
 
 CONTEXT = {"x": 1.0, "y": -0.5, "city": "Oslo"}
@@ -20,7 +21,7 @@ CONTEXT = {"x": 1.0, "y": -0.5, "city": "Oslo"}
 def serving(folder, kind="linear", explore=0.2, token=None):
     learned(kind)[0].policy.save(folder / "new.policy")
     with TestClient(
-        create_app(DecisionService(folder / "new.policy", folder / "a.journal", explore, 0), token)
+        create_app(DecisionService.of_policy(folder / "new.policy", folder / "a.journal", explore, 0), token)
     ) as client:
         yield client
 
@@ -146,7 +147,7 @@ def test_a_locked_journal_gives_503(tmp_path, monkeypatch):
 
 def test_a_full_journal_gives_503(tmp_path):
     learned("linear")[0].policy.save(tmp_path / "new.policy")
-    service = DecisionService(tmp_path / "new.policy", tmp_path / "a.journal", 0.1, 0)
+    service = DecisionService.of_policy(tmp_path / "new.policy", tmp_path / "a.journal", 0.1, 0)
     service.store.connection.execute("PRAGMA max_page_count = 1")
     with TestClient(create_app(service, None)) as client:
         statuses = [client.post("/decide", json={"context": CONTEXT}).status_code for _ in range(80)]
@@ -192,12 +193,12 @@ def test_another_file_is_not_taken_for_a_journal(tmp_path):
 
 def test_a_bad_cell_fails_only_its_own_request_in_a_batch(tmp_path):
     learned("linear")[0].policy.save(tmp_path / "new.policy")
-    service = DecisionService(tmp_path / "new.policy", tmp_path / "a.journal", 0.0, 0)
+    service = DecisionService.of_policy(tmp_path / "new.policy", tmp_path / "a.journal", 0.0, 0)
     cells = [1, "1.0", "tall", True, " 1 "]
-    answers = service._answers([service.checker.check(Decide(context=CONTEXT | {"x": x})) for x in cells])
-    assert answers.pop(2).field == "context.x" and service.store.last_decision() == 4
-    asked = learned("linear")[0].policy.probability([CONTEXT] * 4, [one["action"] for one in answers])
-    assert [one["propensity"] for one in answers] == pytest.approx(asked)
+    replies = answers(service, [Decide(context=CONTEXT | {"x": x}) for x in cells])
+    assert replies.pop(2).field == "context.x" and service.store.last_decision() == 4
+    asked = learned("linear")[0].policy.probability([CONTEXT] * 4, [one["action"] for one in replies])
+    assert [one["propensity"] for one in replies] == pytest.approx(asked)
     service.close()
 
 
@@ -241,7 +242,7 @@ def test_dates_and_per_action_values_are_served_and_replayed(tmp_path):
         ({"score": [1, 0]}, {"eligible": ["b", "a"]}),
     ]
     for explore in (0, 0.01):
-        service = DecisionService(tmp_path / "new.policy", tmp_path / "a.journal", explore, 0)
+        service = DecisionService.of_policy(tmp_path / "new.policy", tmp_path / "a.journal", explore, 0)
         with TestClient(create_app(service, None)) as client:
             for when in ({}, {"at": "2023-11-20"}):
                 replies = [
@@ -283,13 +284,10 @@ def test_a_model_of_ones_own(tmp_path, monkeypatch):
         "import offpolicy as op\n"
         "rule = op.as_policy(lambda rows: (rows.x > 0).map({True: 'c', False: 'd'}), actions='c,d')\n"
     )
-    service = DecisionService(Path("python:served_rule:rule"), tmp_path / "a.journal", 0.2, 0)
+    service = DecisionService.of_policy(Path("python:served_rule:rule"), tmp_path / "a.journal", 0.2, 0)
     bodies = [{"x": 1}, {"x": -1.5, "more": "a"}, {"y": 1}, {"x": "text"}, {"x": 2}, {"x": 2}]
-    requests = [
-        service.checker.check(Decide(context=one, id="same" if k > 3 else None))
-        for k, one in enumerate(bodies)
-    ]
-    replies = service._answers(requests)
+    requests = [(Decide(context=one, id="same" if k > 3 else None)) for k, one in enumerate(bodies)]
+    replies = answers(service, requests)
     assert [getattr(one, "status", 200) for one in replies] == [200, 200, 500, 500, 200, 200] and replies[
         4
     ] == replies[5]

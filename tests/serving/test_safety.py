@@ -12,11 +12,13 @@ import pytest
 from fastapi.testclient import TestClient
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from servers import answers
 from worlds import ROOT, codes, learned, shop
 
 import offpolicy as op
+from offpolicy.online.requests import RefusedError
 from offpolicy.serving.app import create_app
-from offpolicy.serving.requests import Decide, RefusedError
+from offpolicy.serving.bodies import Decide
 from offpolicy.serving.service import DecisionService
 
 CONTEXT = {"x": 1.0, "y": -0.5, "city": "Oslo"}
@@ -27,7 +29,7 @@ VALUES = [None, "", "socks", 1, 1e30, True, "6.154", "1e999", "01/02/2024", "a|b
 
 def service_of(policy, folder, **options):
     policy.save(folder / "a.policy")
-    return DecisionService(folder / "a.policy", folder / "a.journal", 0.5, 0, **options)
+    return DecisionService.of_policy(folder / "a.policy", folder / "a.journal", 0.5, 0, **options)
 
 
 @settings(max_examples=40)
@@ -45,10 +47,10 @@ def test_no_key_takes_a_role_that_makes_the_journal_unreadable(name, extras, ask
     requests += [Decide(context=usual)] * 5  # so that some label is drawn, in a journal of label sets
     requests.append(Decide(context=usual, top=2 if asks_for_a_slate else None))
     with TemporaryDirectory() as folder:
-        service = DecisionService(STORED / f"{name}.policy", Path(folder) / "a.journal", 0.5, 0)
+        service = DecisionService.of_policy(STORED / f"{name}.policy", Path(folder) / "a.journal", 0.5, 0)
         for request in requests:
             with suppress(RefusedError):
-                service._answers([service.checker.check(request)])
+                answers(service, [request])
         rows = service.store.last_decision()
         service.close()
         assert not rows or op.check(op.read_log(Path(folder) / "a.journal", default_reward=0)).rows == rows
@@ -78,8 +80,8 @@ def test_uncovered_decisions_are_counted(tmp_path):
 def test_exploration_within_a_budget_is_replayed(tmp_path):
     for kind in ("linear", "priced"):
         learned(kind)[0].policy.save(tmp_path / f"{kind}.policy")
-        service = DecisionService(tmp_path / f"{kind}.policy", tmp_path / "a.journal", 1.0, 0)
-        replies = service._answers([service.checker.check(Decide(context=CONTEXT)) for _ in range(1000)])
+        service = DecisionService.of_policy(tmp_path / f"{kind}.policy", tmp_path / "a.journal", 1.0, 0)
+        replies = answers(service, [(Decide(context=CONTEXT)) for _ in range(1000)])
         service.close()
     assert np.mean([reply["action"] == "c" for reply in replies]) == pytest.approx(0.1, abs=0.03)
     log = op.read_log(tmp_path / "a.journal", default_reward=0)
@@ -103,10 +105,10 @@ def test_other_accounts_cannot_read_the_journal(before, after, tmp_path):
 def test_a_full_journal_is_told_once_and_so_is_its_recovery(tmp_path):
     said = []
     service = service_of(learned("linear")[0].policy, tmp_path, say=said.append)
-    request = service.checker.check(Decide(context=CONTEXT | {"note": "x" * 20_000}))
+    request = Decide(context=CONTEXT | {"note": "x" * 20_000})
     service.store.connection.execute("PRAGMA max_page_count = 1")
-    assert [service._answers([request])[0].status for _ in range(3)] == [503] * 3
+    assert [answers(service, [request])[0].status for _ in range(3)] == [503] * 3
     service.store.connection.execute("PRAGMA max_page_count = 100000")
-    assert "action" in service._answers([request])[0]
+    assert "action" in answers(service, [request])[0]
     assert len(said) == 2 and "is full" in said[0] and "written again" in said[1]
     service.close()

@@ -13,19 +13,29 @@ import numpy as np
 import pyarrow as pa
 
 from offpolicy.actions.amounts import Amount, amounts
-from offpolicy.data.arrays import Floats, Index
+from offpolicy.data.arrays import Floats
 from offpolicy.data.cells import parse
 from offpolicy.data.inspection.inspector import Inspector
 from offpolicy.data.sources.base import Batch, key
 from offpolicy.data.sources.files import File
 from offpolicy.data.sources.journal import Journal
-from offpolicy.data.sources.journal_format import SLOT
+from offpolicy.data.sources.journal_format import LOGGER_NUMBER, RECORDED_UNEXPLORED, SLOT, JournalLogger
+from offpolicy.logs.columns.slates import Slots
 from offpolicy.logs.loading.contexts import contexts_of
 from offpolicy.policies import file as policy_file
 from offpolicy.policies.policy import StochasticPolicy
 
 UNEXPLORED = "propensity_(unexplored)"
 """The column with each logged action's probability under its own logger, had that never explored."""
+MOST_REPLAYED = 8
+"""The most loggers whose probabilities are all computed in every row, which costs rows × loggers."""
+MOST_HELD = 32
+"""The most stored policies that are held in memory."""
+
+
+def _is_stored(logger: JournalLogger) -> bool:
+    """Say whether the journal holds a logger's policy. It holds neither a loop's nor the user's own."""
+    return logger.own_actions is None and not logger.is_of_loop
 
 
 class ReplayedJournal(Journal):
@@ -36,79 +46,91 @@ class ReplayedJournal(Journal):
 
     def __init__(self, file: File) -> None:
         super().__init__(file.path, file.name)
-        are_all_stored = all(logger.own_actions is None for logger in self.loggers)
-        can_replay = len(self.loggers) > 1 and are_all_stored and not self.has_slates
+        can_replay = (
+            1 < len(self.loggers) <= MOST_REPLAYED
+            and all(map(_is_stored, self.loggers))
+            and not self.has_slates
+        )
         self.replays = {f"propensity_{logger.name}": logger for logger in self.loggers} if can_replay else {}
         """The logger whose probabilities each column `propensity_<logger>` holds."""
         self.columns += [*self.replays, UNEXPLORED]
 
     @cached_property
-    def policies(self) -> dict[str, StochasticPolicy]:
-        """The stored policy of each logger, by its name. A model of the user's own is not stored."""
-        query = "SELECT policy FROM loggers WHERE number = ?"
-        policies = {}
-        with self.connect() as connection:
-            for logger in self.loggers:
+    def _policies(self) -> dict[int, StochasticPolicy]:
+        """The stored policies that were read last, by the number of their logger."""
+        return {}
+
+    def _policy(self, logger: JournalLogger) -> StochasticPolicy:
+        """Return a logger's stored policy."""
+        policy = self._policies.get(logger.number)
+        if policy is None:
+            with self.connect() as connection:
+                query = "SELECT policy FROM loggers WHERE number = ?"
                 (stored,) = connection.execute(query, [logger.number]).fetchone()
-                if stored:
-                    label = f"{self.name}: {logger.name}"
-                    policies[logger.name] = policy_file.read(io.BytesIO(stored), label).policy
-        return policies
+            policy = policy_file.read(io.BytesIO(stored), f"{self.name}: {logger.name}").policy
+            if len(self._policies) >= MOST_HELD:
+                self._policies.clear()
+            self._policies[logger.number] = policy
+        return policy
 
     def needed_keys(self, sent: Iterable[str]) -> set[str]:
         """Return those of the contexts' keys that a stored policy reads, which are columns however rare."""
         columns: set[str] = set()
         per_action_stems: list[str] = []
-        for policy in self.policies.values():
-            schema = policy.schema
+        for logger in filter(_is_stored, self.loggers):
+            schema = self._policy(logger).schema
             columns.update(map(key, (*schema.required(), *schema.history_names, schema.time or "")))
             per_action_stems += [key(name) for name, kind in schema.features.items() if kind == "per-action"]
         stems = tuple(per_action_stems)
         return {name for name in sent if key(name) in columns or key(name).startswith(stems)}
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        """Yield these columns in batches. Computing a column takes all the stored ones, so those come too."""
+        """Yield these columns in batches. Running a policy takes all the stored ones, so those come too."""
         replays = {column: logger for column, logger in self.replays.items() if column in columns}
-        computes_any = bool(replays) or UNEXPLORED in columns
-        for batch in super().batches(self.columns if computes_any else columns):
+        needs_contexts = replays or (
+            UNEXPLORED in columns and not all(logger.is_of_loop for logger in self.loggers)
+        )
+        for batch in super().batches(self.columns if needs_contexts else columns):
             computed = {}
             for column, logger in replays.items():
-                computed[column] = pa.array(self._replay(batch, slice(None), logger.name, logger.explore))
+                computed[column] = pa.array(self._replay(batch, logger, logger.explore))
             if UNEXPLORED in columns:
                 computed[UNEXPLORED] = pa.array(self._without_exploration(batch))
             yield replace(batch, columns={**batch.columns, **computed})
 
-    def _replay(self, batch: Batch, rows: Index, logger: str, explore: float) -> Floats:
-        """Return a logger's propensity for the logged action in these rows, with this much exploration.
+    def _replay(self, batch: Batch, logger: JournalLogger, explore: float) -> Floats:
+        """Return a logger's propensity for each logged action of a batch, with this much exploration.
 
         A feature that a row lacks, because the row is older than the policy, counts as an empty cell.
         """
-        policy = self.policies[logger]
+        policy = self._policy(logger)
         contexts = contexts_of(Inspector(self, batch), policy.schema, self.find("eligible"), 0)
         space = policy.space
         if isinstance(space, Amount):
             # An exact amount with a probability of its own under any version must be read as such a point,
             # and not as an amount that this version might have drawn from its density.
             space = amounts(space.low, space.high, *sorted(set(self.points)))
-        actions = space.parse(batch.columns["action"])[rows]
-        probabilities = policy.probability(contexts[rows], actions, explore).clip(max=1)
+        actions = space.parse(batch.columns["action"])
+        if self.has_slates:
+            slate, position = (parse.numbers(batch.columns[name])[0].astype(int) for name in SLOT.values())
+            above = Slots(slate, position - 1).above(actions)
+            contexts = replace(contexts, slate=slate, position=position - 1, above=above)
+        probabilities = policy.probability(contexts, actions, explore).clip(max=1)
         return np.asarray(probabilities / space.units(actions))
 
     def _without_exploration(self, batch: Batch) -> Floats:
-        """Return the column `UNEXPLORED` of a batch: by replay, or else by arithmetic on the propensity."""
-        probabilities = np.zeros(len(batch))
-        logger_ids = parse.ids(batch.columns["logger"])
-        loggers_by_name = {logger.name: logger for logger in self.loggers}
-        for code, name in enumerate(logger_ids.vocabulary.tolist()):
-            rows = np.flatnonzero(logger_ids.codes == code)
-            logger = loggers_by_name[name]
-            action_count = logger.own_actions
-            if action_count is None and not self.has_slates:
-                probabilities[rows] = self._replay(batch, rows, name, explore=0.0)
-                continue
-            if action_count is None:
-                action_count = len(self.policies[name].actions)
-            probabilities[rows] = _exploration_removed(batch, logger.explore, action_count)[rows]
+        """Return the column `UNEXPLORED` of a batch. Each logger is asked about its own rows alone."""
+        probabilities = parse.numbers(batch.columns[RECORDED_UNEXPLORED])[0].copy()
+        numbers = np.asarray(batch.columns[LOGGER_NUMBER])
+        unrecorded = np.flatnonzero(np.isnan(probabilities))
+        order = unrecorded[np.argsort(numbers[unrecorded], kind="stable")]
+        for rows in filter(len, np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)):
+            logger = self.logger_by_number[numbers[rows[0]]]
+            own = Batch({name: cells.take(rows) for name, cells in batch.columns.items()}, batch.places[rows])
+            if logger.own_actions is not None:
+                probabilities[rows] = _exploration_removed(own, logger.explore, logger.own_actions)
+            else:
+                probabilities[rows] = self._replay(own, logger, explore=0.0)
         return probabilities
 
 

@@ -1,6 +1,7 @@
-"""The three simulations that `offpolicy demo` learns from and shows."""
+"""The four simulations that `offpolicy demo` learns from and shows."""
 
 import shlex
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,19 +11,24 @@ import numpy as np
 from rich.text import Text
 
 from offpolicy.api.learning import learn
+from offpolicy.api.loop import Loop, LoopStatus
 from offpolicy.api.policy import Policy
 from offpolicy.api.reading import read_log
 from offpolicy.api.replacing import check_kind, simulation_kind
 from offpolicy.api.results import Evaluation, LearnResult
 from offpolicy.cli import terminal
+from offpolicy.data.durations import DAY
 from offpolicy.data.output import write_table
+from offpolicy.data.sources.journal_format import SIDE_FILES
 from offpolicy.errors import InputError
 from offpolicy.logs.loading import demos
+from offpolicy.online import wording
 from offpolicy.reporting import summary, text
 from offpolicy.reporting.summary import Grid, Summary
 from offpolicy.simulation.labels import Logger, simulate_labels
 from offpolicy.simulation.made import Simulated
 from offpolicy.simulation.radio import REGIONS, made_up_playlists, simulate_radio
+from offpolicy.simulation.shop import BANNERS, USUAL_BANNER, Shop
 from offpolicy.simulation.truth import CLASSES, true_value
 
 DIGIT_LOGGERS = (Logger("good", multiplier=1.0, replays=2), Logger("bad", multiplier=-0.5, replays=2))
@@ -33,6 +39,10 @@ SONG = "jazz-01"
 """The song after which the radio's choices are shown."""
 HISTORIES: list[list[str]] = [[], ["house-01", "house-02", "house-03"], ["folk-01", "folk-02", "folk-03"]]
 """What the listeners whose choices are shown have heard before that song."""
+SHOP_DAYS = 15
+"""The number of days for which the loop runs."""
+SHOP_VISITORS = 2_000
+"""The number of visitors on each."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +60,13 @@ class Tour:
     threads: int | None
 
     def run(self, force: bool) -> None:
-        """Run the three parts, and suggest what to try next. With `force`, any file may be replaced."""
+        """Run the four parts, and suggest what to try next. With `force`, any file may be replaced."""
         self._prepare_folder(force)
         self._digits()
         playlists = demos.read(made_up_playlists(np.random.default_rng(self.seed)))
         self._radio(playlists)
         self._listeners(playlists)
+        self._shop()
         terminal.say(f"\nOpen {self.folder / 'digits.html'} for the report. Then try:")
         for words in (
             ["check", "digits.csv"],
@@ -63,6 +74,7 @@ class Tour:
             ["predict", "digits.policy", "digits-truth.csv", "--top", "3"],
             ["stream", "radio.policy", SONG],
             ["stream", "listeners.policy", SONG, "--context", "region=north"],
+            ["serve", "--journal", "banners.journal", "--learn-every", "1h"],
         ):
             terminal.suggest(self._command(words))
 
@@ -74,9 +86,9 @@ class Tour:
             raise InputError(f"cannot make the folder {self.folder}: {error.strerror}.") from None
         if force:
             return
-        for name in ("digits", "radio", "listeners"):
+        for name in ("digits", "radio", "listeners", "banners"):
             kind = simulation_kind(self.folder / f"{name}-truth.csv")
-            for ending in (".csv", "-demos.csv", ".policy", ".html"):
+            for ending in (".csv", "-demos.csv", ".policy", ".html", ".journal"):
                 check_kind(self.folder / f"{name}{ending}", kind)
 
     def _digits(self) -> None:
@@ -144,6 +156,39 @@ class Tour:
         terminal.say(f"\nWhat it plays after {SONG}:\n")
         terminal.say(text.table(_next_song_grid(personal.policy, simulated)))
 
+    def _shop(self) -> None:
+        """Run a loop from nothing beside a shop's usual banner, and show its lift beside the true one."""
+        terminal.say(Text("\n4. A loop that starts with no log", style="bold"))
+        terminal.say(
+            f"A shop shows everybody its best single banner. Each day {SHOP_VISITORS:,} simulated visitors "
+            "come, and the loop may fall 5% behind.\n"
+        )
+        shop = Shop(np.random.default_rng(self.seed))
+        journal = self.folder / "banners.journal"
+        for ending in ("", *SIDE_FILES):
+            Path(f"{journal}{ending}").unlink(missing_ok=True)
+        write_table([shop.truth], self.folder / "banners-truth.csv")
+        first_day = time.time() - SHOP_DAYS * DAY
+        rows = []
+        gain = 0.0
+        baseline = f"always:{USUAL_BANNER}"
+        with Loop(journal, BANNERS, baseline, "1h", seed=self.seed) as loop, terminal.working("Serving"):
+            for day in range(1, SHOP_DAYS + 1):
+                morning = first_day + (day - 1) * DAY
+                share = loop.status().share
+                visitors = shop.visitors(SHOP_VISITORS)
+                chosen = loop.sample(visitors, time=morning)
+                clicks, true_lift = shop.respond(visitors, chosen["action"].to_pylist())
+                loop.reward(chosen["id"].filter(clicks), 1, time=morning)
+                loop.update(time=morning + DAY)
+                gain += true_lift
+                status = loop.status()
+                if day % 3 == 0 or day == 1:
+                    rows.append(_day_row(day, share, status, gain / day))
+        header = ["day", "learner's share", "lift so far", "95% interval", "true lift"]
+        verdict = summary.Sentence(f"{wording.verdict(status)}. {wording.lift_sentence(status)}")
+        terminal.show_summary(Summary([Grid(header, "rrrrr", rows, len(rows) - 1), verdict]))
+
     def _write_log(self, simulated: Simulated, name: str) -> Path:
         """Write a simulation's log and truth, and return the log's path."""
         log = self.folder / f"{name}.csv"
@@ -170,7 +215,10 @@ class Tour:
 
     def _command(self, words: list[str]) -> str:
         """Return a command line, with the files among its words put into the demo's folder."""
-        placed = [str(self.folder / word) if word.endswith((".csv", ".policy")) else word for word in words]
+        placed = [
+            str(self.folder / word) if word.endswith((".csv", ".policy", ".journal")) else word
+            for word in words
+        ]
         return shlex.join(["offpolicy", *placed])
 
 
@@ -187,6 +235,12 @@ def _value_row(name: str, result: LearnResult, simulated: Simulated) -> list[str
     interval = "{:.3f} to {:.3f}".format(*evaluation.interval) if evaluation.interval else evaluation.verdict
     true, _ = true_value(result.policy._saved.policy, simulated.truth)
     return [name, estimate, interval, f"{true:.3f}"]
+
+
+def _day_row(day: int, share: float, status: LoopStatus, true_lift: float) -> list[str]:
+    """Return a row of the shop's table."""
+    interval = "{:+.3f} to {:+.3f}".format(*status.lift_interval) if status.lift_interval else ""
+    return [str(day), f"{share:.0%}", f"{status.lift:+.3f}", interval, f"{true_lift:+.3f}"]
 
 
 def _value_grid(rows: list[list[str]]) -> Grid:

@@ -25,7 +25,7 @@ from offpolicy.data.workers import Workers, add_up
 from offpolicy.logs.batches import counted
 from offpolicy.logs.batches.frames import Frame, Wanted
 from offpolicy.logs.batches.histories import HISTORY
-from offpolicy.logs.batches.rows import Contexts, Rows, reread_name
+from offpolicy.logs.batches.rows import EXCLUDE, Contexts, Rows, reread_name
 from offpolicy.logs.cells import Cells
 from offpolicy.logs.checks.survey import Tally, tally_by_logger
 from offpolicy.logs.columns import slates
@@ -37,7 +37,7 @@ LONG_LOG = 1 << 20
 """The number of rows beyond which a sample is not worth a pass of its own."""
 SAMPLED_PIECES = 8
 """The number of pieces whose first rows stand for a long log."""
-DECISION_ROLES = ("action", "item", HISTORY, "eligible")
+DECISION_ROLES = ("action", "item", HISTORY, "eligible", EXCLUDE)
 """The roles whose columns are read only if `NeededColumns.decision` asks for them."""
 
 
@@ -52,7 +52,7 @@ class NeededColumns:
     features: Kinds = field(default_factory=dict)
     """The features, each with the kind as which it is read."""
     decision: bool = True
-    """Whether to read the action, the item, its history and the eligible actions."""
+    """Whether to read the action, the item, its history, and the eligible and excluded actions."""
     lenient: Kinds = field(default_factory=dict)
     """The features whose unreadable cells count as empty."""
     raw: Wanted | None = None
@@ -177,6 +177,7 @@ class Reader:
         action = parser.action()
         item = parser.item()
         eligible = parser.eligible(action)
+        excluded = parser.exclude(action)
         logger = parser.logger().into(self.loggers).codes
         propensity = parser.propensity()
         weight = parser.weight()
@@ -188,6 +189,7 @@ class Reader:
             features=features,
             item=item and item.into(self.items),
             eligible=eligible and eligible.into(self.actions).or_everything(),
+            exclude=excluded and excluded.into(self.actions),
             time=times.from_epoch(time) if time is not None and need.has_dates else None,
             frame=None if need.raw is None else Frame.of(inspector, need.raw),
             position=position,

@@ -6,6 +6,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,19 @@ import pyarrow as pa
 
 from offpolicy.data import limits
 from offpolicy.data.arrays import Column
+from offpolicy.data.durations import in_words
 from offpolicy.data.notices import Notice, listed
 from offpolicy.data.sources.base import Batch, Delays, Source, batch_rows, check_names
-from offpolicy.data.sources.journal_format import INNER_MARKS, OWN_COLUMNS, SLOT, JournalLogger, check_format
+from offpolicy.data.sources.journal_format import (
+    INNER_MARKS,
+    LOGGER_NUMBER,
+    OWN_COLUMNS,
+    RECORDED_UNEXPLORED,
+    SLOT,
+    VERSION,
+    JournalLogger,
+    check_format,
+)
 from offpolicy.data.sources.journal_snapshot import DecisionColumns, JournalSnapshot
 from offpolicy.data.sources.tables import json_column
 from offpolicy.errors import InputError, require
@@ -30,6 +41,10 @@ CELLS_PER_VALUE = 100
 """The number of further cells that they may take up for each value that was sent."""
 MOST_BATCH_ROWS = 1 << 14
 """The most decisions in a batch. Their contexts are parsed as Python objects, which are large."""
+MOST_LOGGERS = 24
+"""The most loggers that a journal has as a log. An evaluation's cost grows with them, so more are merged."""
+LATEST_APART = 8
+"""The number of latest loggers that are never merged."""
 
 
 def _is_an_id(value: object) -> bool:
@@ -53,7 +68,7 @@ class Journal(Source):
     is_final = True
     whole_slates = True
     clock = "decision_time"
-    bookkeeping: tuple[str, ...] = ("decision_time",)
+    bookkeeping: tuple[str, ...] = ("decision_time", VERSION)
 
     def __init__(self, path: Path, name: str) -> None:
         self.path = path
@@ -62,10 +77,15 @@ class Journal(Source):
             connection.execute("BEGIN")  # one view of all the tables
             self._snapshot = JournalSnapshot.take(connection, check_format(connection, name))
             require(self._snapshot.last_decision, f"{name} holds no decisions yet.")
-            self.loggers = [JournalLogger.of(*row) for row in self._snapshot.loggers(connection)]
+            loggers = self._snapshot.loggers(connection)
+            self.loggers = sorted((logger for logger, _ in loggers), key=lambda logger: logger.number)
             item_key = self._item_key()
             key_counts, always_has_item = _count_keys(self._snapshot.contexts(connection), item_key)
             has_eligible = self._snapshot.has_eligible(connection)
+            self._late_rewards = self._snapshot.late_rewards(connection)
+        self._logger_names = _names_in_the_log(loggers)
+        self._loop_actions = {logger.number: logger.actions for logger in self.loggers if logger.actions}
+        has_eligible |= len({frozenset(actions) for actions in self._loop_actions.values()}) > 1
         self.has_slates = self._snapshot.has_slates
         self.last_decision = self._snapshot.last_decision
         self.space = self.loggers[0].space
@@ -74,8 +94,9 @@ class Journal(Source):
         self._set_columns(has_eligible)
         if self.has_slates:
             self.defaults = dict(SLOT)
-        elif always_has_item and self.space == "choice":
-            self.defaults = {"item": item_key}
+        follows_items = any(served.item for served in self.loggers)
+        if always_has_item and (follows_items or (self.space == "choice" and not self.has_slates)):
+            self.defaults = {**self.defaults, "item": item_key}
 
     def _item_key(self) -> str:
         """Return the context key for the current item, as the latest logger that has one names it."""
@@ -98,7 +119,7 @@ class Journal(Source):
             return set(key_counts)
         least = max(rows / CELLS_PER_VALUE, 2)
         common = {name for name, count in key_counts.most_common(MOST_KEYS) if count >= least}
-        return self.needed_keys(key_counts) | common
+        return self.needed_keys(key_counts) | common | {"exclude"}
 
     def needed_keys(self, sent: Iterable[str]) -> set[str]:
         """Return those of the sent keys that must be columns however rare they are. A subclass has some."""
@@ -109,6 +130,8 @@ class Journal(Source):
         self.columns = list(OWN_COLUMNS)
         if has_eligible:
             self.columns.append("eligible")
+        if len(set(self._logger_names.values())) < len(self.loggers):
+            self.columns.append(VERSION)
         self.columns += self._context_keys
         if self.has_slates:
             self.columns += SLOT.values()
@@ -129,12 +152,20 @@ class Journal(Source):
 
     @property
     def notices(self) -> list[Notice]:
-        """The warning about context keys that were left out, if any were."""
-        if not self._rare_keys:
-            return []
-        fact = "Context keys that hardly any decision has are left out"
-        message = f"{fact}: {listed(self._rare_keys, 3)}. Send such names as the members of one list."
-        return [Notice("rare-keys", message, _without_cells=f"{fact}.")]
+        """The warnings about context keys and late rewards that were left out, if any were."""
+        notices = []
+        if self._rare_keys:
+            fact = "Context keys that hardly any decision has are left out"
+            message = f"{fact}: {listed(self._rare_keys, 3)}. Send such names as the members of one list."
+            notices.append(Notice("rare-keys", message, _without_cells=f"{fact}."))
+        if self._late_rewards:
+            message = (
+                f"Rewards that came more than {in_words(self._snapshot.window or 0)} after their decisions "
+                f"do not count, and there are {self._late_rewards:,}. To count them, serve the journal with "
+                "a longer window."
+            )
+            notices.append(Notice("missed-window", message))
+        return notices
 
     def where(self, place: int) -> str:
         """Name a row by its decision's number."""
@@ -142,7 +173,7 @@ class Journal(Source):
 
     def delays(self) -> Delays | None:
         """Return a sample of the rewards' delays, or None if no reward has come or none is outstanding."""
-        if self._snapshot.is_fully_rewarded:
+        if self._snapshot.is_fully_rewarded and self._snapshot.window is None:
             return None
         with self.connect() as connection:
             return self._snapshot.delays(connection)
@@ -153,13 +184,59 @@ class Journal(Source):
         wanted_keys = set(self._context_keys).intersection(columns)
         with self.connect() as connection:
             for decisions in self._snapshot.decisions(connection, most):
-                cells = _own_cells(decisions)
+                cells = self._own_cells(decisions)
                 if self.has_slates:
                     cells |= _slate_cells(decisions)
                 if "eligible" in columns:
-                    cells["eligible"] = _eligible_cells(decisions)
+                    cells["eligible"] = self._eligible_cells(decisions)
                 cells |= _context_cells(decisions, wanted_keys)
                 yield Batch(cells, np.array(decisions.number))
+
+    def _own_cells(self, decisions: DecisionColumns) -> dict[str, Column]:
+        """Return the `OWN_COLUMNS` of some decisions, and what else the journal knows of their loggers."""
+        numbers, logger_of_row = np.unique(decisions.logger, return_inverse=True)
+        loggers = [self.logger_by_number[number] for number in numbers.tolist()]
+        return {
+            "action": pa.array(decisions.action),
+            "reward": pa.array(decisions.reward),
+            "propensity": pa.array(decisions.propensity),
+            "logger": pa.array([self._logger_names[logger.number] for logger in loggers]).take(logger_of_row),
+            "decision_time": pa.array(decisions.time),
+            VERSION: pa.array([logger.name for logger in loggers]).take(logger_of_row),
+            LOGGER_NUMBER: pa.array(decisions.logger),
+            RECORDED_UNEXPLORED: pa.array(decisions.unexplored, pa.float64()),
+        }
+
+    @cached_property
+    def logger_by_number(self) -> dict[int, JournalLogger]:
+        """The loggers, by their numbers."""
+        return {logger.number: logger for logger in self.loggers}
+
+    def _eligible_cells(self, decisions: DecisionColumns) -> Column:
+        """Return each decision's list of eligible actions, or else its loop's, or else null."""
+        lists = {text: json.loads(text) for text in set(decisions.eligible) if text}
+        pairs = zip(decisions.eligible, decisions.logger, strict=True)
+        cells = [lists[text] if text else self._loop_actions.get(logger) for text, logger in pairs]
+        return pa.array(cells, pa.list_(pa.string()))
+
+
+def _names_in_the_log(loggers: Sequence[tuple[JournalLogger, int]]) -> dict[int, str]:
+    """Return each logger's name in the log, by its number, given its decisions, with the latest used last.
+
+    Where there are too many, the earlier ones are merged into runs with like numbers of decisions, named as
+    "v1 to v40". A run is a logging policy too, one that changed with time, and its propensities are exact.
+    """
+    names = {logger.number: logger.name for logger, _ in loggers}
+    if len(loggers) <= MOST_LOGGERS:
+        return names
+    earlier = loggers[:-LATEST_APART]
+    sizes = np.array([decisions for _, decisions in earlier])
+    run_of_logger = (np.cumsum(sizes) - sizes) * (MOST_LOGGERS - LATEST_APART) // sizes.sum()
+    for run in np.split(np.arange(len(earlier)), np.flatnonzero(np.diff(run_of_logger)) + 1):
+        members = [earlier[place][0] for place in run]
+        if len(members) > 1:
+            names |= {member.number: f"{members[0].name} to {members[-1].name}" for member in members}
+    return names
 
 
 def _count_keys(contexts: Iterable[dict[str, Any]], item_key: str) -> tuple[Counter[str], bool]:
@@ -172,28 +249,12 @@ def _count_keys(contexts: Iterable[dict[str, Any]], item_key: str) -> tuple[Coun
     return key_counts, always_has_item
 
 
-def _own_cells(decisions: DecisionColumns) -> dict[str, Column]:
-    """Return the `OWN_COLUMNS` of some decisions."""
-    return {
-        "action": pa.array(decisions.action),
-        "reward": pa.array(decisions.reward),
-        "propensity": pa.array(decisions.propensity),
-        "logger": pa.array(decisions.logger),
-        "decision_time": pa.array(decisions.time),
-    }
-
-
 def _slate_cells(decisions: DecisionColumns) -> dict[str, Column]:
     """Return each decision's slate and position. A slate's id is the number before its first decision's."""
     return {
         SLOT["slate"]: pa.array(np.subtract(decisions.number, decisions.position)),
         SLOT["position"]: pa.array(decisions.position),
     }
-
-
-def _eligible_cells(decisions: DecisionColumns) -> Column:
-    """Return each decision's list of eligible actions, or null if it had none."""
-    return pa.array([text and json.loads(text) for text in decisions.eligible], pa.list_(pa.string()))
 
 
 def _context_cells(decisions: DecisionColumns, keys: set[str]) -> dict[str, Column]:

@@ -4,11 +4,12 @@ import json
 import re
 import sqlite3
 from dataclasses import dataclass
+from typing import Any
 
 from offpolicy.data.sources.base import key
 from offpolicy.errors import require
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """The newest format of a journal that this version can read, and the one that it writes."""
 APPLICATION_ID = 0x6F66706C
 """The number that marks an SQLite file as a journal: the letters "ofpl"."""
@@ -43,12 +44,45 @@ TO_FORMAT_2 = (
 They hold callers' own ids for decisions, amounts added to rewards, and the positions of slates. The decisions
 of one slate have consecutive numbers.
 """
+TO_FORMAT_3 = (
+    "ALTER TABLE decisions ADD COLUMN share REAL",
+    "ALTER TABLE decisions ADD COLUMN baseline REAL",
+    "ALTER TABLE decisions ADD COLUMN unexplored REAL",
+    "CREATE TABLE state (name TEXT PRIMARY KEY, value NOT NULL)",
+    "CREATE TABLE models (logger INTEGER PRIMARY KEY REFERENCES loggers, model BLOB NOT NULL)",
+    """CREATE TABLE periods (
+        number INTEGER PRIMARY KEY, first INTEGER NOT NULL, last INTEGER NOT NULL, earliest REAL NOT NULL,
+        latest REAL NOT NULL, settled_until REAL NOT NULL, lift REAL, low REAL, high REAL)""",
+    "CREATE INDEX awaited ON periods (number) WHERE settled_until < latest",
+    """CREATE TABLE tallies (
+        period INTEGER NOT NULL REFERENCES periods, logger INTEGER NOT NULL REFERENCES loggers,
+        action TEXT NOT NULL, decisions INTEGER NOT NULL, share REAL NOT NULL, settled INTEGER NOT NULL,
+        reward REAL NOT NULL, PRIMARY KEY (period, logger, action)) WITHOUT ROWID""",
+    "PRAGMA user_version = 3",
+)
+"""The statements that take a journal from format 2 to format 3. They rewrite no row.
+
+They add what a loop needs: three probabilities for each decision, which `online/recorder.py` describes; its
+state; the models of its latest versions; and totals for each period between two updates.
+"""
+MIGRATIONS = {1: TO_FORMAT_2, 2: TO_FORMAT_3}
+"""The statements that take a journal from each format to the next."""
+WINDOW = "window"
+"""The name in the table `state` of the seconds within which a reward counts."""
+UPDATED = "updated"
+"""The name in the table `state` of the time of a loop's latest update."""
 SIDE_FILES = ("-wal", "-shm")
 """SQLite's endings for the files that are part of a journal while it is open."""
 SLOT = {"slate": "decision_slate", "position": "decision_position"}
 """The column for each role of a slate's row, in a journal that has slates."""
 OWN_COLUMNS = ("action", "reward", "propensity", "logger", "decision_time")
 """The columns that every journal has, besides the keys of its contexts."""
+VERSION = "decision_version"
+"""The column with each decision's own logger, in a journal whose column `logger` merges some."""
+LOGGER_NUMBER = "\0logger"
+"""The name under which a batch holds the number of each decision's logger."""
+RECORDED_UNEXPLORED = "\0unexplored"
+"""The name under which a batch holds the column `unexplored` of the table `decisions`."""
 INNER_MARKS = re.compile(r"[\x00\x1f]")
 """The control characters that mark the columns which offpolicy derives."""
 
@@ -56,7 +90,7 @@ INNER_MARKS = re.compile(r"[\x00\x1f]")
 def is_reserved(name: str) -> bool:
     """Say whether a context may not have this key, because it would clash with a column of the journal."""
     column = key(name)
-    is_own = column in (*OWN_COLUMNS, *SLOT.values(), "eligible", "")
+    is_own = column in (*OWN_COLUMNS, *SLOT.values(), VERSION, "eligible", "")
     return is_own or column.startswith("propensity_") or bool(INNER_MARKS.search(name))
 
 
@@ -73,9 +107,15 @@ def check_format(connection: sqlite3.Connection, name: str) -> int:
     return int(version)
 
 
+def stored_state(connection: sqlite3.Connection, name: str) -> Any:
+    """Return a value of the table `state`, which came with format 3, or None if there is none."""
+    row = connection.execute("SELECT value FROM state WHERE name = ?", [name]).fetchone()
+    return None if row is None else row[0]
+
+
 @dataclass(frozen=True)
 class JournalLogger:
-    """A logging policy of the journal: one policy, served with one rate of exploration."""
+    """A logging policy of the journal: a policy with one rate of exploration, or a loop's version."""
 
     number: int
     """Its key in the table `loggers`."""
@@ -89,6 +129,10 @@ class JournalLogger:
     """The `ActionSpace.name` of its actions."""
     own_actions: int | None = None
     """The number of actions that it explores among, if it is a user's own model, which is not stored."""
+    is_of_loop: bool = False
+    """Whether it is a version of a loop, which records its probabilities and cannot be run again."""
+    actions: list[str] | None = None
+    """The actions that a version of a loop chose among, in decisions that list no eligible ones."""
 
     @staticmethod
     def of(number: int, name: str, explore: float, columns: str) -> "JournalLogger":
@@ -102,6 +146,8 @@ class JournalLogger:
             item=stored["item"],
             space=stored.get("space", space_in_format_1),
             own_actions=stored.get("own_actions"),
+            is_of_loop=stored.get("loop", False),
+            actions=stored.get("actions"),
         )
 
     @property
@@ -113,6 +159,8 @@ class JournalLogger:
                 "label_sets": self.space == "label-sets",
                 "space": self.space,
                 "own_actions": self.own_actions,
+                "loop": self.is_of_loop,
+                "actions": self.actions,
             }
         )
 

@@ -9,9 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offpolicy.data.sources.base import Delays
+from offpolicy.data.sources.journal_format import UPDATED, WINDOW, JournalLogger, stored_state
 
 SAMPLED_DELAYS = 200_000
 """The most rewards, and the most additions, whose delays are read."""
+
+
+@dataclass(frozen=True)
+class FixedWindow(Delays):
+    """The delays of a journal that was given a window. None are sampled, since no later reward counts."""
+
+    window: float
+    """The seconds within which a reward counts."""
 
 
 class DecisionColumns(NamedTuple):
@@ -20,14 +29,17 @@ class DecisionColumns(NamedTuple):
     number: tuple[int, ...]
     action: tuple[str, ...]
     reward: tuple[float | None, ...]
-    """The reward with any amounts that were added to it, or None if nothing has come."""
+    """The reward with any amounts added to it, or None if nothing has come and there is no window."""
     propensity: tuple[float, ...]
-    logger: tuple[str, ...]
+    logger: tuple[int, ...]
+    """The number of the logger."""
     time: tuple[float, ...]
     eligible: tuple[str | None, ...]
     """The eligible actions as a JSON array, or None if the request named none."""
     context: tuple[str, ...]
     """The context as a JSON object."""
+    unexplored: tuple[float | None, ...]
+    """The probability that the action would have had with no exploration, if a loop recorded that."""
     position: tuple[int, ...]
     """The position in a slate, from 1. It is 1 for a decision that is in no slate."""
 
@@ -47,6 +59,12 @@ class JournalSnapshot:
     """The number of the last amount that was added to a reward, or 0."""
     has_slates: bool
     """Whether any decision is a position of a slate."""
+    version: int
+    """The journal's format."""
+    window: float | None
+    """The seconds within which a reward counts, if the journal was given a window."""
+    updated: float
+    """The time of a loop's latest update, or 0."""
 
     @staticmethod
     def take(connection: Connection, version: int) -> "JournalSnapshot":
@@ -57,13 +75,19 @@ class JournalSnapshot:
             last_reward=_last_number(connection, "rewards"),
             last_addition=_last_number(connection, "additions") if is_extended else 0,
             has_slates=is_extended and bool(connection.execute("SELECT 1 FROM slots").fetchone()),
+            version=version,
+            window=stored_state(connection, WINDOW) if version >= 3 else None,
+            updated=(stored_state(connection, UPDATED) if version >= 3 else None) or 0.0,
         )
 
-    def loggers(self, connection: Connection) -> list[tuple[int, str, float, str]]:
-        """Return the number, name, exploration and JSON `columns` of each logger that made a decision."""
-        query = """SELECT number, name, explore, columns FROM loggers
-            WHERE number IN (SELECT logger FROM decisions WHERE number <= ?) ORDER BY number"""
-        return connection.execute(query, [self.last_decision]).fetchall()
+    def loggers(self, connection: Connection) -> list[tuple[JournalLogger, int]]:
+        """Return each logger that made a decision, with how many it made. The latest used is last."""
+        query = """SELECT number, name, explore, columns, made FROM loggers JOIN (
+                SELECT logger, count(*) AS made, max(number) AS latest FROM decisions WHERE number <= ?
+                GROUP BY logger)
+            ON logger = number ORDER BY latest"""
+        rows = connection.execute(query, [self.last_decision])
+        return [(JournalLogger.of(*fields), decisions) for *fields, decisions in rows]
 
     def contexts(self, connection: Connection) -> Iterator[dict[str, Any]]:
         """Yield the context of every decision."""
@@ -79,10 +103,10 @@ class JournalSnapshot:
     def decisions(self, connection: Connection, most: int) -> Iterator[DecisionColumns]:
         """Yield all the decisions in order, at most `most` at a time, and never part of a slate."""
         query = f"""
-            SELECT d.number, d.action, {self._reward_sql}, d.propensity, l.name, d.time, d.eligible,
-                d.context, {self._position_sql}
-            FROM decisions d JOIN loggers l ON l.number = d.logger
-            LEFT JOIN rewards r ON r.decision = d.number AND r.number <= ?
+            SELECT d.number, d.action, {self._reward_sql}, d.propensity, d.logger, d.time, d.eligible,
+                d.context, {"d.unexplored" if self.version >= 3 else "NULL"}, {self._position_sql}
+            FROM decisions d
+            LEFT JOIN rewards r ON r.decision = d.number AND r.number <= ? {self._in_time_sql("r")}
             WHERE d.number > ? AND d.number <= ?
             ORDER BY d.number LIMIT {most}"""
         after = 0
@@ -96,12 +120,29 @@ class JournalSnapshot:
 
     @property
     def _reward_sql(self) -> str:
-        """The expression for the reward `r` of the decision `d` plus its additions, or null for neither."""
+        """The expression for the reward `r` of the decision `d` plus its additions."""
+        silence = "NULL" if self.window is None else "0.0"
         if not self.last_addition:
-            return "r.reward"
-        added = f"""(SELECT sum(reward) FROM additions
-            WHERE decision = d.number AND number <= {self.last_addition})"""
-        return f"coalesce(r.reward + {added}, r.reward, {added})"
+            return f"coalesce(r.reward, {silence})"
+        added = f"""(SELECT sum(reward) FROM additions a
+            WHERE decision = d.number AND number <= {self.last_addition} {self._in_time_sql("a")})"""
+        return f"coalesce(r.reward + {added}, r.reward, {added}, {silence})"
+
+    def _in_time_sql(self, table: str) -> str:
+        """Return the further condition that a row of rewards or additions came within any window."""
+        return "" if self.window is None else f"AND {table}.time <= d.time + {float(self.window)!r}"
+
+    def late_rewards(self, connection: Connection) -> int:
+        """Count the rewards and additions, other than 0, that came after the window had closed."""
+        if self.window is None:
+            return 0
+        query = """SELECT count(*) FROM {} r JOIN decisions d ON d.number = r.decision
+            WHERE r.number <= ? AND r.time > d.time + ? AND r.reward <> 0"""
+        tables = {"rewards": self.last_reward, "additions": self.last_addition}
+        counts = (
+            connection.execute(query.format(name), [last, self.window]) for name, last in tables.items()
+        )
+        return sum(cursor.fetchone()[0] for cursor in counts)
 
     @property
     def _position_sql(self) -> str:
@@ -116,16 +157,20 @@ class JournalSnapshot:
         return self.last_reward == self.last_decision and not self.last_addition
 
     def delays(self, connection: Connection) -> Delays | None:
-        """Sample the delays of rewards and additions, or return None if none has come.
+        """Sample the delays of rewards and additions, or return None if none has come and there is no window.
 
         Rewards of 0 are left out, since a caller may send those when its own timer runs out.
         """
-        latest = _latest_time(connection, "decisions", self.last_decision)
+        latest = max(_latest_time(connection, "decisions", self.last_decision), self.updated)
         arrivals = []
         for table, last_number in (("rewards", self.last_reward), ("additions", self.last_addition)):
             if last_number:
                 arrivals += _sampled_arrivals(connection, table, last_number)
                 latest = max(latest, _latest_time(connection, table, last_number))
+        if self.window is not None:
+            return FixedWindow(
+                decided=np.zeros(0), arrived=np.zeros(0), action=[], last=latest, window=self.window
+            )
         if not arrivals:
             return None
         decided, arrived, actions = zip(*arrivals, strict=True)

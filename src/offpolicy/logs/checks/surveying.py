@@ -107,6 +107,7 @@ def _parse_roles(parser: Parser) -> tuple[Rows, Vocabulary]:
     count = parser.count()
     logger = parser.logger()
     eligible = parser.eligible(action)
+    parser.exclude(action)
     history = parser.history()
     group = parser.group()
     time = parser.time()

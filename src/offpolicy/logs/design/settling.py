@@ -12,6 +12,7 @@ import numpy as np
 
 from offpolicy.data.durations import Window
 from offpolicy.data.sources.base import Delays
+from offpolicy.data.sources.journal_snapshot import FixedWindow
 from offpolicy.errors import require
 from offpolicy.logs.clock import Clock
 from offpolicy.logs.design.calendar import Calendar
@@ -92,8 +93,11 @@ def _settling_by_sag(calendar: Calendar, clock: Clock, outcome: int, tolerance: 
 def _journal_window(delays: Delays, calendar: Calendar) -> float:
     """Return the delay within which nearly all rewards of the slowest action came, or 0 if none is awaited.
 
-    Young decisions have not yet shown their long delays, so each action's oldest third speaks for it.
+    Young decisions have not yet shown their long delays, so each action's oldest third speaks for it. A
+    journal that was given a window has that.
     """
+    if isinstance(delays, FixedWindow):
+        return delays.window
     waited = delays.arrived - delays.decided
     action = np.unique(delays.action, return_inverse=True)[1]
     common_actions = np.flatnonzero(np.bincount(action) >= LEAST_DELAYS)[:MOST_ACTIONS]

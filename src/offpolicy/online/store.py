@@ -5,17 +5,25 @@ import json
 import re
 import sqlite3
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from offpolicy.actions import CHOICE, SLATE, space_named
 from offpolicy.data import limits
 from offpolicy.data.output import OWNER_ONLY
 from offpolicy.data.sources.base import key
-from offpolicy.data.sources.journal_format import SCHEMA, SIDE_FILES, TO_FORMAT_2, JournalLogger, check_format
+from offpolicy.data.sources.journal_format import (
+    MIGRATIONS,
+    SCHEMA,
+    SIDE_FILES,
+    JournalLogger,
+    check_format,
+    stored_state,
+)
 from offpolicy.errors import InputError, require
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -23,29 +31,8 @@ SERVER_ID = re.compile(r"([1-9][0-9]{0,17})-([0-9a-f]+)")
 """An id that the server gave: the decision's number, and its token."""
 LOCK_TIMEOUT = 2.0
 """How many seconds to wait for another writer's lock."""
-
-
-class DecisionRow(NamedTuple):
-    """A row of the table `decisions`, as yet without its number. A slate has one for each position.
-
-    Attributes:
-        token: Random letters in the decision's id, which keep an id from another journal, or a mistyped
-            one, from landing on this decision.
-        time: When it was made, in seconds since 1970.
-        logger: The number of the logger that made it.
-        context: The context, as JSON.
-        eligible: The eligible actions as JSON, or None if every action was.
-        action: The action's id.
-        propensity: The probability, or density, with which it was drawn.
-    """
-
-    token: str
-    time: float
-    logger: int
-    context: str
-    eligible: str | None
-    action: str
-    propensity: float
+ROWS_PER_INSERT = (256, 32, 16, 8, 4, 2, 1)
+"""The numbers of decisions that one statement inserts. Python's lock is given up once for each statement."""
 
 
 def _close_to_others(path: Path) -> None:
@@ -60,29 +47,38 @@ def _close_to_others(path: Path) -> None:
 class Store:
     """An open journal. One thread uses it at a time, but several processes may share the file."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lock_timeout: float | None = None) -> None:
         """Open the journal, after making it or migrating it to the present format if need be."""
         self.name = str(path)
-        with self._explained():
+        with self.explained():
             if not path.exists():
                 path.touch(OWNER_ONLY)
             self.connection = sqlite3.connect(
-                path, LOCK_TIMEOUT, isolation_level=None, check_same_thread=False
+                path, lock_timeout or LOCK_TIMEOUT, isolation_level=None, check_same_thread=False
             )
             if not self.connection.execute("SELECT 1 FROM sqlite_master").fetchone():
                 self.connection.executescript(SCHEMA)
-            check_format(self.connection, self.name)
+            version = check_format(self.connection, self.name)
             _close_to_others(path)
             self.connection.execute("PRAGMA journal_mode = WAL")
             self.connection.execute("PRAGMA synchronous = FULL")
             self.connection.execute("PRAGMA fullfsync = ON")  # on macOS, fsync does not reach the disk
-            with self.transaction():
-                if check_format(self.connection, self.name) == 1:
-                    for statement in TO_FORMAT_2:
-                        self.connection.execute(statement)
+            if version in MIGRATIONS:
+                self._migrate()
+
+    def _migrate(self) -> None:
+        """Take the journal to the present format, in one transaction."""
+        with self.transaction():
+            while (version := check_format(self.connection, self.name)) in MIGRATIONS:
+                for statement in MIGRATIONS[version]:
+                    self.connection.execute(statement)
+
+    def close(self) -> None:
+        """Close the file."""
+        self.connection.close()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         """Turn a failure of SQLite or of the disk into an error for the user."""
         try:
             yield
@@ -95,6 +91,25 @@ class Store:
         self.connection.execute("BEGIN IMMEDIATE")
         with self.connection:
             yield
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """Within a transaction, undo the block's changes if it refuses its input."""
+        self.connection.execute("SAVEPOINT job")
+        try:
+            yield
+        except InputError:
+            self.connection.execute("ROLLBACK TO job")
+            raise
+        self.connection.execute("RELEASE job")
+
+    def state(self, name: str) -> Any:
+        """Return a value of the table `state`, or None if there is none."""
+        return stored_state(self.connection, name)
+
+    def set_state(self, name: str, value: float | str | bytes) -> None:
+        """Write a value of the table `state`."""
+        self.connection.execute("INSERT OR REPLACE INTO state VALUES (?, ?)", (name, value))
 
     def register_logger(
         self, name: str, content: bytes, policy: StochasticPolicy, explore: float
@@ -110,7 +125,7 @@ class Store:
         """
         own_actions = None if content else len(policy.actions)
         digest = hashlib.sha256(content or f"{name} {own_actions}".encode()).hexdigest()
-        with self._explained(), self.transaction():
+        with self.explained(), self.transaction():
             query = "SELECT number, name, explore, columns, digest FROM loggers"
             taken_names = []
             for *columns, stored_digest in self.connection.execute(query).fetchall():
@@ -119,14 +134,16 @@ class Store:
                     return logger
                 self._require_same_kind(logger, policy)
                 taken_names.append(logger.name)
-            has_room = len(taken_names) < limits.LOGGERS
-            require(has_room, f"{self.name} has too many loggers. Start a new journal.")
             number = len(taken_names) + 1
-            name = _free_name(name.strip() or "policy", taken_names)
+            name = free_name(name.strip() or "policy", taken_names)
             logger = JournalLogger(number, name, explore, policy.schema.item, policy.space.name, own_actions)
-            values = number, name, explore, digest, logger.columns, content
-            self.connection.execute("INSERT INTO loggers VALUES (?, ?, ?, ?, ?, ?)", values)
+            self.add_logger(logger, digest, content)
         return logger
+
+    def add_logger(self, logger: JournalLogger, digest: str = "", content: bytes = b"") -> None:
+        """Write a new logger."""
+        values = logger.number, logger.name, logger.explore, digest, logger.columns, content
+        self.connection.execute("INSERT INTO loggers VALUES (?, ?, ?, ?, ?, ?)", values)
 
     def _require_same_kind(self, logger: JournalLogger, policy: StochasticPolicy) -> None:
         """Refuse a policy whose actions cannot stand in one log with those of an earlier logger."""
@@ -140,53 +157,62 @@ class Store:
         """Make a change that leaves nothing behind, but needs the lock and a few pages of room."""
         with self.transaction():
             self.connection.execute(
-                "INSERT INTO decisions VALUES (0, '', 0, 0, zeroblob(16384), NULL, '', 1)"
+                "INSERT INTO decisions VALUES (0, '', 0, 0, zeroblob(16384), NULL, '', 1, 0, 0, 0)"
             )
             self.connection.execute("DELETE FROM decisions WHERE number = 0")
 
-    def _first_value(self, query: str, *values: Any) -> Any:
+    def first_value(self, query: str, *values: Any) -> Any:
         """Return the first cell of a query's answer, or None if it has no row."""
         row = self.connection.execute(query, values).fetchone()
         return None if row is None else row[0]
 
     def last_decision(self) -> int:
         """Return the number of the latest decision, or 0 if there is none."""
-        return int(self._first_value("SELECT coalesce(max(number), 0) FROM decisions"))
+        return int(self.first_value("SELECT coalesce(max(number), 0) FROM decisions"))
 
-    def add_decision(self, callers_id: str | None, rows: Sequence[DecisionRow], is_slate: bool) -> int:
-        """Write one decision, or the rows of one slate, and return the number of the first row."""
-        first = self.last_decision() + 1
-        numbered = [(number, *row) for number, row in enumerate(rows, first)]
-        self.connection.executemany("INSERT INTO decisions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", numbered)
-        if is_slate:
-            positions = [(first + offset, offset + 1) for offset in range(len(rows))]
+    def add_decisions(
+        self, rows: Sequence[tuple[Any, ...]], positions: Sequence[tuple[int, int]], names: Mapping[str, int]
+    ) -> None:
+        """Write some decisions.
+
+        Args:
+            rows: Their rows of the table `decisions`. A slate has one for each position.
+            positions: The number and the position of each row that is in a slate.
+            names: The number of each decision that has an id of the caller's, by that id.
+        """
+        start = 0
+        for size in ROWS_PER_INSERT:
+            while len(rows) - start >= size:
+                values = list(chain.from_iterable(rows[start : start + size]))
+                self.connection.execute(_insertion(size), values)
+                start += size
+        if positions:
             self.connection.executemany("INSERT INTO slots VALUES (?, ?)", positions)
-        if callers_id is not None:
-            self.connection.execute("INSERT INTO names VALUES (?, ?)", (callers_id, first))
-        return first
+        if names:
+            self.connection.executemany("INSERT INTO names VALUES (?, ?)", names.items())
 
     def slate_length(self, number: int) -> int:
         """Return the length of the slate that begins with this decision, or 0 for a single action."""
         query = "SELECT count(*) FROM slots WHERE decision BETWEEN ? AND ? AND decision - position = ?"
-        return int(self._first_value(query, number, number + limits.POSITIONS, number - 1))
+        return int(self.first_value(query, number, number + limits.POSITIONS, number - 1))
 
     def find(self, id: str) -> int | None:
         """Return the number of the decision with this id, whether the caller or the server gave it."""
-        number = self._first_value("SELECT decision FROM names WHERE name = ?", id)
+        number = self.first_value("SELECT decision FROM names WHERE name = ?", id)
         parts = SERVER_ID.fullmatch(id)
         if number is None and parts:
             query = "SELECT number FROM decisions WHERE number = ? AND token = ?"
-            number = self._first_value(query, int(parts[1]), parts[2])
+            number = self.first_value(query, int(parts[1]), parts[2])
         return None if number is None else int(number)
 
-    def decision(self, number: int) -> tuple[list[tuple[str, float]], bool, str]:
-        """Return a decision's actions with their propensities, whether they are a slate, and its logger."""
+    def decision(self, number: int) -> tuple[list[tuple[str, float]], int, str]:
+        """Return a decision's actions with their propensities, its `slate_length`, and its logger."""
         length = self.slate_length(number)
         query = """SELECT action, propensity, name FROM decisions d JOIN loggers l ON l.number = d.logger
             WHERE d.number >= ? ORDER BY d.number LIMIT ?"""
         rows = self.connection.execute(query, [number, length or 1]).fetchall()
         picks = [(action, propensity) for action, propensity, _ in rows]
-        return picks, length > 0, rows[0][2]
+        return picks, length, rows[0][2]
 
     def request_of(self, number: int) -> tuple[dict[str, Any], list[str] | None]:
         """Return the context and the eligible actions that a decision was made for."""
@@ -197,15 +223,15 @@ class Store:
     def reward(self, decision: int, event: str | None) -> float | None:
         """Return a decision's own reward, or what an event added to it. None means that it has not come."""
         if event is None:
-            reward = self._first_value("SELECT reward FROM rewards WHERE decision = ?", decision)
+            reward = self.first_value("SELECT reward FROM rewards WHERE decision = ?", decision)
         else:
             query = "SELECT reward FROM additions WHERE decision = ? AND event = ?"
-            reward = self._first_value(query, decision, event)
+            reward = self.first_value(query, decision, event)
         return None if reward is None else float(reward)
 
     def total_reward(self, decision: int) -> float:
         """Return a decision's own reward plus all that events have added to it."""
-        added = self._first_value("SELECT total(reward) FROM additions WHERE decision = ?", decision)
+        added = self.first_value("SELECT total(reward) FROM additions WHERE decision = ?", decision)
         return float(added + (self.reward(decision, None) or 0))
 
     def add_reward(self, decision: int, event: str | None, time: float, reward: float) -> None:
@@ -218,7 +244,13 @@ class Store:
             )
 
 
-def _free_name(name: str, taken: Sequence[str]) -> str:
+@cache
+def _insertion(rows: int) -> str:
+    """Return the statement that inserts so many decisions."""
+    return "INSERT INTO decisions VALUES " + ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * rows)
+
+
+def free_name(name: str, taken: Sequence[str]) -> str:
     """Return the name, or else the first of `name-2`, `name-3` and so on that is not taken."""
     taken_keys = set(map(key, taken))
     candidates = chain([name], (f"{name}-{number}" for number in count(2)))

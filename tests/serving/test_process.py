@@ -1,32 +1,23 @@
 """A real server process."""
 
-import re
 import socket
 import sqlite3
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
+from servers import running
 from worlds import FIXED, learned
 
 import offpolicy as op
 
 
-@contextmanager
 def server(policy, explore=0.1):
-    line = f"-m offpolicy serve {policy} --journal a.journal --port 0 --explore {explore} --seed 0"
-    with subprocess.Popen([sys.executable, *line.split()], stderr=subprocess.PIPE, text=True) as process:
-        try:
-            address = re.search(r"http://\S+", process.stderr.readline())[0]
-            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
-                yield process, client
-        finally:
-            process.kill()
+    return running(f"{policy} --journal a.journal --explore {explore} --seed 0")
 
 
 @pytest.mark.parametrize("policy", ["a.policy", "python:mine:policy"])
