@@ -35,6 +35,7 @@ nav:
       - how-to/log-decisions.md
       - how-to/evaluate-your-model.md
       - how-to/run-an-ab-test.md
+      - how-to/read-an-ab-test.md
       - how-to/predict.md
       - how-to/budgets-and-guardrails.md
       - how-to/slates.md

@@ -74,9 +74,11 @@ class Tour:
             ["predict", "digits.policy", "digits-truth.csv", "--top", "3"],
             ["stream", "radio.policy", SONG],
             ["stream", "listeners.policy", SONG, "--context", "region=north"],
-            ["serve", "--journal", "banners.journal", "--learn-every", "1h"],
+            ["check", "banners.journal"],
         ):
             terminal.suggest(self._command(words))
+        serving = self._command(["serve", "--journal", "banners.journal", "--learn-every", "1h"])
+        terminal.say(f"\nTo see the loop's page, run `{serving}`, and open its address.")
 
     def _prepare_folder(self, force: bool) -> None:
         """Make the folder, and refuse to replace files in it that no earlier demo wrote."""
