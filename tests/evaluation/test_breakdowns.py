@@ -274,8 +274,8 @@ def dated(rows, seed=0, gain=0.03):
 
 
 def more_and_days(result):
-    found = re.search(r"about ([\d,]+) more decisions \((\d+) days", words(result))
-    return int(found[1].replace(",", "")), int(found[2])
+    found = re.search(r"about ([\d,]+) more decisions \(([\d,]+) days", words(result))
+    return [int(figure.replace(",", "")) for figure in found.groups()]
 
 
 def test_the_next_step_is_what_plan_says():
@@ -295,6 +295,22 @@ def test_the_next_step_is_enough_for_a_guard():
     assert 0.9 * textbook < more_and_days(result)[0] + 4000 < 1.8 * textbook
 
 
+def test_a_lift_or_a_guard_that_looks_lost_is_planned_for_at_its_best():
+    log = dated(2000, seed=1)
+    behind = op.evaluate(log, "always:a", against="b", **QUICK)
+    assert "little or no gain is in sight" in words(behind)
+    needed = op.plan(log, "always:a", against="b", lift=behind.lift_interval[1]).rows
+    assert int(re.search(r"about ([\d,]+) more", words(behind))[1].replace(",", "")) + 2000 == pytest.approx(
+        needed, rel=0.1
+    )
+    tight = op.evaluate(dated(4000, gain=0.2), "always:b", against="a", guard="left<=-0.01", **QUICK)
+    assert (
+        tight.decision == "keep-testing"
+        and "little or none" in words(tight)
+        and more_and_days(tight)[0] > 4000
+    )
+
+
 def test_a_young_or_tiny_log_says_what_to_wait_for():
     table = shop(400, skills=[0.0]).assign(
         timestamp=pd.Timestamp("2025-03-03") + pd.to_timedelta(range(400), "min")
@@ -309,12 +325,12 @@ def test_a_weak_version_is_not_called_the_strongest():
     table = shop(6000, skills=(0.1, 0.0))
     table = table[(table.logger == "v0") | (table.index % 150 == 9)]
     rule = lambda rows: np.where(rows.x > 0, "007", "NA")  # noqa: E731
-    assert "v0 is the strongest of the 2 versions" in words(
+    assert '"v0" is the strongest of the 2 in use' in words(
         op.evaluate(shop(6000, skills=(0.1, -0.5)), rule, **QUICK)
     )
     result = op.evaluate(table, rule, **QUICK)
     assert result.baseline == "v1" and result.loggers["v1"].value < result.loggers["v0"].value
-    assert "v1 is not the strongest" in words(result)
+    assert '"v1" is not the strongest' in words(result)
 
 
 def test_a_report_never_mixes_a_verdict_with_other_rows_or_choices():

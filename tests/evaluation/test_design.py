@@ -313,7 +313,7 @@ def test_a_retired_version_can_only_veto():
         "do-not-ship",
         {"worse-than-a-version"},
     )
-    assert "but it loses to v1" in " ".join(repr(result).split())
+    assert 'but it loses to the version "v1"' in " ".join(repr(result).split())
 
 
 def test_a_relative_guard_allows_for_the_baselines_own_error():

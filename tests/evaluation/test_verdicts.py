@@ -75,7 +75,7 @@ def test_the_baseline_is_the_logger_that_is_hardest_to_beat():
     )
     assert found.lift == found.loggers["v0"].lift == pytest.approx(found.value - found.loggers["v0"].value)
     assert repr(found).startswith("Do not ship: ")
-    assert "That is the target against v0" in repr(found)
+    assert 'That is the target against the version "v0"' in repr(found)
     whole = judged(table, 0.5, against="log")
     assert (whole.baseline, whole.verdict) == ("log", "better")
     assert whole.lift == pytest.approx(whole.value - table["reward"].mean())

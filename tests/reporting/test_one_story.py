@@ -347,4 +347,6 @@ def test_the_look_up_has_the_items_of_the_log(browser, tmp_path):
     rows = rows_of(section(page, "What follows an item?"))
     assert {row[0] for row in rows} == set(table["item"])
     assert {name for row in rows for name in row[1].split(" · ")} <= set(table["action"])
+    later = op.evaluate(radio(2000, seed=1), learned.policy, threads=1)
+    assert rows_of(section(opened(browser, later, tmp_path / "b.html"), "What follows an item?")) == rows
     assert illegible_labels(page) == []

@@ -24,11 +24,11 @@ def test_the_first_screen_has_the_verdict_and_text_stays_text(width, browser, tm
     result = op.learn(op.read_log(shop().replace(ODD)), method="dr", seed=7, **FIXED)
     page = opened(browser, result, tmp_path / "a.html", width)
     assert page.inner_text(".verdict").startswith("Ship: reward rises from 5")
-    assert f"against {SCRIPT}" in page.inner_text("header")
+    assert f'against the version "{SCRIPT}"' in page.inner_text("header")
     assert " ".join(repr(result).split()).startswith(page.inner_text(".verdict"))
     plot = page.locator("header svg")
     assert plot.bounding_box()["y"] + plot.bounding_box()["height"] < 700
-    assert {SCRIPT, f"{result.evaluation.value:.1%}"} <= set(plot.locator("text").all_text_contents())
+    assert {f'"{SCRIPT}"', f"{result.evaluation.value:.1%}"} <= set(plot.locator("text").all_text_contents())
     assert DOLLARS in page.locator("main svg text").all_text_contents()
     assert page.locator("script, img").count() == 0 and "Seed\n7" in page.inner_text("footer")
     assert page.pdf().startswith(b"%PDF")

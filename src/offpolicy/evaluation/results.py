@@ -232,6 +232,7 @@ class NextStep:
         decisions: The decisions, or slates, that it takes beyond those of this log.
         size: The lift, or the room within a guard, that those would show with 80% power.
         is_on_new_log: Whether the policy is to be judged on those alone.
+        is_best_case: Whether `size` is the largest that is still possible, as the one seen is too small.
         duration: How long it takes, in words, if the log has dates.
         times_the_log: How many times this log those decisions are, if that is hardly worth waiting for.
     """
@@ -241,6 +242,7 @@ class NextStep:
     decisions: int = 0
     size: float | None = None
     is_on_new_log: bool = False
+    is_best_case: bool = False
     duration: str | None = None
     times_the_log: int | None = None
 

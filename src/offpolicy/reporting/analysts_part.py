@@ -6,9 +6,13 @@ from offpolicy.evaluation.results import EvaluationResult
 from offpolicy.learning.results import DemoGain, LearnSummary
 from offpolicy.reporting import glossary, headline, plots, summary, wording
 from offpolicy.reporting.plots import Mark
-from offpolicy.reporting.sections import Part, Plot, Section, axis_title, note
+from offpolicy.reporting.sections import Part, Plot, Section, note
 from offpolicy.reporting.summary import Grid, Sentence
 from offpolicy.reporting.units import Units
+
+
+def _axis_title(reward: str, is_loss: bool) -> str:
+    return f"{reward} ({'lower' if is_loss else 'higher'} is better)"
 
 
 def timeline_sections(evaluation: EvaluationResult) -> Iterator[Section]:
@@ -44,7 +48,7 @@ def _estimator_sections(evaluation: EvaluationResult) -> Iterator[Section]:
         f"{wording.interval_title(evaluation.level)}. These are on all the rows, and the verdict uses "
         f"{evaluation.estimator} in the periods that it compares. A wide disagreement calls for care."
     )
-    title = axis_title(wording.reward_of(evaluation, 20), details.is_loss)
+    title = _axis_title(wording.reward_of(evaluation, 20), details.is_loss)
     parts: list[Part] = [
         Sentence(summary.value_sentence(evaluation)),
         Plot(plots.intervals(marks, title), caption),
@@ -136,7 +140,7 @@ def learning_sections(learned: LearnSummary) -> Iterator[Section]:
     if behaviour := list(_behaviour_plots(learned)):
         yield Section("How it differs from the log", behaviour)
     if learned.demos:
-        title = axis_title(wording.shortened(learned._about.reward, 20), learned._is_loss)
+        title = _axis_title(wording.shortened(learned._about.reward, 20), learned._is_loss)
         yield _transfer_section(learned.demos, title)
     if learned.learning_curve:
         caption = (

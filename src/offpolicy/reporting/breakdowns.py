@@ -67,11 +67,11 @@ def against_the_decision(parts: Sequence[Part], evaluation: EvaluationResult) ->
     )
 
 
-def adding_up_note(evaluation: EvaluationResult) -> str:
-    """Say how the changes of some parts relate to the headline's."""
+def adding_up_note(evaluation: EvaluationResult, parts: str = "a column's changes") -> str:
+    """Say how the changes of some parts, which the sentence calls `parts`, relate to the headline's."""
     return (
         f"A change is that in {reward_of(evaluation)} against {baseline_of(evaluation)}, for each decision "
-        "there. Weighted by their shares, all the changes add up to the one at the top. The intervals "
+        f"there. Weighted by their shares, {parts} add up to the one at the top. The intervals "
         "hold all at once."
     )
 
@@ -150,7 +150,8 @@ def frontier_parts(evaluation: EvaluationResult) -> list[Sentence | Grid]:
     header = ["cost", "total cost", "customers reached", reward, wording.interval_title(evaluation.level)]
     header += ["untargeted", "total change"]
     note = (
-        "Each budget goes to those for whom a model expects most from it; untargeted, it goes out at random. "
+        "Each budget goes to those for whom a model expects most from it; untargeted, it goes out at "
+        "random, as far as that pays. "
         f"Totals are for {customers:,} customers with one decision each, as many as the log has. Those "
         f"reached get more than the cheapest action. The total change is that in {reward} against "
         f"{baseline_of(evaluation)}. The intervals hold all at once, and the decision is only on this policy."

@@ -188,7 +188,7 @@ def _what_the_baseline_is(evaluation: EvaluationResult) -> str:
         return ""
     sign = -1 if evaluation._details.is_loss else 1
     strongest = max(in_use, key=lambda other: -math.inf if other.value is None else sign * other.value)
-    versions = f"the {len(in_use):,} versions in use"
+    versions = f"the {len(in_use):,} in use"
     if strongest.name == name:
         return f"{shown} is the strongest of {versions}."
     if all(other.lift is not None and other.lift >= evaluation.lift for other in in_use):

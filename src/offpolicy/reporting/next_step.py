@@ -67,9 +67,14 @@ def _logging_more(step: NextStep, evaluation: EvaluationResult) -> str:
         return f"{action} That should be enough to judge it."
     if requirement.guard:
         guard = constraints.guard_name(requirement.guard, evaluation)
+        if step.is_best_case:
+            return (
+                f"learn a policy with more room within {guard}, or agree on a looser one. This one seems to "
+                f"have little or none. To see if it is met at the very best, {action}"
+            )
         return f"{action} If things are as they look, that would probably show {guard} to be met."
     other = _other_side(step, evaluation)
-    if requirement.comparison and requirement.comparison.lift == step.size:
+    if not step.is_best_case:
         return f"{action} If the gain over {other} is as large as it looks, that would probably show it."
     largest = Units.of_reward(evaluation).size(step.size)
     return (

@@ -1,8 +1,10 @@
 """What the terminal and a notebook show of `evaluate` and `learn`: the answer, then the analyst's part."""
 
+from collections.abc import Iterable
+
 from offpolicy.evaluation.results import EvaluationResult
 from offpolicy.learning.results import LearnSummary
-from offpolicy.reporting import breakdowns, summary, wording
+from offpolicy.reporting import breakdowns, glossary, summary, wording
 from offpolicy.reporting.summary import NAME_LETTERS, Grid, Sentence, Summary, sentences
 from offpolicy.reporting.wording import labels, shortened
 
@@ -28,6 +30,15 @@ def _comparisons(evaluation: EvaluationResult) -> list[Sentence | Grid]:
     ]
 
 
+def _terms(estimators: Iterable[str]) -> Sentence:
+    """Explain these estimators, and the other terms that a reader could not guess."""
+    text = (
+        f"{glossary.estimator_note(estimators)} Effective rows are those of a live test that would say as much. "
+        "A star marks the baseline, or the candidate that was kept. A report explains every other term."
+    )
+    return Sentence(text, tone="note")
+
+
 def summarise_evaluation(evaluation: EvaluationResult) -> Summary:
     """Summarise the result of `evaluate`."""
     digits = wording.digits_of(evaluation)
@@ -37,7 +48,7 @@ def summarise_evaluation(evaluation: EvaluationResult) -> Summary:
         estimates = ", ".join(f"{name} {digits(evaluation.estimates[name])}" for name in others)
         value += f" Other estimators: {estimates}."
     parts = [*_for_everyone(evaluation), ANALYSTS_PART, *_comparisons(evaluation), Sentence(value)]
-    return Summary(parts, evaluation.warnings)
+    return Summary([*parts, _terms(evaluation.estimates)], evaluation.warnings)
 
 
 def _behaviour_text(learned: LearnSummary) -> str:
@@ -76,4 +87,4 @@ def summarise_learning(learned: LearnSummary, evaluation: EvaluationResult | Non
         return Summary([*summary.untested(learned), *how], learned.warnings)
     value = Sentence(summary.value_sentence(evaluation))
     parts = [*_for_everyone(evaluation), ANALYSTS_PART, *how, *_comparisons(evaluation), value]
-    return Summary(parts, learned.warnings)
+    return Summary([*parts, _terms([evaluation.estimator])], learned.warnings)

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from offpolicy.data.notices import Notice
 from offpolicy.evaluation.analyses.leaderboard import RankedPolicies
 from offpolicy.evaluation.results import EvaluationResult, LogDescription
+from offpolicy.evaluation.targets import PolicyTarget
 from offpolicy.learning.results import LearnSummary
 from offpolicy.policies.policy import StochasticPolicy
 from offpolicy.reporting import wording
@@ -44,7 +45,7 @@ def report(
     Args:
         evaluation: The policy's evaluation, or None if it was learned with no test.
         learned: How the policy was learned, or None for a report of `evaluate`.
-        policy: The policy, if it is at hand. An embedding gets sections of its own.
+        policy: The learned policy, or None for the evaluation's own. An embedding gets sections of its own.
         command: The command or call that makes this page again.
     """
     from offpolicy.reporting import analysts_part, embeddings, sections, who_gets_what
@@ -72,6 +73,7 @@ def report(
         opening = [*untested(learned)]
         for_everyone = list(who_gets_what.of_untested(learned._choices))
         for_analysts = []
+    policy = policy or _evaluated_policy(evaluation)
     if policy is not None:
         for_everyone += embeddings.embedding_sections(policy, about)
     if learned is not None:
@@ -86,6 +88,12 @@ def report(
         command=command,
         seed=seed,
     )
+
+
+def _evaluated_policy(evaluation: EvaluationResult | None) -> StochasticPolicy | None:
+    """Return the policy of an evaluation, if it is at hand and is one that this library runs."""
+    breakdown = evaluation._details.breakdown if evaluation else None
+    return breakdown.target.policy if breakdown and isinstance(breakdown.target, PolicyTarget) else None
 
 
 def board_report(board: RankedPolicies, command: str) -> str:

@@ -43,6 +43,8 @@ WIDTH = 4.2
 """The width of every plot, in inches. On a phone's screen its text is then about 12 pixels high."""
 LINE_HEIGHT = 0.19
 """The height of a line of text, in inches."""
+ROUND_STEPS = (1, 2, 5, 10)
+"""The distances between an axis's ticks, but for a power of ten."""
 MOST_MAP_LABELS = 30
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -138,7 +140,7 @@ def _name_rows(axes: Axes, names: Sequence[str], height: float) -> Floats:
     axes.set_ylim(depth + 0.05, 0)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
     return np.array(tops)
 
 
@@ -151,24 +153,20 @@ def _in_percent(share: float, _: object = None) -> str:
 
 
 @_plot
-def intervals(
-    axes: Axes, marks: Sequence[Mark], axis_title: str, line: float | None = None, in_percent: bool = False
-) -> float:
-    """Draw estimates with their intervals, one in each row, and a `line` that marks no change."""
+def intervals(axes: Axes, marks: Sequence[Mark], axis_title: str, shows_zero: bool = False) -> float:
+    """Draw estimates with their intervals, one in each row. With `shows_zero`, a line marks no change."""
     strip = 0.2
     tops = _name_rows(axes, [mark.name for mark in marks], strip)
     for top, mark in zip(tops, marks, strict=True):
         middle = top + strip / 2
         colour = POLICY_COLOUR if mark.is_stressed else BASELINE_COLOUR
         axes.axhline(middle, color=GRID_COLOUR, linewidth=1, zorder=0)
-        if line is not None:
-            axes.plot([line, line], [top, top + strip], color=TEXT_COLOUR, linewidth=1)
+        if shows_zero:
+            axes.plot([0, 0], [top, top + strip], color=TEXT_COLOUR, linewidth=1)
         if mark.interval:
             axes.plot(mark.interval, [middle, middle], color=colour, linewidth=3, solid_capstyle="butt")
         axes.plot(mark.value, middle, "o", color=POLICY_COLOUR if mark.is_stressed else TEXT_COLOUR)
         axes.text(1, top - 0.02, mark.text, transform=axes.get_yaxis_transform(), ha="right", va="bottom")
-    if in_percent:
-        axes.xaxis.set_major_formatter(_in_percent)
     axes.margins(x=0.1)
     _set_titles(axes, axis_title)
     return 0.65 + axes.get_ylim()[0]
@@ -211,7 +209,7 @@ def frontier(
         axes.plot(*policy, "D", color=TEXT_COLOUR, label="this policy")
     if in_percent:
         axes.yaxis.set_major_formatter(_in_percent)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     _set_titles(axes, "cost a decision", reward)
     axes.grid()

@@ -50,14 +50,15 @@ def note(text: str) -> Sentence:
     return Sentence(text, tone="note")
 
 
-def axis_title(reward: str, is_loss: bool) -> str:
-    """Return the title of an axis of mean rewards."""
-    return f"{reward} ({'lower' if is_loss else 'higher'} is better)"
+def _as_change(lift: float, lift_interval: Interval, units: Units) -> tuple[float, Interval]:
+    """Return a lift and its interval as a plot of changes shows them."""
+    factor = units.scale * units.sign
+    low, high = sorted(factor * end for end in lift_interval)
+    return factor * lift, (low, high)
 
 
-def _as_changes(lift_interval: Interval, units: Units) -> Interval:
-    low, high = sorted(units.sign * end for end in lift_interval)
-    return low, high
+def _better_side(units: Units) -> str:
+    return f"{'Left' if units.sign < 0 else 'Right'} of the line is better."
 
 
 def _first_plot(evaluation: EvaluationResult) -> list[Plot]:
@@ -65,23 +66,16 @@ def _first_plot(evaluation: EvaluationResult) -> list[Plot]:
     comparison = headline.main_comparison(evaluation)
     if comparison is None:
         return []
-    before, after = comparison.value, evaluation.value
-    assert before is not None and after is not None and comparison.lift_interval is not None
+    assert comparison.lift is not None and comparison.lift_interval is not None
     units = Units.of_reward(evaluation)
-    low, high = _as_changes(comparison.lift_interval, units)
-    marks = [
-        Mark(capitalised(baseline_of(evaluation)), before, None, units.level(before)),
-        Mark(
-            capitalised(subject_of(evaluation)),
-            after,
-            (before + low, before + high),
-            units.level(after),
-            True,
-        ),
-    ]
-    title = axis_title(reward_of(evaluation, 20), evaluation._details.is_loss)
-    caption = "The bar is the range of the change. If it is clear of the line, the change is real."
-    return [Plot(plots.intervals(marks, title, line=before, in_percent=units.is_rate), caption)]
+    baseline = Mark(capitalised(baseline_of(evaluation)), 0.0, None, units.level(comparison.value))
+    change, interval = _as_change(comparison.lift, comparison.lift_interval, units)
+    policy = Mark(capitalised(subject_of(evaluation)), change, interval, units.level(evaluation.value), True)
+    caption = (
+        f"The bar is the range of the change in {reward_of(evaluation)}. {_better_side(units)} If the bar is "
+        "clear of the line, the change is real."
+    )
+    return [Plot(plots.intervals([baseline, policy], units.change_title, shows_zero=True), caption)]
 
 
 def opening(evaluation: EvaluationResult) -> list[Part]:
@@ -124,17 +118,19 @@ def board_opening(board: RankedPolicies) -> list[Part]:
             label = (
                 f"{capitalised(wording.policy_name(name))}: {wording.DECISIONS[standing.decision].lower()}"
             )
-            low, high = (units.scale * end for end in _as_changes(standing.lift_interval, units))
-            change = units.scale * units.sign * standing.lift
-            marks.append(Mark(label, change, (low, high), units.change(standing.lift), name == board._lead))
+            change, interval = _as_change(standing.lift, standing.lift_interval, units)
+            marks.append(Mark(label, change, interval, units.change(standing.lift), name == board._lead))
     answer = standings.board_sentences(board)
     if not marks:
         return list(answer)
     caption = (
-        f"The change in {reward_of(lead)} against {baseline_of(lead)}, with its range. "
-        f"{'Left' if units.sign < 0 else 'Right'} of the line is better."
+        f"The change in {reward_of(lead)} against {baseline_of(lead)}, with its range. {_better_side(units)}"
     )
-    return [*answer[:3], Plot(plots.intervals(marks, units.change_title, line=0), caption), *answer[3:]]
+    return [
+        *answer[:3],
+        Plot(plots.intervals(marks, units.change_title, shows_zero=True), caption),
+        *answer[3:],
+    ]
 
 
 def board_sections(board: RankedPolicies) -> Iterator[Section]:

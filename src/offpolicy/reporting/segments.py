@@ -68,7 +68,10 @@ def _segment_parts(explanation: Segments) -> list[Sentence | Grid]:
     return [
         Grid([*header, *breakdowns.change_titles(evaluation, units)], "lrrrl", rows),
         *sentences(breakdowns.against_the_decision(parts, evaluation)),
-        Sentence(f"{fidelity_sentence(explanation)} {breakdowns.adding_up_note(evaluation)}", tone="note"),
+        Sentence(
+            f"{fidelity_sentence(explanation)} {breakdowns.adding_up_note(evaluation, 'the changes')}",
+            tone="note",
+        ),
     ]
 
 

@@ -13,6 +13,7 @@ from offpolicy.reporting.summary import Grid, Sentence, Summary
 
 COLOURS = {"better": "green", "worse": "red", "inconclusive": "yellow", "unsupported": "magenta"}
 DECISION_COLOURS = {"ship": "green", "do-not-ship": "red", "keep-testing": "yellow", "untested": "default"}
+TONE_STYLES = {"heading": "bold underline", "next": "bold", "note": "dim"}
 
 
 def table(grid: Grid) -> Table:
@@ -40,8 +41,8 @@ def renderables(summary: Summary) -> Iterator[RenderableType]:
 
 def _style(sentence: Sentence) -> str:
     """Return the Rich style of a sentence. A decision to ship that has caveats is yellow, not green."""
-    if sentence.tone == "heading":
-        return "bold underline"
+    if sentence.tone in TONE_STYLES:
+        return TONE_STYLES[sentence.tone]
     needs_care = sentence.tone == "caution" and sentence.verdict in (None, "ship")
     colour = "yellow" if needs_care else DECISION_COLOURS.get(sentence.verdict or "", "")
     return f"bold {colour}" if sentence.verdict else colour

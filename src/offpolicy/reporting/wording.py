@@ -27,7 +27,7 @@ BUILT_IN_POLICIES = {
 """What a sentence calls each policy that has a fixed name."""
 NAMED_POLICIES = {
     "always": '"{}" for everyone',
-    "logger": "the version {}",
+    "logger": 'the version "{}"',
     "action": "the policy in the column {}",
     "probability": "the policy in the column {}",
     "python": "the model {}",
@@ -142,7 +142,7 @@ def policy_name(name: str) -> str:
 
 def name_in(evaluation: EvaluationResult, name: str) -> str:
     """Return a name as a sentence on this evaluation says it. A logger's own is never taken for syntax."""
-    return shortened(name, 80) if name in evaluation.loggers and name != WHOLE_LOG else policy_name(name)
+    return policy_name(f"logger:{name}" if name in evaluation.loggers and name != WHOLE_LOG else name)
 
 
 def subject_of(evaluation: EvaluationResult) -> str:
@@ -171,7 +171,7 @@ def gate_sentence(passed: bool | None) -> str | None:
     """Say whether `--require better` was met, if it was asked for."""
     if passed is None:
         return None
-    return "Required better: met." if passed else "Required better: not met."
+    return "The requirement to ship is met." if passed else "The requirement to ship is not met."
 
 
 def transfer_sentence(transfer: DemoGain) -> str:

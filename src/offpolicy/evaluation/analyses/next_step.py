@@ -52,7 +52,7 @@ def _step_for(requirement: Requirement, policy: MeasuredPolicy, test: LiftTest) 
 
 
 def _step_for_lift(requirement: Requirement, policy: MeasuredPolicy, test: LiftTest) -> NextStep:
-    """Plan for the lift as it looks or, if that is too small to show, for the largest possible one."""
+    """Plan to show that the policy beats a baseline: on more rows like these, or else in a live test."""
     contrast = test.contrast
     comparison = test.comparison
     if contrast is None or comparison.lift is None or comparison.lift_interval is None:
@@ -65,27 +65,22 @@ def _step_for_lift(requirement: Requirement, policy: MeasuredPolicy, test: LiftT
         least_lift = min(variant.total.value for variant in contrast.variants)
         bias = pilot.lift.bias + np.array([max(comparison.lift - least_lift, 0), 0])
         pilot = replace(pilot, lift=replace(pilot.lift, bias=bias))
-    if comparison.lift > 0:
-        step = _logging_more(requirement, policy, pilot, comparison.lift)
-        if step is None:  # what the log never shows could hide this lift, however long it grows
-            return _live_test(requirement, policy, comparison.lift)
-        if step.decisions < FAR_OFF * _as_decisions(pilot.rows, policy):
-            return step
-    return _logging_more(requirement, policy, pilot, largest) or _live_test(requirement, policy, largest)
+    step = _showing(requirement, policy, pilot, comparison.lift, largest)
+    return step or _live_test(requirement, policy, comparison.lift if comparison.lift > 0 else largest)
 
 
 def _step_for_guard(requirement: Requirement, policy: MeasuredPolicy, test: LiftTest) -> NextStep:
-    """Plan to show that a guard is met, if it looks as if it is."""
+    """Plan to show that a guard is met."""
     assert requirement.guard is not None
     guard = next(guard for guard in policy.config.guards if guard.text == requirement.guard.guard)
     room = policy.outcome_effects(test)[guard.column].room_within(guard)
     if room is None and test.comparison.lift_interval is None:
         return _step_without_figures(test.requirement, policy, test)
-    step = None
-    if room is not None and room.value > 0:
-        pilot = Pilot(_counted_rows(test), room, noise_allowance=room.unseen[0] - room.bias[0])
-        step = _logging_more(requirement, policy, pilot, room.value)
-    return step or NextStep("change", requirement)
+    if room is None:
+        return NextStep("change", requirement)
+    pilot = Pilot(_counted_rows(test), room, noise_allowance=room.unseen[0] - room.bias[0])
+    most_room = room.interval(policy.tester.confidence)[1]
+    return _showing(requirement, policy, pilot, room.value, most_room) or NextStep("change", requirement)
 
 
 def _counted_rows(test: LiftTest) -> int:
@@ -95,12 +90,22 @@ def _counted_rows(test: LiftTest) -> int:
     return int(sums.rows[sums.design.cells.in_stratum(factors) > 0].sum())
 
 
-def _logging_more(
-    requirement: Requirement, policy: MeasuredPolicy, pilot: Pilot, size: float
+def _showing(
+    requirement: Requirement, policy: MeasuredPolicy, pilot: Pilot, seen: float, largest: float
 ) -> NextStep | None:
-    """Return the rows that would show an effect of this size, or None if no number would."""
-    needed = pilot.rows_for(size, policy.tester.confidence)
-    return None if needed is None else _growing_to(needed, pilot.rows, requirement, policy, size)
+    """Plan to show an effect as large as it was `seen` or, if that is too small, the `largest` possible.
+
+    Return None if what the log never shows could hide the effect, however long it grows.
+    """
+    confidence = policy.tester.confidence
+    size = seen if seen > 0 else largest
+    needed = pilot.rows_for(size, confidence) if size > 0 else None
+    if needed is not None and needed > FAR_OFF * pilot.rows:
+        size = largest
+        needed = pilot.rows_for(size, confidence)
+    if needed is None:
+        return None
+    return replace(_growing_to(needed, pilot.rows, requirement, policy, size), is_best_case=size != seen)
 
 
 def _growing_to(
