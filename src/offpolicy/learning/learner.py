@@ -7,9 +7,11 @@ from typing import Any, Generic, TypeVar
 
 from offpolicy.data.arrays import Floats
 from offpolicy.data.notices import Notice
+from offpolicy.evaluation.analyses.ranking import RankedEvents
 from offpolicy.learning.results import CurvePoint, LearnedPolicy
 from offpolicy.learning.settings import LearnerSettings
 from offpolicy.learning.validation import Preference, leads_in_value
+from offpolicy.policies.demo_training import DemoTraining
 
 DataT = TypeVar("DataT")
 ModelT = TypeVar("ModelT")
@@ -32,6 +34,8 @@ class Fit(Generic[ModelT]):
         curve: The fit to the validation rows after each epoch.
         vectors: An embedding's item vectors, by domain ("demos" or "log").
         logger_weights: The weight that the objective gave to each logger, by name.
+        training: The state in which a recommender's training ended.
+        ranked: How well a recommender ranked the latest events, before it learned from them.
         notices: Warnings for the user.
         description: Replaces the learner's description, where that depends on the fit.
         packaged: The finished policy, from a learner whose policy is not just the softmax of `model`.
@@ -45,6 +49,8 @@ class Fit(Generic[ModelT]):
     curve: list[CurvePoint] = field(default_factory=list)
     vectors: dict[str, Floats] = field(default_factory=dict)
     logger_weights: dict[str, float] = field(default_factory=dict)
+    training: DemoTraining | None = None
+    ranked: RankedEvents | None = None
     notices: list[Notice] = field(default_factory=list)
     description: str | None = None
     packaged: LearnedPolicy | None = None

@@ -24,7 +24,7 @@ from offpolicy.learning.linear.clone import Clone
 from offpolicy.learning.linear.crm import Crm
 from offpolicy.learning.linear.dr import DoublyRobust
 from offpolicy.learning.linear.wcrm import Wcrm
-from offpolicy.learning.request import AUTO, Request
+from offpolicy.learning.request import AUTO, RECOMMENDER_METHOD, Request
 from offpolicy.learning.results import LearnedPolicy, RowCounts
 from offpolicy.learning.selection import ModelSelection
 from offpolicy.logs.loading.demos import DemoData
@@ -128,7 +128,12 @@ def select_on_demos(
     """Run model selection on demos alone. Return the policy, and how the pairs were divided."""
     from offpolicy.learning.items.demo_problem import DemoProblem
     from offpolicy.learning.items.nce_demos import NceDemos
+    from offpolicy.learning.items.recommender.learner import NceBlend
+    from offpolicy.learning.items.recommender.problem import RecommenderProblem
 
+    if request.method in (AUTO, RECOMMENDER_METHOD):
+        recommending = RecommenderProblem(demos, request, threads, progress)
+        return ModelSelection(recommending, [NceBlend(recommending)]).run(), recommending.row_counts()
     problem = DemoProblem(demos, request, threads, progress)
     learned = ModelSelection(problem, [NceDemos(problem)]).run()
     held = int(problem.embedder.is_held_out.sum()) if learned.folds else 0

@@ -14,6 +14,8 @@ Record = TypeVar("Record")
 
 AUTO = "auto"
 """The method that tries every learner which suits the log."""
+RECOMMENDER_METHOD = "nce-blend"
+"""The method that `AUTO` takes for demos alone."""
 REWARD_MODEL_METHODS = (AUTO, "trees")
 """The methods that can follow a reward model, and so can learn slates, amounts and constrained policies."""
 TEST_SHARE = 0.2

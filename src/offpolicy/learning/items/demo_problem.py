@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from offpolicy.actions import CHOICE
-from offpolicy.data.arrays import Floats
+from offpolicy.data.arrays import Floats, Table
 from offpolicy.data.workers import Progress, Threads
 from offpolicy.errors import require
 from offpolicy.learning.embeddings.pairs import HeldPairs
@@ -39,10 +39,7 @@ class DemoProblem(Problem[EmbeddingTables]):
     temperatures = (1.0,)
 
     def __init__(self, demos: DemoData, request: Request, threads: Threads, progress: Progress) -> None:
-        require(
-            not request.given.memory or demos.depth.any(),
-            "--memory needs sequences of three items or more, and these demos are single pairs.",
-        )
+        check_memory(request, demos)
         super().__init__(request, threads, progress, folds=[ONLY_FOLD])
         self.embedder = DemoEmbedder(demos, demos.items, request.seed, threads, progress)
 
@@ -67,9 +64,24 @@ class DemoProblem(Problem[EmbeddingTables]):
         """Turn the final fit into a policy over the demos' items, and any known by features alone."""
         demos = self.embedder.data
         scorer = EmbeddingScorer(demos.items, fit.model, None, fit.vectors)
-        features = demos.action_features
-        if features is not None:
-            was_seen = np.arange(len(demos.items) + 1) < len(demos.items)  # the last is the unknown item
-            scorer = scorer.described(Catalogue.of(demos.items, features), was_seen, features)
-        schema = Schema({}, item="item", history=HISTORY if fit.model.memory else None)
-        return LearnedPolicy(StochasticPolicy(schema, CHOICE, scorer, winner.temperature))
+        return LearnedPolicy(policy_of_demos(scorer, demos.action_features, winner.temperature))
+
+
+def check_memory(request: Request, demos: DemoData) -> None:
+    """Refuse a memory where the demos have no history to learn it from."""
+    require(
+        not request.given.memory or demos.depth.any(),
+        "--memory needs sequences of three items or more, and these demos are single pairs.",
+    )
+
+
+def policy_of_demos(scorer: EmbeddingScorer, features: Table | None, temperature: float) -> StochasticPolicy:
+    """Return the policy of a scorer that learned from demos, with any items known by `features` alone."""
+    if features is not None:
+        size = len(scorer.items)
+        was_seen = np.ones(size, bool) if scorer.training is None else scorer.training.plays > 0
+        was_seen = np.append(was_seen, False)  # the last row is the unknown item
+        scorer = scorer.described(Catalogue.of(scorer.items, features), was_seen, features)
+    has_history = scorer.tables.reach or scorer.skips_seen
+    schema = Schema({}, item="item", history=HISTORY if has_history else None)
+    return StochasticPolicy(schema, CHOICE, scorer, temperature)

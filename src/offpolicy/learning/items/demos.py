@@ -23,6 +23,15 @@ LEAST_SEQUENCES = 50
 """With fewer sequences than this, single pairs are held out instead of whole sequences."""
 OVERSAMPLING = 5
 """This many times as many pairs are held out as are scored, so that those come from many sequences."""
+MOST_REPEAT_SHARE = 0.01
+"""Demos hardly ever repeat an item if no more than this share of their events do."""
+
+
+def hardly_repeat(demos: DemoData) -> bool:
+    """Say whether people hardly ever come back to an item. Single pairs of items cannot show that."""
+    interactions = demos.interactions
+    can_tell = interactions.are_baskets or bool(demos.depth.any())
+    return can_tell and interactions.repeat_share() <= MOST_REPEAT_SHARE
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class NceDemos(Learner[DemoData, EmbeddingTables, DemoSettings]):
             self.request.applied_to(DemoSettings(l2=self.embedder.usual_l2)),
             steps=SEARCH_STEPS if len(self.embedder.data) <= TUNING_PAIRS else (),
             is_final=None not in (given.l2, given.epochs) or self.embedder.held_pairs is None,
-            prefers=_gains_likelihood,
+            prefers=gains_likelihood,
         )
         return [configuration]
 
@@ -72,7 +72,7 @@ class NceDemos(Learner[DemoData, EmbeddingTables, DemoSettings]):
         return Fit(tables, settings=replace(settings, epochs=trained.epochs), curve=trained.curve)
 
 
-def _gains_likelihood(
+def gains_likelihood(
     challenger: ValidationTrial, best: ValidationTrial, validation: Validation, errors: float
 ) -> bool:
     """Say whether the challenger gains more than a seed could. The sampling error here is far smaller."""

@@ -6,7 +6,7 @@ from offpolicy.errors import one_of, require
 from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.learning.direct.rules import RuleLearner
 from offpolicy.learning.registry import ITEM_METHODS, feature_methods
-from offpolicy.learning.request import AUTO, REWARD_MODEL_METHODS, Request
+from offpolicy.learning.request import AUTO, RECOMMENDER_METHOD, REWARD_MODEL_METHODS, Request
 from offpolicy.logs.loading.demos import DemoData
 from offpolicy.logs.log import LogData
 from offpolicy.options.judging import JudgingOptions
@@ -27,14 +27,17 @@ def check_judging(request: Request, judging: JudgingOptions, has_log: bool) -> N
 def check_method(request: Request, log: LogData | None, demos: DemoData | None) -> None:
     """Refuse a method that is unknown, or that does not learn from this kind of context."""
     method = request.method
-    one_of("--method", method, (AUTO, *feature_methods(), *ITEM_METHODS))
+    one_of("--method", method, (AUTO, *feature_methods(), *ITEM_METHODS, RECOMMENDER_METHOD))
     needs_features = method in feature_methods()
     if log is None:
         require(
-            not needs_features, f"`--method {method}` needs a log. Demos alone are fitted by nce-likelihood."
+            not needs_features, f"`--method {method}` needs a log. Demos alone are fitted by an nce method."
         )
         require(not request.given.alpha, "--alpha is the weight of the log, so above 0 it needs one.")
         return
+    require(
+        method != RECOMMENDER_METHOD, f"`--method {method}` learns from demos alone. Beside a log, use auto."
+    )
     item_column = log.roles.columns.get("item")
     if item_column:
         require(

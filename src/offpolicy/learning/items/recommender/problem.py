@@ -1,0 +1,196 @@
+"""The learning problem of a recommender: its events, what it goes on from, and the policy that it becomes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from offpolicy.data.arrays import Bools, Floats
+from offpolicy.data.ids import Vocabulary
+from offpolicy.data.seeds import Stream
+from offpolicy.data.workers import Progress, Threads
+from offpolicy.errors import require
+from offpolicy.learning.embeddings.pairs import HeldPairs, Pairs
+from offpolicy.learning.embeddings.trainer import INITIAL_SQUARES
+from offpolicy.learning.items.demo_problem import ONLY_FOLD, check_memory, policy_of_demos
+from offpolicy.learning.items.demos import hardly_repeat
+from offpolicy.learning.items.recommender.annealing import Checkpoint
+from offpolicy.learning.items.recommender.blending import Blend, within_memory
+from offpolicy.learning.items.recommender.counting import Counts
+from offpolicy.learning.items.recommender.holdout import Holdout
+from offpolicy.learning.learner import Fit
+from offpolicy.learning.problem import Problem
+from offpolicy.learning.request import Request
+from offpolicy.learning.results import LearnedPolicy, RowCounts
+from offpolicy.learning.validation import Validation, ValidationTrial
+from offpolicy.logs.loading.demo_sketch import DemoSketch
+from offpolicy.logs.loading.demos import DemoData
+from offpolicy.models.scoring.embedding import EmbeddingTables
+from offpolicy.policies.embedding import EmbeddingScorer
+from offpolicy.policies.file import StoredPolicy
+
+VALIDATION_PAIRS = 3_000
+"""The most held-out pairs that are scored after each round."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """An earlier recommender, taken apart so that it can go on learning.
+
+    Attributes:
+        scorer: Its scorer.
+        checkpoint: Its embedding, without the blend.
+        counts: Its counts.
+        blend: Its weights.
+        sketch: Its sketch of the events that it learned from.
+        reach: The number of earlier items that its links look at.
+    """
+
+    scorer: EmbeddingScorer
+    checkpoint: Checkpoint
+    counts: Counts
+    blend: Blend
+    sketch: DemoSketch
+    reach: int
+
+    @staticmethod
+    def of(stored: StoredPolicy) -> "Start":
+        """Take apart a policy that `nce-blend` learned. It may have further items, known by features."""
+        scorer = stored.policy.scorer
+        assert isinstance(scorer, EmbeddingScorer)
+        training = scorer.training
+        links = scorer.tables.links
+        assert training is not None and links is not None
+        blend = Blend(training.embedding_weight, training.popularity_weight, links.weights)
+        tables = within_memory(blend.removed_from(scorer.tables, training.plays), stored.settings["memory"])
+        untrained = (0, len(scorer.items) - len(training.plays))
+        checkpoint = Checkpoint(
+            tables,
+            noise=np.pad(training.noise, untrained, constant_values=1),
+            squares=np.pad(training.squares, [(0, 0), untrained], constant_values=INITIAL_SQUARES),
+        )
+        counts = Counts.in_links(links, training.plays, training.link_scales)
+        return Start(scorer, checkpoint, counts, blend, training.sketch, links.reach)
+
+    def with_absent_items_kept(self, trained: Checkpoint, plays: Floats) -> Checkpoint:
+        """Give the items that had no new play their earlier rows back, in place, and return the checkpoint.
+
+        As negatives and under the penalty they would fade, although the new events say nothing of them.
+        """
+        before = self.checkpoint
+        earlier_plays = np.pad(self.counts.plays, (0, len(before.noise) - len(self.counts.plays)))
+        absent = np.flatnonzero(plays[: len(earlier_plays)] == earlier_plays)
+        for name in ("context", "action", "earlier"):
+            if getattr(before.tables, name) is not None:
+                getattr(trained.tables, name)[absent] = getattr(before.tables, name)[absent]
+        trained.tables.bias[absent] = before.tables.bias[absent] + np.log(
+            before.noise.sum() / trained.noise.sum()
+        )
+        trained.squares[:, absent] = before.squares[:, absent]
+        return trained
+
+
+class RecommenderProblem(Problem[EmbeddingTables]):
+    """Learn a recommender from demos. Embeddings are judged by the likelihood of some of the latest pairs.
+
+    Attributes:
+        demos: The demos.
+        start: The recommender to go on from, if any.
+        items: The items of the start, and then the demos' others.
+        is_new: For each event, whether the start has not learned from it.
+        is_unordered: Whether a context is a basket.
+        skips_seen: Whether what a context has had already is passed over.
+        holdout: The latest of the new events, or None if they are too few.
+        temperatures: Only 1, at which the policy is the fitted distribution of the next item.
+    """
+
+    temperatures = (1.0,)
+
+    def __init__(self, demos: DemoData, request: Request, threads: Threads, progress: Progress) -> None:
+        super().__init__(request, threads, progress, folds=[ONLY_FOLD])
+        interactions = demos.interactions
+        self.demos = demos
+        self.start = None if request.warm_start is None else Start.of(request.warm_start)
+        if self.start is None:
+            check_memory(request, demos)
+            self.items: Vocabulary = demos.items
+            self.is_new: Bools = np.ones(len(interactions), bool)
+            self.is_unordered = interactions.are_baskets and request.given.memory != 0
+            self.skips_seen = hardly_repeat(demos)
+        else:
+            self.items = self.start.scorer.items.extended(demos.items)
+            self.is_new = self.start.sketch.later_events(interactions)
+            self.is_unordered = self.start.scorer.is_unordered
+            self.skips_seen = self.start.scorer.skips_seen
+        require(self.is_new[demos.event].any(), "--warm-start has learned from all of these demos already.")
+        self.holdout = Holdout.of(interactions, self.is_new, request.seed)
+
+    @cached_property
+    def sketch(self) -> DemoSketch:
+        """The sketch of the demos' events, together with those of the start."""
+        sketch = DemoSketch.of(self.demos.interactions)
+        return sketch if self.start is None else self.start.sketch + sketch
+
+    @cached_property
+    def _pairs(self) -> Pairs:
+        history = self.demos.histories(self.items)
+        return Pairs(
+            history.plays, self.items.translate(self.demos.items, self.demos.action), history=history
+        )
+
+    def pairs_of(self, is_chosen: Bools) -> Pairs:
+        """Return the pairs whose next item is one of these events. Their histories are left whole."""
+        return self._pairs[is_chosen[self.demos.event]]
+
+    def noise_of(self, is_chosen: Bools) -> Floats:
+        """Count each item as the next one in these events and in those of the start, and add 1."""
+        counts = np.bincount(self._pairs.action[is_chosen[self.demos.event]], minlength=len(self.items))
+        before = np.zeros(0) if self.start is None else self.start.checkpoint.noise
+        return np.asarray(counts + np.pad(before, (0, len(counts) - len(before)), constant_values=1))
+
+    def counts_of(self, is_chosen: Bools) -> Counts:
+        """Count the links in these events, and add them to those of the start."""
+        events = self.demos.interactions.only(is_chosen).known_to(self.items)
+        return Counts.of(events, self.is_unordered, self.start.counts if self.start else None)
+
+    @cached_property
+    def held_pairs(self) -> HeldPairs | None:
+        """The tuning pairs whose next item came earlier too, or None if there is none."""
+        if self.holdout is None:
+            return None
+        pairs = self.pairs_of(self.holdout.is_tuning)
+        pairs = pairs[self.noise_of(self.holdout.is_earlier)[pairs.action] > 1]
+        rng = Stream.HELD_DEMOS.generator(self.request.seed)
+        sample = pairs[rng.permutation(len(pairs))[:VALIDATION_PAIRS]]
+        return HeldPairs(sample, len(self.items), rng) if len(sample) else None
+
+    @cached_property
+    def validation(self) -> Validation:
+        """The paired comparisons on the held-out pairs, each of which counts as a unit of its own."""
+        assert self.held_pairs is not None
+        count = len(self.held_pairs.pairs)
+        return Validation(weights={ONLY_FOLD: np.ones(count)}, units={ONLY_FOLD: np.arange(count)})
+
+    def values(self, model: EmbeddingTables, fold: int, temperatures: Sequence[float]) -> Floats:
+        """Return the log-likelihood of each held-out pair, with shape (1, pairs)."""
+        assert self.held_pairs is not None
+        return self.held_pairs.log_likelihoods(model)[None]
+
+    def package(
+        self, fit: Fit[EmbeddingTables], winner: ValidationTrial, trials: Sequence[ValidationTrial]
+    ) -> LearnedPolicy:
+        """Turn the final fit into a policy, with the ranking figures of the model before it."""
+        scorer = replace(self.scorer_of(fit.model), vectors=fit.vectors, training=fit.training)
+        policy = policy_of_demos(scorer, self.demos.action_features, winner.temperature)
+        return LearnedPolicy(policy, ranked=fit.ranked)
+
+    def scorer_of(self, tables: EmbeddingTables) -> EmbeddingScorer:
+        """Return the scorer of a model of these items."""
+        return EmbeddingScorer(self.items, tables, skips_seen=self.skips_seen, is_unordered=self.is_unordered)
+
+    def row_counts(self) -> RowCounts:
+        """Count the new pairs that the first model learned from, and those that were held out from it."""
+        new = int(np.count_nonzero(self.is_new[self.demos.event]))
+        held = int(np.count_nonzero(self.holdout.is_held[self.demos.event])) if self.holdout else 0
+        return RowCounts(train=new - held, validation=held, test=0)
