@@ -10,7 +10,7 @@ import pyarrow as pa
 from offpolicy.actions.choice import best_slots
 from offpolicy.api.predictor import Predictor
 from offpolicy.api.reading import Demos, Log, usable
-from offpolicy.data.arrays import Floats, Table
+from offpolicy.data.arrays import BLOCK_CELLS, Floats, Table, blocks
 from offpolicy.data.notices import listed
 from offpolicy.data.sources.base import key
 from offpolicy.errors import InputError, require, warn
@@ -96,9 +96,12 @@ def log_likelihood_of_demos(scorer: EmbeddingScorer, demos: Demos) -> float:
     """Return the mean of log P(action | item) over the pairs of some demos."""
     data = demos._data
     histories = data.histories(scorer.items)
-    queries = Queries(histories.plays, histories.codes(scorer.tables.reach))
     actions = scorer.items.translate(data.items, data.action)
-    return float(scorer.tables.log_conditional(queries, actions).mean())
+    total = 0.0
+    for rows in blocks(len(data), 1 + scorer.tables.reach, 16 * BLOCK_CELLS):
+        queries = Queries(histories.plays[rows], histories[rows].codes(scorer.tables.reach))
+        total += scorer.tables.log_conditional(queries, actions[rows]).sum()
+    return float(total / len(data))
 
 
 def log_likelihood_of_log(policy: StochasticPolicy, scorer: EmbeddingScorer, log: Log) -> float:

@@ -28,9 +28,11 @@ from offpolicy.learning.request import AUTO, RECOMMENDER_METHOD, Request
 from offpolicy.learning.results import LearnedPolicy, RowCounts
 from offpolicy.learning.selection import ModelSelection
 from offpolicy.logs.loading.demos import DemoData
+from offpolicy.policies.embedding import EmbeddingScorer
 
 if TYPE_CHECKING:
     from offpolicy.learning.items.learner import ItemLearner
+    from offpolicy.learning.items.prior import Prior
 
 LearnerT = TypeVar("LearnerT", bound=Learner[Any, Any, Any])
 
@@ -110,7 +112,7 @@ def _select_on_items(job: TrainingJob, demos: DemoData | None) -> LearnedPolicy:
     from offpolicy.learning.items.nce_likelihood import NceLikelihood
     from offpolicy.learning.items.problem import ItemProblem
 
-    data = ItemData(job, demos)
+    data = ItemData(job, demos, _prior(job, demos))
     # With no weight on the log, every method comes to the likelihood of the demos.
     method = NceLikelihood.name if job.request.ignores_log else job.request.method
     learners = taking_part(item_learners(), method, data)
@@ -120,6 +122,28 @@ def _select_on_items(job: TrainingJob, demos: DemoData | None) -> LearnedPolicy:
         has_direct_learner=any(learner.is_direct for learner in learners),
     )
     return ModelSelection(problem, [learner(problem) for learner in learners]).run()
+
+
+def _prior(job: TrainingJob, demos: DemoData | None) -> "Prior | None":
+    """Return the policy of a warm start. A recommender first learns whatever is new to it in the demos."""
+    from offpolicy.learning.items.prior import Prior
+
+    start = job.request.warm_start
+    if start is None:
+        return None
+    scorer = start.policy.scorer
+    assert isinstance(scorer, EmbeddingScorer)
+    if start.method == "nce-reward" and start.rewards is not None:
+        return Prior(scorer, reward_span=abs(start.rewards["scorer"]["span"]))
+    if (
+        demos
+        and scorer.training
+        and scorer.training.sketch.later_events(demos.interactions)[demos.event].any()
+    ):
+        request = Request(seed=job.request.seed, warm_start=start)
+        scorer = select_on_demos(demos, request, job.threads, job.progress)[0].policy.scorer
+        assert isinstance(scorer, EmbeddingScorer)
+    return Prior(scorer)
 
 
 def select_on_demos(

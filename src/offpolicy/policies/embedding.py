@@ -43,6 +43,7 @@ def queries_of(contexts: Contexts, items: Vocabulary, memory: int, listener: Use
         item=contexts.items_in(items),
         history=contexts.history.codes_in(items, memory) if contexts.history and memory else None,
         listener=listener.encode(contexts) if listener and contexts.features else None,
+        position=contexts.position,
     )
 
 
@@ -170,6 +171,7 @@ class EmbeddingScorer(ItemScorer):
             score=lambda rows, eligible: self.tables.scores(queries[rows], eligible),
             default_eligible=None if support is None else lambda: support[queries.item],
             scores_unknown=True,
+            ignores_eligible=True,
             seen=seen_items(contexts) if self.skips_seen else None,
         )
 
@@ -312,6 +314,7 @@ class PairRewardScorer(ItemScorer):
         span: What the prediction is multiplied by before that.
         binary: Whether the link is logistic, and not the identity.
         moods: The main effect of each encoded user feature, if it has any.
+        positions: The main effect of each position in a slate, against the top one. Lower ones get the last.
     """
 
     level: Floats
@@ -319,12 +322,15 @@ class PairRewardScorer(ItemScorer):
     span: float
     binary: bool
     moods: Floats | None = None
+    positions: Floats | None = None
 
     def rewards(self, queries: Queries, eligible: Ints | None) -> Floats:
         """Predict the reward of these padded codes in each row, or of every item for None."""
         main_effects = self.level[queries.item]
         if self.moods is not None and queries.listener is not None:
             main_effects = main_effects + queries.listener @ self.moods
+        if self.positions is not None and queries.position is not None:
+            main_effects = main_effects + self.positions.take(queries.position, mode="clip")
         margins = self.tables.scores(queries, eligible) + main_effects[:, None]
         return self.offset + self.span * (sigmoid(margins) if self.binary else margins)
 
@@ -353,6 +359,7 @@ class PairRewardScorer(ItemScorer):
             "span": self.span,
             "binary": self.binary,
             "moods": self.moods,
+            "positions": self.positions,
         }
 
     @staticmethod
@@ -366,5 +373,6 @@ class PairRewardScorer(ItemScorer):
             span=record["span"],
             binary=record["binary"],
             moods=record.get("moods"),
+            positions=record.get("positions"),
         )
         return scorer._with_optional_parts(record)

@@ -149,7 +149,7 @@ class StochasticPolicy:
 
         scorer_codes = scoring.actions.translate(vocabulary, codes)
         is_scored = codes >= 0 if scoring.scores_unknown else scorer_codes >= 0
-        scores = scoring.score(rows, None if eligible is None else scorer_codes)
+        scores = scoring.score(rows, None if eligible is None and scoring.ignores_eligible else scorer_codes)
         scores = np.where(is_scored, scores / self.temperature, -np.inf)
         scores[scores.max(axis=1) == -np.inf] = 0
         return self._exploring_within_budget(self.space.distribution(scores, vocabulary, codes))

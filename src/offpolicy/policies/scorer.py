@@ -23,6 +23,7 @@ class Scoring:
             empty set, is every action.
         scores_unknown: Whether the score of the code -1 is that of an action never met. Otherwise it
             means nothing.
+        ignores_eligible: Whether an action's score is the same whichever others are eligible.
         seen: The actions that each row has had already, which are passed over while any other is left.
     """
 
@@ -30,6 +31,7 @@ class Scoring:
     score: Callable[[Ints, Ints | None], Floats]
     default_eligible: Callable[[], Sets] | None = None
     scores_unknown: bool = False
+    ignores_eligible: bool = False
     seen: Sets | None = None
 
 

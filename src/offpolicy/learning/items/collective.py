@@ -10,6 +10,7 @@ import numpy as np
 from offpolicy.data.seeds import Stream
 from offpolicy.learning.embeddings.pairs import HeldPairs, Pairs
 from offpolicy.learning.embeddings.trainer import LEAST_GAIN, EmbeddingConfig, Trained, Trainer, train
+from offpolicy.learning.items.data import ItemData
 from offpolicy.learning.items.learner import ItemLearner, ItemSettings
 from offpolicy.learning.learner import Configuration, Fit, SearchStep
 from offpolicy.learning.settings import rounded
@@ -41,6 +42,11 @@ class CollectiveSettings(EmbeddingConfig, ItemSettings):
 
 class CollectiveLearner(ItemLearner[CollectiveSettings]):
     """The learner for either of the paper's objectives, which differ only in the pairs that the log gives."""
+
+    @classmethod
+    def suits(cls, data: ItemData) -> bool:
+        """Say whether the log is one that the paper's objectives know: no slates, and no warm start."""
+        return not data.job.log.space.is_slate and data.prior is None
 
     @abstractmethod
     def log_pairs(self) -> Pairs:

@@ -10,6 +10,8 @@ from offpolicy.data.arrays import Floats, Index, Ints, Table
 from offpolicy.data.cells.kinds import Kinds
 from offpolicy.data.ids import Vocabulary
 from offpolicy.learning.embeddings.reward import terms
+from offpolicy.learning.items.prior import Prior
+from offpolicy.logs.batches.histories import MOST_MEMORY
 from offpolicy.logs.batches.rows import Contexts
 from offpolicy.models.encoding.descriptions import Catalogue
 from offpolicy.models.encoding.users import UserEncoder
@@ -30,6 +32,7 @@ class ItemContexts:
         memory: The number of earlier items to look at; 0 if the log has no usable history.
         kinds: The user features that a policy may use, with their kinds.
         action_features: The table that describes the items, if there is one.
+        prior: The policy that a warm start goes on from, if any.
     """
 
     contexts: Contexts
@@ -37,6 +40,7 @@ class ItemContexts:
     memory: int
     kinds: Kinds
     action_features: Table | None
+    prior: Prior | None = None
 
     @cached_property
     def _sample(self) -> Contexts:
@@ -44,8 +48,18 @@ class ItemContexts:
 
     @cached_property
     def user_encoder(self) -> UserEncoder | None:
-        """The encoder of all the user features, or None if there are none."""
-        return UserEncoder.fit(self._sample, self.kinds)
+        """The encoder of all the user features, or None if there are none. A warm start keeps its own."""
+        return self.inherited_encoder or UserEncoder.fit(self._sample, self.kinds)
+
+    @property
+    def inherited_encoder(self) -> UserEncoder | None:
+        """The encoder of the user features that a warm start already has weights for."""
+        return self.prior.scorer.listener if self.prior else None
+
+    @property
+    def fits_history_vectors(self) -> bool:
+        """Whether earlier items get vectors. An earlier reward model has its own, which are not added to."""
+        return self.memory > 0 and (self.prior is None or self.prior.reward_span is None)
 
     def user_encoder_of(self, features: Collection[str]) -> UserEncoder | None:
         """Return an encoder of only these features, which gives them the same columns as `user_encoder`."""
@@ -65,7 +79,8 @@ class ItemContexts:
     def queries(self, rows: Index) -> Queries:
         """Return the contexts of these rows, encoded as an embedding scores them."""
         contexts = replace(self.contexts, eligible=None)[rows]
-        return queries_of(contexts, self.items, self.memory, self.user_encoder)
+        reach = min(self.prior.scorer.tables.reach, MOST_MEMORY) if self.prior else 0
+        return queries_of(contexts, self.items, max(self.memory, reach), self.user_encoder)
 
     @cached_property
     def _feature_vectors(self) -> Floats | None:
@@ -90,6 +105,7 @@ class ItemContexts:
         candidates: list[terms.RewardTerm] = []
         if self.memory:
             candidates.append(terms.HistoryRepeats(self.memory))
+        if self.fits_history_vectors:
             candidates += [terms.HistorySimilarity(self.memory, space) for space in spaces]
             if demos:
                 candidates.append(terms.DemoScore(demos))

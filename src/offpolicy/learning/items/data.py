@@ -8,12 +8,18 @@ import numpy as np
 from offpolicy.data.arrays import Bools
 from offpolicy.data.ids import Sets, Vocabulary
 from offpolicy.learning.items.contexts import ItemContexts
-from offpolicy.learning.items.demos import DemoEmbedder
+from offpolicy.learning.items.demos import DemoEmbedder, hardly_repeat
+from offpolicy.learning.items.prior import Prior
 from offpolicy.learning.job import TrainingJob
+from offpolicy.learning.request import AUTO
 from offpolicy.logs.batches.histories import HISTORY, USUAL_MEMORY, Windows
+from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.loading.demos import DemoData
-from offpolicy.policies.embedding import ItemScorer
+from offpolicy.policies.embedding import ItemScorer, seen_items
 from offpolicy.policies.policy import StochasticPolicy
+
+REPEAT_ERRORS = 3
+"""The standard errors by which repeats must earn more than the mean for the log to overrule the demos."""
 
 
 class ItemData:
@@ -23,6 +29,7 @@ class ItemData:
         job: The rows, and what was asked.
         items: Every item of the log and of the demos. The log's actions come first, and keep their codes.
         item: The code of each row's context item.
+        prior: The policy that a warm start goes on from, if any. Its items are among `items`.
         mean_reward: The mean logged reward.
         demos: The demos, or None if there are none to use.
         memory: The number of earlier items that a model with demos looks at. The demos have a history even
@@ -30,12 +37,15 @@ class ItemData:
         contexts: The rest of each row's context.
     """
 
-    def __init__(self, job: TrainingJob, demos: DemoData | None) -> None:
+    def __init__(self, job: TrainingJob, demos: DemoData | None, prior: Prior | None = None) -> None:
         log = job.log
         if job.request.ignores_demos:
             demos = None
         self.job = job
         self.items = log.actions.extended(log.reader.items)
+        self.prior = prior
+        if prior is not None:
+            self.items = self.items.extended(prior.scorer.items)
         self.demos: DemoEmbedder | None = None
         if demos:
             self.items = self.items.extended(demos.items)
@@ -55,6 +65,7 @@ class ItemData:
             memory=self.memory if has_history else 0,
             kinds={} if log.roles.estimates_propensity else log.kinds,
             action_features=action_features,
+            prior=prior,
         )
 
     def is_outside(self, fold: int | None) -> Bools:
@@ -81,9 +92,20 @@ class ItemData:
         rows = self.job.rows
         is_kept = self.is_outside(fold)
         shown = (rows.contexts.eligible or rows.action)[is_kept]
-        return Sets.from_pairs(
-            len(self.items) + 1, self.item[is_kept][shown.owners()], shown.codes, self.items
-        )
+        after = self.item[is_kept][shown.owners()]
+        support = Sets.from_pairs(len(self.items) + 1, after, shown.codes, self.items)
+        return support if self.prior is None else self.prior.with_own_support(support)
+
+    @cached_property
+    def skips_seen(self) -> bool:
+        """Whether a policy passes over what was seen, as the demos do, unless repeats pay in the log."""
+        request = self.job.request
+        if self.prior is not None:
+            is_unusual = self.prior.scorer.skips_seen
+        else:
+            may_skip = request.method in (AUTO, "nce-reward")  # the paper's own objectives know no such rule
+            is_unusual = may_skip and self.demos is not None and hardly_repeat(self.demos.data)
+        return is_unusual and not _repeats_pay(self.job.rows)
 
     def policy(self, scorer: ItemScorer, temperature: float = 1.0) -> StochasticPolicy:
         """Return the policy of a scorer, whose contexts need only the columns that the scorer uses."""
@@ -92,9 +114,20 @@ class ItemData:
             schema = self.job.schema(encoder.kinds, needs_time=any(date.is_aged for date in encoder.dates))
         else:
             schema = self.job.schema({})
-        if scorer.tables.memory:
+        if scorer.tables.reach or self.skips_seen:
             schema = replace(schema, history=self.job.log.roles.columns.get(HISTORY, HISTORY))
         return StochasticPolicy(schema, self.job.log.space, scorer, temperature)
+
+
+def _repeats_pay(rows: Rows) -> bool:
+    """Say whether the rows whose action was seen before clearly earned more than the mean."""
+    seen = seen_items(rows.contexts)
+    is_repeat = seen.has(np.arange(len(rows)), rows.action.into(seen.vocabulary).codes)
+    repeats = rows.reward[is_repeat]
+    if not len(repeats):
+        return False
+    error = rows.reward.std() / np.sqrt(len(repeats))
+    return bool(repeats.mean() - rows.reward.mean() > REPEAT_ERRORS * error)
 
 
 def _has_usable_history(job: TrainingJob, items: Vocabulary) -> bool:

@@ -79,7 +79,13 @@ class ItemHeldOutRows(HeldOutRows[EmbeddingTables]):
         queries = data.contexts.queries(held)
         logged = self.job.rows.action[held]
         reward_model = self._reward_models.best.by_fold[fold]
-        scorer = EmbeddingScorer(data.items, model, self._supports[fold], listener=data.contexts.user_encoder)
+        scorer = EmbeddingScorer(
+            data.items,
+            model,
+            self._supports[fold],
+            skips_seen=data.skips_seen,
+            listener=data.contexts.user_encoder,
+        )
         probability = np.zeros((len(temperatures), len(held)))
         expected = np.zeros_like(probability)
         for run in data.policy(scorer).runs(self.job.rows.contexts[held]):

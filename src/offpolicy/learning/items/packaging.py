@@ -40,7 +40,9 @@ class ItemPackager:
         data = self.data
         job = data.job
         support = data.logged_support(None) if job.request.support == "logged" else None
-        scorer = EmbeddingScorer(data.items, fit.model, support, fit.vectors, data.mean_reward)
+        scorer = EmbeddingScorer(
+            data.items, fit.model, support, fit.vectors, data.mean_reward, data.skips_seen
+        )
         policy = data.policy(self._finished(scorer), temperature)
         importance = context_importance(policy, job.rows.contexts, job.request.seed)
 
@@ -78,6 +80,8 @@ class ItemPackager:
         was_seen = np.zeros(len(data.items) + 1, bool)
         was_seen[data.item] = True
         was_seen[data.job.rows.action.codes] = True
+        if data.prior:
+            was_seen[data.items.find(data.prior.scorer.items.names)] = True
         if data.demos:
             was_seen[data.demos.pairs.item] = True
             was_seen[data.demos.pairs.action] = True
@@ -86,7 +90,7 @@ class ItemPackager:
     def _without_unused_features(self, scorer: ScorerT) -> ScorerT:
         """Keep only the user features that have weights, so that new contexts need not have the others."""
         contexts = self.data.contexts
-        if contexts.user_encoder is None:
+        if contexts.user_encoder is None or contexts.inherited_encoder is not None:
             return scorer
         feature_of_column = np.array(contexts.user_encoder.sources)  # "" for the constant
         interactions = scorer.tables.listener
@@ -132,7 +136,7 @@ class ItemPackager:
                 notices.append(Notice("doubtful-history", f'"{job.log.roles.columns.get(HISTORY)}": {doubt}'))
         if self.data.contexts.memory:
             return notices
-        if policy.schema.history:
+        if policy.schema.history and not contexts.history:
             message = (
                 "Only the demos taught the policy what to do with a history, and it was judged without one. "
                 "To learn and judge that too, log the history and name it with --history."

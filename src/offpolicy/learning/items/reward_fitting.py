@@ -10,8 +10,9 @@ from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.seeds import Stream
 from offpolicy.learning.embeddings.reward import lazy
 from offpolicy.learning.embeddings.reward.assembly import Assembly, Block
+from offpolicy.learning.embeddings.reward.compression import compressed
 from offpolicy.learning.embeddings.reward.model import PairRewards, Penalties, RewardFit
-from offpolicy.learning.embeddings.reward.terms import RewardTerm
+from offpolicy.learning.embeddings.reward.terms import PositionEffect, PriorScore, RewardTerm
 from offpolicy.learning.embeddings.reward.views import View, view_of_eligible_sets
 from offpolicy.learning.embeddings.trainer import EmbeddingConfig, Trained
 from offpolicy.learning.items.data import ItemData
@@ -23,6 +24,11 @@ TERM_ROWS = 2_000_000
 """The most rows on which a model with further terms is fitted, since its rows cannot be summed by pair."""
 TRUST_ROWS = 200_000
 """The most rows on which the log's scores are regressed on the demos'."""
+
+LOOSE_PENALTY = 0.1
+"""The L2 penalty on a term that the model must have, and whose weights are not known."""
+TIGHT_PENALTY = 100.0
+"""That on the change in the weight of an earlier reward model, so that a few rows do not undo it."""
 
 TermPenalties = Mapping[RewardTerm, float]
 """The further terms of a reward model, each with its L2 penalty."""
@@ -97,6 +103,23 @@ class ItemRewardFitter:
         rows = self.data.job.rows
         return RewardScale.of_rewards(rows.reward, np.array(rows.weight))
 
+    @cached_property
+    def required_terms(self) -> TermPenalties:
+        """The terms that every model has: a slate's positions, and the score of a warm start."""
+        data = self.data
+        terms: dict[RewardTerm, float] = {}
+        position_count = len(data.job.log.roles.positions)
+        if position_count > 1:
+            terms[PositionEffect(position_count)] = LOOSE_PENALTY
+        if data.prior is not None:
+            tables = data.prior.tables_for(data.items, data.demos.pairs if data.demos else None)
+            span = data.prior.reward_span
+            if span is None:
+                terms[PriorScore(tables, 0.0)] = LOOSE_PENALTY
+            else:
+                terms[PriorScore(tables, span / self._scale.span)] = TIGHT_PENALTY
+        return terms
+
     def views(self, uses_demos: bool) -> list[View]:
         """Return the sets of item vectors that a model with or without the demos builds on."""
         demo_view = self._demo_view if uses_demos else None
@@ -144,6 +167,7 @@ class ItemRewardFitter:
             scale.span,
             scale.binary,
             model.moods,
+            model.positions,
             listener=self.data.contexts.user_encoder,
         )
 
@@ -155,10 +179,13 @@ class ItemRewardFitter:
 
     def fit_all_rows(self, uses_demos: bool, terms: TermPenalties, penalties: Penalties) -> PairRewardScorer:
         """Fit the final model on all the training rows."""
-        needs_contexts = terms or penalties.with_history
+        needs_contexts = terms or penalties.memory
         every_row = np.arange(len(self.data.item))
         regression = self.regression(uses_demos, every_row, terms if needs_contexts else None)
         model = self.fit(regression, regression.fit_with_fixed_vectors(penalties.bias), uses_demos, penalties)
+        if self.data.prior is not None:
+            scorer = self.scorer(model, whole=True)
+            return replace(scorer, tables=compressed(scorer.tables))
         if uses_demos and not self.data.contexts.memory and self.demo_history_model:
             _add_history_from_demos(model, self.demo_history_model, regression.seen)
         return self.scorer(model, whole=True)

@@ -59,7 +59,7 @@ class TunedRewards:
     @property
     def needs_contexts(self) -> bool:
         """Whether it looks at more than the item, so that it is fitted on at most `TERM_ROWS` rows."""
-        return bool(self.terms or self.penalties.with_history)
+        return bool(self.terms or self.penalties.memory)
 
 
 def shown_alpha(uses_demos: bool) -> float:
@@ -85,6 +85,7 @@ class ItemRewardModels:
         """The tuned models, by whether they use the demos."""
         choices = self._data.demo_choices
         self.fitter.views(choices[0])  # prepared here, before several threads need them
+        _ = self.fitter.required_terms
         return dict(zip(choices, self._data.job.threads.map(self._tune, choices), strict=True))
 
     @property
@@ -105,21 +106,21 @@ class ItemRewardModels:
         biases = BIAS_PENALTIES if given.l2 is None else [given.l2 / scale]
         ties = TIES if given.tie is None else [given.tie / scale]
 
-        search = _PenaltySearch(self.fitter, uses_demos, terms=None)
+        search = _PenaltySearch(self.fitter, uses_demos, self.fitter.required_terms or None)
         best = search.best_bias(biases)
         if not contexts.has_only_items:
             terms = _TermSelection(self.fitter, uses_demos, best.penalties.bias).choose()
-            if terms:
+            if len(terms) > len(self.fitter.required_terms):
                 search = _PenaltySearch(self.fitter, uses_demos, terms)
                 best = search.best_bias(biases)
         if given.tie is None:
-            best = search.best_tie(best, ties, frees_history=False)
+            best = search.best_tie(best, ties, memory=0)
         else:
             best = search.cross_fit(replace(best.penalties, tie=ties[0]))
-        if contexts.memory:
+        if contexts.fits_history_vectors:
             if not search.terms:
                 search = _PenaltySearch(self.fitter, uses_demos, terms={})
-            best = search.best_tie(best, ties, frees_history=True)
+            best = search.best_tie(best, ties, contexts.memory)
         return best
 
 
@@ -152,7 +153,9 @@ class _TermSelection:
         """Add each term in turn, if it passes a score test and then clearly lowers the held-out loss."""
         fitter = self._fitter
         contexts = fitter.data.contexts
-        plain = [fitter.regression(self._uses_demos, rows, terms={}) for rows in self._training_rows]
+        plain = [
+            fitter.regression(self._uses_demos, rows, fitter.required_terms) for rows in self._training_rows
+        ]
         best = self._trial(plain, starts=[np.zeros(0)] * len(plain))
         candidates = contexts.reward_terms(
             item_vectors=[view.vectors for view in fitter.views(self._uses_demos)],
@@ -160,7 +163,7 @@ class _TermSelection:
             action=fitter.data.job.rows.action.codes,
         )
         feature_of_column = contexts.user_encoder.sources if contexts.user_encoder else []
-        chosen = {}
+        chosen = dict(fitter.required_terms)
         for candidate in candidates:
             passed = screened(candidate, best.regressions[0], best.weights[0], feature_of_column)
             if not passed:
@@ -236,20 +239,18 @@ class _PenaltySearch:
         """Return the best model among these penalties on the main effects, with the vectors held fixed."""
         return min((self.cross_fit(Penalties(bias)) for bias in biases), key=lambda model: model.loss)
 
-    def best_tie(self, incumbent: TunedRewards, ties: Sequence[float], frees_history: bool) -> TunedRewards:
+    def best_tie(self, incumbent: TunedRewards, ties: Sequence[float], memory: int) -> TunedRewards:
         """Loosen the tie until the held-out loss rises, and return the best model or the incumbent.
 
-        With `frees_history` the vectors of earlier items move too. That is another model, whose loss may
+        With a `memory` the vectors of earlier items move too. That is another model, whose loss may
         begin above the incumbent's, so its walk goes on for as long as it descends.
         """
-        models = (
-            self.cross_fit(replace(incumbent.penalties, tie=tie, with_history=frees_history)) for tie in ties
-        )
+        models = (self.cross_fit(replace(incumbent.penalties, tie=tie, memory=memory)) for tie in ties)
         return walk_grid(
             models,
             lambda model: model.loss,
             has_risen=lambda loss, least: loss > WORSE * least,
             is_better=lambda loss, least: loss < BETTER * least,
             incumbent=incumbent,
-            rise_from_lowest=frees_history,
+            rise_from_lowest=memory > 0,
         )

@@ -5,6 +5,7 @@ from offpolicy.data.notices import Notice
 from offpolicy.errors import one_of, require
 from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.learning.direct.rules import RuleLearner
+from offpolicy.learning.procedure.warm_start import check_warm_start
 from offpolicy.learning.registry import ITEM_METHODS, feature_methods
 from offpolicy.learning.request import AUTO, RECOMMENDER_METHOD, REWARD_MODEL_METHODS, Request
 from offpolicy.logs.loading.demos import DemoData
@@ -28,6 +29,7 @@ def check_method(request: Request, log: LogData | None, demos: DemoData | None) 
     """Refuse a method that is unknown, or that does not learn from this kind of context."""
     method = request.method
     one_of("--method", method, (AUTO, *feature_methods(), *ITEM_METHODS, RECOMMENDER_METHOD))
+    check_warm_start(request, log, demos)
     needs_features = method in feature_methods()
     if log is None:
         require(
@@ -58,8 +60,9 @@ def check_method(request: Request, log: LogData | None, demos: DemoData | None) 
 
 def check_actions(request: Request, log: LogData) -> None:
     """Refuse a method that cannot learn the log's kind of action."""
-    if request.method not in REWARD_MODEL_METHODS:
-        log.space.require(Use.EVERY_METHOD, f"They are learned by auto or trees, not by {request.method}.")
+    if request.method not in (*REWARD_MODEL_METHODS, "nce-reward"):
+        other = "nce-reward" if log.has_items else "trees"
+        log.space.require(Use.EVERY_METHOD, f"They are learned by auto or {other}, not by {request.method}.")
     if request.method == RuleLearner.name:
         log.space.require(Use.RULES, "Use auto, crm, wcrm or dr.")
 

@@ -23,6 +23,7 @@ from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.loading.demos import DemoData
 from offpolicy.logs.log import LogData, NeededColumns, Step
 from offpolicy.logs.splits import Split
+from offpolicy.policies.embedding import EmbeddingScorer
 
 TUNING_ROWS = 250_000
 """The most rows of a feature log that are held in memory for model selection."""
@@ -116,6 +117,9 @@ class Training:
         if log.has_items:
             given = self.request.given.memory
             memory = USUAL_MEMORY if given is None else given
+            start = self.request.warm_start
+            if start is not None and isinstance(start.policy.scorer, EmbeddingScorer):
+                memory = max(memory, start.policy.scorer.tables.reach)
             if HISTORY not in log.roles.columns:
                 memory = 0
             most = min(ITEM_ROWS, ITEM_CELLS // (1 + len(log.kinds) + memory))

@@ -53,11 +53,13 @@ class Queries:
         item: The current item of each row.
         history: The items before it, the latest first, with shape (rows, distances).
         listener: The encoded user features, with shape (rows, user columns).
+        position: Each row's position in its slate, from 0. It changes the reward, and never the choice.
     """
 
     item: Ints
     history: Ints | None = None
     listener: Matrix | None = None
+    position: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.item)
@@ -72,7 +74,12 @@ class Queries:
             item=self.item[rows],
             history=None if self.history is None else self.history[rows],
             listener=None if self.listener is None else self.listener[rows],
+            position=None if self.position is None else self.position[rows],
         )
+
+    def within(self, memory: int) -> "Queries":
+        """Return the queries with only the latest `memory` items of each history."""
+        return self if self.history is None else replace(self, history=self.history[:, :memory])
 
 
 @dataclass(frozen=True)

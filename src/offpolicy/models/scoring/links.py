@@ -76,6 +76,15 @@ class Links:
         """Return links that add this multiple of what these do."""
         return replace(self, weights=self.weights * np.float32(factor))
 
+    def recoded(self, new_codes: Ints, size: int) -> "Links":
+        """Return the links for a vocabulary of `size` items, given the code that each item has in it."""
+        entries = self._table.tocoo()
+        kind, item = np.divmod(entries.row, self.size)
+        cells = (kind * size + new_codes[item], new_codes[entries.col])
+        table = scipy.sparse.csr_array((entries.data, cells), (len(self.kinds) * size, size))
+        offsets = table.indptr.astype(np.int32)
+        return replace(self, offsets=offsets, codes=table.indices.astype(np.int32), strengths=table.data)
+
     @cached_property
     def _faded(self) -> Floats:
         """The weight of each distance for each kind, with shape (kinds, 1 + reach)."""

@@ -12,6 +12,7 @@ import numpy as np
 from offpolicy.data.arrays import Floats
 from offpolicy.learning.embeddings.reward import lazy
 from offpolicy.models.scoring.embedding import MANY_ITEMS, EmbeddingTables
+from offpolicy.models.scoring.links import Links
 
 
 @dataclass
@@ -46,6 +47,8 @@ class Assembly:
             predicted reward but not the choice.
         repeats: The effect of choosing again the item at each distance.
         moods: The main effect of each encoded user feature.
+        positions: The main effect of each position in a slate.
+        links: The counted links of the model that it goes on from.
         blocks: The groups of columns whose dot products make up the rest of the score.
     """
 
@@ -54,7 +57,15 @@ class Assembly:
     level: Floats
     repeats: Floats | None = None
     moods: Floats | None = None
+    positions: Floats | None = None
+    links: Links | None = None
     blocks: list[Block] = field(default_factory=list)
+
+    def add_repeats(self, repeats: Floats) -> None:
+        """Add to the effect of choosing again the item at each distance."""
+        own = np.zeros(0) if self.repeats is None else self.repeats
+        memory = max(len(own), len(repeats))
+        self.repeats = _lengthened(own, memory) + _lengthened(repeats, memory)
 
     def block_for(self, action: Floats) -> Block:
         """Return the block that has this very table for the actions, adding one if there is none."""
@@ -76,13 +87,14 @@ class Assembly:
         table = lazy.hstack(filled)
         return table if rows > MANY_ITEMS and not whole else table[:]
 
-    def _small_table(self, parts: Sequence[Floats | None], filler: float = 0) -> Floats | None:
-        """Join the blocks' parts of any other table, each spread over its block's columns."""
-        rows = _most_rows(parts)
-        if not rows:
+    def _small_table(self, parts: Sequence[Floats | None], rows: int, filler: float = 0) -> Floats | None:
+        """Join the blocks' parts of any other table, each filled up to `rows` and spread over its columns."""
+        if not _most_rows(parts):
             return None
         filled = [
-            np.broadcast_to(filler if part is None else part, (rows, block.action.shape[1]))
+            np.broadcast_to(
+                filler if part is None else _lengthened(part, rows, filler), (rows, block.action.shape[1])
+            )
             for part, block in zip(parts, self.blocks, strict=True)
         ]
         return lazy.hstack(filled)[:]
@@ -101,21 +113,27 @@ class Assembly:
         action = self._item_table([block.action for block in self.blocks], whole)
         assert context is not None
         assert action is not None
-        distances = self._small_table([block.distances for block in self.blocks])
-        repeats = self.repeats
-        if repeats is None and distances is not None:  # their number tells the tables' memory
-            repeats = np.zeros(len(distances))
+        memory = _most_rows([self.repeats, *(block.distances for block in self.blocks)])
+        listeners = [block.listener for block in self.blocks]
         return EmbeddingTables(
             context=context,
             action=action,
             bias=self.bias.astype(np.float32),
             repeat=self.repeat,
             earlier=self._item_table([block.earlier for block in self.blocks], whole),
-            distances=distances,
-            repeats=repeats,
-            gains=self._small_table([block.gains for block in self.blocks], filler=1),
-            listener=self._small_table([block.listener for block in self.blocks]),
+            distances=self._small_table([block.distances for block in self.blocks], memory),
+            repeats=_lengthened(np.zeros(0) if self.repeats is None else self.repeats, memory)
+            if memory
+            else None,
+            gains=self._small_table([block.gains for block in self.blocks], memory, filler=1),
+            listener=self._small_table(listeners, _most_rows(listeners)),
+            links=self.links,
         )
+
+
+def _lengthened(table: Floats, rows: int, filler: float = 0) -> Floats:
+    """Add rows of `filler` to a table until it has this many."""
+    return np.pad(table, [(0, rows - len(table))] + [(0, 0)] * (table.ndim - 1), constant_values=filler)
 
 
 def _most_rows(parts: Sequence[Floats | None]) -> int:

@@ -97,12 +97,12 @@ class Penalties:
     Attributes:
         bias: The penalty on each action's main effect.
         tie: The penalty on the free vectors' distance from the demos'. With None there are no free vectors.
-        with_history: Whether earlier items get free vectors too.
+        memory: The number of earlier items that get free vectors too.
     """
 
     bias: float
     tie: float | None = None
-    with_history: bool = False
+    memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class RewardFit:
         base_weights, *term_weights = self._split(weights)
         scores = np.asarray(self._base_design @ base_weights)
         for added, part in zip(self._added, term_weights, strict=True):
-            scores = scores + added.design.scores(part)
+            scores = scores + added.design.scores(part + added.term.usual_weight)
         return scores
 
     def loss_and_residuals(self, scores: Floats) -> tuple[float, Floats]:
@@ -250,9 +250,8 @@ class RewardFit:
         else:
             anchor = lazy.zeros(self.size + 1, dim)
         seen = self.seen
-        free = FreeVectors(
-            seen.queries, seen.action, seen.weight, anchor, with_history=penalties.with_history
-        )
+        queries = seen.queries.within(penalties.memory)
+        free = FreeVectors(queries, seen.action, seen.weight, anchor, with_history=penalties.memory > 0)
         weights, offsets = self._fit_jointly(weights, free, penalties.bias, float(penalties.tie), rng)
         if cosine_weight:
             weights[FIRST_COSINE] -= cosine_weight  # the free vectors' block holds this much already
@@ -296,5 +295,5 @@ class RewardFit:
             ]
             model.bias += np.where(view.known, action_known, 0) + popularity * view.popularity
         for added, part in zip(self._added, term_weights, strict=True):
-            added.term.add_to(model, part.reshape(added.design.shape))
+            added.term.add_to(model, part.reshape(added.design.shape) + added.term.usual_weight)
         return model

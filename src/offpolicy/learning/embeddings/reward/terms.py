@@ -89,6 +89,11 @@ class RewardTerm(ABC):
     def add_to(self, model: Assembly, weights: Floats) -> None:
         """Write the term into a model, with fitted weights that have its design's shape."""
 
+    @property
+    def usual_weight(self) -> float:
+        """The value towards which the penalty pulls each weight. The fitted weights are added to it."""
+        return 0.0
+
 
 def _distance_basis(memory: int) -> Floats:
     """Return a basis for an effect that depends on the distance, with shape (memory, memory + 2).
@@ -114,12 +119,12 @@ class HistoryRepeats(RewardTerm):
     def design(self, queries: Queries, action: Ints) -> BilinearDesign:
         """Return the distance basis at the action's latest play, or zeros if it is not in the history."""
         assert queries.history is not None
-        is_repeat = latest_plays(queries.item, queries.history)[:, 1:] == action[:, None]
+        is_repeat = latest_plays(queries.item, queries.history[:, : self.memory])[:, 1:] == action[:, None]
         return BilinearDesign(sparse.csr_array(is_repeat) @ sparse.csr_array(_distance_basis(self.memory)))
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
         """Set the model's repeat term for each distance."""
-        model.repeats = _distance_basis(self.memory) @ weights[:, 0]
+        model.add_repeats(_distance_basis(self.memory) @ weights[:, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +137,8 @@ class HistorySimilarity(RewardTerm):
     def design(self, queries: Queries, action: Ints) -> BilinearDesign:
         """Return the similarities at all distances, projected on the distance basis."""
         assert queries.history is not None
-        similarities = [pair_dots(self.space, self.space, items, action) for items in queries.history.T]
+        by_distance = queries.history.T[: self.memory]
+        similarities = [pair_dots(self.space, self.space, items, action) for items in by_distance]
         return BilinearDesign(np.column_stack(similarities) @ _distance_basis(self.memory))
 
     def add_to(self, model: Assembly, weights: Floats) -> None:
@@ -163,6 +169,65 @@ class DemoScore(RewardTerm):
             gains=self.demos.gains,
         )
         model.blocks.append(block)
+
+
+@dataclass(frozen=True, eq=False)
+class PriorScore(RewardTerm):
+    """The whole score that an earlier model gives to the action, with one weight.
+
+    Attributes:
+        tables: That model.
+        weight: The weight that its scores are expected to have.
+    """
+
+    tables: EmbeddingTables
+    weight: float
+
+    @property
+    def usual_weight(self) -> float:
+        """The expected weight."""
+        return self.weight
+
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the earlier model's score. Only the weight's distance from the expected one is penalised."""
+        return BilinearDesign(self.tables.scores(queries, action[:, None]) - self._centre)
+
+    @cached_property
+    def _centre(self) -> float:
+        """A typical score, which is taken off so that the weight does not stand in for the intercept."""
+        return float(np.median(self.tables.bias))
+
+    def add_to(self, model: Assembly, weights: Floats) -> None:
+        """Add all parts of the earlier model, times the weight."""
+        tables = self.tables
+        weight = float(weights[0, 0])
+        action = lazy.scaled(tables.action, np.float32(weight))
+        block = Block(action, tables.context, tables.earlier, tables.distances, tables.gains, tables.listener)
+        model.blocks.append(block)
+        model.bias += weight * (tables.bias - self._centre)
+        model.repeat += weight * tables.repeat
+        if tables.repeats is not None:
+            model.add_repeats(weight * tables.repeats)
+        model.links = tables.links and tables.links.scaled(weight)
+
+
+@dataclass(frozen=True, eq=False)
+class PositionEffect(RewardTerm):
+    """What each of a slate's `count` positions adds to the reward, against the top one.
+
+    Without it, the items that the logger put at the top would get the credit for being there.
+    """
+
+    count: int
+
+    def design(self, queries: Queries, action: Ints) -> BilinearDesign:
+        """Return the one-hot code of each row's position, without the top one."""
+        assert queries.position is not None
+        return BilinearDesign(queries.position[:, None] == np.arange(1, self.count))
+
+    def add_to(self, model: Assembly, weights: Floats) -> None:
+        """Set the effect of each position."""
+        model.positions = np.append(0.0, weights[:, 0])
 
 
 @dataclass(frozen=True, eq=False)

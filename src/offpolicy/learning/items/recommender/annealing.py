@@ -32,8 +32,8 @@ LEAST_GAIN = 0.003
 """The least gain in nats that counts as progress. It is about what another seed changes."""
 PATIENCE = 2
 """The number of rounds without progress after which training stops."""
-HOPELESS_GAP = 0.05
-"""A run is given up once it trails another, at the same epoch, by this many nats."""
+HOPELESS_GAPS = (0.25, 0.05)
+"""A run is given up if it trails another by so many nats: after the first round, and after any later one."""
 ROUND_PAIRS = 5_000
 """A round is one epoch, or as many as it takes to train on this many pairs."""
 BUDGET_PAIRS = 7_000_000
@@ -205,6 +205,6 @@ def anneal(
             best = Annealed(trainer.checkpoint(), end, curve)
         idle_rounds = idle_rounds + 1 if gain < LEAST_GAIN else 0
         has_settled = idle_rounds >= PATIENCE and not trainer.config.epochs
-        if has_settled or fit < rival_fits.get(end, -np.inf) - HOPELESS_GAP:
+        if has_settled or fit < rival_fits.get(end, -np.inf) - HOPELESS_GAPS[min(index, 1)]:
             break
     return best or Annealed(trainer.checkpoint(), round_ends[-1], curve)
