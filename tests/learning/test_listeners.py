@@ -45,7 +45,9 @@ def alternating(count=300, seed=0):
 
 def test_demos_teach_the_order_of_a_history():
     short, long = (
-        op.learn(demos=op.read_demos(alternating()), memory=memory, l2=1e-4, epochs=15).policy
+        op.learn(
+            demos=op.read_demos(alternating()), method="nce-likelihood", memory=memory, l2=1e-4, epochs=15
+        ).policy
         for memory in (0, 3)
     )
     fresh = op.read_demos(alternating(seed=1))
@@ -70,7 +72,9 @@ def test_an_item_that_came_many_times_does_not_take_every_chance():
     for t in range(4, 20):
         again = plays[np.arange(600), t - rng.integers(1, 5, 600)]
         plays[:, t] = np.where(rng.random(600) < 0.5, again, plays[:, t])
-    policy = op.learn(demos=op.read_demos(SONGS[plays].tolist()), memory=3, dim=2, l2=1e-2, epochs=5).policy
+    policy = op.learn(
+        demos=SONGS[plays].tolist(), method="nce-likelihood", memory=3, dim=2, l2=1e-2, epochs=5
+    ).policy
     once, always = policy.probability(
         {"item": ["a1", "a1"], "history": ["b1|c1|d1", "a1|a1|a1"]}, ["a1", "a1"]
     )
@@ -215,7 +219,8 @@ def test_demos_alone_place_a_new_item(cli):
     )
     assert (
         cli(
-            "learn --demos lists.csv --action-features songs.csv --l2 1e-4 --epochs 10 --memory 2 -o a.policy"
+            "learn --demos lists.csv --action-features songs.csv --method nce-likelihood --l2 1e-4 "
+            "--epochs 10 --memory 2 -o a.policy"
         ).status
         == 0
     )

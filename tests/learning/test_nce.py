@@ -25,7 +25,8 @@ def test_one_seed_gives_one_policy(tmp_path):
 
 
 def test_given_epochs_are_exact():
-    assert len(op.learn(demos=DEMOS, epochs=25).learning_curve) == 25
+    assert len(op.learn(demos=DEMOS, method="nce-likelihood", epochs=25).learning_curve) == 25
+    assert op.learn(demos=DEMOS, epochs=25).learning_curve[-1].epoch == 25
 
 
 def test_lock_free_threads_learn_too(monkeypatch):

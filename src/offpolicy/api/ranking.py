@@ -104,5 +104,5 @@ def _notices(scorer: EmbeddingScorer, interactions: Interactions, is_asked: Bool
         return [Notice("no-counts", message)]
     if scorer.training.sketch.recognises(interactions, is_asked):
         message = "The policy learned from most of these events, so its figures flatter it. Use later ones."
-        return [Notice("in-sample", message)]
+        return [Notice("learned-from-these-demos", message)]
     return []

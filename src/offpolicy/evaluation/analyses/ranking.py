@@ -3,8 +3,9 @@
 These figures say how well it predicts what people did. They are no verdict on what showing it would earn.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy
@@ -16,6 +17,7 @@ from offpolicy.evaluation.intervals.confidence import student_critical_value
 from offpolicy.logs.batches.interactions import Interactions
 from offpolicy.logs.batches.rows import Contexts
 from offpolicy.models.scoring.embedding import Queries
+from offpolicy.models.scoring.links import LEAST_WEIGHT
 from offpolicy.policies.embedding import EmbeddingScorer, seen_items
 from offpolicy.policies.policy import StochasticPolicy
 
@@ -112,19 +114,18 @@ def measure(policy: StochasticPolicy, questions: Questions, level: float) -> dic
         return qualities
 
     passed_over = _ways_to_pass_over(scorer, questions.contexts)
-    ranks: dict[str, list[Floats]] = {"neighbours": [], "popularity": []}
-    for rows, scores_by_name in _baseline_scores(scorer, scorer.queries(questions.contexts)):
-        for name, scores in scores_by_name.items():
-            by_way = []
-            for items in passed_over:  # each way passes over more than the one before
-                counted = items[rows]
-                is_counted = counted.codes < scores.shape[1]
-                scores[counted.owners()[is_counted], counted.codes[is_counted]] = -np.inf
-                by_way.append(_ranks(scores, questions.answers[rows]))
-            ranks[name].append(np.array(by_way))
-    for name, parts in ranks.items():
-        by_way_quality = [_quality(way, sequence, level) for way in np.hstack(parts)]
-        qualities[name] = max(by_way_quality, key=lambda quality: quality.ndcg)
+    queries = scorer.queries(questions.contexts)
+    for name, score_rows in _baselines(scorer, queries):
+        ranks = np.zeros((len(passed_over), len(questions)))
+        for rows in blocks(len(questions), len(scorer.items)):
+            scores = score_rows(rows)
+            for way, items in enumerate(passed_over):  # each way passes over more than the one before
+                left_out = items[rows]
+                is_counted = left_out.codes < scores.shape[1]
+                scores[left_out.owners()[is_counted], left_out.codes[is_counted]] = -np.inf
+                ranks[way, rows] = _ranks(scores, questions.answers[rows])
+        tried = [_quality(by_way, sequence, level) for by_way in ranks]
+        qualities[name] = max([*tried, qualities.get(name, tried[0])], key=lambda quality: quality.ndcg)
     return qualities
 
 
@@ -159,11 +160,11 @@ def _ways_to_pass_over(scorer: EmbeddingScorer, contexts: Contexts) -> list[Sets
     return [nothing, Sets.from_pairs(len(recent), rows, recent.ravel(), scorer.items)]
 
 
-def _baseline_scores(scorer: EmbeddingScorer, queries: Queries) -> Iterator[tuple[slice, dict[str, Floats]]]:
-    """Yield blocks of rows, with every counted item's score under each baseline.
+def _baselines(scorer: EmbeddingScorer, queries: Queries) -> Iterator[tuple[str, Callable[[slice], Floats]]]:
+    """Yield each variant of a baseline by name, as a function from some rows to every counted item's score.
 
-    Neighbours sums the cosine between an item and each played one, which counts less the older it is. Items
-    with no link follow by popularity.
+    Neighbours sums the cosine between an item and each played one, which counts less the older it is. For a
+    sequence it is also tried with the last item alone. Items with no link follow by popularity.
     """
     links = scorer.tables.links
     assert links is not None and scorer.training is not None
@@ -172,13 +173,18 @@ def _baseline_scores(scorer: EmbeddingScorer, queries: Queries) -> Iterator[tupl
     cosines = scipy.sparse.diags_array(np.sqrt(plays)) @ links.table_of(CO_OCCURRENCE)
     tie_breaker = plays * np.float32(1e-9 / plays.max())
     played = queries.played
-    fade = np.float32(links.fades[links.kinds.index(CO_OCCURRENCE)])
-    rows, distances = np.nonzero((played >= 0) & (played < len(plays)))
-    cells = (rows, played[rows, distances])
-    bags = scipy.sparse.csr_array((fade ** distances.astype(np.float32), cells), (len(played), len(plays)))
-    for block in blocks(len(played), len(plays)):
-        neighbours = (bags[block] @ cosines).toarray() + tie_breaker
-        yield block, {"neighbours": neighbours, "popularity": np.tile(plays, (len(neighbours), 1))}
+
+    def neighbours(weights: Floats, rows: slice) -> Floats:
+        codes = played[rows]
+        owners, distances = np.nonzero((codes >= 0) & (codes < len(plays)) & (weights >= LEAST_WEIGHT))
+        cells = (owners, codes[owners, distances])
+        bags = scipy.sparse.csr_array((weights[distances], cells), (len(codes), len(plays)))
+        return np.asarray((bags @ cosines).toarray() + tie_breaker)
+
+    fade = links.fades[links.kinds.index(CO_OCCURRENCE)]
+    for factor in (fade,) if scorer.is_unordered else (fade, 0.0):
+        yield "neighbours", partial(neighbours, (factor ** np.arange(played.shape[1])).astype(np.float32))
+    yield "popularity", lambda rows: np.tile(plays, (len(played[rows]), 1))
 
 
 def _quality(ranks: Floats, sequence: Ints, level: float) -> RankingQuality:

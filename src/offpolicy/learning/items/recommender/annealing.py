@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from offpolicy.data.arrays import Floats
+from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.workers import Progress
 from offpolicy.learning.embeddings import packing
 from offpolicy.learning.embeddings.kernel.layout import BIAS, BLOCK, SQUARES
@@ -36,6 +36,8 @@ HOPELESS_GAPS = (0.25, 0.05)
 """A run is given up if it trails another by so many nats: after the first round, and after any later one."""
 ROUND_PAIRS = 5_000
 """A round is one epoch, or as many as it takes to train on this many pairs."""
+MOST_ROUND_EPOCHS = 8
+"""The most epochs in a round, however few the pairs."""
 BUDGET_PAIRS = 7_000_000
 """The budget of pairs over all rounds."""
 BUDGET_PER_ITEM = 25
@@ -92,6 +94,7 @@ class AnnealedTrainer(Trainer):
         if start is not None:
             self._restore(start)
         self._initial_squares = self._squares.copy()
+        self._frozen_items: Ints = np.zeros(0, int)
 
     def _make_unordered(self) -> None:
         """Make the context the sum of its items' vectors, with gains that start at 1 / √(their number)."""
@@ -129,6 +132,11 @@ class AnnealedTrainer(Trainer):
         self.packed = [packing.pack(pairs, packing.shuffled_order(pairs, memory, self.rng), memory, self.rng)]
         self.block_counts = [len(self.packed[0].items) // BLOCK]
 
+    def freeze(self, items: Ints) -> None:
+        """Keep the rows of these items as they are, also under the penalty."""
+        self._frozen_items = items
+        self._squares[:, items] = FROZEN
+
     def cool(self) -> None:
         """Shrink the steps of each row, as far as it has been trained since the start."""
         self._squares += (self._squares - self._initial_squares) * np.float32(COOLING**-2 - 1)
@@ -139,7 +147,9 @@ class AnnealedTrainer(Trainer):
         tables = self.tables()
         if self.shape.memory and self.shape.earlier_start == self.shape.context_start:
             tables = replace(tables, earlier=tables.context)
-        return Checkpoint(tables, self.noise, self._squares.copy())
+        squares = self._squares.copy()
+        squares[:, self._frozen_items] = self._initial_squares[:, self._frozen_items]
+        return Checkpoint(tables, self.noise, squares)
 
 
 @dataclass(frozen=True)
@@ -165,7 +175,7 @@ class Annealed:
 def _round_ends(trainer: AnnealedTrainer) -> list[int]:
     """Return the number of epochs trained by the end of each round, as far as the budget goes."""
     pair_count = len(trainer.domains[0])
-    epochs_per_round = -(-ROUND_PAIRS // pair_count)
+    epochs_per_round = min(-(-ROUND_PAIRS // pair_count), MOST_ROUND_EPOCHS)
     budget = max(BUDGET_PAIRS, BUDGET_PER_ITEM * trainer.size)
     rounds = int(np.clip(round(budget / (pair_count * epochs_per_round)), *ROUND_RANGE))
     most_epochs = trainer.config.epochs or rounds * epochs_per_round

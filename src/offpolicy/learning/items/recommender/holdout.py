@@ -15,10 +15,13 @@ MOST_HELD = 100_000
 """The most events that are held out, so that a long history is not judged by its distant future."""
 SHARE_SLACK = 4
 """Many events may have the same time. A cut by time may hold out this many times too few or too many."""
+STRANGER_SHARE = 0.3
+"""Whole sequences are held out too, for tuning alone: this share of as many events as the latest ones. The
+model may know the others' owners by heart, and must suit newcomers as well."""
 LEAST_HELD = 20
 """The fewest held-out events, with another before them, that are worth tuning and measuring on."""
 LEAST_SEQUENCES = 50
-"""With fewer held-out sequences than this, single events are dealt into the halves, not whole sequences."""
+"""With fewer sequences than this, single events are dealt into the halves, and none is held out whole."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Holdout:
 
     Attributes:
         is_earlier: The events that the first model learns from.
-        is_tuning: The latest events on which its settings and its blend are chosen.
+        is_tuning: Half of the latest events and a few whole sequences, which choose its settings and blend.
         is_test: The other latest events, on which its ranking is measured.
     """
 
@@ -50,6 +53,12 @@ class Holdout:
         owner = interactions.owner
         units = owner if len(np.unique(owner[is_held])) >= LEAST_SEQUENCES else np.arange(len(owner))
         is_tuning = uniform(np.where(interactions.is_basket[owner], owner, units), salt + 1) < 0.5
+        if np.count_nonzero(interactions.sizes) >= LEAST_SEQUENCES:
+            is_stranger = uniform(owner, salt + 2) < STRANGER_SHARE * share
+            is_stranger &= is_new & ~interactions.is_basket[owner]
+            if (has_context & ~is_held & ~is_stranger).any():
+                is_held |= is_stranger
+                is_tuning |= is_stranger
         return Holdout(is_new & ~is_held, is_held & is_tuning, is_held & ~is_tuning)
 
     @property

@@ -11,11 +11,18 @@ from offpolicy.learning.embeddings.trainer import EmbeddingConfig
 from offpolicy.learning.items.demo_problem import policy_of_demos
 from offpolicy.learning.items.nce_demos import LEAST_GAIN, DemoSettings, gains_likelihood
 from offpolicy.learning.items.recommender import blending
-from offpolicy.learning.items.recommender.annealing import Annealed, AnnealedTrainer, Checkpoint, anneal
+from offpolicy.learning.items.recommender.annealing import (
+    ROUND_PAIRS,
+    Annealed,
+    AnnealedTrainer,
+    Checkpoint,
+    anneal,
+)
 from offpolicy.learning.items.recommender.blending import Blend
 from offpolicy.learning.items.recommender.counting import Counts
 from offpolicy.learning.items.recommender.holdout import Holdout
 from offpolicy.learning.items.recommender.problem import RecommenderProblem
+from offpolicy.learning.items.recommender.rehearsal import with_rehearsal
 from offpolicy.learning.learner import Configuration, Fit, Learner, SearchStep
 from offpolicy.learning.request import RECOMMENDER_METHOD
 from offpolicy.learning.settings import rounded
@@ -41,9 +48,11 @@ LARGE_CATALOGUE = 200_000
 """Above this many items the vectors are half as long, since they fill the memory and most items are rare."""
 SMALL_DEMOS = 500_000
 """Up to this many pairs, all the settings are tuned. With more, trials are slow and gain little."""
-NO_HISTORY = SearchStep("memory", lambda memory: [0] if memory else [])
-"""The step that tries the current item alone. Where a history helps, it is given up after one round."""
-FURTHER_STEPS = (
+REHEARSAL_EPOCHS = 3
+"""The epochs in which the new items of a warm start learn where they do not belong."""
+REHEARSAL_SQUARES = 1.0
+"""Adagrad's sums with which their rows begin those."""
+PENALTY_STEPS = (
     SearchStep("l2", lambda l2: [rounded(l2 * 3)], repeats=2),
     SearchStep("l2", lambda l2: [rounded(l2 / 3)], repeats=2),
 )
@@ -70,21 +79,23 @@ class NceBlend(Learner[DemoData, EmbeddingTables, DemoSettings]):
     def __init__(self, problem: RecommenderProblem) -> None:
         self.problem = problem
         self.request = problem.request
-        self._best: Annealed | None = None
-        """The best trial so far, from which the final fit goes on. The others' states are not kept."""
+        self._best: dict[bool, Annealed] = {}
+        """The best trial so far with a history and without. The final fit goes on from one of them."""
 
     def candidates(self) -> list[Configuration[DemoSettings]]:
-        """Start from the defaults and tune them; or keep the settings of a warm start."""
+        """Tune the defaults with a history and without one; or keep the settings of a warm start."""
         problem = self.problem
-        steps: list[SearchStep] = []
-        if problem.start is None:
-            is_small = len(problem.demos) <= SMALL_DEMOS
-            if not problem.is_unordered:
-                steps += [NO_HISTORY, SHORT_HISTORY] if is_small else [NO_HISTORY]
-            if is_small:
-                steps += FURTHER_STEPS
         settings = self.request.applied_to(self._usual_settings())
-        return [Configuration(settings, steps, is_final=problem.held_pairs is None, prefers=gains_likelihood)]
+        is_tuned = problem.start is None and len(problem.demos) <= SMALL_DEMOS
+        steps = PENALTY_STEPS if is_tuned else ()
+        first = Configuration(settings, steps, is_final=problem.held_pairs is None, prefers=gains_likelihood)
+        is_memory_open = (
+            problem.start is None and self.request.given.memory is None and not problem.is_unordered
+        )
+        if not is_memory_open or not settings.memory:
+            return [first]
+        with_history = replace(first, steps=(*steps, SHORT_HISTORY)) if is_tuned else first
+        return [with_history, replace(first, settings=replace(settings, memory=0))]
 
     def _usual_settings(self) -> DemoSettings:
         problem = self.problem
@@ -111,11 +122,12 @@ class NceBlend(Learner[DemoData, EmbeddingTables, DemoSettings]):
             return self._finish(settings)
         assert problem.holdout is not None
         trainer = self._trainer(problem.holdout.is_earlier, settings, self._starting_point)
-        annealed = anneal(
-            trainer, problem.held_pairs, self._best.curve if self._best else [], problem.progress
-        )
-        if self._best is None or annealed.fit > self._best.fit + LEAST_GAIN:
-            self._best = annealed
+        has_history = settings.memory > 0
+        best = self._best.get(has_history)
+        to_beat = best or self._best.get(True)
+        annealed = anneal(trainer, problem.held_pairs, to_beat.curve if to_beat else [], problem.progress)
+        if best is None or annealed.fit > best.fit + LEAST_GAIN:
+            self._best[has_history] = annealed
         chosen = replace(settings, epochs=annealed.epochs)
         return Fit(annealed.checkpoint.tables, settings=chosen, curve=annealed.curve)
 
@@ -126,15 +138,17 @@ class NceBlend(Learner[DemoData, EmbeddingTables, DemoSettings]):
     def _trainer(self, events: Bools, settings: DemoSettings, start: Checkpoint | None) -> AnnealedTrainer:
         """Return a trainer for the pairs of these events."""
         problem = self.problem
-        return AnnealedTrainer(
+        trainer = AnnealedTrainer(
             problem.pairs_of(events),
             problem.noise_of(events),
             EmbeddingConfig(alpha=0.0, **asdict(settings)),
             problem.is_unordered,
             start,
             Stream.DEMO_EMBEDDING.generator(self.request.seed),
-            problem.threads.count,
+            problem.kernel_threads,
         )
+        trainer.freeze(problem.absent_items)
+        return trainer
 
     def _finish(self, settings: DemoSettings) -> Fit[EmbeddingTables]:
         """Blend and measure the best trial, and then let it learn from the held-out events too."""
@@ -142,27 +156,29 @@ class NceBlend(Learner[DemoData, EmbeddingTables, DemoSettings]):
         holdout = problem.holdout
         blend = problem.start.blend if problem.start else None
         ranked = None
-        if holdout is None or self._best is None:
+        best = self._best.get(settings.memory > 0)
+        self._best.clear()
+        if holdout is None or best is None:
             trainer = self._trainer(problem.is_new, settings, self._starting_point)
             checkpoint = anneal(trainer, None, [], problem.progress).checkpoint
         else:
-            earlier = self._counted(self._best.checkpoint, holdout.is_earlier)
+            rehearsed = self._rehearsed(best.checkpoint, holdout.is_earlier, settings)
+            earlier = self._counted(rehearsed, holdout.is_earlier)
             blend = blend or self._blend(earlier, holdout.is_tuning)
             ranked = self._measure(earlier, blend, holdout.is_test)
-            del earlier
-            checkpoint = self._go_on(holdout, settings)
-        final = self._counted(checkpoint, problem.is_new)
+            trainer = self._trainer(problem.is_new, settings, best.checkpoint)
+            epochs = best.epochs
+            del best, rehearsed, earlier  # each holds tables of the whole catalogue
+            checkpoint = self._go_on(trainer, holdout, epochs)
+        del trainer
+        final = self._counted(self._rehearsed(checkpoint, problem.is_new, settings), problem.is_new)
         blend = blend or self._blend(final, np.zeros_like(problem.is_new))
         tables, training = self._blended(final, blend)
         return Fit(tables, vectors={"demos": tables.context}, training=training, ranked=ranked)
 
-    def _go_on(self, holdout: Holdout, settings: DemoSettings) -> Checkpoint:
-        """Train the best trial on the held-out pairs as often as on the others, and then once on all."""
-        assert self._best is not None
+    def _go_on(self, trainer: AnnealedTrainer, holdout: Holdout, epochs: int) -> Checkpoint:
+        """Train on the held-out pairs as often as on the others, whose last time is one epoch on all."""
         self.problem.progress("Embedding the latest events")
-        epochs = self._best.epochs
-        trainer = self._trainer(self.problem.is_new, settings, self._best.checkpoint)
-        self._best = None
         every_pair = trainer.domains[0]
         trainer.switch_to(self.problem.pairs_of(holdout.is_held))
         for _ in range(epochs - 1):
@@ -170,6 +186,27 @@ class NceBlend(Learner[DemoData, EmbeddingTables, DemoSettings]):
         trainer.switch_to(every_pair)
         trainer.cool()
         trainer.epoch()
+        return trainer.checkpoint()
+
+    def _rehearsed(self, checkpoint: Checkpoint, events: Bools, settings: DemoSettings) -> Checkpoint:
+        """Train the new items of a warm start, and nothing else, on these events and on made-up old ones."""
+        start = self.problem.start
+        if start is None:
+            return checkpoint
+        is_old = np.zeros(len(checkpoint.noise), bool)
+        is_old[: len(start.counts.plays)] = start.counts.plays > 0
+        is_old[self.problem.absent_items] = True
+        if is_old.all():
+            return checkpoint
+        warmed = replace(
+            checkpoint, squares=np.where(is_old, checkpoint.squares, np.float32(REHEARSAL_SQUARES))
+        )
+        trainer = self._trainer(events, settings, warmed)
+        trainer.freeze(np.flatnonzero(is_old))
+        trainer.switch_to(with_rehearsal(trainer.domains[0], start.counts, ROUND_PAIRS, trainer.rng))
+        for _ in range(REHEARSAL_EPOCHS):
+            trainer.epoch()
+            trainer.cool()
         return trainer.checkpoint()
 
     def _counted(self, checkpoint: Checkpoint, events: Bools) -> _Recommender:
@@ -180,7 +217,6 @@ class NceBlend(Learner[DemoData, EmbeddingTables, DemoSettings]):
         reach = MOST_MEMORY if self.request.given.memory is None else self.request.given.memory
         if problem.start is not None:
             reach = problem.start.reach
-            checkpoint = problem.start.with_absent_items_kept(checkpoint, counts.plays)
         links = counts.links(problem.is_unordered, has_repeats=not problem.skips_seen, reach=reach)
         return _Recommender(checkpoint, counts, links)
 

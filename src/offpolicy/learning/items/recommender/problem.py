@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from offpolicy.data.arrays import Bools, Floats
+from offpolicy.data.arrays import Bools, Floats, Ints, occurring
 from offpolicy.data.ids import Vocabulary
 from offpolicy.data.seeds import Stream
 from offpolicy.data.workers import Progress, Threads
@@ -73,44 +73,31 @@ class Start:
         counts = Counts.in_links(links, training.plays, training.link_scales)
         return Start(scorer, checkpoint, counts, blend, training.sketch, links.reach)
 
-    def with_absent_items_kept(self, trained: Checkpoint, plays: Floats) -> Checkpoint:
-        """Give the items that had no new play their earlier rows back, in place, and return the checkpoint.
-
-        As negatives and under the penalty they would fade, although the new events say nothing of them.
-        """
-        before = self.checkpoint
-        earlier_plays = np.pad(self.counts.plays, (0, len(before.noise) - len(self.counts.plays)))
-        absent = np.flatnonzero(plays[: len(earlier_plays)] == earlier_plays)
-        for name in ("context", "action", "earlier"):
-            if getattr(before.tables, name) is not None:
-                getattr(trained.tables, name)[absent] = getattr(before.tables, name)[absent]
-        trained.tables.bias[absent] = before.tables.bias[absent] + np.log(
-            before.noise.sum() / trained.noise.sum()
-        )
-        trained.squares[:, absent] = before.squares[:, absent]
-        return trained
-
 
 class RecommenderProblem(Problem[EmbeddingTables]):
     """Learn a recommender from demos. Embeddings are judged by the likelihood of some of the latest pairs.
 
     Attributes:
         demos: The demos.
+        kernel_threads: The threads that one fit may use. The fits take turns, as each looks at those before.
         start: The recommender to go on from, if any.
         items: The items of the start, and then the demos' others.
         is_new: For each event, whether the start has not learned from it.
         is_unordered: Whether a context is a basket.
         skips_seen: Whether what a context has had already is passed over.
         holdout: The latest of the new events, or None if they are too few.
+        margin: 0, so that a history is kept only if it is ahead.
         temperatures: Only 1, at which the policy is the fitted distribution of the next item.
     """
 
     temperatures = (1.0,)
+    margin = 0.0
 
     def __init__(self, demos: DemoData, request: Request, threads: Threads, progress: Progress) -> None:
-        super().__init__(request, threads, progress, folds=[ONLY_FOLD])
+        super().__init__(request, Threads(1), progress, folds=[ONLY_FOLD])
         interactions = demos.interactions
         self.demos = demos
+        self.kernel_threads = threads.count
         self.start = None if request.warm_start is None else Start.of(request.warm_start)
         if self.start is None:
             check_memory(request, demos)
@@ -149,6 +136,12 @@ class RecommenderProblem(Problem[EmbeddingTables]):
         before = np.zeros(0) if self.start is None else self.start.checkpoint.noise
         return np.asarray(counts + np.pad(before, (0, len(counts) - len(before)), constant_values=1))
 
+    @cached_property
+    def absent_items(self) -> Ints:
+        """The items of the start that are in no new event, and of which those therefore say nothing."""
+        codes = self.demos.interactions.item.into(self.items).codes[self.is_new]
+        return np.flatnonzero(~occurring(codes, len(self.items)))
+
     def counts_of(self, is_chosen: Bools) -> Counts:
         """Count the links in these events, and add them to those of the start."""
         events = self.demos.interactions.only(is_chosen).known_to(self.items)
@@ -176,6 +169,10 @@ class RecommenderProblem(Problem[EmbeddingTables]):
         """Return the log-likelihood of each held-out pair, with shape (1, pairs)."""
         assert self.held_pairs is not None
         return self.held_pairs.log_likelihoods(model)[None]
+
+    def is_worth_tuning(self, trial: ValidationTrial, baseline: ValidationTrial | None) -> bool:
+        """Say whether a trial outlasted its first round. Where a history helps much, one without does not."""
+        return len(trial.curve) > 1 or trial.settings.memory > 0 or self.request.given.memory == 0
 
     def package(
         self, fit: Fit[EmbeddingTables], winner: ValidationTrial, trials: Sequence[ValidationTrial]
