@@ -42,6 +42,7 @@ nav:
       - how-to/amounts.md
       - how-to/recommend-from-sequences.md
       - how-to/serve.md
+      - how-to/learn-as-you-serve.md
       - how-to/large-logs.md
       - how-to/simulate.md
       - how-to/from-vw-or-obp.md
@@ -57,6 +58,7 @@ nav:
   - Methods:
       - methods/evaluation.md
       - methods/learning.md
+      - methods/loop.md
       - methods/papers.md
   - benchmarks.md
   - Project:

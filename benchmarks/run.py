@@ -258,6 +258,25 @@ def serving():
     table("Serving", [*header, "decisions a second, in batches of 500", "ratio"], rows)
 
 
+def looping():
+    """Compare what a loop earns from nothing with the best of Vowpal Wabbit's settings, on four worlds."""
+    settings = [
+        "--epsilon 0.05",
+        "--squarecb",
+        "--squarecb --gamma_scale 1000",
+        "--squarecb -l 0.05",
+        "--bag 5",
+    ]
+    rows = []
+    for world in ("banners", "changing", "rotating", "digits"):
+        ours = job("looping", world)
+        theirs = max((job("looping", world, line) for line in settings), key=lambda cost: cost["worth"])
+        rows.append(
+            [world, f"{ours['worth']:.2f}", f"{theirs['worth']:.2f}", f"{ours['cpu'] / theirs['cpu']:.1f}"]
+        )
+    table("Learning while serving", ["world", "`Loop`", "Vowpal Wabbit", "CPU over Vowpal Wabbit's"], rows)
+
+
 def versions():
     """Measure how the CPU time of `evaluate` on a journal of 100,000 decisions grows with its versions."""
     rows = []
@@ -308,6 +327,7 @@ BENCHMARKS = {
         growth,
         deciding,
         serving,
+        looping,
         versions,
         noise,
     )

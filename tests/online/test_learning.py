@@ -47,6 +47,8 @@ FEATURES = {
     "list": lambda rng, first: [*rng.choice(WORDS, rng.integers(3)), "red" if first else "blue"],
     "vector": lambda rng, first: rng.normal(size=8) + 2 * first,
     "wide vector": lambda rng, first: rng.normal(size=220) + first,
+    "integer code": lambda rng, first: 2 * int(rng.integers(6)) + int(first),
+    "two that interact": lambda rng, first: {"x": (x := rng.normal()), "y": "uv"[int((x > 0) == first)]},
     "nested": lambda rng, first: {"user": {"new": int(first)}},
     "date": lambda rng, first: MONDAY + timedelta(days=int(rng.integers(50)), hours=(6 if first else 18)),
 }

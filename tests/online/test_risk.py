@@ -111,3 +111,10 @@ def test_another_baseline_starts_a_new_account(tmp_path):
         assert (loop.status().share, loop.status().lift) == (0.05, None)
     with op.Loop(tmp_path / "a.journal", baseline="none") as loop:
         assert (loop.status().share, loop.status().baseline) == (1, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("risk", [0.05, 0.99])
+def test_a_baseline_that_earns_nothing_loses_the_traffic_but_keeps_a_holdout(risk, tmp_path):
+    _, statuses = run(tmp_path / "a.journal", lambda _: (1e-12, 0.2), [800] * 8, risk=risk)
+    assert max(status.share for status in statuses) == statuses[-1].share == 0.95

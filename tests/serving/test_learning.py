@@ -234,3 +234,16 @@ def test_the_page_in_a_browser(lived_in, cli):
 def test_options_that_do_not_go_together(options, words, cli):
     ran = cli(f"serve {options} --journal a.journal --port 0")
     assert ran.status == 2 and words in ran.err and not os.path.exists("a.journal")
+
+
+@pytest.mark.slow
+def test_two_servers_share_a_journal(cli):
+    shop = Shop()
+    with running(LOOP) as (_, first), running(LOOP) as (_, second):
+        wait_for(lambda: shop.visit(first) or shop.visit(second) or len(shop.versions()) > 8)
+        first.post("/pin", json={"version": "v2"}).raise_for_status()
+        assert second.post("/decide", json={"context": {"x": 0}}).json()["logger"] == "v2"
+        wait_for(lambda: not second.get("/status").json()["awaited"])
+        status = first.get("/status").json()
+    assert status["settled"] == len(shop.decided) + 1 and status["fault"] is None
+    assert status["mean_reward"] == pytest.approx(op.check("a.journal").logged_value)

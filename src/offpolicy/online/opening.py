@@ -11,7 +11,7 @@ from offpolicy.online.ledger import Ledger
 from offpolicy.online.model.ensemble import Ensemble
 from offpolicy.online.model.learner import MOST_ACTIONS
 from offpolicy.online.state import BASELINE, LoopState, Progress, Serving, Settings, packed
-from offpolicy.online.traffic import Traffic
+from offpolicy.online.traffic import Traffic, first_traffic
 
 USUAL_WINDOW = 2.0 * DAY
 """The seconds within which a reward counts, unless another window is given."""
@@ -40,9 +40,11 @@ def set_up(
         if is_new:
             _require_single_actions(state)
         old = Settings(USUAL_RISK) if is_new else state.settings
+        is_other_baseline = baseline is not None and baseline.digest != old.baseline_digest
+        usual_actions = [*(old.actions or ()), *(_actions_of(baseline) if is_other_baseline else ())]
         settings = Settings(
             risk=old.risk if risk is None else risk,
-            actions=actions or old.actions or _actions_of(baseline),
+            actions=actions or list(dict.fromkeys(usual_actions)) or None,
             per_action=old.per_action if per_action is None else per_action,
             baseline=baseline.name if baseline else None,
             baseline_digest=baseline.digest if baseline else None,
@@ -56,10 +58,10 @@ def set_up(
         state.save(settings)
         store.set_state(BASELINE, baseline.content if baseline else b"")
 
-        first_traffic = Traffic.steady(settings.risk if baseline else 1.0)
+        traffic = first_traffic(settings.risk) if baseline else Traffic.steady(1.0)
         if is_new:
             first_version = state.add_version(packed(Ensemble.ignorant().record()))
-            state.save(Progress(ledger_start=store.last_decision()), Serving(first_version, first_traffic))
+            state.save(Progress(ledger_start=store.last_decision()), Serving(first_version, traffic))
             return
         progress = state.progress
         progress = replace(progress, revision=progress.revision + 1)
@@ -72,15 +74,15 @@ def set_up(
                 "The baseline is pinned, so the loop cannot go on without one. Unpin it first.",
             )
         if (settings.baseline_digest, settings.risk) != (old.baseline_digest, old.risk):
-            serving = replace(serving, traffic=first_traffic)
+            serving = replace(serving, traffic=traffic)
         state.save(progress, serving)
 
 
-def _actions_of(baseline: Baseline | None) -> list[str] | None:
+def _actions_of(baseline: Baseline | None) -> list[str]:
     """Return the actions of a baseline that is a policy, unless they are too many to choose among."""
     if baseline is None or baseline.policy is None or len(baseline.policy.actions) > MOST_ACTIONS:
-        return None
-    return baseline.policy.actions.tolist() or None
+        return []
+    return baseline.policy.actions.tolist()
 
 
 def _require_fit(settings: Settings, baseline: Baseline | None) -> None:

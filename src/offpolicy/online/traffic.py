@@ -84,11 +84,16 @@ def standing(ledger: Ledger) -> tuple[Standing, Sums]:
     return "unclear", ledger.recent[-1]
 
 
+def first_traffic(risk: float) -> Traffic:
+    """Return the learner's share while nothing is known of it."""
+    return Traffic.steady(min(risk, PROVEN_SHARE))
+
+
 def allowed_traffic(ledger: Ledger, risk: float, exposure: Exposure) -> Traffic:
     """Return the largest share that the learner may have until the next update."""
     total = ledger.total
     if not total.rows or not (total.reward or total.negative):
-        return Traffic.steady(risk)
+        return first_traffic(risk)
     position, evidence = standing(ledger)
 
     # These are for one decision. The learner is taken to lose at least all that the baseline would earn.
@@ -101,6 +106,7 @@ def allowed_traffic(ledger: Ledger, risk: float, exposure: Exposure) -> Traffic:
     if total.negative and evidence.share:
         loss = max(loss, (CAUTION_ERRORS * np.sqrt(evidence.variance) - evidence.gain) / evidence.share)
     lasting = max(allowance / loss if loss else risk, LEAST_SHARE * risk)
+    lasting = min(float(lasting), PROVEN_SHARE)
 
     savings = risk * baseline_earnings + total.gain
     doubt = CAUTION_ERRORS * ledger.gain_error
@@ -117,7 +123,7 @@ def allowed_traffic(ledger: Ledger, risk: float, exposure: Exposure) -> Traffic:
     extra = min(free / coming, savings / (coming + exposure.awaited)) / loss
     share = min(lasting + extra, _most_share(ledger, position))
     if share <= lasting:
-        return Traffic.steady(share)
+        return Traffic.steady(lasting)
     covered = min(free / (loss * (share - lasting)), 1e15)
     return Traffic(float(share), exposure.last_decision + int(covered), lasting)
 

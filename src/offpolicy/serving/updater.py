@@ -30,7 +30,9 @@ def update(journal: str, seed: int | None, action_features: str | None) -> str:
         fault = str(error)
     try:
         with closing(Store(Path(journal), LOCK_TIMEOUT)) as store, store.explained():
-            Update(LoopState(store), None, seed).run(features)
+            state = LoopState(store)
+            Update(state, None, seed).run(features)
+            fault = fault or state.progress.fault or ""
     except InputError as error:
         fault = str(error)
     return " ".join(fault.split())

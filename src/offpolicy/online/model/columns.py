@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from offpolicy.data.arrays import Floats
+from offpolicy.data.arrays import Floats, Ints
 from offpolicy.data.cells.kinds import DATES, Kind
 from offpolicy.online.model import cells
 from offpolicy.online.model.cells import Context
@@ -27,8 +27,16 @@ BEND = "bend"
 """The shape of a column that is one stretch of a number's range, so that its effect need not be straight."""
 MOST_BENDS = 5
 """The most stretches into which a number's range is cut."""
-BEND_GAIN = 1.0
-"""How much a column of the shape `BEND` rises over its stretch."""
+MOST_BEND_COLUMNS = 120
+"""The most stretches that one growth adds. Where there are many numbers, each is taken as it stands."""
+MOST_CODES = 30
+"""A number with at most this many values may be a code, so it gets a stretch between any two of them."""
+PAIR = "pair"
+"""The shape of a column that is the product of two others, by which one feature changes another's effect."""
+MOST_PAIRS = 60
+"""The most products. With more features than that allows, they would cost more than they could teach."""
+PAIRED_SHARE = 0.1
+"""The least share of the contexts that must have a level for it to enter products."""
 TAIL = 4.0
 """The number of standard deviations at which a value is clipped."""
 LEAST_VALUES = 20
@@ -76,6 +84,7 @@ class Columns:
         kinds: The kind of each key in use.
         ramps: The terms that numbers and dates give.
         levels: For each other key, the column and the gain of each of its levels.
+        pairs: For each product, the columns of its two factors and its own.
     """
 
     per_action: list[str]
@@ -84,6 +93,7 @@ class Columns:
     kinds: dict[str, Kind] = field(default_factory=dict)
     ramps: list[Ramp] = field(default_factory=list)
     levels: dict[str, dict[str, tuple[int, float]]] = field(default_factory=dict)
+    pairs: list[tuple[int, int, int]] = field(default_factory=list)
 
     @staticmethod
     def first(per_action: Sequence[str]) -> "Columns":
@@ -116,7 +126,15 @@ class Columns:
             if len(rows):
                 found = np.array([known.get(level, (0, 0.0)) for level in levels])
                 np.add.at(x, (rows, found[:, 0].astype(int)), (found[:, 1] * values).clip(-TAIL, TAIL))
+        if self.pairs:
+            first, second, product = self._pair_columns
+            factors = x.clip(-1, 1)  # the product of two far values would outweigh all else
+            x[:, product] += factors[:, first] * factors[:, second]
         return x
+
+    @cached_property
+    def _pair_columns(self) -> Ints:
+        return np.array(self.pairs).T.copy()
 
     @cached_property
     def _ramps(self) -> "_RampEncoder":
@@ -134,9 +152,8 @@ class Columns:
             for key, known in self.levels.items()
         }
         ramps = [ramp for ramp in self.ramps if ramp.column < width]
-        return Columns(
-            self.per_action, self.per_action_scales, self.groups[:width], self.kinds, ramps, levels
-        )
+        pairs = [pair for pair in self.pairs if pair[2] < width]
+        return replace(self, groups=self.groups[:width], ramps=ramps, levels=levels, pairs=pairs)
 
     def grown(
         self, contexts: Sequence[Context], times: Floats, most_width: int, ignored: Collection[str]
@@ -173,7 +190,7 @@ class _RampEncoder:
 
 
 class _Growth:
-    """One growth of the columns: first the numbers, then the commonest levels, and last the bends.
+    """One growth of the columns: first the numbers, then the commonest levels, the bends, the products.
 
     Where there is no room, a number or a level is added to an earlier column with a random sign, which keeps
     most of what it says (feature hashing; Weinberger et al., 2009).
@@ -205,9 +222,30 @@ class _Growth:
             self.ramps.append(Ramp(key, part, mean - reach, mean + reach, mean, sign / spread, column))
         self._add_levels()
         self._add_bends(numbers)
-        return Columns(
-            self.old.per_action, self._per_action_scales(), self.groups, self.kinds, self.ramps, self.levels
+        scales = self._per_action_scales()
+        grown = Columns(
+            self.old.per_action, scales, self.groups, self.kinds, self.ramps, self.levels, self.old.pairs
         )
+        return self._with_pairs(grown) if grown.width > self.old.width else grown
+
+    def _with_pairs(self, grown: Columns) -> Columns:
+        """Add the product of each new number or common level with those of other keys, if there are few."""
+        shares = np.count_nonzero(grown.encode(self.contexts, self.times), axis=0) / len(self.contexts)
+        factors = [
+            (column, key)
+            for column, (key, shape) in enumerate(grown.groups)
+            if shape == LINE and shares[column] >= PAIRED_SHARE
+        ]
+        new = [
+            (first, second)
+            for first, second in combinations(factors, 2)
+            if first[1] != second[1] and second[0] >= self.old.width
+        ]
+        if len(new) > min(MOST_PAIRS - len(grown.pairs), self.usual_width - grown.width):
+            return grown
+        pairs = [(first[0], second[0], column) for column, (first, second) in enumerate(new, grown.width)]
+        groups = [(f"{first[1]} × {second[1]}", PAIR) for first, second in new]
+        return replace(grown, groups=grown.groups + groups, pairs=grown.pairs + pairs)
 
     def _settle_kinds(self, ignored: Collection[str]) -> None:
         """Work out the kind of each new key that enough contexts have."""
@@ -267,15 +305,18 @@ class _Growth:
         """Cut the range of each new number into as many stretches as there is room for."""
         known = {source: values[~np.isnan(values)] for source, values in numbers.items()}
         varied = {source: values for source, values in known.items() if len(np.unique(values)) > 2}
-        bends = min((self.usual_width - len(self.groups)) // max(len(varied), 1), MOST_BENDS)
+        room = min(self.usual_width - len(self.groups), MOST_BEND_COLUMNS) // max(len(varied), 1)
+        bends = min(room, MOST_BENDS)
         if bends < 2:
             return
         for (key, part), values in varied.items():
-            knots = np.unique(np.quantile(values, np.linspace(0.05, 0.95, bends + 1), method="nearest"))
+            knots = np.unique(values)
+            if len(knots) > min(MOST_CODES, room + 1):
+                knots = np.unique(np.quantile(values, np.linspace(0.05, 0.95, bends + 1), method="nearest"))
             for low, high in pairwise(knots.tolist()):
                 column, _ = self._column(key, BEND, "", self.most_width)
                 centre = float(values.clip(low, high).mean())
-                self.ramps.append(Ramp(key, part, low, high, centre, BEND_GAIN / (high - low), column))
+                self.ramps.append(Ramp(key, part, low, high, centre, 1 / (high - low), column))
 
     def _per_action_scales(self) -> dict[str, tuple[float, float]]:
         """Return the scales of the per-action features, with those that have now had values."""

@@ -46,11 +46,11 @@ FRESH_EXPLORATION = 0.6
 """That factor for an action that nothing is known of."""
 MOST_CELLS = 1_000_000
 """The most actions × width² in a memory."""
-MOST_WIDTH = 200
+MOST_WIDTH = 400
 """The most columns."""
 MOST_ACTIONS = 2_000
 """The most actions that have weights of their own. Those that were taken least lately lose theirs."""
-MOST_SHARED_WEIGHTS = 800
+MOST_SHARED_WEIGHTS = 1_600
 """The most action features × width. The action features are cut to their principal components to fit."""
 IDLE_ROWS = 2_000
 """An action is withdrawn once this many decisions for each known action have passed without it."""

@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from offpolicy.data.arrays import Floats
-from offpolicy.online.model.columns import BASELINE_COLUMN, BEND, LINE
+from offpolicy.online.model.columns import BASELINE_COLUMN, BEND, LINE, PAIR
 
-FIRST_SPREADS = {"constant": 0.5, "baseline": 0.5, "per-action": 0.15, LINE: 0.2, BEND: 0.2}
+FIRST_SPREADS = {"constant": 0.5, "baseline": 0.5, "per-action": 0.15, LINE: 0.2, BEND: 0.2, PAIR: 0.06}
 """The prior standard deviation of an action's own weight, by the column's shape, before any is learned."""
-SHARED_SPREADS = {"constant": 5.0, "baseline": 1.0, "per-action": 1.0, LINE: 0.15, BEND: 0.15}
+SHARED_SPREADS = {"constant": 5.0, "baseline": 1.0, "per-action": 1.0, LINE: 0.15, BEND: 0.15, PAIR: 0.05}
 """The prior standard deviation of the weight that all actions share, by the column's shape."""
 BASELINE_LEAN = 0.5
 """The prior mean of the shared weight of the baseline's probability: its choices are likely to be good."""
