@@ -2,89 +2,98 @@
 
 Usage: radio.py [NAME...] [--data PLAYLISTS]
 
-The names are next, scale, log and kernel; the default is all. `next` needs PLAYLISTS, a gzipped file with
-one playlist a line and tabs between the ids. Run it on a quiet machine.
+The names are next, sasrec, scale, log and kernel; the default is all. The first two need PLAYLISTS, a gzipped
+file with one playlist a line and tabs between the ids. Run it on a quiet machine.
 """
 
 import argparse
 import contextlib
-import json
 import tempfile
 from pathlib import Path
 from statistics import median
 
 from measure import job, offpolicy, table
 
-OFFPOLICY_SETTINGS = {
-    "offpolicy, the last item alone": {"dim": 64, "l2": 1e-6, "epochs": 10},
-    "offpolicy, `--memory 10`, tuned": {"memory": 10},
-    "offpolicy, `--memory 30 --dim 64 --l2 1e-6 --epochs 10`": {
-        "memory": 30,
-        "dim": 64,
-        "l2": 1e-6,
-        "epochs": 10,
-    },
-}
-SASREC_SECONDS = 300
-"""The CPU seconds after which SASRec begins no further epoch."""
+SASREC_SHARE = 0.1
+"""The share of the playlists on which SASRec converges in minutes on one core."""
 SMALL = 1_808
 """The items of a catalogue that fits in the processor's cache."""
 LARGE = 10**6
 """The items of a catalogue that does not."""
+CASES = {"catalogue": "`decide` over the catalogue, and ÷ NumPy", "eligible": "among 200 eligible items"}
+"""The title of each case of jobs/radio_decide.py."""
+
+
+def next_item_table(title, results):
+    """Print each model's quality, and its training time beside that of ALS at its best."""
+    als = max((results[name] for name in results if "ALS" in name), key=lambda result: result["ndcg"])
+    rows = [
+        [
+            name,
+            f"{result['hit_rate']:.3f}",
+            f"{result['ndcg']:.3f}",
+            f"{result['cpu']:.1f}",
+            f"{result['cpu'] / als['cpu']:.2f}",
+        ]
+        for name, result in results.items()
+    ]
+    table(title, ["model", "hit rate at 10", "NDCG at 10", "training, CPU s", "÷ the better ALS"], rows)
+
+
+def next_item_results():
+    """Run offpolicy with no options, implicit and EASE on the task that was written."""
+    implicit = job("next_implicit", peer="implicit")
+    return {
+        "offpolicy, no options": job("next_offpolicy", "{}"),
+        "implicit, ALS on stretches of 10": implicit["als 10"],
+        "implicit, ALS on whole playlists": implicit["als 500"],
+        "implicit, item neighbours": implicit["neighbours"],
+        "EASE": job("next_ease"),
+    }
 
 
 def next_item(playlists):
-    """Compare next-item prediction on real playlists with implicit, gensim and SASRec."""
-    job("next_item", playlists)
-    results = {
-        title: json.loads(job("next_offpolicy", json.dumps(settings)).output)
-        for title, settings in OFFPOLICY_SETTINGS.items()
-    }
-    implicit_results = job("next_implicit", peer="implicit")
-    results["implicit, ALS"], results["implicit, item neighbours"] = (
-        implicit_results["als"],
-        implicit_results["neighbours"],
-    )
-    results["gensim, skip-gram"] = job("next_gensim", peer="gensim")
-    sasrec = job("next_sasrec", SASREC_SECONDS, peer="rectools")["epochs"]
-    results |= {f"SASRec, epoch {result['epoch']}": result for result in sasrec}
-    rows = [
-        [title, f"{result['hit_rate']:.3f}", f"{result['ndcg']:.3f}", f"{result['cpu']:.0f}"]
-        for title, result in results.items()
-    ]
-    table("The next item", ["model", "hit rate at 10", "NDCG at 10", "training, CPU s"], rows)
+    """Compare next-item prediction on real playlists with implicit, EASE and gensim."""
+    job("next_item", playlists, 1)
+    results = next_item_results() | {"gensim, skip-gram": job("next_gensim", peer="gensim")}
+    next_item_table("The next item", results)
 
 
-def with_and_without_memory(title, line):
-    """Time a `learn` command with a history of no items, and of ten."""
-    none, ten = (
-        offpolicy(f"{line} --epochs 5 --threads 1 -o a.policy --memory {memory}") for memory in (0, 10)
-    )
-    spent = [f"{cost.cpu:.0f} s, {cost.megabytes:,.0f} MB" for cost in (none, ten)]
-    header = ["from", "`--memory 0`", "`--memory 10`", "ratio of CPU"]
-    table("Learning", header, [[title, *spent, f"{ten.cpu / none.cpu:.1f}"]])
+def sasrec(playlists):
+    """Compare them with SASRec, on as many of the playlists as it can converge on."""
+    job("next_item", playlists, SASREC_SHARE)
+    converged = job("next_sasrec", peer="rectools")
+    results = next_item_results() | {f"SASRec, {converged['epoch']} epochs": converged}
+    next_item_table("The next item, from a tenth of the playlists", results)
+
+
+def spent(cost):
+    return f"{cost.cpu:.0f} s, {cost.megabytes:,.0f} MB"
 
 
 def scale(_):
-    """Time learning from demos and deciding, at a thousand items and at a million."""
-    rows = []
+    """Time learning from demos with no options, and deciding, at a thousand items and at a million."""
+    columns = []
     for items in (1_000, LARGE):
         job("make", "playlists", items)
-        with_and_without_memory(f"demos of {items:,} items", "learn --demos playlists.txt --l2 1e-6")
-        top = offpolicy("predict a.policy items.csv --top 10 -o top.csv")
-        rows.append([f"{items:,}", f"{job('radio_decide', 'a.policy')['decide']:.2f}", f"{top.cpu:.1f}"])
+        learning = offpolicy("learn --demos playlists.txt --threads 1 -o a.policy")
+        Path("asked.txt").write_text("".join(Path("playlists.txt").read_text().splitlines(True)[:1_000]))
+        lists = offpolicy("predict a.policy --demos asked.txt --top 10 -o top.csv")
+        decisions = job("radio_decide", "a.policy")
+        ratios = [f"{ours:.2f} ms, {ours / bare:.1f} ×" for ours, bare in map(decisions.__getitem__, CASES)]
+        columns.append([spent(learning), spent(lists), *ratios])
+    titles = ["`learn`", "`predict --demos`, 1,000 lists", *CASES.values()]
     table(
-        "Deciding",
-        ["items", "`decide` among 200 eligible items, ms", "top 10 of all for 1,000 contexts, CPU s"],
-        rows,
+        "From demos alone", ["", "1,000 items", "1,000,000 items"], list(zip(titles, *columns, strict=True))
     )
 
 
 def log(_):
-    """Time learning from demos and a log together, at a million items."""
+    """Time learning from demos and a log together, with no options, at a million items."""
     job("make", "playlists", LARGE)
     job("radio_log", 50_000)
-    with_and_without_memory("demos and a log", "learn log.parquet --demos playlists.txt --method nce-reward")
+    learning = offpolicy("learn log.parquet --demos playlists.txt --threads 1 -o a.policy")
+    table("From demos and a log", ["", "1,000,000 items"], [["`learn`", spent(learning)]])
 
 
 def spread(values):
@@ -129,7 +138,7 @@ def kernel(_):
     table("Two threads ÷ one, in wall time", ["work", "median (range)"], gains)
 
 
-BENCHMARKS = {"next": next_item, "scale": scale, "log": log, "kernel": kernel}
+BENCHMARKS = {"next": next_item, "sasrec": sasrec, "scale": scale, "log": log, "kernel": kernel}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
@@ -139,8 +148,8 @@ if __name__ == "__main__":
     names = given.names or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()}")
-    if "next" in names and not (given.data and given.data.is_file()):
-        parser.error("next needs a file of playlists: give --data")
+    if {"next", "sasrec"} & set(names) and not (given.data and given.data.is_file()):
+        parser.error("next and sasrec need a file of playlists: give --data")
     for name in names:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             BENCHMARKS[name](given.data)

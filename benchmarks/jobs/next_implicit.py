@@ -1,4 +1,4 @@
-"""ALS and item neighbours. A user is a stretch of a playlist, and each model gets its best length."""
+"""ALS and item neighbours. A user is a stretch of a playlist, and the neighbours get their best length."""
 
 import json
 import time
@@ -10,15 +10,6 @@ from implicit.nearest_neighbours import CosineRecommender
 from scipy import sparse
 
 train, before = next_item.read()
-
-
-def users(length):
-    """Return users × items, where each stretch of `length` plays counts as one user."""
-    stretches = [
-        playlist[first : first + length] for playlist in train for first in range(0, len(playlist), length)
-    ]
-    rows = np.repeat(np.arange(len(stretches)), list(map(len, stretches)))
-    return sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, np.concatenate(stretches))))
 
 
 def als(plays):
@@ -38,18 +29,13 @@ def neighbours(plays):
 
 def tried(fit, length):
     """Fit a model on stretches of this length, and return its best quality with its training time."""
-    plays = users(length)
+    plays = next_item.users(train, length)
     start = time.process_time()
     score = fit(plays)
     seconds = time.process_time() - start
     return next_item.best_reading(score, before) | {"cpu": seconds}
 
 
-print(
-    json.dumps(
-        {
-            fit.__name__: max((tried(fit, length) for length in (10, 500)), key=lambda result: result["ndcg"])
-            for fit in (als, neighbours)
-        }
-    )
-)
+als_results = {f"als {length}": tried(als, length) for length in (10, 500)}
+neighbour_results = [tried(neighbours, length) for length in (10, 500)]
+print(json.dumps(als_results | {"neighbours": max(neighbour_results, key=lambda result: result["ndcg"])}))

@@ -1,9 +1,9 @@
 """Write the next-item task. The jobs beside this one import its scoring.
 
-Usage: next_item.py PLAYLISTS
+Usage: next_item.py PLAYLISTS SHARE
 
 The 1,808 most played items are kept, and a tenth of the playlists is held out. A question is a place in one
-of those, with up to 50 items before it.
+of those, with up to 50 items before it. Of the other playlists, SHARE is learned from.
 """
 
 import gzip
@@ -13,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 ITEMS = 1_808
 QUESTIONS = 20_000
@@ -21,7 +22,7 @@ SHOWN = 50
 TOP = 10
 
 
-def write(path):
+def write(path, share):
     """Split the playlists into training lists and questions, and write them to task.json."""
     with gzip.open(path, "rt", encoding="utf-8") as lines:
         playlists = [line.rstrip("\n").split("\t") for line in lines]
@@ -34,8 +35,9 @@ def write(path):
     held_out = [playlist for playlist, is_held in zip(playlists, held, strict=True) if is_held]
     places = [(playlist, place) for playlist in held_out for place in range(1, len(playlist))]
     asked = [places[index] for index in rng.permutation(len(places))[:QUESTIONS]]
+    is_learned = ~held & (rng.random(len(playlists)) < share)
     task = {
-        "train": [playlist for playlist, is_held in zip(playlists, held, strict=True) if not is_held],
+        "train": [playlists[index] for index in np.flatnonzero(is_learned)],
         "before": [playlist[max(place - SHOWN, 0) : place] for playlist, place in asked],
         "next": [playlist[place] for playlist, place in asked],
     }
@@ -46,6 +48,16 @@ def read():
     """The training playlists, and the items before each question."""
     task = json.loads(Path("task.json").read_text())
     return task["train"], task["before"]
+
+
+def users(train, length):
+    """Return users × items, where each stretch of `length` plays counts as one user."""
+    stretches = [
+        playlist[first : first + length] for playlist in train for first in range(0, len(playlist), length)
+    ]
+    rows = np.repeat(np.arange(len(stretches)), list(map(len, stretches)))
+    plays = (np.ones(len(rows), np.float32), (rows, np.concatenate(stretches)))
+    return sparse.csr_matrix(plays, (len(stretches), ITEMS))
 
 
 def quality(top):
@@ -76,4 +88,4 @@ def best_reading(score, before):
 
 
 if __name__ == "__main__":
-    write(sys.argv[1])
+    write(sys.argv[1], float(sys.argv[2]))

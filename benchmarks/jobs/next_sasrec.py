@@ -1,10 +1,6 @@
-"""RecTools' SASRec, with a full softmax, trained for so much CPU.
-
-Usage: next_sasrec.py SECONDS
-"""
+"""RecTools' SASRec, with a full softmax, trained until its NDCG on the answers stops rising."""
 
 import json
-import sys
 import time
 
 import next_item
@@ -14,6 +10,10 @@ import torch
 from pytorch_lightning import seed_everything
 from rectools.dataset import Dataset
 from rectools.models import SASRecModel
+
+EPOCHS_A_LOOK = 4
+PATIENCE = 12
+"""The epochs without a new best after which it has converged."""
 
 
 def dataset(sessions):
@@ -39,17 +39,16 @@ model = SASRecModel(
     n_factors=64, n_heads=1, dropout_rate=0.1, session_max_len=length, lr=0.003, batch_size=64
 )
 asked = dataset(before)
-budget = float(sys.argv[1])
 results = []
 seconds = 0.0
-epoch = 0
-while seconds < budget:
+best = None
+while best is None or results[-1]["epoch"] - best["epoch"] < PATIENCE:
     start = time.process_time()
-    model.fit_partial(sessions, 1, 1)
+    model.fit_partial(sessions, EPOCHS_A_LOOK, EPOCHS_A_LOOK)
     seconds += time.process_time() - start
-    epoch += 1
-    if epoch.bit_count() == 1 or seconds >= budget:
-        top = model.recommend(np.arange(len(before)), asked, next_item.TOP, filter_viewed=False)
-        ranked = top.pivot(index="user_id", columns="rank", values="item_id")
-        results.append(next_item.quality(ranked) | {"cpu": seconds, "epoch": epoch})
-        print(json.dumps({"epochs": results}), flush=True)
+    top = model.recommend(np.arange(len(before)), asked, next_item.TOP, filter_viewed=False)
+    ranked = top.pivot(index="user_id", columns="rank", values="item_id").reindex(range(len(before)))
+    results.append(next_item.quality(ranked) | {"cpu": seconds, "epoch": EPOCHS_A_LOOK * (len(results) + 1)})
+    best = max(results, key=lambda result: result["ndcg"])
+    print(json.dumps(results[-1]), flush=True)
+print(json.dumps(best))
