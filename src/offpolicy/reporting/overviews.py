@@ -33,8 +33,8 @@ def _comparisons(evaluation: EvaluationResult) -> list[Sentence | Grid]:
 def _terms(estimators: Iterable[str]) -> Sentence:
     """Explain these estimators, and the other terms that a reader could not guess."""
     text = (
-        f"{glossary.estimator_note(estimators)} Effective rows are those of a live test that would say as much. "
-        "A star marks the baseline, or the candidate that was kept. A report explains every other term."
+        f"{glossary.estimator_note(estimators)} Effective rows are those of a live test that would say as "
+        "much. A star marks the baseline, or the candidate that was kept. A report explains the other terms."
     )
     return Sentence(text, tone="note")
 
