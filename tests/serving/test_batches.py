@@ -100,20 +100,21 @@ def test_a_policys_journal_can_keep_a_window(tmp_path):
 def test_many_versions_are_merged_and_each_is_run_on_its_own_rows(tmp_path):
     contexts = shop_contexts(40).dropna().to_dict("records")[:20]
     expected = []
-    for number in range(30):
-        kind = ("linear", "trees")[number % 2]
+    for number in range(36):
+        kind = ("linear", "rules")[number % 2]  # the first records what is wanted, and the second is run
         (tmp_path / "a.policy").unlink(missing_ok=True)
         with serving(tmp_path, kind, 0.1 + number / 100) as (_, client):
             replies = client.post("/decide", json={"contexts": contexts}).json()["decisions"]
         expected += learned(kind)[0].policy.probability(contexts, [one["action"] for one in replies]).tolist()
     log = op.read_log(tmp_path / "a.journal", default_reward=0)
     loggers = op.check(log).loggers
-    assert len(loggers) == 24 and {"a to a-2", "a-23", "a-30"} <= set(loggers)
+    assert len(loggers) == 24 and {"a to a-2", "a-29", "a-36"} <= set(loggers)
     source = log._sources[0]
-    (batch,) = source.batches([source.unexplored, "decision_version"])
-    assert batch.columns[source.unexplored].to_pylist() == pytest.approx(expected)
+    for _ in range(2):
+        (batch,) = source.batches([source.unexplored, "decision_version"])
+        assert batch.columns[source.unexplored].to_pylist() == pytest.approx(expected)
     assert (
-        len(batch.columns["decision_version"].unique()) == 30
+        len(batch.columns["decision_version"].unique()) == 36
         and "decision_version" not in op.check(log).features
     )
 

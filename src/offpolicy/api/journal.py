@@ -60,6 +60,12 @@ class ReplayedJournal(Journal):
         """The stored policies that were read last, by the number of their logger."""
         return {}
 
+    @cached_property
+    def _worked_out(self) -> Floats | None:
+        """`UNEXPLORED` by decision, as far as it is known, where each pass would read the policies again."""
+        is_needed = len(self.loggers) > MOST_HELD and not self.records_unexplored
+        return np.full(self.last_decision + 1, np.nan) if is_needed else None
+
     def _policy(self, logger: JournalLogger) -> StochasticPolicy:
         """Return a logger's stored policy."""
         policy = self._policies.get(logger.number)
@@ -87,9 +93,7 @@ class ReplayedJournal(Journal):
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """Yield these columns in batches. Running a policy takes all the stored ones, so those come too."""
         replays = {column: logger for column, logger in self.replays.items() if column in columns}
-        needs_contexts = replays or (
-            UNEXPLORED in columns and not all(logger.is_of_loop for logger in self.loggers)
-        )
+        needs_contexts = replays or (UNEXPLORED in columns and not self.records_unexplored)
         for batch in super().batches(self.columns if needs_contexts else columns):
             computed = {}
             for column, logger in replays.items():
@@ -121,6 +125,8 @@ class ReplayedJournal(Journal):
     def _without_exploration(self, batch: Batch) -> Floats:
         """Return the column `UNEXPLORED` of a batch. Each logger is asked about its own rows alone."""
         probabilities = parse.numbers(batch.columns[RECORDED_UNEXPLORED])[0].copy()
+        if self._worked_out is not None:
+            probabilities = np.fmax(probabilities, self._worked_out[batch.places])
         numbers = np.asarray(batch.columns[LOGGER_NUMBER])
         unrecorded = np.flatnonzero(np.isnan(probabilities))
         order = unrecorded[np.argsort(numbers[unrecorded], kind="stable")]
@@ -131,6 +137,8 @@ class ReplayedJournal(Journal):
                 probabilities[rows] = _exploration_removed(own, logger.explore, logger.own_actions)
             else:
                 probabilities[rows] = self._replay(own, logger, explore=0.0)
+        if self._worked_out is not None:
+            self._worked_out[batch.places] = probabilities
         return probabilities
 
 

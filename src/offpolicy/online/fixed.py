@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import repeat
 from threading import Lock
 
 import numpy as np
@@ -98,17 +99,21 @@ class PolicyDecider(Decider):
         if self.plain is None or requests[0].slate_length:
             return []
         numbers = self.plain.numbers(requests)
-        probabilities = None if numbers is None else self.plain.probabilities(requests, numbers, self.explore)
-        if numbers is None or probabilities is None:
+        both = None if numbers is None else self.plain.probabilities(requests, numbers, self.explore)
+        if numbers is None or both is None:
             return []
+        probabilities, unexplored = both
         with self._counting:
             self._unchecked.append(numbers)
         if len(self._unchecked) >= UNCHECKED_BATCHES:
             self.uncovered()
         codes = draw(probabilities, draws[:, None])[:, 0]
-        propensities = np.minimum(probabilities[np.arange(len(codes)), codes], 1).tolist()
-        actions = self.plain.actions
-        return [(Pick(actions[code], p),) for code, p in zip(codes.tolist(), propensities, strict=True)]
+        taken = np.arange(len(codes)), codes
+        actions = map(self.plain.actions.__getitem__, codes.tolist())
+        propensities = np.minimum(probabilities[taken], 1).tolist()
+        return list(
+            zip(map(Pick, actions, propensities, repeat(None), repeat(None), unexplored[taken].tolist()))
+        )
 
     def _decide_by_items(self, requests: Sequence[DecisionRequest], draws: Floats) -> list[Sequence[Pick]]:
         """Decide a few requests for an embedding one by one, or return nothing if some needs a table."""

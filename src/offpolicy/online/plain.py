@@ -108,8 +108,8 @@ class PlainScorer:
 
     def probabilities(
         self, requests: Sequence[DecisionRequest], numbers: Floats, explore: float
-    ) -> Floats | None:
-        """Return the probability of each action, with shape (rows, actions), or None to decline."""
+    ) -> tuple[Floats, Floats] | None:
+        """Return each action's probability with exploration and without, as (rows, actions); or decline."""
         allowed = self._allowed(requests)
         scores = None if allowed is None else self._scores(requests, numbers)
         if allowed is None or scores is None:
@@ -121,7 +121,8 @@ class PlainScorer:
             exploring = self.policy.pricing.exploring(self.encoding.actions, codes)
         if exploring is None:
             exploring = allowed / allowed.sum(axis=1, keepdims=True)
-        return np.asarray(odds * ((1 - explore) / odds.sum(axis=1, keepdims=True)) + explore * exploring)
+        unexplored = odds / odds.sum(axis=1, keepdims=True)
+        return (1 - explore) * unexplored + explore * exploring, unexplored
 
     def odds_among(
         self, requests: Sequence[DecisionRequest], lineup: Sequence[str], is_eligible: Bools

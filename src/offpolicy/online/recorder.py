@@ -27,7 +27,7 @@ Outcome = list[Reply] | int | RefusedError
 
 
 class Pick(NamedTuple):
-    """An action that was drawn. It has the last three fields where the journal cannot work them out.
+    """An action that was drawn. The last three fields are None where they do not apply or are not known.
 
     Attributes:
         action: The action's id.

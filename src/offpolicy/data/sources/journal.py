@@ -62,6 +62,7 @@ class Journal(Source):
         loggers: The logging policies that have made a decision, oldest first.
         has_slates: Whether any decision is a position of a slate.
         last_decision: The number of the last decision, which is also the number of rows.
+        records_unexplored: Whether every decision has its action's probability with no exploration.
     """
 
     awaits_rewards = True
@@ -82,6 +83,7 @@ class Journal(Source):
             item_key = self._item_key()
             key_counts, always_has_item = _count_keys(self._snapshot.contexts(connection), item_key)
             has_eligible = self._snapshot.has_eligible(connection)
+            self.records_unexplored = self._snapshot.records_unexplored(connection)
             self._late_rewards = self._snapshot.late_rewards(connection)
         self._logger_names = _names_in_the_log(loggers)
         self._loop_actions = {logger.number: logger.actions for logger in self.loggers if logger.actions}

@@ -39,7 +39,7 @@ class DecisionColumns(NamedTuple):
     context: tuple[str, ...]
     """The context as a JSON object."""
     unexplored: tuple[float | None, ...]
-    """The probability that the action would have had with no exploration, if a loop recorded that."""
+    """The probability that the action would have had with no exploration, if that was recorded."""
     position: tuple[int, ...]
     """The position in a slate, from 1. It is 1 for a decision that is in no slate."""
 
@@ -99,6 +99,11 @@ class JournalSnapshot:
         """Say whether any decision was limited to some eligible actions."""
         query = "SELECT 1 FROM decisions WHERE eligible IS NOT NULL AND number <= ?"
         return bool(connection.execute(query, [self.last_decision]).fetchone())
+
+    def records_unexplored(self, connection: Connection) -> bool:
+        """Say whether every decision has the probability that its action would have had unexplored."""
+        query = "SELECT 1 FROM decisions WHERE unexplored IS NULL AND number <= ?"
+        return self.version >= 3 and not connection.execute(query, [self.last_decision]).fetchone()
 
     def decisions(self, connection: Connection, most: int) -> Iterator[DecisionColumns]:
         """Yield all the decisions in order, at most `most` at a time, and never part of a slate."""
