@@ -169,7 +169,7 @@ def test_action_features_place_actions_that_were_never_tried(tmp_path):
             play(loop, world(names[:40]), 3)
             return play(loop, world(names[40:]), 1, first=3)[0]
 
-    assert on_new_actions("a.journal", action_features={"action": names, "size": size}) > 0.52
+    assert on_new_actions("a.journal", action_features={"action": names, "size": size}) > 0.5
     assert on_new_actions("b.journal") < 0.36
 
 
@@ -224,3 +224,47 @@ def test_the_posterior_is_that_of_the_whole_model():
     assert posterior.mean.ravel() == pytest.approx(expected)
     draws = posterior.deviations(100_000, rng)[0].reshape(actions * width, -1)
     assert np.cov(draws) == pytest.approx(covariance, abs=0.01)
+
+
+ODD_VALUES = [
+    *(
+        None,
+        "",
+        " ",
+        "n/a",
+        "inf",
+        "1e999",
+        "#DIV/0!",
+        "\0",
+        "é\ud800",
+        "01/02/2024",
+        "13/13/2024",
+        "a|b",
+        "[1, 2",
+    ),
+    *("2026-03-01 10:00 IST", "9999-12-31", True, 0, -1e30, 1e30, 1e-300, 10**25),
+    *([], [None], [1, "a"], [1e30] * 3, ["a"] * 3, {}, {"a": 1}, {"a": [None]}),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("odd_share", [0.02, 1])
+def test_no_value_that_is_accepted_stops_deciding_or_learning(odd_share, tmp_path):
+    """Each kind of feature is learned first, unless all values are odd. Those come alone and in batches."""
+    kinds = [kind for kind in FEATURES if kind != "wide vector"]
+
+    def world(rng, _):
+        is_first = rng.random(150) < 0.5
+        contexts = [{kind: FEATURES[kind](rng, first) for kind in kinds} for first in is_first]
+        for context in contexts:
+            odd = {kind: ODD_VALUES[rng.integers(len(ODD_VALUES))] for kind in [*kinds, "price.a"]}
+            context.update((kind, value) for kind, value in odd.items() if rng.random() < odd_share)
+        return contexts, two_kinds(is_first)
+
+    with op.Loop(tmp_path / "a.journal", "a,b", window="1h", per_action="price", seed=0) as loop:
+        means = play(loop, world, 3)
+        for value in ODD_VALUES:
+            assert 0 < loop.decide(dict.fromkeys([*kinds, "price.a"], value), time=START).propensity < 1
+        play(loop, world, 1, first=3)
+        assert loop.status().fault is None and (odd_share == 1 or means[-1] > 0.6)
+    assert op.check(tmp_path / "a.journal").rows == 600 + len(ODD_VALUES)

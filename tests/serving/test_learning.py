@@ -178,6 +178,8 @@ def test_status_metrics_and_pins_agree_and_need_the_token(lived_in, cli):
         assert {(one["action"], one["propensity"], one["logger"]) for one in decided} == {
             ("old", 1, "baseline")
         }
+        for _ in range(2):
+            assert client.get("/status").json()["versions"]["baseline"]["decisions"] == 50
         assert client.post("/decide", json={"context": {}, "top": 2}).json()["field"] == "top"
 
 

@@ -26,7 +26,7 @@ from offpolicy.online.recorder import Recorder
 from offpolicy.online.requests import ID_LETTERS, Job, RefusedError, RewardRequest
 from offpolicy.online.settled import last_arrivals, late_arrivals
 from offpolicy.online.state import LoopState
-from offpolicy.online.status import LoopFacts, TrafficFacts, facts_of
+from offpolicy.online.status import LoopFacts, Recent, TrafficFacts, facts_of
 from offpolicy.online.store import Store
 from offpolicy.online.updating import LOCK_TIMEOUT, Update
 from offpolicy.options.declare import Names, from_arguments
@@ -330,7 +330,7 @@ class Loop:
             The status. Its rewards are those that were settled at the latest update.
         """
         with self._own_connection() as state:
-            return LoopStatus(**vars(facts_of(state)))
+            return LoopStatus(**vars(facts_of(state, Recent())))
 
     def pin(self, version: str | None) -> None:
         """Let the baseline or one version decide, also after a restart and in other processes.

@@ -90,7 +90,10 @@ def _history_ids(value: Any) -> list[str | None] | None:
     return list(ids.to_pylist())
 
 
-_role_of = lru_cache(maxsize=256)(key)
+@lru_cache(maxsize=256)
+def _role_of(name: str) -> str:
+    """Return the form in which a context's key is compared with the names of roles."""
+    return key(name)
 
 
 def action_ids(value: Any, field: str) -> list[str]:

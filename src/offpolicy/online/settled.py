@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offpolicy.data.arrays import Floats, Ints
-from offpolicy.online.model.learner import Examples
+from offpolicy.online.model.examples import Examples
 from offpolicy.online.store import Store
 
 LOT_ROWS = 20_000

@@ -34,7 +34,7 @@ def packed(record: dict[str, Any]) -> bytes:
 
 
 def unpacked(content: bytes) -> dict[str, Any]:
-    """Read what `packed` wrote. Nothing is unpickled."""
+    """Read what `packed` wrote. Nothing is unpickled, and a number that is not finite is refused."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         return dict(resolve_references(read_json(archive, "The loop's model"), archive))
 

@@ -1,6 +1,6 @@
 """How a loop is doing, from the totals that updates keep, and from the decisions since the last."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from offpolicy.data.arrays import Floats
 from offpolicy.data.sources.journal_format import UPDATED
 from offpolicy.online.settled import late_arrivals
-from offpolicy.online.state import LoopState
+from offpolicy.online.state import LoopState, Progress
 from offpolicy.online.traffic import standing
 
 MOST_POINTS = 60
@@ -119,16 +119,47 @@ Totals = dict[str, Floats]
 """The decisions, the settled decisions and the sum of their rewards, for each version or action."""
 
 
-def facts_of(state: LoopState) -> LoopFacts:
+class Recent:
+    """What has come since a loop's latest update. It is kept between looks, so that no row is read twice.
+
+    Attributes:
+        decisions: The number of decisions, by the number of their logger and their action.
+        late: The number of late rewards, of all time.
+    """
+
+    def __init__(self) -> None:
+        self.decisions: Counter[tuple[int, str]] = Counter()
+        self.late = 0
+        self._revision = -1
+        self._last_decision = 0
+        self._last_arrivals = (0, 0)
+
+    def catch_up(self, state: LoopState, progress: Progress) -> None:
+        """Count what is new. Call it within a transaction."""
+        if progress.revision != self._revision:
+            self.decisions.clear()
+            self.late = progress.late
+            self._revision = progress.revision
+            self._last_decision = progress.last_decision
+            self._last_arrivals = progress.last_arrivals
+        query = "SELECT logger, action, count(*) FROM decisions WHERE number > ? GROUP BY logger, action"
+        rows = state.store.connection.execute(query, [self._last_decision]).fetchall()
+        self._last_decision = state.store.last_decision()
+        self.decisions.update({(logger, action): count for logger, action, count in rows})
+        late, self._last_arrivals = late_arrivals(state.store, state.window, self._last_arrivals)
+        self.late += late
+
+
+def facts_of(state: LoopState, recent: Recent) -> LoopFacts:
     """Read a loop's state as it stands at one moment."""
     connection = state.store.connection
     connection.execute("BEGIN")
     with connection:
         settings, progress, serving = state.settings, state.progress, state.serving
         version = state.logger(serving.logger).name
-        versions = _totals(state, "(SELECT name FROM loggers WHERE number = logger)", "logger")
+        recent.catch_up(state, progress)
+        versions, actions = _totals(state, recent)
         versions.setdefault(version, np.zeros(3))
-        actions = _most_taken_first(_totals(state, "action", "action"))
         decisions, settled, reward = np.sum(list(versions.values()), axis=0).tolist()
         ledger = progress.ledger
         has_baseline = settings.baseline is not None
@@ -148,7 +179,7 @@ def facts_of(state: LoopState) -> LoopFacts:
             decisions=int(decisions),
             settled=int(settled),
             awaited=int(decisions - settled),
-            late=progress.late + late_arrivals(state.store, state.window, progress.last_arrivals)[0],
+            late=recent.late,
             updated=None if updated is None else _iso(updated),
             fault=progress.fault,
             versions=_traffic_facts(versions, decisions),
@@ -158,14 +189,19 @@ def facts_of(state: LoopState) -> LoopFacts:
         )
 
 
-def _totals(state: LoopState, name: str, column: str) -> Totals:
-    """Return the totals for each value of a column, under the name that an SQL expression gives it."""
-    query = f"""SELECT {name}, total(decisions), total(settled), total(reward) FROM (
-            SELECT {column}, decisions, settled, reward FROM tallies
-            UNION ALL SELECT {column}, count(*), 0, 0 FROM decisions WHERE number > ? GROUP BY {column})
-        GROUP BY {column} ORDER BY {column}"""
-    rows = state.store.connection.execute(query, [state.progress.last_decision])
-    return {name: np.array(totals) for name, *totals in rows}
+def _totals(state: LoopState, recent: Recent) -> tuple[Totals, Totals]:
+    """Return the totals of each version, the oldest first, and of each action, the most taken first."""
+    execute = state.store.connection.execute
+    query = "SELECT {0}, total(decisions), total(settled), total(reward) FROM tallies GROUP BY {0}"
+    by_logger, by_action = (
+        {name: np.array(totals) for name, *totals in execute(query.format(column))}
+        for column in ("logger", "action")
+    )
+    for (logger, action), decisions in recent.decisions.items():
+        by_logger.setdefault(logger, np.zeros(3))[0] += decisions
+        by_action.setdefault(action, np.zeros(3))[0] += decisions
+    names = dict(execute("SELECT number, name FROM loggers"))
+    return {names[logger]: by_logger[logger] for logger in sorted(by_logger)}, _most_taken_first(by_action)
 
 
 def _most_taken_first(totals: Totals) -> Totals:

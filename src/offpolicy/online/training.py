@@ -14,7 +14,8 @@ from offpolicy.logs.loading.contexts import features_for, kinds_of
 from offpolicy.logs.log import LogData
 from offpolicy.models.encoding.features import Encoder
 from offpolicy.online.model.columns import Columns
-from offpolicy.online.model.learner import Descriptions, Examples, Learner
+from offpolicy.online.model.examples import Descriptions, Examples
+from offpolicy.online.model.learner import Learner
 from offpolicy.online.model.rewards import RewardScale
 from offpolicy.online.settled import LOT_ROWS
 from offpolicy.online.state import Settings

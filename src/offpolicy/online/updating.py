@@ -17,7 +17,8 @@ from offpolicy.data.sources.journal_format import UPDATED
 from offpolicy.errors import require
 from offpolicy.logs.log import LogData
 from offpolicy.online.model.ensemble import Ensemble
-from offpolicy.online.model.learner import Descriptions, Learner
+from offpolicy.online.model.examples import Descriptions
+from offpolicy.online.model.learner import Learner
 from offpolicy.online.settled import Lot, Period, SettledDecisions, late_arrivals
 from offpolicy.online.state import LEARNER, LoopState, Serving, packed, unpacked
 from offpolicy.online.traffic import Exposure, Traffic, allowed_traffic

@@ -9,12 +9,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from subprocess import PIPE
+from threading import Lock
 
 from offpolicy.data.sources.journal_format import UPDATED
 from offpolicy.errors import InputError
 from offpolicy.online.deciding import LoopDecider
 from offpolicy.online.state import LoopState
-from offpolicy.online.status import LoopFacts, facts_of
+from offpolicy.online.status import LoopFacts, Recent, facts_of
 from offpolicy.online.store import Store
 from offpolicy.serving.service import DecisionService
 
@@ -45,6 +46,8 @@ class ServedLoop:
         self._arguments = json.dumps([str(self.journal), seed, action_features and str(action_features)])
         self._last_update = service.store.state(UPDATED) or 0.0
         self._process: asyncio.subprocess.Process | None = None
+        self._recent = Recent()
+        self._reading = Lock()
         self.fault: str | None = None
         """Why the latest update did not finish, if it did not."""
 
@@ -98,8 +101,8 @@ class ServedLoop:
         return replace(facts, fault=self.fault or facts.fault)
 
     def _read_status(self) -> LoopFacts:
-        with closing(Store(self.journal)) as store, store.explained():
-            return facts_of(LoopState(store))
+        with self._reading, closing(Store(self.journal)) as store, store.explained():
+            return facts_of(LoopState(store), self._recent)
 
     async def pin(self, version: str | None) -> None:
         """Pin the baseline or a version, or with None let the latest version serve."""

@@ -19,6 +19,8 @@ UNIFORM_SHARE = 0.03
 """The share of the probability that is spread evenly, so that the journal can evaluate any policy."""
 CACHED_LINEUPS = 16
 """The most lists of actions whose weights are kept at hand."""
+CACHED_ACTIONS = 4_000
+"""The most new actions whose draws are kept at hand."""
 
 
 def with_mean_and_opposites(mean: Floats, deviations: Floats) -> Floats:
@@ -38,6 +40,9 @@ class Ensemble:
         shared: The same for the part that all actions share, with shape (width, 1 + draws).
         spread: The standard deviation of a new action's weights about that part, in each column.
         salt: Makes a new action's draws differ from one version to the next.
+        described: The actions that have features, and no weights yet.
+        components: Their features, with shape (described, components).
+        effects: What each component adds to an action's mean weights, with shape (components, width).
     """
 
     columns: Columns
@@ -46,6 +51,10 @@ class Ensemble:
     shared: Floats
     spread: Floats
     salt: int
+    described: list[str] = field(default_factory=list)
+    components: Floats = field(default_factory=lambda: np.zeros(0))
+    effects: Floats = field(default_factory=lambda: np.zeros(0))
+    _new_weights: dict[str, Floats] = field(default_factory=dict, repr=False)
     _lineups: dict[tuple[str, ...], Floats] = field(default_factory=dict, repr=False)
 
     @staticmethod
@@ -55,16 +64,14 @@ class Ensemble:
 
     def record(self) -> dict[str, Any]:
         """Return the version as the journal holds it."""
-        arrays = {"weights": self.weights, "shared": self.shared, "spread": self.spread}
-        return {"columns": asdict(self.columns), "actions": self.actions, "salt": self.salt, **arrays}
+        stored = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return stored | {"columns": asdict(self.columns)}
 
     @staticmethod
     def restore(record: dict[str, Any]) -> "Ensemble":
         """Read a version from the journal, and raise a `ValueError` if it could not decide."""
         ensemble = replace(Ensemble(**record), columns=Columns.restore(record["columns"]))
-        if not all(np.isfinite(record[name]).all() for name in ("weights", "shared", "spread")):
-            raise ValueError("its weights are not finite")
-        lineup = (*ensemble.actions[-1:], "")
+        lineup = (*ensemble.actions[-1:], *ensemble.described[-1:], "")
         everything = np.ones((1, len(lineup)), bool)
         ensemble.probabilities([{}], np.zeros(1), lineup, everything, everything / len(lineup))
         return ensemble
@@ -73,13 +80,27 @@ class Ensemble:
     def _codes(self) -> dict[str, int]:
         return {action: code for code, action in enumerate(self.actions)}
 
+    @cached_property
+    def _described_codes(self) -> dict[str, int]:
+        return {action: code for code, action in enumerate(self.described)}
+
     def _weights_of(self, action: str) -> Floats:
-        """Return an action's weights. One that is new gets draws from the prior, which its name fixes."""
+        """Return an action's mean weights and their draws."""
         if action in self._codes:
             return np.asarray(self.weights[self._codes[action]])
+        if action not in self._new_weights:
+            if len(self._new_weights) >= CACHED_ACTIONS:
+                self._new_weights.clear()
+            self._new_weights[action] = self._drawn_from_prior(action)
+        return self._new_weights[action]
+
+    def _drawn_from_prior(self, action: str) -> Floats:
+        """Return the weights of an action that has never been taken. Its name fixes the draws."""
         rng = np.random.default_rng([self.salt, zlib.crc32(action.encode(errors="replace"))])
         noise = self.spread[:, None] * rng.standard_normal((len(self.spread), self.shared.shape[1] // 2))
-        return self.shared + with_mean_and_opposites(np.zeros(len(noise)), noise)
+        code = self._described_codes.get(action)
+        mean = np.zeros(len(noise)) if code is None else self.components[code] @ self.effects
+        return self.shared + with_mean_and_opposites(mean, noise)
 
     def _lineup_weights(self, lineup: tuple[str, ...]) -> Floats:
         """Return the weights of some actions, with shape (width, 1 + draws, actions)."""

@@ -10,13 +10,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-import scipy
 
 from offpolicy.data.arrays import Floats, Ints
 from offpolicy.online.model import cells
-from offpolicy.online.model.cells import Context
 from offpolicy.online.model.columns import BASELINE_COLUMN, Columns
 from offpolicy.online.model.ensemble import DRAWS, Ensemble, with_mean_and_opposites
+from offpolicy.online.model.examples import Descriptions, Examples
+from offpolicy.online.model.likelihood import Step
 from offpolicy.online.model.posterior import Evidence, Posterior, Prior
 from offpolicy.online.model.rewards import RewardScale
 
@@ -26,8 +26,6 @@ MOST_DEFICIT = 12.0
 """The most log-likelihood by which a memory can trail the best, so that it can soon lead again."""
 PATIENCE = 3.0
 """The log-likelihood by which a shorter memory must lead before it is used."""
-LEVEL_SPREAD = 0.1
-"""The usual change, in log-odds, of all actions' rewards at once. Such a change is no reason to forget."""
 LEAST_STEP_ROWS = 600
 """The fewest decisions in a step, where there are enough for several. Memories are compared at each step."""
 MOST_STEPS = 6
@@ -36,8 +34,6 @@ NEWTON_STEPS = 8
 """The most iterations that find the point at which a step's likelihood is approximated."""
 LONGEST_MOVE = 2.0
 """The most that one iteration moves a decision's log-odds."""
-LEAST_CURVATURE = 1e-4
-"""The floor on a decision's curvature, so that a surprise cannot move the weights without bound."""
 PRIOR_ROWS = 30
 """The number of decisions that the pooled dispersion counts as, in an action's own."""
 EXPLORATION = 0.35
@@ -54,46 +50,6 @@ MOST_SHARED_WEIGHTS = 1_600
 """The most action features × width. The action features are cut to their principal components to fit."""
 IDLE_ROWS = 2_000
 """An action is withdrawn once this many decisions for each known action have passed without it."""
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Settled decisions, oldest first. Each field has one entry for each.
-
-    Attributes:
-        contexts: The context.
-        times: The time of the decision.
-        actions: The action that was taken.
-        baseline: The baseline's probability of that action, or 0 if there is no baseline.
-        rewards: The reward.
-        weights: The number of decisions that it stands for.
-    """
-
-    contexts: Sequence[Context]
-    times: Floats
-    actions: Sequence[str]
-    baseline: Floats
-    rewards: Floats
-    weights: Floats
-
-    def __len__(self) -> int:
-        return len(self.rewards)
-
-    def __getitem__(self, rows: slice) -> "Examples":
-        return Examples(**{name: values[rows] for name, values in vars(self).items()})
-
-
-@dataclass(frozen=True)
-class Descriptions:
-    """The features of some actions, as principal components, the largest first.
-
-    Attributes:
-        actions: The actions.
-        components: Their features, with shape (actions, components).
-    """
-
-    actions: list[str]
-    components: Floats
 
 
 @dataclass(eq=False)
@@ -212,7 +168,7 @@ class Learner:
             return ones
         places = {action: place for place, action in enumerate(descriptions.actions)}
         components = descriptions.components[:, : MOST_SHARED_WEIGHTS // self.columns.width - 1]
-        codes = np.array([places.get(action, -1) for action in actions])
+        codes = np.array([places.get(action, -1) for action in actions], int)
         return np.hstack([ones, _rows_or_zeros(components, codes)])
 
     # Learning.
@@ -227,7 +183,7 @@ class Learner:
         targets = self.scale(examples.rewards)
         usable = np.flatnonzero(codes >= 0)
         for rows in np.array_split(usable, np.clip(len(usable) // LEAST_STEP_ROWS, 1, MOST_STEPS)):
-            self._step(_Step(x[rows], codes[rows], targets[rows], examples.weights[rows]), features)
+            self._step(Step(x[rows], codes[rows], targets[rows], examples.weights[rows]), features)
         self.rows += len(examples)
 
     def _design_matrix(self, examples: Examples) -> Floats:
@@ -258,7 +214,7 @@ class Learner:
     def _posterior(self, evidence: Evidence, features: Floats) -> Posterior:
         return Posterior(evidence.times(1 / self._dispersions), self.prior, features)
 
-    def _step(self, step: "_Step", features: Floats) -> None:
+    def _step(self, step: Step, features: Floats) -> None:
         """Score each memory's predictions of some decisions, and then add those to all of them."""
         is_first = not self.residuals.any()
         predictions = [step.log_odds(self._posterior(memory, features).mean) for memory in self.memories]
@@ -294,70 +250,17 @@ class Learner:
         curvature = self.memories[self._chosen].curvature[:, 0, 0] / self._dispersions
         ignorance = 1 / (1 + curvature * self.prior.own[0])
         factors = EXPLORATION + (FRESH_EXPLORATION - EXPLORATION) * ignorance
-        weights = with_mean_and_opposites(posterior.mean, factors[:, None, None] * own)
-        spread = FRESH_EXPLORATION * np.sqrt(self.prior.own)
-        if untried := untried[-MOST_ACTIONS:]:
-            mean = self._features(untried, descriptions) @ posterior.shared_mean
-            noise = spread[:, None] * rng.standard_normal((*mean.shape, DRAWS // 2))
-            weights = np.concatenate([weights, with_mean_and_opposites(mean, noise + EXPLORATION * shared)])
         return Ensemble(
             columns=self.columns,
-            actions=[*self.actions, *untried],
-            weights=weights,
+            actions=self.actions,
+            weights=with_mean_and_opposites(posterior.mean, factors[:, None, None] * own),
             shared=with_mean_and_opposites(posterior.shared_mean[0], EXPLORATION * shared),
-            spread=FRESH_EXPLORATION
-            * np.sqrt(self.prior.own + (self.prior.described if descriptions else 0)),
+            spread=FRESH_EXPLORATION * np.sqrt(self.prior.own),
             salt=int(rng.integers(1 << 31)),
+            described=untried,
+            components=self._features(untried, descriptions)[:, 1:].astype(np.float32),
+            effects=posterior.shared_mean[1:],
         )
-
-
-@dataclass(frozen=True)
-class _Step:
-    """Some encoded decisions, with their quasi-binomial likelihood (Wedderburn, 1974)."""
-
-    x: Floats
-    codes: Ints
-    targets: Floats
-    weights: Floats
-
-    def log_odds(self, weights: Floats) -> Floats:
-        """Return the log-odds of each decision's reward, given the weights of every action."""
-        return np.asarray(np.einsum("ni,ni->n", self.x, weights[self.codes]))
-
-    def flat_log_odds(self) -> Floats:
-        """Return for each decision the log-odds of the mean reward."""
-        mean = (self.weights @ self.targets.clip(0, 1) + 0.5) / (self.weights.sum() + 1)
-        return np.full(len(self.targets), scipy.special.logit(mean))
-
-    def loss(self, log_odds: Floats, weights: Floats) -> float:
-        """Return minus the log-likelihood, less what a small change of level would explain."""
-        mean = scipy.special.expit(log_odds)
-        gradient = weights @ (self.targets - mean)
-        curvature = weights @ (mean * (1 - mean)) + LEVEL_SPREAD**-2
-        level = np.clip(gradient / curvature, -1, 1)
-        shifted = log_odds + level
-        misfit = weights @ (np.logaddexp(0, shifted) - self.targets * shifted)
-        return float(misfit + (level / LEVEL_SPREAD) ** 2 / 2)
-
-    def residuals(self, log_odds: Floats, actions: int) -> Floats:
-        """Return these decisions' part of `Learner.residuals`."""
-        mean = scipy.special.expit(log_odds)
-        terms = (1, (self.targets - mean) ** 2, (mean * (1 - mean)).clip(min=LEAST_CURVATURE))
-        return np.column_stack([np.bincount(self.codes, self.weights * term, actions) for term in terms])
-
-    def evidence(self, log_odds: Floats, actions: int) -> Evidence:
-        """Expand the log-likelihood to second order about these log-odds."""
-        mean = scipy.special.expit(log_odds)
-        curvatures = self.weights * (mean * (1 - mean)).clip(min=LEAST_CURVATURE)
-        pulls = curvatures * log_odds + self.weights * (self.targets - mean)
-        width = self.x.shape[1]
-        evidence = Evidence(np.zeros((actions, width, width)), np.zeros((actions, width)))
-        order = np.argsort(self.codes, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(self.codes[order])) + 1):
-            x = self.x[rows]
-            evidence.curvature[self.codes[rows[0]]] = (x.T * curvatures[rows]) @ x
-            evidence.pull[self.codes[rows[0]]] = pulls[rows] @ x
-        return evidence
 
 
 def _most_width(actions: int) -> int:
