@@ -131,6 +131,11 @@ def test_an_ab_test(follow):
 
 
 @pytest.mark.slow
+def test_reading_an_ab_test(follow):
+    follow(DOCS / "how-to/read-an-ab-test.md")
+
+
+@pytest.mark.slow
 def test_choosing_actions(follow):
     follow(DOCS / "how-to/predict.md")
 
@@ -154,6 +159,14 @@ def test_recommending_from_sequences(follow):
     without_history, after_metal = re.findall(r"((?:.*\n){3})warning: plays.policy", printed)
     assert without_history.count("jazz") >= 2
     assert after_metal.count("metal") >= 2
+
+
+@pytest.mark.slow
+def test_building_a_recommender(follow):
+    follow(DOCS / "how-to/build-a-recommender.md")
+    assert len(pd.read_csv("lists.csv")) == 10 * 2_000
+    listed = op.load("v1-next.policy").recommend([["ska-01", "ska-02"]], 5)["action"].to_pylist()
+    assert all(name.startswith("ska") for name in listed)
 
 
 @pytest.mark.slow

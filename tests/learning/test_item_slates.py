@@ -127,8 +127,8 @@ def test_rows_that_were_learned_from_cannot_test_a_warm_start():
 def test_compression_keeps_the_scores():
     rng = np.random.default_rng(0)
     context, action, earlier = rng.normal(size=(3, 41, 130)).astype(np.float32)
-    distances = np.zeros((2, 130), np.float32)
-    distances[:, :5] = 0.3
+    earlier = earlier[:, :5]
+    distances = np.full((2, 5), 0.3, np.float32)
     listener = rng.normal(size=(3, 130)).astype(np.float32)
     tables = EmbeddingTables(
         context, action, np.zeros(41), 0.0, earlier, distances, np.zeros(2), None, listener

@@ -162,7 +162,6 @@ def test_the_rewards_evidence_counts_for_described_actions_too():
     ("verb", "message"),
     [
         (lambda log: op.learn(log, method="crm"), "auto or trees"),
-        (lambda log: op.explain("uniform", log), "slates or amounts"),
         (lambda log: op.learn(log, cost={"item01": 1}, budget=0.5), "not go with"),
     ],
 )

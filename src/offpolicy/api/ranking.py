@@ -63,7 +63,9 @@ def evaluate_on_demos(
     """
     level = options.level
     usual = as_arguments(EvaluationOptions(level=level))
-    changed = {name: value for name, value in as_arguments(options).items() if value != usual[name]}
+    changed = {
+        name: value for name, value in as_arguments(options).items() if value not in (usual[name], [], ())
+    }
     for name, value in (changed | dict(for_logs)).items():
         what = "A log" if name == "log" else flag_of(name)
         require(value is None, f"{what} does not go with --demos, which have no rewards and get no verdict.")

@@ -21,7 +21,8 @@ METHOD_HELP = (
     "The others are embeddings, for a log with an item column: "
     "nce-likelihood is fitted to the likelihood of actions and rewards, "
     "nce-value to a bound on the policy's value, "
-    "and nce-reward takes the best item under a reward model."
+    "and nce-reward takes the best item under a reward model. "
+    "For demos alone, auto is nce-blend, an embedding that is blended with counts."
 )
 """The help of `--method`. The names that it accepts come from the registry of learners."""
 
@@ -142,7 +143,7 @@ class GivenSettings:
     dim: Annotated[
         int | None,
         Option(
-            "The length of an item's vector. Default: 32, which tuning may change.",
+            "The length of an item's vector. Default: 32, which tuning may change; 64 for nce-blend.",
             "N",
             Panel.EMBEDDING,
             within=Range(1, 4096),
@@ -207,8 +208,8 @@ class GivenSettings:
     memory: Annotated[
         int | None,
         Option(
-            "The number of earlier items that an embedding looks at. Default: 10 if the log has a history, "
-            "and otherwise 0.",
+            "The number of earlier items that an embedding looks at. Default: tuned; for nce-likelihood and "
+            "nce-value, 10 if the log has a history, and otherwise 0.",
             "N",
             Panel.SEQUENCES,
             within=Range(0, 100),

@@ -19,9 +19,10 @@ from offpolicy.learning.embeddings.kernel.layout import BIAS, BLOCK, SQUARES, TO
 from offpolicy.learning.embeddings.kernel.vectors import LANES, aligned, round_up
 from offpolicy.learning.embeddings.objectives import task_weights
 from offpolicy.learning.embeddings.pairs import HeldPairs, Pairs
+from offpolicy.learning.embeddings.reward import lazy
 from offpolicy.learning.embeddings.sampling import AliasSampler
 from offpolicy.learning.results import CurvePoint
-from offpolicy.models.scoring.embedding import EmbeddingTables
+from offpolicy.models.scoring.embedding import MANY_ITEMS, EmbeddingTables
 
 RATE = 0.3
 """Adagrad's learning rate."""
@@ -263,8 +264,10 @@ class Trainer:
             noise[in_domain] = drawn.reshape(-1, negatives)
         return noise
 
-    def tables(self, domain: int = -1) -> EmbeddingTables:
-        """Return a copy of one domain's model, by default the last's.
+    def tables(self, domain: int = -1, is_kept: bool = True) -> EmbeddingTables:
+        """Return one domain's model, by default the last's.
+
+        It is a copy if it `is_kept`. Otherwise a large catalogue's tables read the state when indexed.
 
         An item's bias is its log-probability under the noise, plus the part that was learned. Each table gets
         a last row for an id that was never seen, with a vector of zeros and the least bias.
@@ -275,7 +278,10 @@ class Trainer:
         bias_column = shape.extras_start + BIAS + domain
 
         def table_from(first_row: int) -> Floats:
-            return np.pad(self.rows[first_row : first_row + self.size, vector_columns], [(0, 1), (0, 0)])
+            vectors = self.rows[first_row : first_row + self.size, vector_columns]
+            if is_kept or self.size <= MANY_ITEMS:
+                return np.pad(vectors, [(0, 1), (0, 0)])
+            return lazy.with_row_of_zeros(vectors)
 
         action = table_from(0)
         log_noise = np.log(self.noise_samplers[domain].probabilities).astype(np.float32)
@@ -351,14 +357,13 @@ def train(trainer: Trainer, held: HeldPairs | None, progress: Progress) -> Train
         trainer.epoch()
         if held is None:
             continue
-        last_tables = trainer.tables()
-        fit = held.fit(last_tables)
+        fit = held.fit(trainer.tables(is_kept=False))
         curve.append(CurvePoint(epoch, fit))
         if given_epochs:
             continue
         if best is None or fit > best.fit:
-            other_tables = [trainer.tables(domain) for domain in domains[:-1]]
-            best = Trained([*other_tables, last_tables], epoch, curve)
+            best = None  # its memory is freed before the next is taken
+            best = Trained([trainer.tables(domain) for domain in domains], epoch, curve)
         if fit > fit_at_last_gain + LEAST_GAIN:
             fit_at_last_gain = fit
             epoch_of_last_gain = epoch

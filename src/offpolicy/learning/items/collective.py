@@ -27,6 +27,8 @@ TRANSFER_FACTORS = (("tie", 8), ("tie", 1 / 8), ("alpha", 3), ("alpha", 1 / 3))
 """The search steps that apply only with demos: a setting, and the factor by which it is multiplied."""
 SIZE_FACTORS = (("l2", 4), ("l2", 1 / 4), ("dim", 1 / 2))
 """The search steps that follow, with or without demos."""
+MOST_ITEMS = 200_000
+"""The largest catalogue in which `auto` tries them. They seldom win, and two domains double the memory."""
 MOST_REPEATS = 3
 """The most times that a setting is multiplied by one factor."""
 
@@ -45,8 +47,8 @@ class CollectiveLearner(ItemLearner[CollectiveSettings]):
 
     @classmethod
     def suits(cls, data: ItemData) -> bool:
-        """Say whether the log is one that the paper's objectives know: no slates, and no warm start."""
-        return not data.job.log.space.is_slate and data.prior is None
+        """Say whether the paper's objectives can take part: no slates, warm start or huge catalogue."""
+        return not data.job.log.space.is_slate and data.prior is None and len(data.items) <= MOST_ITEMS
 
     @abstractmethod
     def log_pairs(self) -> Pairs:

@@ -52,9 +52,9 @@ class DemoEmbedder:
     threads: Threads
     progress: Progress
 
-    @cached_property
+    @property
     def pairs(self) -> Pairs:
-        """Every pair of an item and the next, with its history, in the codes of `items`."""
+        """Every pair of an item and the next, with its history, in the codes of `items`. It is not kept."""
         history = self.data.histories(self.items)
         return Pairs(history.plays, self.items.translate(self.data.items, self.data.action), history=history)
 

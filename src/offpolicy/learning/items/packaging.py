@@ -83,8 +83,7 @@ class ItemPackager:
         if data.prior:
             was_seen[data.items.find(data.prior.scorer.items.names)] = True
         if data.demos:
-            was_seen[data.demos.pairs.item] = True
-            was_seen[data.demos.pairs.action] = True
+            was_seen[data.items.find(data.demos.data.items.names)] = True
         return scorer.described(data.contexts.catalogue, was_seen, data.contexts.action_features)
 
     def _without_unused_features(self, scorer: ScorerT) -> ScorerT:

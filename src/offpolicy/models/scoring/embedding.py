@@ -98,8 +98,9 @@ class EmbeddingTables:
         action: Each item's vector as the next item, with the same shape.
         bias: Each item's bias as the next item.
         repeat: What is added for playing the current item again.
-        earlier: Each item's vector as a part of the history, with shape (items + 1, dim).
-        distances: The weights on that vector at each distance, with shape (memory, dim).
+        earlier: Each item's vector as a part of the history. It may be shorter than the others, and then adds
+            to their first columns only.
+        distances: The weights on that vector at each distance, with shape (memory, its length).
         repeats: What is added for playing again the item at each distance. Only its latest play counts.
         gains: Factors with shape (memory, dim). A history of only k items tells less than a full one, so
             its u is multiplied by `gains[k]` before the user's part is added.
@@ -134,11 +135,12 @@ class EmbeddingTables:
         A trial on an empty context, which checks the rest, has no history or user to reach them with.
         """
         dim = self.action.shape[1]
+        width = dim if self.earlier is None else min(self.earlier.shape[1], dim)
         expected_shapes = [
             (self.listener, (features, dim)),
-            (self.earlier, self.action.shape),
+            (self.earlier, (len(self.action), width)),
             (self.repeats, (self.memory,)),
-            (self.distances, (self.memory, dim)),
+            (self.distances, (self.memory, width)),
             (self.gains, (self.memory, dim)),
         ]
         require_consistent(all(table is None or table.shape == shape for table, shape in expected_shapes))
@@ -157,11 +159,12 @@ class EmbeddingTables:
         history = self._remembered(queries)
         if self.earlier is not None and self.distances is not None:
             distances = self.distances[: history.shape[1]]
+            first_columns = vectors[:, : distances.shape[1]]
             if history.size <= FEW_PLAYS:
-                vectors += np.einsum("nmd,md->nd", self.earlier[history], distances)
+                first_columns += np.einsum("nmd,md->nd", self.earlier[history], distances)
             else:
                 for items, weights in zip(history.T, distances, strict=True):
-                    vectors += self.earlier[items] * weights
+                    first_columns += self.earlier[items] * weights
         if self.gains is not None:
             depths = depths_of(history)
             is_short = depths < self.memory

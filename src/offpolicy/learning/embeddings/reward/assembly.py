@@ -76,26 +76,26 @@ class Assembly:
         return self.blocks[-1]
 
     def _item_table(self, parts: Sequence[Floats | None], whole: bool) -> Floats | None:
-        """Join the blocks' parts of a table of items. A large one stays lazy unless it must be `whole`."""
+        """Join the first blocks' parts of a table of items. A large one is lazy unless it must be `whole`."""
         rows = _most_rows(parts)
         if not rows:
             return None
         filled = [
             lazy.zeros(rows, block.action.shape[1]) if part is None else part
-            for part, block in zip(parts, self.blocks, strict=True)
+            for part, block in zip(parts, self.blocks, strict=False)
         ]
         table = lazy.hstack(filled)
         return table if rows > MANY_ITEMS and not whole else table[:]
 
     def _small_table(self, parts: Sequence[Floats | None], rows: int, filler: float = 0) -> Floats | None:
-        """Join the blocks' parts of any other table, each filled up to `rows` and spread over its columns."""
+        """Join the first blocks' parts of any other table, filled up to `rows` and spread over columns."""
         if not _most_rows(parts):
             return None
         filled = [
             np.broadcast_to(
                 filler if part is None else _lengthened(part, rows, filler), (rows, block.action.shape[1])
             )
-            for part, block in zip(parts, self.blocks, strict=True)
+            for part, block in zip(parts, self.blocks, strict=False)
         ]
         return lazy.hstack(filled)[:]
 
@@ -109,6 +109,9 @@ class Assembly:
         if all(block.context is None for block in self.blocks):
             zeros = np.zeros((len(self.bias), 1))
             self.blocks.append(Block(action=zeros, context=zeros))
+        # The blocks that look at the history come first, so that its table needs no columns for the others.
+        self.blocks.sort(key=lambda block: block.earlier is None)
+        remembering = [block for block in self.blocks if block.earlier is not None]
         context = self._item_table([block.context for block in self.blocks], whole)
         action = self._item_table([block.action for block in self.blocks], whole)
         assert context is not None
@@ -120,8 +123,8 @@ class Assembly:
             action=action,
             bias=self.bias.astype(np.float32),
             repeat=self.repeat,
-            earlier=self._item_table([block.earlier for block in self.blocks], whole),
-            distances=self._small_table([block.distances for block in self.blocks], memory),
+            earlier=self._item_table([block.earlier for block in remembering], whole),
+            distances=self._small_table([block.distances for block in remembering], memory),
             repeats=_lengthened(np.zeros(0) if self.repeats is None else self.repeats, memory)
             if memory
             else None,
@@ -138,4 +141,4 @@ def _lengthened(table: Floats, rows: int, filler: float = 0) -> Floats:
 
 def _most_rows(parts: Sequence[Floats | None]) -> int:
     """Return the number of rows of the longest part, or 0 if all are None."""
-    return max(0 if part is None else len(part) for part in parts)
+    return max((len(part) for part in parts if part is not None), default=0)

@@ -14,8 +14,8 @@ MOST_PLAIN_COLUMNS = 96
 def compressed(tables: EmbeddingTables) -> EmbeddingTables:
     """Replace the columns that ignore the history by the leading singular directions of their product."""
     is_plain = np.ones(tables.action.shape[1], bool)
-    if tables.distances is not None:
-        is_plain &= ~tables.distances.any(axis=0)
+    if tables.earlier is not None:
+        is_plain[: tables.earlier.shape[1]] = False
     if tables.gains is not None:
         is_plain &= (tables.gains == 1).all(axis=0)
     if is_plain.sum() <= MOST_PLAIN_COLUMNS:
@@ -34,19 +34,15 @@ def compressed(tables: EmbeddingTables) -> EmbeddingTables:
     def mapped(table: Floats, mapping: Floats) -> Floats:
         return np.hstack([table[:, ~is_plain], table[:, is_plain] @ mapping.astype(np.float32)])
 
-    def padded(table: Floats | None, filler: float) -> Floats | None:
-        if table is None:
-            return None
-        return np.pad(table[:, ~is_plain], [(0, 0), (0, MOST_PLAIN_COLUMNS)], constant_values=filler)
-
+    gains = tables.gains
+    if gains is not None:
+        gains = np.pad(gains[:, ~is_plain], [(0, 0), (0, MOST_PLAIN_COLUMNS)], constant_values=1)
     return replace(
         tables,
         context=mapped(tables.context, to_queries),
         action=mapped(tables.action, to_actions),
         listener=None if tables.listener is None else mapped(tables.listener, to_queries),
-        earlier=padded(tables.earlier, 0),
-        distances=padded(tables.distances, 0),
-        gains=padded(tables.gains, 1),
+        gains=gains,
     )
 
 

@@ -63,6 +63,12 @@ def patched(table: Floats, codes: Ints, rows: Floats) -> Floats:
     return lazy(len(table), table.shape[1], rows_for)
 
 
+def with_row_of_zeros(table: Floats) -> Floats:
+    """Return a lazy table that has the rows of `table`, and then a row of zeros."""
+    count = len(table)
+    return lazy(count + 1, table.shape[1], lambda codes: table[codes % count] * (codes < count)[:, None])
+
+
 def zeros(size: int, width: int) -> Floats:
     """Return a read-only table of zeros that takes no memory."""
     return np.broadcast_to(np.float32(0), (size, width))

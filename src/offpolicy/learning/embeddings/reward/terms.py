@@ -201,9 +201,20 @@ class PriorScore(RewardTerm):
         """Add all parts of the earlier model, times the weight."""
         tables = self.tables
         weight = float(weights[0, 0])
-        action = lazy.scaled(tables.action, np.float32(weight))
-        block = Block(action, tables.context, tables.earlier, tables.distances, tables.gains, tables.listener)
-        model.blocks.append(block)
+        width = 0 if tables.earlier is None else tables.earlier.shape[1]
+        for columns in (slice(0, width), slice(width, tables.action.shape[1])):
+            if columns.start == columns.stop:
+                continue
+            block = Block(
+                action=lazy.scaled(tables.action[:, columns], np.float32(weight)),
+                context=tables.context[:, columns],
+                gains=None if tables.gains is None else tables.gains[:, columns],
+                listener=None if tables.listener is None else tables.listener[:, columns],
+            )
+            if columns.stop == width:
+                block.earlier = tables.earlier
+                block.distances = tables.distances
+            model.blocks.append(block)
         model.bias += weight * (tables.bias - self._centre)
         model.repeat += weight * tables.repeat
         if tables.repeats is not None:

@@ -207,7 +207,7 @@ def anneal(
             trainer.epoch()
         if held is None:
             continue
-        fit = held.fit(trainer.tables())
+        fit = held.fit(trainer.tables(is_kept=False))
         gain = np.inf if best is None else fit - best.fit
         curve.append(CurvePoint(end, fit))
         if gain > 0 or trainer.config.epochs:
