@@ -10,6 +10,7 @@ from worlds import ACTIONS, FIXED, learned, playlists, shop
 import offpolicy as op
 from offpolicy.evaluation.gate.requirements import SERIOUS_WARNINGS
 from offpolicy.learning.registry import FEATURE_LEARNERS, ITEM_METHODS
+from offpolicy.learning.request import RECOMMENDER_METHOD
 from offpolicy.options.judging import EstimatorName
 from offpolicy.reporting import glossary, headline, next_step
 from offpolicy.reporting.wording import labels
@@ -53,7 +54,11 @@ def test_results_with_no_verdict_to_give(browser, tmp_path):
         .startswith("Keep testing: this log cannot")
     )
     alone = op.learn(demos=op.read_demos(playlists()), dim=2, epochs=2, l2=1e-4)
-    assert opened(browser, alone, tmp_path / "b.html").inner_text(".verdict").startswith("No verdict")
+    page = opened(browser, alone, tmp_path / "b.html")
+    assert "not what showing it would earn" in page.inner_text(".verdict")
+    assert f"{alone.ranking['policy'].hit_rate:.1%}" in page.inner_text("header table")
+    untested = op.learn(shop(600), method="rules", test=0)
+    assert opened(browser, untested, tmp_path / "c.html").inner_text(".verdict").startswith("No verdict")
 
 
 @pytest.mark.slow
@@ -90,7 +95,7 @@ def test_a_caveat_changes_the_banner(browser, tmp_path):
 def test_every_method_is_explained():
     assert {
         registration.learner.name for registration in FEATURE_LEARNERS if not registration.is_exclusive
-    } | set(ITEM_METHODS) <= set(glossary.METHODS)
+    } | {*ITEM_METHODS, RECOMMENDER_METHOD} <= set(glossary.METHODS)
     assert all(glossary.estimator_note([name]) for name in get_args(EstimatorName) if name != "auto")
     assert set(SERIOUS_WARNINGS) == set(headline.FAULTS) == set(next_step.REMEDIES)
 

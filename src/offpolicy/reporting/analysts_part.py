@@ -130,7 +130,9 @@ def learning_sections(learned: LearnSummary) -> Iterator[Section]:
     """Compose the analyst's sections on how a policy was learned."""
     parts: list[Part] = [Sentence(wording.learned_sentence(learned))]
     if learned.folds:
-        meaning = glossary.VALIDATION if learned._has_log else f"{glossary.VALIDATION} {glossary.LIKELIHOOD}"
+        meaning = (
+            glossary.VALIDATION if learned._has_log else f"{glossary.DEMO_VALIDATION} {glossary.LIKELIHOOD}"
+        )
         parts += [summary.candidate_table(learned, every=True), note(meaning)]
     else:
         parts.append(Sentence(f"Nothing was tuned. Its settings: {wording.settings_text(learned.settings)}."))

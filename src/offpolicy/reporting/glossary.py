@@ -34,6 +34,8 @@ METHODS = {
     "like the policy.",
     "rules": "searches for the small decision tree that earns most.",
     "nce-likelihood": "gives each item a vector, so that well-received next items are likely.",
+    "nce-blend": "gives each item a vector that predicts the next item, and blends that with counts of which "
+    "items come together.",
     "nce-value": "gives each item a vector, so that the weighted reward is high.",
     "nce-reward": "gives each item a vector that predicts the reward, and takes the best next item.",
 }
@@ -70,6 +72,10 @@ VALIDATION = (
     "gap that chance alone makes. The star marks the candidate that was kept. It need not be the best here: "
     "a simpler one is kept unless it is clearly behind, and some settings are tuned by the fit to held-out "
     "rows."
+)
+DEMO_VALIDATION = (
+    "Each candidate was scored on pairs that it had not seen. The standard error is the size of a gap that "
+    "chance alone makes, and the star marks the candidate that was kept."
 )
 LIKELIHOOD = "A log-likelihood is the mean logarithm of the probability given to the true next item."
 DESIGN = (
