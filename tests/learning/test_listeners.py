@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from offpolicy.serving.requests import Decide, RefusedError, Reward
+import servers
 from worlds import (
     GENRES,
     SONGS,
@@ -25,6 +25,8 @@ from offpolicy.learning.embeddings.reward.assembly import Assembly
 from offpolicy.learning.items import reward_tuning
 from offpolicy.models.scoring import embedding
 from offpolicy.models.scoring.embedding import EmbeddingTables, Queries
+from offpolicy.online.requests import RefusedError
+from offpolicy.serving.bodies import Decide, Reward
 from offpolicy.serving.service import DecisionService
 
 DEMOS, ASKED = op.read_demos(playlists()), listeners(400, 9)
@@ -290,16 +292,16 @@ def test_a_served_history_is_journaled_and_replayed(tmp_path):
     policy.save(tmp_path / "a.policy")
     asked, replies = ASKED[:40], []
     for explore, part in ((0.0, asked[:20]), (0.5, asked[20:])):
-        service = DecisionService(tmp_path / "a.policy", journal, explore, 0)
+        service = DecisionService.of_policy(tmp_path / "a.policy", journal, explore, 0)
         sent = [
             one | {"history": one["history"].split("|")} if k % 2 else one
             for k, one in enumerate(part.to_dict("records"))
         ]
-        answers = service._answers([service.checker.check(Decide(context=one)) for one in sent])
-        service._answers([Reward(id=one["id"], reward=1) for one in answers])
+        answers = servers.answers(service, [Decide(context=one) for one in sent])
+        servers.answers(service, [Reward(id=one["id"], reward=1) for one in answers])
         for wrong in ({"a": 1}, [["a1"]]):
             with pytest.raises(RefusedError, match=r"context\.history"):
-                service.checker.check(Decide(context=sent[0] | {"history": wrong}))
+                Decide(context=sent[0] | {"history": wrong}).job(service.decider)
         service.close()
         replies += answers
     replies = pd.DataFrame(replies)

@@ -17,7 +17,7 @@ from offpolicy.models.scoring.records import require_consistent
 MANY_ITEMS = 20_000
 """The size of catalogue above which only the rows of the eligible actions are ever read."""
 FEW_PLAYS = 4_096
-"""Up to this many earlier items in all, their vectors are gathered at once and not distance by distance."""
+"""The number of earlier items whose vectors are gathered at once, where the rows are fewer than that."""
 
 
 def pair_score(reward: Floats, product: Floats, bias: Floats) -> Floats:
@@ -160,11 +160,12 @@ class EmbeddingTables:
         if self.earlier is not None and self.distances is not None:
             distances = self.distances[: history.shape[1]]
             first_columns = vectors[:, : distances.shape[1]]
-            if history.size <= FEW_PLAYS:
-                first_columns += np.einsum("nmd,md->nd", self.earlier[history], distances)
-            else:
-                for items, weights in zip(history.T, distances, strict=True):
-                    first_columns += self.earlier[items] * weights
+            # The order of the sum is fixed, since a low temperature magnifies any change in its rounding.
+            step = max(FEW_PLAYS // max(len(history), 1), 1)
+            for start in range(0, len(distances), step):
+                gathered = slice(start, start + step)
+                for weighted in self.earlier[history.T[gathered]] * distances[gathered, None]:
+                    first_columns += weighted
         if self.gains is not None:
             depths = depths_of(history)
             is_short = depths < self.memory
