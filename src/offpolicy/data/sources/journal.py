@@ -69,7 +69,7 @@ class Journal(Source):
     is_final = True
     whole_slates = True
     clock = "decision_time"
-    bookkeeping: tuple[str, ...] = ("decision_time", VERSION)
+    bookkeeping: tuple[str, ...] = ("decision_time", "logger", VERSION)
 
     def __init__(self, path: Path, name: str) -> None:
         self.path = path
