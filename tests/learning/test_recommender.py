@@ -173,6 +173,15 @@ def test_options_of_a_verdict_are_refused(options):
         op.evaluate(demos=scenes(5), policy=learned().policy, **options)
 
 
+def test_ties_that_an_export_sorted_by_item_teach_no_order():
+    at_once = PLAYS.assign(timestamp=1.7e9 + PLAYS.index // 7)
+    as_played, by_item = (
+        op.learn(demos=demos, **QUICK).ranking["policy"].ndcg
+        for demos in (at_once, at_once.sort_values("item_id"))
+    )
+    assert by_item == pytest.approx(as_played, abs=0.05)
+
+
 def test_the_latest_events_are_held_out():
     for demos in (PLAYS, PLAYS.rename(columns={"user_id": "basket"})):
         events = op.read_demos(demos)._interactions

@@ -25,7 +25,7 @@ TOP = 10
 """The length of the list that is judged."""
 QUESTION_RANGE = (500, 5_000)
 """The bounds on the number of events that are asked about, where there are that many."""
-MOST_SCORES = 200_000_000
+MOST_SCORES = 100_000_000
 """The budget of events × items, within those bounds."""
 CO_OCCURRENCE = "together"
 """The kind of link that holds how often two items came close together."""

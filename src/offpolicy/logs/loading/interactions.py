@@ -26,6 +26,10 @@ from offpolicy.logs.columns.demo_columns import DemoColumns, NamedColumns, find_
 
 BATCH_LINES = 1 << 13
 """The number of lines of a text file that are split at once."""
+LEAST_SORTED_TIES = 50
+"""The fewest ties whose being sorted by their items is put down to the export."""
+SORTED_SHARE = 0.99
+"""The share of them that must be. Two sorted orders of the same second leave a few that are not."""
 FILL_IN = "Fill it in, or remove the row."
 """The advice for an empty cell."""
 
@@ -176,13 +180,33 @@ def _is_newest_first(sequence: Ints, time: Floats) -> bool:
     return bool(np.count_nonzero(steps < 0) > 2 * np.count_nonzero(steps > 0))
 
 
+def _ties_are_sorted(item: Ids, sequence: Ints, time: Floats) -> bool:
+    """Say whether the events of one sequence and time come sorted by their items, as text or as numbers."""
+    is_tied = (np.diff(sequence) == 0) & (np.diff(time) == 0) & (np.diff(item.codes) != 0)
+    if np.count_nonzero(is_tied) < LEAST_SORTED_TIES:
+        return False
+    names = item.vocabulary.names
+    for keys in (np.asarray(pc.rank(names), float), parse.numbers(names)[0]):
+        steps = np.diff(keys[item.codes])[is_tied]
+        if max((steps > 0).mean(), (steps < 0).mean()) >= SORTED_SHARE:
+            return True
+    return False
+
+
 def _in_order(rows: DemoRows, is_timed: bool) -> Interactions:
-    """Sort each sequence by its rows' `order`. Ties follow the rows, backwards if those are newest first."""
+    """Sort each sequence by its rows' `order`. Ties follow the rows, backwards if those are newest first.
+
+    Where an export has sorted the ties by their items, nobody chose that order, so they are shuffled.
+    """
     sequence = parse.ids(rows.first)
     row_numbers = np.arange(len(sequence.codes))
     if is_timed and _is_newest_first(sequence.codes, rows.order):
         row_numbers = -row_numbers
     order = np.lexsort([row_numbers, rows.order, sequence.codes])
+    item = parse.ids(rows.second) if is_timed else None
+    if item and _ties_are_sorted(item[order], sequence.codes[order], rows.order[order]):
+        shuffled = mix(hash_ids(item) ^ mix(hash_ids(sequence)) ^ mix(rows.order.view(np.uint64)))
+        order = np.lexsort([shuffled, rows.order, sequence.codes])
     names = sequence.vocabulary.names
     time = rows.order[order] if is_timed else None
     return _grouped(rows.second.take(order), sequence.codes[order], names, np.zeros(len(names), bool), time)
