@@ -242,7 +242,7 @@ def serving():
                     load = job("load", port, connections)
                     health, decide, batch = load["health"], load["decide"], load["batch"]
                     rates = f"{health:,.0f}", f"{decide:,.0f}", f"{decide / health:.0%}"
-                    waits = f"{load['p50']:.1f}", f"{load['p99']:.1f}"
+                    waits = f"{load['p50']:.1f}", f"{load['p99']:.1f}", f"{load['flush']:.1f}"
                     rows.append([name, connections, *rates, *waits, f"{batch:,.0f}", f"{batch / decide:.0f}"])
             finally:
                 server.terminate()
@@ -254,6 +254,7 @@ def serving():
         "ratio",
         "p50, ms",
         "p99, ms",
+        "a flush, ms",
     ]
     table("Serving", [*header, "decisions a second, in batches of 500", "ratio"], rows)
 

@@ -6,9 +6,11 @@ but 200 ends the job.
 
 import asyncio
 import json
+import os
 import re
 import statistics
 import sys
+import tempfile
 import time
 
 TURNS = 8
@@ -43,6 +45,16 @@ async def client(streams, message):
     return waits
 
 
+def flush_milliseconds():
+    """Time a flush to the journal's disk, which every batch of decisions waits for."""
+    with tempfile.TemporaryFile(dir=".", buffering=0) as scratch:
+        start = time.perf_counter()
+        for _ in range(100):
+            os.pwrite(scratch.fileno(), bytes(4096), 0)
+            os.fsync(scratch.fileno())
+    return 10 * (time.perf_counter() - start)
+
+
 async def main():
     streams = [await asyncio.open_connection("127.0.0.1", port) for _ in range(connections)]
     await client(streams[0], REQUESTS["decide"])
@@ -56,7 +68,8 @@ async def main():
             seconds[kind] += time.perf_counter() - start
     rates = {kind: len(waits[kind]) / seconds[kind] for kind in REQUESTS}
     cuts = statistics.quantiles(waits["decide"], n=100)
-    print(json.dumps(rates | {"batch": BATCH * rates["batch"], "p50": cuts[49], "p99": cuts[98]}))
+    times = {"p50": cuts[49], "p99": cuts[98], "flush": flush_milliseconds()}
+    print(json.dumps(rates | {"batch": BATCH * rates["batch"]} | times))
 
 
 asyncio.run(main())
