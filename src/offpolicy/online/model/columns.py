@@ -27,8 +27,10 @@ BEND = "bend"
 """The shape of a column that is one stretch of a number's range, so that its effect need not be straight."""
 MOST_BENDS = 5
 """The most stretches into which a number's range is cut."""
+LEAST_BENDS = 3
+"""The fewest that are worth their columns."""
 MOST_BEND_COLUMNS = 120
-"""The most stretches that one growth adds. Where there are many numbers, each is taken as it stands."""
+"""The stretches that all numbers share. Where there are many numbers, each is taken as it stands."""
 MOST_CODES = 30
 """A number with at most this many values may be a code, so it gets a stretch between any two of them."""
 PAIR = "pair"
@@ -236,12 +238,9 @@ class _Growth:
             for column, (key, shape) in enumerate(grown.groups)
             if shape == LINE and shares[column] >= PAIRED_SHARE
         ]
-        new = [
-            (first, second)
-            for first, second in combinations(factors, 2)
-            if first[1] != second[1] and second[0] >= self.old.width
-        ]
-        if len(new) > min(MOST_PAIRS - len(grown.pairs), self.usual_width - grown.width):
+        possible = [(first, second) for first, second in combinations(factors, 2) if first[1] != second[1]]
+        new = [(first, second) for first, second in possible if second[0] >= self.old.width]
+        if len(possible) > MOST_PAIRS or len(new) > self.usual_width - grown.width:
             return grown
         pairs = [(first[0], second[0], column) for column, (first, second) in enumerate(new, grown.width)]
         groups = [(f"{first[1]} × {second[1]}", PAIR) for first, second in new]
@@ -259,12 +258,12 @@ class _Growth:
     def _new_numbers(self) -> dict[tuple[str, int], Floats]:
         """Return the values of each part of a number or a date that varies, and has no ramp yet."""
         parts = {}
+        keys = [key for key, kind in self.kinds.items() if kind == "number"]
+        for key, values in zip(keys, cells.numbers(self.contexts, keys).T.copy(), strict=True):
+            parts[key, 0] = values
+            parts[key, 1] = np.isnan(values).astype(float)
         for key, kind in self.kinds.items():
-            if kind == "number":
-                values = cells.numbers(self.contexts, [key])[:, 0]
-                parts[key, 0] = values
-                parts[key, 1] = np.isnan(values).astype(float)
-            elif kind in DATES:
+            if kind in DATES:
                 table = cells.date_parts(self.contexts, key, kind, self.times)
                 parts |= {(key, part): values for part, values in enumerate(table.T)}
         taken = {(ramp.key, ramp.part) for ramp in self.ramps}
@@ -305,9 +304,11 @@ class _Growth:
         """Cut the range of each new number into as many stretches as there is room for."""
         known = {source: values[~np.isnan(values)] for source, values in numbers.items()}
         varied = {source: values for source, values in known.items() if len(np.unique(values)) > 2}
-        room = min(self.usual_width - len(self.groups), MOST_BEND_COLUMNS) // max(len(varied), 1)
+        all_numbers = max(len({(ramp.key, ramp.part) for ramp in self.ramps}), 1)
+        free = self.usual_width - len(self.groups)
+        room = min(free // max(len(varied), 1), MOST_BEND_COLUMNS // all_numbers)
         bends = min(room, MOST_BENDS)
-        if bends < 2:
+        if bends < LEAST_BENDS:
             return
         for (key, part), values in varied.items():
             knots = np.unique(values)
