@@ -97,17 +97,20 @@ class NystromFeatures:
 
     @staticmethod
     def fit(x: Matrix, stretch: Floats, rng: np.random.Generator) -> "NystromFeatures":
-        """Choose landmarks among the rows of `x`, and take their median distance as the kernel's bandwidth.
+        """Choose landmarks among the rows of `x`, and take the rows' median distance as the kernel's bandwidth.
 
         `stretch` weighs the columns in a distance.
         """
-        points = _landmarks(x, stretch, rng)
+        points, rows = _landmarks(x, stretch, rng)
         distances = _squared_distances(points, points)
-        bandwidth = np.sqrt(np.median(distances[distances > 0]) if distances.any() else 1)
+        # Landmarks are means, which lie closer together than rows do. Their distances would be too short.
+        row_distances = _squared_distances(rows, rows)
+        is_apart = ~np.eye(len(rows), dtype=bool) & (row_distances > 0)
+        bandwidth = np.sqrt(np.median(row_distances[is_apart]) if is_apart.any() else 1)
         eigenvalues, eigenvectors = np.linalg.eigh(np.exp(-distances.astype(float) / bandwidth**2))
         kept = eigenvalues > 1e-4 * eigenvalues.mean()
         whitening = KERNEL_GAIN * eigenvectors[:, kept] / np.sqrt(eigenvalues[kept])
-        mean = np.exp(-distances / bandwidth**2).mean(axis=0)
+        mean = np.exp(-_squared_distances(rows, points) / bandwidth**2).mean(axis=0)
         return NystromFeatures(
             points=(points / bandwidth).astype(np.float32),
             stretch=(stretch / bandwidth).astype(np.float32),
@@ -126,14 +129,17 @@ class NystromFeatures:
         return {"type": "landmarks", **to_record(self)}
 
 
-def _landmarks(x: Matrix, stretch: Floats, rng: np.random.Generator) -> Floats:
-    """Draw landmarks. Each is the mean of some neighbouring rows, so a policy file holds nobody's own."""
+def _landmarks(x: Matrix, stretch: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return landmarks, and the rows that they were made around.
+
+    Each is the mean of some neighbouring rows, so a policy file holds nobody's own.
+    """
     drawn = rng.permutation(x.shape[0])[: 3 * LANDMARKS]
     candidates = np.unique(dense(x[drawn]), axis=0) * stretch
     centres = rng.permutation(candidates)[:LANDMARKS]
     neighbours = int(np.clip(len(candidates) // 20, 1, NEIGHBOURS))
     nearest = np.argsort(_squared_distances(centres, candidates), axis=1, kind="stable")[:, :neighbours]
-    return np.asarray(candidates[nearest].mean(axis=1))
+    return candidates[nearest].mean(axis=1), centres
 
 
 def _squared_distances(a: Floats, b: Floats) -> Floats:
