@@ -26,7 +26,7 @@ from offpolicy.online.store import Store
 T = TypeVar("T")
 LARGEST_BATCH = 1_024
 """The most jobs that are written in one transaction."""
-BRIEF_SECONDS = 0.005
+BRIEF_SECONDS = 0.02
 """While small batches take less than this, they are not worth handing to another thread."""
 LARGEST_BRIEF_BATCH = 64
 """The most decisions and rewards in a small batch."""
