@@ -40,6 +40,7 @@ nav:
       - how-to/budgets-and-guardrails.md
       - how-to/slates.md
       - how-to/amounts.md
+      - how-to/build-a-recommender.md
       - how-to/recommend-from-sequences.md
       - how-to/serve.md
       - how-to/learn-as-you-serve.md
