@@ -40,22 +40,26 @@ if TYPE_CHECKING:
     from offpolicy.data.notices import Notice
     from offpolicy.evaluation.analyses.checkup import ActionFacts, LoggerFacts
     from offpolicy.evaluation.analyses.leaderboard import Standing
+    from offpolicy.evaluation.analyses.ranking import RankingQuality
     from offpolicy.evaluation.results import (
         Comparison,
         Diagnostics,
+        FrontierPoint,
         GuardResult,
         LoggerComparison,
         OutcomeChange,
+        Subgroup,
         TimelinePoint,
     )
     from offpolicy.learning.results import ActionShare, Behaviour, Candidate, CurvePoint, DemoGain, RowCounts
-    from offpolicy.learning.rules.explaining import Segment
+    from offpolicy.learning.rules.explaining import ActionUse, Segment
     from offpolicy.online.status import LoopPeriod, TrafficFacts
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "ActionFacts",
     "ActionShare",
+    "ActionUse",
     "Behaviour",
     "Candidate",
     "CheckResult",
@@ -67,6 +71,7 @@ __all__ = [
     "Diagnostics",
     "Evaluation",
     "Explanation",
+    "FrontierPoint",
     "GuardResult",
     "InputError",
     "Leaderboard",
@@ -83,9 +88,11 @@ __all__ = [
     "Plan",
     "Policy",
     "Ranking",
+    "RankingQuality",
     "RowCounts",
     "Segment",
     "Standing",
+    "Subgroup",
     "TimelinePoint",
     "TrafficFacts",
     "as_policy",
@@ -118,12 +125,15 @@ _NAMES_BY_MODULE = {
     "offpolicy.data.notices": ("Notice",),
     "offpolicy.evaluation.analyses.checkup": ("ActionFacts", "LoggerFacts"),
     "offpolicy.evaluation.analyses.leaderboard": ("Standing",),
+    "offpolicy.evaluation.analyses.ranking": ("RankingQuality",),
     "offpolicy.evaluation.results": (
         "OutcomeChange",
         "Comparison",
         "Diagnostics",
         "GuardResult",
+        "FrontierPoint",
         "LoggerComparison",
+        "Subgroup",
         "TimelinePoint",
     ),
     "offpolicy.learning.results": (
@@ -134,7 +144,7 @@ _NAMES_BY_MODULE = {
         "ActionShare",
         "DemoGain",
     ),
-    "offpolicy.learning.rules.explaining": ("Segment",),
+    "offpolicy.learning.rules.explaining": ("ActionUse", "Segment"),
     "offpolicy.online.status": ("LoopPeriod", "TrafficFacts"),
 }
 """Where each public name is imported from when it is first used."""

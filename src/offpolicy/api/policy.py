@@ -8,8 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from offpolicy.api import cautions, embeddings, picks, predictions, recommending
-from offpolicy.api.deciding import Choice as Choice
-from offpolicy.api.deciding import Decider
+from offpolicy.api.deciding import Choice, Decider
 from offpolicy.api.predictor import Predictor
 from offpolicy.api.reading import Demos, LogLike, Path, as_demos, as_log
 from offpolicy.api.replacing import POLICY, check_kind, check_successor

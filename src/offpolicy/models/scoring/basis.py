@@ -97,7 +97,7 @@ class NystromFeatures:
 
     @staticmethod
     def fit(x: Matrix, stretch: Floats, rng: np.random.Generator) -> "NystromFeatures":
-        """Choose landmarks among the rows of `x`, and take the rows' median distance as the kernel's bandwidth.
+        """Choose landmarks among the rows of `x`, and take the rows' median distance as the bandwidth.
 
         `stretch` weighs the columns in a distance.
         """
