@@ -222,7 +222,7 @@ def journal(path, gain, rows=12_000):
     """Twenty days of uniform choice. The rewards of action b take two days on average."""
     first = op.read_log({"action": ["a", "b"] * 20, "reward": [1, 0] * 20}, propensity=0.5)
     op.learn(first, test=0).policy.save(path / "old.policy")
-    DecisionService(path / "old.policy", path / "a.journal", 1.0, 0).close()
+    DecisionService.of_policy(path / "old.policy", path / "a.journal", 1.0, 0).close()
     rng = np.random.default_rng(0)
     day, action = times(rng, rows, 20), rng.integers(2, size=rows)
     arrival = day + rng.exponential(np.where(action, 2, 0.01))

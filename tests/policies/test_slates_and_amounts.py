@@ -15,7 +15,7 @@ VISITOR = {"sport": 1.0, "news": -1.0, "music": 0.5, "films": 0.0}
 def client_of(policy, folder, explore=0.3):
     policy.save(folder / "new.policy")
     return TestClient(
-        create_app(DecisionService(folder / "new.policy", folder / "a.journal", explore, 0), None)
+        create_app(DecisionService.of_policy(folder / "new.policy", folder / "a.journal", explore, 0), None)
     )
 
 
