@@ -232,7 +232,8 @@ def journal(path, gain, rows=12_000):
         decisions = [
             (k + 1, decided[k], json.dumps({"weight": k % 7 + 1}), "ab"[action[k]]) for k in range(rows)
         ]
-        connection.executemany("INSERT INTO decisions VALUES (?, 't', ?, 1, ?, NULL, ?, 0.5)", decisions)
+        values = "?, 't', ?, 1, ?, NULL, ?, 0.5, NULL, NULL, NULL"
+        connection.executemany(f"INSERT INTO decisions VALUES ({values})", decisions)
         rewards = [(int(k) + 1, arrived[k]) for k in np.flatnonzero(is_rewarded)]
         connection.executemany("INSERT INTO rewards (decision, time, reward) VALUES (?, ?, 1)", rewards)
     return op.read_log(path / "a.journal", default_reward=0)
