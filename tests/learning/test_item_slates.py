@@ -113,6 +113,25 @@ def test_a_recommender_goes_on_with_a_log_and_new_demos(tmp_path):
     assert value(op.load(tmp_path / "a.policy")) == value(policy)
 
 
+def test_a_warm_start_keeps_what_the_users_features_say(tmp_path):
+    def with_regions(table):
+        is_north = table["page"] % 2 == 1
+        is_local_hit = is_north & (table["action"] % 10 == 3)
+        return read(
+            table.assign(region=np.where(is_north, "n", "s"), reward=table["reward"] + 3.0 * is_local_hit)
+        )
+
+    path = tmp_path / "a.policy"
+    op.learn(with_regions(shelves(2500)), demos=DEMOS, test=0, **QUICK).policy.save(path)
+    for week in (1, 2):
+        new = with_regions(shelves(200, seed=week, start=1.7e9 + week * 1e8))
+        op.learn(new, warm_start=path, test=0, threads=1).policy.save(path)
+    north, south = op.load(path).top({"item": [12, 12], "region": ["n", "s"]}, 1)["action"].to_pylist()
+    assert (north[-1], south[-1]) == ("3", "7")
+    with pytest.raises(op.InputError, match='uses "region", which this log lacks'):
+        op.learn(read(shelves(200, seed=3, start=2e9)), warm_start=path)
+
+
 def test_rows_that_were_learned_from_cannot_test_a_warm_start():
     untimed = read(shelves(1000).drop(columns="time"))
     policy = op.learn(untimed, test=0, **QUICK).policy

@@ -90,7 +90,7 @@ class ItemPackager:
         """Keep only the user features that have weights, so that new contexts need not have the others."""
         contexts = self.data.contexts
         if contexts.user_encoder is None or contexts.inherited_encoder is not None:
-            return scorer
+            return replace(scorer, listener=contexts.inherited_encoder)
         feature_of_column = np.array(contexts.user_encoder.sources)  # "" for the constant
         interactions = scorer.tables.listener
         main_effects = scorer.moods if isinstance(scorer, PairRewardScorer) else None
