@@ -200,7 +200,9 @@ def test_without_telling_times_the_ends_of_sequences_are_held_out(demos):
 
 
 @pytest.mark.parametrize(
-    "demos", [[["a", "b"]], [{"a", "b"}], [["a", "a"]], [["a", "b", "c"], ["d"]]], ids=str
+    "demos",
+    [[["a", "b"]], [{"a", "b"}], [["a", "a"]], [["a", "b", "c"], ["d"]]],
+    ids=["pair", "basket", "repeat", "lone item"],
 )
 def test_the_smallest_demos_give_a_policy(demos):
     result = op.learn(demos=demos)
