@@ -24,7 +24,7 @@ from offpolicy.learning.linear.clone import Clone
 from offpolicy.learning.linear.crm import Crm
 from offpolicy.learning.linear.dr import DoublyRobust
 from offpolicy.learning.linear.wcrm import Wcrm
-from offpolicy.learning.request import AUTO, RECOMMENDER_METHOD, Request
+from offpolicy.learning.request import AUTO, ITEM_REWARD_METHOD, RECOMMENDER_METHOD, Request
 from offpolicy.learning.results import LearnedPolicy, RowCounts
 from offpolicy.learning.selection import ModelSelection
 from offpolicy.logs.loading.demos import DemoData
@@ -67,7 +67,7 @@ FEATURE_LEARNERS: list[Registration[FeatureLearner[Any]]] = [
     Registration(LagrangianLearner, is_method=False, is_exclusive=True),
 ]
 """The learners for a log whose contexts are features."""
-ITEM_METHODS = ("nce-likelihood", "nce-value", "nce-reward")
+ITEM_METHODS = ("nce-likelihood", "nce-value", ITEM_REWARD_METHOD)
 """The names of `item_learners`, which can be checked without importing them."""
 
 
@@ -133,7 +133,7 @@ def _prior(job: TrainingJob, demos: DemoData | None) -> "Prior | None":
         return None
     scorer = start.policy.scorer
     assert isinstance(scorer, EmbeddingScorer)
-    if start.method == "nce-reward" and start.rewards is not None:
+    if start.method == ITEM_REWARD_METHOD and start.rewards is not None:
         return Prior(scorer, reward_span=abs(start.rewards["scorer"]["span"]))
     if (
         demos

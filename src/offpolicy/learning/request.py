@@ -16,6 +16,8 @@ AUTO = "auto"
 """The method that tries every learner which suits the log."""
 RECOMMENDER_METHOD = "nce-blend"
 """The method that `AUTO` takes for demos alone."""
+ITEM_REWARD_METHOD = "nce-reward"
+"""The method for an item log that follows a reward model, and so can learn slates and go on from a policy."""
 REWARD_MODEL_METHODS = (AUTO, "trees")
 """The methods that can follow a reward model, and so can learn slates, amounts and constrained policies."""
 TEST_SHARE = 0.2

@@ -11,7 +11,7 @@ from offpolicy.learning.items.contexts import ItemContexts
 from offpolicy.learning.items.demos import DemoEmbedder, hardly_repeat
 from offpolicy.learning.items.prior import Prior
 from offpolicy.learning.job import TrainingJob
-from offpolicy.learning.request import AUTO
+from offpolicy.learning.request import AUTO, ITEM_REWARD_METHOD
 from offpolicy.logs.batches.histories import HISTORY, USUAL_MEMORY, Windows
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.loading.demos import DemoData
@@ -103,7 +103,8 @@ class ItemData:
         if self.prior is not None:
             is_unusual = self.prior.scorer.skips_seen
         else:
-            may_skip = request.method in (AUTO, "nce-reward")  # the paper's own objectives know no such rule
+            # The paper's own objectives know no such rule.
+            may_skip = request.method in (AUTO, ITEM_REWARD_METHOD)
             is_unusual = may_skip and self.demos is not None and hardly_repeat(self.demos.data)
         return is_unusual and not _repeats_pay(self.job.rows)
 

@@ -1,5 +1,6 @@
 """The learning problem of demos with no log."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -25,18 +26,42 @@ from offpolicy.policies.embedding import EmbeddingScorer
 from offpolicy.policies.policy import StochasticPolicy
 
 ONLY_FOLD = 0
-"""The number of the one validation fold, which is the embedder's held-out pairs."""
+"""The number of the one validation fold, which is the held-out pairs."""
 
 
-class DemoProblem(Problem[EmbeddingTables]):
-    """Learn an embedding from demos. With no rewards, models are judged by the likelihood of held-out pairs.
+class HeldPairsProblem(Problem[EmbeddingTables]):
+    """A problem with no rewards, whose models are judged by the likelihood of held-out pairs.
 
     Attributes:
-        embedder: The pairs, and the way to train on them.
         temperatures: Only 1, at which the policy is the fitted distribution of the next item.
     """
 
     temperatures = (1.0,)
+
+    @property
+    @abstractmethod
+    def held_pairs(self) -> HeldPairs | None:
+        """The pairs to validate on, or None if there are too few to set some aside."""
+
+    @cached_property
+    def validation(self) -> Validation:
+        """The paired comparisons on the held-out pairs, each of which counts as a unit of its own."""
+        assert self.held_pairs is not None
+        count = len(self.held_pairs.pairs)
+        return Validation(weights={ONLY_FOLD: np.ones(count)}, units={ONLY_FOLD: np.arange(count)})
+
+    def values(self, model: EmbeddingTables, fold: int, temperatures: Sequence[float]) -> Floats:
+        """Return the log-likelihood of each held-out pair, with shape (1, pairs)."""
+        assert self.held_pairs is not None
+        return self.held_pairs.log_likelihoods(model)[None]
+
+
+class DemoProblem(HeldPairsProblem):
+    """Learn an embedding from demos.
+
+    Attributes:
+        embedder: The pairs, and the way to train on them.
+    """
 
     def __init__(self, demos: DemoData, request: Request, threads: Threads, progress: Progress) -> None:
         check_memory(request, demos)
@@ -44,19 +69,9 @@ class DemoProblem(Problem[EmbeddingTables]):
         self.embedder = DemoEmbedder(demos, demos.items, request.seed, threads, progress)
 
     @property
-    def _held_pairs(self) -> HeldPairs:
-        assert self.embedder.held_pairs is not None
+    def held_pairs(self) -> HeldPairs | None:
+        """The embedder's held-out pairs."""
         return self.embedder.held_pairs
-
-    @cached_property
-    def validation(self) -> Validation:
-        """The paired comparisons on the held-out pairs, each of which counts as a unit of its own."""
-        count = len(self._held_pairs.pairs)
-        return Validation(weights={ONLY_FOLD: np.ones(count)}, units={ONLY_FOLD: np.arange(count)})
-
-    def values(self, model: EmbeddingTables, fold: int, temperatures: Sequence[float]) -> Floats:
-        """Return the log-likelihood of each held-out pair, with shape (1, pairs)."""
-        return self._held_pairs.log_likelihoods(model)[None]
 
     def package(
         self, fit: Fit[EmbeddingTables], winner: ValidationTrial, trials: Sequence[ValidationTrial]

@@ -27,6 +27,12 @@ MOST_REPEAT_SHARE = 0.01
 """Demos hardly ever repeat an item if no more than this share of their events do."""
 
 
+def pairs_in(demos: DemoData, items: Vocabulary) -> Pairs:
+    """Return every pair of an item and the next, with its history, in the codes of `items`."""
+    history = demos.histories(items)
+    return Pairs(history.plays, items.translate(demos.items, demos.action), history=history)
+
+
 def hardly_repeat(demos: DemoData) -> bool:
     """Say whether people hardly ever come back to an item. Single pairs of items cannot show that."""
     interactions = demos.interactions
@@ -54,9 +60,8 @@ class DemoEmbedder:
 
     @property
     def pairs(self) -> Pairs:
-        """Every pair of an item and the next, with its history, in the codes of `items`. It is not kept."""
-        history = self.data.histories(self.items)
-        return Pairs(history.plays, self.items.translate(self.data.items, self.data.action), history=history)
+        """The pairs, which are made anew each time so that their memory is freed."""
+        return pairs_in(self.data, self.items)
 
     @property
     def usual_l2(self) -> float:

@@ -7,6 +7,7 @@ from offpolicy.learning.embeddings.trainer import EmbeddingConfig
 from offpolicy.learning.items.learner import ItemLearner, ItemSettings
 from offpolicy.learning.items.reward_tuning import TunedRewards, shown_alpha
 from offpolicy.learning.learner import Configuration, Fit
+from offpolicy.learning.request import ITEM_REWARD_METHOD
 from offpolicy.learning.settings import rounded
 from offpolicy.models.scoring.embedding import EmbeddingTables
 
@@ -33,7 +34,7 @@ class RewardSettings(ItemSettings):
 class NceReward(ItemLearner[RewardSettings]):
     """Scores actions by the problem's own reward models, which are tuned and cross-fitted already."""
 
-    name = "nce-reward"
+    name = ITEM_REWARD_METHOD
     description = "an embedding with a reward model"
     is_direct = True
 

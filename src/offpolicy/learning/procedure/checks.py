@@ -7,7 +7,13 @@ from offpolicy.evaluation.config import EvaluationConfig
 from offpolicy.learning.direct.rules import RuleLearner
 from offpolicy.learning.procedure.warm_start import check_warm_start
 from offpolicy.learning.registry import ITEM_METHODS, feature_methods
-from offpolicy.learning.request import AUTO, RECOMMENDER_METHOD, REWARD_MODEL_METHODS, Request
+from offpolicy.learning.request import (
+    AUTO,
+    ITEM_REWARD_METHOD,
+    RECOMMENDER_METHOD,
+    REWARD_MODEL_METHODS,
+    Request,
+)
 from offpolicy.logs.loading.demos import DemoData
 from offpolicy.logs.log import LogData
 from offpolicy.options.judging import JudgingOptions
@@ -60,8 +66,8 @@ def check_method(request: Request, log: LogData | None, demos: DemoData | None) 
 
 def check_actions(request: Request, log: LogData) -> None:
     """Refuse a method that cannot learn the log's kind of action."""
-    if request.method not in (*REWARD_MODEL_METHODS, "nce-reward"):
-        other = "nce-reward" if log.has_items else "trees"
+    if request.method not in (*REWARD_MODEL_METHODS, ITEM_REWARD_METHOD):
+        other = ITEM_REWARD_METHOD if log.has_items else "trees"
         log.space.require(Use.EVERY_METHOD, f"They are learned by auto or {other}, not by {request.method}.")
     if request.method == RuleLearner.name:
         log.space.require(Use.RULES, "Use auto, crm, wcrm or dr.")

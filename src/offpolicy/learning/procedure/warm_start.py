@@ -9,7 +9,7 @@ from offpolicy.data.arrays import Bools
 from offpolicy.data.notices import listed
 from offpolicy.errors import InputError, require
 from offpolicy.learning.job import TrainingJob
-from offpolicy.learning.request import AUTO, RECOMMENDER_METHOD, Request
+from offpolicy.learning.request import AUTO, ITEM_REWARD_METHOD, RECOMMENDER_METHOD, Request
 from offpolicy.logs.batches.rows import Rows
 from offpolicy.logs.checks.fingerprint import AnyFingerprint, Fingerprint
 from offpolicy.logs.clock import Clock
@@ -36,7 +36,7 @@ def check_warm_start(request: Request, log: LogData | None, demos: DemoData | No
             "--warm-start goes on from an embedding, with demos or a log that has an item column. Any other "
             "policy is learned afresh."
         )
-    method = RECOMMENDER_METHOD if log is None else "nce-reward"
+    method = RECOMMENDER_METHOD if log is None else ITEM_REWARD_METHOD
     require(request.method in (AUTO, method), f"--warm-start goes on by {method}, not by {request.method}.")
     has_features = any(part is not None and part.action_features is not None for part in (log, demos))
     require(

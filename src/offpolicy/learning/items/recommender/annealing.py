@@ -15,6 +15,7 @@ from offpolicy.learning.embeddings.kernel.layout import BIAS, BLOCK, SQUARES
 from offpolicy.learning.embeddings.pairs import HeldPairs, Pairs
 from offpolicy.learning.embeddings.sampling import AliasSampler
 from offpolicy.learning.embeddings.trainer import EmbeddingConfig, Trainer
+from offpolicy.learning.items.nce_demos import LEAST_GAIN
 from offpolicy.learning.results import CurvePoint
 from offpolicy.models.scoring.embedding import EmbeddingTables
 
@@ -28,8 +29,6 @@ COOLING_GAIN = 0.05
 """The steps are shrunk after every round that gains fewer nats than this."""
 COOLING_ROUNDS = 4
 """They are also shrunk before each of so many last rounds."""
-LEAST_GAIN = 0.003
-"""The least gain in nats that counts as progress. It is about what another seed changes."""
 PATIENCE = 2
 """The number of rounds without progress after which training stops."""
 HOPELESS_GAPS = (0.25, 0.05)

@@ -13,17 +13,16 @@ from offpolicy.data.workers import Progress, Threads
 from offpolicy.errors import require
 from offpolicy.learning.embeddings.pairs import HeldPairs, Pairs
 from offpolicy.learning.embeddings.trainer import INITIAL_SQUARES
-from offpolicy.learning.items.demo_problem import ONLY_FOLD, check_memory, policy_of_demos
-from offpolicy.learning.items.demos import hardly_repeat
+from offpolicy.learning.items.demo_problem import ONLY_FOLD, HeldPairsProblem, check_memory, policy_of_demos
+from offpolicy.learning.items.demos import hardly_repeat, pairs_in
 from offpolicy.learning.items.recommender.annealing import Checkpoint
 from offpolicy.learning.items.recommender.blending import Blend, within_memory
 from offpolicy.learning.items.recommender.counting import Counts
 from offpolicy.learning.items.recommender.holdout import Holdout
 from offpolicy.learning.learner import Fit
-from offpolicy.learning.problem import Problem
 from offpolicy.learning.request import Request
 from offpolicy.learning.results import LearnedPolicy, RowCounts
-from offpolicy.learning.validation import Validation, ValidationTrial
+from offpolicy.learning.validation import ValidationTrial
 from offpolicy.logs.loading.demo_sketch import DemoSketch
 from offpolicy.logs.loading.demos import DemoData
 from offpolicy.models.scoring.embedding import EmbeddingTables
@@ -74,7 +73,7 @@ class Start:
         return Start(scorer, checkpoint, counts, blend, training.sketch, links.reach)
 
 
-class RecommenderProblem(Problem[EmbeddingTables]):
+class RecommenderProblem(HeldPairsProblem):
     """Learn a recommender from demos. Embeddings are judged by the likelihood of some of the latest pairs.
 
     Attributes:
@@ -87,10 +86,8 @@ class RecommenderProblem(Problem[EmbeddingTables]):
         skips_seen: Whether what a context has had already is passed over.
         holdout: The latest of the new events, or None if they are too few.
         margin: 0, so that a history is kept only if it is ahead.
-        temperatures: Only 1, at which the policy is the fitted distribution of the next item.
     """
 
-    temperatures = (1.0,)
     margin = 0.0
 
     def __init__(self, demos: DemoData, request: Request, threads: Threads, progress: Progress) -> None:
@@ -121,10 +118,7 @@ class RecommenderProblem(Problem[EmbeddingTables]):
 
     @cached_property
     def _pairs(self) -> Pairs:
-        history = self.demos.histories(self.items)
-        return Pairs(
-            history.plays, self.items.translate(self.demos.items, self.demos.action), history=history
-        )
+        return pairs_in(self.demos, self.items)
 
     def pairs_of(self, is_chosen: Bools) -> Pairs:
         """Return the pairs whose next item is one of these events. Their histories are left whole."""
@@ -157,18 +151,6 @@ class RecommenderProblem(Problem[EmbeddingTables]):
         rng = Stream.HELD_DEMOS.generator(self.request.seed)
         sample = pairs[rng.permutation(len(pairs))[:VALIDATION_PAIRS]]
         return HeldPairs(sample, len(self.items), rng) if len(sample) else None
-
-    @cached_property
-    def validation(self) -> Validation:
-        """The paired comparisons on the held-out pairs, each of which counts as a unit of its own."""
-        assert self.held_pairs is not None
-        count = len(self.held_pairs.pairs)
-        return Validation(weights={ONLY_FOLD: np.ones(count)}, units={ONLY_FOLD: np.arange(count)})
-
-    def values(self, model: EmbeddingTables, fold: int, temperatures: Sequence[float]) -> Floats:
-        """Return the log-likelihood of each held-out pair, with shape (1, pairs)."""
-        assert self.held_pairs is not None
-        return self.held_pairs.log_likelihoods(model)[None]
 
     def is_worth_tuning(self, trial: ValidationTrial, baseline: ValidationTrial | None) -> bool:
         """Say whether a trial outlasted its first round. Where a history helps much, one without does not."""
